@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "cellfuse/layer.h"
+#include "ir/graph.h"
+
+namespace cellfuse {
+
+struct OptimizeOptions {
+  /// Called after each stage with the stage's name. May be empty.
+  std::function<void(std::string_view stage, const Graph& graph)> afterStage;
+};
+
+/// Everything between a reader and the ONNX writer. Afterwards the graph holds only ONNX's
+/// operators, foreign ones and cf.Flip. Returns the recurrent layers in the order of the graph.
+Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options);
+
+}  // namespace cellfuse

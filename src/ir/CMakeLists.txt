@@ -1,0 +1,1 @@
+cellfuse_component(ir USES cellfuse_support Eigen3::Eigen)

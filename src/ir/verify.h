@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace cellfuse {
+
+/// Checks the IR's invariants: every operand dominates its user, use lists mirror operands, regions
+/// fit their owners, cells fit their weights, and ports match the body.
+Status verify(const Graph& graph);
+
+}  // namespace cellfuse

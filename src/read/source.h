@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+// What every reader is given and what it returns.
+
+namespace cellfuse {
+
+struct InputShape {
+  std::string name;
+  Shape shape;
+};
+
+struct ReadOptions {
+  /// Where to cut the graph. Empty: the model's own, if that is unambiguous.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  /// Overrides what the file declares. The last entry for an input wins.
+  std::vector<InputShape> shapes;
+  /// Refuse rather than warn where the result would not be exact.
+  bool strict = false;
+};
+
+struct Source {
+  /// Verified, with types inferred. Every tensor input has a rank.
+  std::unique_ptr<Graph> graph;
+  /// For the report: "onnx", "tensorflow-graphdef", ...
+  std::string format;
+  std::vector<Diagnostic> warnings;
+};
+
+}  // namespace cellfuse

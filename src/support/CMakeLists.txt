@@ -1,0 +1,1 @@
+cellfuse_component(support)

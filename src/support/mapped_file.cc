@@ -1,0 +1,48 @@
+#include "support/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+namespace cellfuse {
+namespace {
+
+Refusal cannotRead(const std::string& path) {
+  return refuse(Reason::Io, {}, "cannot read {}: {}", path, std::generic_category().message(errno));
+}
+
+Result<SharedBytes> mapDescriptor(int descriptor, const std::string& path) {
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0) return cannotRead(path);
+  if (!S_ISREG(status.st_mode))
+    return refuse(Reason::Io, {}, "cannot read {}: it is not a regular file", path);
+
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) return SharedBytes{};
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (start == MAP_FAILED) return cannotRead(path);
+  return SharedBytes{{static_cast<const char*>(start), size},
+                     std::shared_ptr<void>(start, [size](void* at) { munmap(at, size); })};
+}
+
+}  // namespace
+
+SharedBytes SharedBytes::fromString(std::string bytes) {
+  auto owner = std::make_shared<const std::string>(std::move(bytes));
+  return {*owner, owner};
+}
+
+Result<SharedBytes> mapFile(const std::string& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return cannotRead(path);
+  Result<SharedBytes> bytes = mapDescriptor(descriptor, path);
+  close(descriptor);
+  return bytes;
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,43 @@
+#include "support/result.h"
+
+namespace cellfuse {
+
+void failAssertion(const char* condition, const char* file, int line) {
+  const std::string_view path = file;
+  throw InternalError(
+      fmt::format("{}:{}: `{}` does not hold", path.substr(path.rfind('/') + 1), line, condition));
+}
+
+std::string_view codeOf(Reason reason) {
+  // clang-format off
+  switch (reason) {
+    case Reason::Usage:               return "usage";
+    case Reason::Io:                  return "io";
+    case Reason::UnknownFormat:       return "unknown-format";
+    case Reason::MalformedModel:      return "malformed-model";
+    case Reason::UnsupportedOperator: return "unsupported-operator";
+    case Reason::UnsupportedFeature:  return "unsupported-feature";
+    case Reason::UnknownTensor:       return "unknown-tensor";
+    case Reason::AmbiguousInterface:  return "ambiguous-interface";
+    case Reason::UnknownRank:         return "unknown-rank";
+    case Reason::Opset:               return "opset";
+    case Reason::Limit:               return "limit";
+    case Reason::Internal:            return "internal";
+    case Reason::DataDependentExit:   return "data-dependent-exit";
+    case Reason::IrregularLoop:       return "irregular-loop";
+    case Reason::NotACell:            return "not-a-cell";
+    case Reason::VariableWeights:     return "variable-weights";
+    case Reason::CellClip:            return "cell-clip";
+    case Reason::Activation:          return "activation";
+    case Reason::StateEscapes:        return "state-escapes";
+    case Reason::Mask:                return "mask";
+    case Reason::Precision:           return "precision";
+    case Reason::CheckFailed:         return "check-failed";
+    case Reason::CheckInconclusive:   return "check-inconclusive";
+    case Reason::StateReset:          return "state-reset";
+  }
+  // clang-format on
+  return "internal";
+}
+
+}  // namespace cellfuse
