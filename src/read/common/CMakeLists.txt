@@ -1,0 +1,1 @@
+cellfuse_component(read_common USES cellfuse_shapes cellfuse_ir cellfuse_support)

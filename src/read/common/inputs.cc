@@ -1,0 +1,70 @@
+#include "read/common/inputs.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "ir/verify.h"
+#include "read/common/demanded_rank.h"
+#include "shapes/infer.h"
+
+namespace cellfuse {
+namespace {
+
+bool lacksRank(const Value* value) { return value->type().isTensor() && !value->shape().hasRank(); }
+
+bool settleRank(Value* input, Port& port) {
+  const std::optional<int> rank = demandedRank(input);
+  if (!rank) return false;
+  input->setType({input->dtype(), Shape::ofRank(*rank)});
+  port.declared = input->type();
+  return true;
+}
+
+}  // namespace
+
+Shape inputShape(const ReadOptions& options, const std::string& name, const Shape& declared) {
+  for (const InputShape& requested : std::views::reverse(options.shapes))
+    if (requested.name == name) return requested.shape;
+  return declared;
+}
+
+Status checkShapeNames(const Graph& graph, const ReadOptions& options) {
+  for (const InputShape& requested : options.shapes) {
+    if (std::ranges::find(graph.inputs, requested.name, &Port::name) != graph.inputs.end())
+      continue;
+    std::string names;
+    for (const Port& port : graph.inputs) names += (names.empty() ? "" : ", ") + port.name;
+    return refuse(Reason::UnknownTensor, requested.name, "--shape names no input of the model")
+        .note(names.empty() ? "it has no inputs" : "its inputs are " + names);
+  }
+  return ok();
+}
+
+Status settleInputRanks(Graph& graph) {
+  const Values& inputs = graph.body().arguments();
+  // One input's rank may settle another's, as when the two are concatenated.
+  for (bool settled = true; settled;) {
+    inferGraph(graph);
+    settled = false;
+    for (Value* input : inputs)
+      if (lacksRank(input)) settled |= settleRank(input, graph.inputs[input->index()]);
+  }
+  const auto unsettled = std::ranges::find_if(inputs, lacksRank);
+  if (unsettled == inputs.end()) return ok();
+
+  Refusal refusal = refuse(Reason::UnknownRank, graph.inputs[(*unsettled)->index()].name,
+                           "neither the file nor its uses settle the rank of this input");
+  for (const Value* input : inputs | std::views::filter(lacksRank))
+    refusal.notes.push_back(
+        fmt::format("give its shape, as in --shape {0}=B,T,40, or --shape {0}= for a scalar",
+                    graph.inputs[input->index()].name));
+  return refusal;
+}
+
+Status finishReading(Graph& graph, const ReadOptions& options) {
+  CF_TRY(checkShapeNames(graph, options));
+  CF_TRY(settleInputRanks(graph));
+  return verify(graph);
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "read/source.h"
+
+// What every reader does about the shapes of a model's inputs.
+
+namespace cellfuse {
+
+/// The shape that `options` give the input `name`, else `declared`. Ask before adding the input:
+/// a Builder folds the sizes that it knows into the graph.
+Shape inputShape(const ReadOptions& options, const std::string& name, const Shape& declared);
+
+/// Refuses a requested shape that names none of the graph's inputs.
+Status checkShapeNames(const Graph& graph, const ReadOptions& options);
+
+/// Gives each tensor input of unknown rank the rank that its uses demand, and infers the graph.
+/// An input whose uses do not settle it is refused, with the option to give.
+Status settleInputRanks(Graph& graph);
+
+/// A reader's last step: checkShapeNames, settleInputRanks, then the verifier.
+Status finishReading(Graph& graph, const ReadOptions& options);
+
+}  // namespace cellfuse
