@@ -92,6 +92,9 @@ class Value {
   std::vector<Use> uses_;
 };
 
+/// Whether Value::contents() follows tensors of this type.
+bool canHaveContents(const Type& type);
+
 /// Names an Op::Foreign.
 struct ForeignOp {
   std::string domain;

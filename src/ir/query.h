@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/graph.h"
@@ -42,6 +43,30 @@ bool dominates(const Value* value, const Node& user);
 /// Whether running the node twice gives the same results: it is neither random nor foreign, nor is
 /// anything nested in it. Only such nodes may be merged, folded or moved across a loop's boundary.
 bool isDeterministic(const Node& node);
+
+/// Which values of a region are computed from some others.
+class Dependence {
+ public:
+  Dependence(const Region& region, const Values& sources);
+  bool operator()(const Value* value) const { return influenced_.contains(value); }
+
+ private:
+  std::unordered_set<const Value*> influenced_;
+};
+
+/// The nodes of `region` that `values` are computed from, in order. The search stops at values that
+/// `isGiven` accepts.
+std::vector<Node*> nodesBehind(const Values& values, const Region& region,
+                               const std::function<bool(const Value*)>& isGiven = {});
+
+/// `value` before any operators that only add, drop or regroup axes.
+Value* beforeReshapes(Value* value);
+/// The axes that a constant operand lists, counted from the front of `rank` axes.
+std::optional<Ints> constantAxes(const Value* axes, int rank);
+/// The attribute "axis", counted from the front of the first operand's axes.
+std::optional<int> axisOf(const Node& node, int64_t otherwise = 0);
+/// A Transpose's permutation; empty if it is malformed or the rank is unknown.
+Ints permutationOf(const Node& transpose);
 
 /// The name of the node that computes `value`, else the value's own.
 Location locationOf(const Value* value);

@@ -8,4 +8,7 @@ namespace cellfuse {
 /// fit their owners, cells fit their weights, and ports match the body.
 Status verify(const Graph& graph);
 
+/// Whether a node has the regions that its operator takes, with as many arguments and results.
+bool regionsFit(const Node& node);
+
 }  // namespace cellfuse
