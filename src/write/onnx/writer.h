@@ -34,4 +34,7 @@ Result<WrittenOnnx> writeOnnx(Graph& graph, const std::string& path,
 /// The same into memory, where a model that needs external data is refused.
 Result<WrittenOnnx> serializeOnnx(Graph& graph, const OnnxWriteOptions& options = {});
 
+/// Everything that writeOnnx does short of writing.
+Result<WrittenOnnx> rehearseOnnx(Graph& graph, const OnnxWriteOptions& options = {});
+
 }  // namespace cellfuse

@@ -1,0 +1,1 @@
+cellfuse_component(formats_onnx USES cellfuse_ir cellfuse_support libonnx::onnx)

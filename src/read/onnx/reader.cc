@@ -1,0 +1,186 @@
+#include "read/onnx/reader.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "formats/onnx/passthrough.h"
+#include "formats/onnx/types.h"
+#include "read/common/inputs.h"
+#include "read/onnx/importer.h"
+
+namespace cellfuse {
+namespace {
+
+using namespace onnx_reader;
+using ValueInfos = google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>;
+using Names = std::vector<std::string>;
+
+/// Before it, every initializer had to be listed as an input.
+constexpr int64_t kOverridableInitializersSince = 4;
+
+const onnx::ValueInfoProto* infoNamed(const ValueInfos& infos, const std::string& name) {
+  const auto found = std::ranges::find(infos, name, &onnx::ValueInfoProto::name);
+  return found == infos.end() ? nullptr : &*found;
+}
+
+Status checkCuts(const onnx::GraphProto& graph, const ReadOptions& options) {
+  std::unordered_set<std::string_view> names;
+  for (const auto& input : graph.input()) names.insert(input.name());
+  for (const auto& tensor : graph.initializer()) names.insert(tensor.name());
+  for (const auto& node : graph.node()) names.insert(node.output().begin(), node.output().end());
+  for (const Names* cut : {&options.inputs, &options.outputs}) {
+    for (const std::string& name : *cut) {
+      if (!name.empty() && names.contains(name)) continue;
+      Refusal refusal = refuse(Reason::UnknownTensor, name, "the main graph has no such tensor");
+      for (const auto& node : graph.node())
+        if (node.name() == name && node.output_size() > 0)
+          refusal.notes.push_back(fmt::format("that node's output is '{}'", node.output(0)));
+      return refusal;
+    }
+  }
+  return ok();
+}
+
+void copyDescription(const onnx::ModelProto& model, Graph& graph) {
+  graph.name = model.graph().name();
+  for (const auto& entry : model.metadata_props())
+    graph.metadata.emplace_back(entry.key(), entry.value());
+  onnx::ModelProto header;
+  header.set_ir_version(model.ir_version());
+  if (model.has_domain()) header.set_domain(model.domain());
+  if (model.has_model_version()) header.set_model_version(model.model_version());
+  if (model.has_doc_string()) header.set_doc_string(model.doc_string());
+  if (model.graph().has_doc_string())
+    header.mutable_graph()->set_doc_string(model.graph().doc_string());
+  *header.mutable_graph()->mutable_metadata_props() = model.graph().metadata_props();
+  graph.passthrough.emplace_back(onnx_format::kModelHeader, header.SerializeAsString());
+}
+
+/// Reads the main graph between two cuts.
+class MainGraphReader {
+ public:
+  MainGraphReader(ModelFile& file, const Functions& functions, const ReadOptions& options)
+      : file_(file),
+        functions_(functions),
+        options_(options),
+        proto_(file.model().graph()),
+        importer_(file, functions, *graph_) {}
+
+  Result<std::unique_ptr<Graph>> read() && {
+    CF_ASSIGN(const Opsets opsets, importer_.importOpsets(file_.model().opset_import()));
+    scope_.opsets = &opsets;
+    scope_.declare(proto_);
+    copyDescription(file_.model(), *graph_);
+    CF_TRY(addInputs());
+    CF_TRY(addOutputs());
+    CF_TRY(importer_.checkAllSupported());
+    CF_TRY(dropInputsOutsideCuts());
+    return std::move(graph_);
+  }
+
+ private:
+  Status addInputs() {
+    for (const std::string& name : options_.inputs)
+      CF_TRY(addInput(name, infoNamed(proto_.input(), name)));
+    const bool keepsDefaults =
+        file_.model().ir_version() >= kOverridableInitializersSince && options_.inputs.empty();
+    for (const auto& info : proto_.input()) {
+      if (std::ranges::count(options_.inputs, info.name()) > 0) continue;
+      if (keepsDefaults || !scope_.hasInitializer(info.name()))
+        CF_TRY(addInput(info.name(), &info));
+    }
+    return ok();
+  }
+
+  /// `info` is null for a cut inside the graph.
+  Status addInput(const std::string& name, const onnx::ValueInfoProto* info) {
+    if (name.empty() || scope_.values.contains(name))
+      return refuse(Reason::MalformedModel, name, "an input has no name, or is listed twice");
+    Type type = info ? onnx_format::typeFromOnnx(info->type()) : typeAtCut(name);
+    std::optional<Tensor> defaultValue;
+    if (info && scope_.hasInitializer(name)) {
+      CF_ASSIGN(defaultValue, importer_.loadInitializer(scope_, name));
+      if (!info->has_type()) type = Type::of(*defaultValue);
+      if (!type.shape.hasRank()) type.shape = Shape::ofRank(defaultValue->rank());
+    }
+    const bool isOtherKind = info && type.kind == Type::Kind::Opaque &&
+                             info->type().value_case() != onnx::TypeProto::VALUE_NOT_SET;
+    if (type.dtype == DType::Unknown && !isOtherKind)
+      return refuse(Reason::MalformedModel, name, "the element type of this input is not known");
+    type.shape = inputShape(options_, name, type.shape);
+    scope_.values[name] = graph_->addInput(name, type);
+    Port& port = graph_->inputs.back();
+    port.defaultValue = std::move(defaultValue);
+    if (info) port.passthrough.emplace_back(onnx_format::kValueInfo, info->SerializeAsString());
+    return ok();
+  }
+
+  /// What the part that is cut away computes; failing that, what the file declares.
+  Type typeAtCut(const std::string& name) {
+    const ReadOptions upstream{.outputs = {name}};
+    Type type = scope_.declaredType(name);
+    if (const auto graph = MainGraphReader(file_, functions_, upstream).read()) {
+      const Type& inferred = (*graph)->body().results()[0]->type();
+      // The round trip drops the sizes that only mean something in that graph.
+      if (inferred.dtype != DType::Unknown && (inferred.shape.hasRank() || !type.shape.hasRank()))
+        type = onnx_format::typeFromOnnx(onnx_format::typeToOnnx(inferred));
+    }
+    return type;
+  }
+
+  Status addOutputs() {
+    Names names = options_.outputs;
+    if (names.empty())
+      for (const auto& output : proto_.output()) names.push_back(output.name());
+    if (names.empty()) return refuse(Reason::MalformedModel, {}, "the graph has no outputs");
+    Builder b(graph_->body());
+    CF_ASSIGN(const Values values, importer_.importNodes(b, proto_.node(), names, scope_));
+    for (int i = 0; i < std::ssize(names); ++i) {
+      graph_->addOutput(names[i], values[i]);
+      Port& port = graph_->outputs.back();
+      port.declared = scope_.declaredType(names[i]);
+      const auto* info =
+          options_.outputs.empty() ? &proto_.output(i) : infoNamed(proto_.output(), names[i]);
+      if (info) port.passthrough.emplace_back(onnx_format::kValueInfo, info->SerializeAsString());
+    }
+    return ok();
+  }
+
+  Status dropInputsOutsideCuts() {
+    if (options_.inputs.empty() && options_.outputs.empty()) return ok();
+    Region& body = graph_->body();
+    for (auto i = static_cast<int>(graph_->inputs.size()); i-- > std::ssize(options_.inputs);) {
+      if (!body.argument(i)->isUsed()) {
+        body.eraseArgument(i);
+        graph_->inputs.erase(graph_->inputs.begin() + i);
+      } else if (!options_.inputs.empty()) {
+        return refuse(Reason::AmbiguousInterface, graph_->inputs[i].name,
+                      "the outputs need this input too; add it to --inputs");
+      }
+    }
+    return ok();
+  }
+
+  ModelFile& file_;
+  const Functions& functions_;
+  const ReadOptions& options_;
+  const onnx::GraphProto& proto_;
+  std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
+  Importer importer_;
+  Scope scope_;
+};
+
+}  // namespace
+
+Result<Source> readOnnx(const SharedBytes& file, const std::string& path,
+                        const ReadOptions& options) {
+  CF_ASSIGN(ModelFile model, ModelFile::parse(file, path));
+  CF_ASSIGN(const Functions functions, Functions::of(model.model()));
+  CF_TRY(checkCuts(model.model().graph(), options));
+  Source source{.format = "onnx"};
+  CF_ASSIGN(source.graph, MainGraphReader(model, functions, options).read());
+  CF_TRY(finishReading(*source.graph, options));
+  return source;
+}
+
+}  // namespace cellfuse

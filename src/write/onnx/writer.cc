@@ -1,0 +1,170 @@
+#include "write/onnx/writer.h"
+
+#include <algorithm>
+#include <deque>
+#include <filesystem>
+
+#include "formats/onnx/schema.h"
+#include "formats/onnx/wire.h"
+#include "support/atomic_file.h"
+#include "write/onnx/check.h"
+#include "write/onnx/lower.h"
+#include "write/onnx/spelling.h"
+
+namespace cellfuse {
+namespace {
+
+using namespace onnx_format;
+using namespace onnx_writer;
+
+constexpr int64_t kDefaultOpset = 17;
+constexpr size_t kPageSize = 4096;  // Runtimes map external tensors that start on a page.
+
+/// A file's bytes in pieces, so that the weights need not be copied.
+class Pieces {
+ public:
+  Pieces() = default;
+  Pieces(Pieces&&) = default;
+
+  void add(std::string bytes) { addView(owned_.emplace_back(std::move(bytes))); }
+  void addView(std::string_view bytes) {
+    views_.push_back(bytes);
+    size_ += bytes.size();
+  }
+  size_t size() const { return size_; }
+
+  Result<std::unique_ptr<AtomicFile>> stage(const std::string& path) const {
+    CF_ASSIGN(auto file, AtomicFile::create(path));
+    for (const std::string_view piece : views_) CF_TRY(file->append(piece));
+    CF_TRY(file->close());
+    return file;
+  }
+  std::string joined() const {
+    std::string bytes;
+    bytes.reserve(size_);
+    for (const std::string_view piece : views_) bytes += piece;
+    return bytes;
+  }
+
+ private:
+  std::deque<std::string> owned_;
+  std::vector<std::string_view> views_;
+  size_t size_ = 0;
+};
+
+/// The model with its weights inside.
+Pieces inOneFile(ExportedModel& exported) {
+  Strings headers;
+  size_t weightsSize = 0;
+  for (size_t i = 0; i < exported.weights.size(); ++i) {
+    const size_t size = exported.weights[i].bytes().size();
+    const std::string fields = exported.initializerOf(i).SerializeAsString() +
+                               fieldHeader(onnx::TensorProto::kRawDataFieldNumber, size);
+    headers.push_back(fieldHeader(onnx::GraphProto::kInitializerFieldNumber, fields.size() + size) +
+                      fields);
+    weightsSize += headers.back().size() + size;
+  }
+  onnx::ModelProto rest = exported.model;
+  for (size_t i = 0; i < exported.weights.size(); ++i)
+    rest.mutable_graph()->mutable_initializer()->RemoveLast();
+  std::string graph = rest.graph().SerializeAsString();
+  rest.clear_graph();
+
+  Pieces pieces;
+  pieces.add(rest.SerializeAsString());
+  pieces.add(fieldHeader(onnx::ModelProto::kGraphFieldNumber, graph.size() + weightsSize));
+  pieces.add(std::move(graph));
+  for (size_t i = 0; i < exported.weights.size(); ++i) {
+    pieces.add(std::move(headers[i]));
+    pieces.addView(exported.weights[i].bytes());
+  }
+  return pieces;
+}
+
+/// Points the model's weights at the file `location`, and returns that file.
+Pieces moveWeightsOut(ExportedModel& exported, const std::string& location) {
+  Pieces data;
+  for (size_t i = 0; i < exported.weights.size(); ++i) {
+    const std::string_view bytes = exported.weights[i].bytes();
+    data.add(std::string((kPageSize - data.size() % kPageSize) % kPageSize, '\0'));
+    onnx::TensorProto& tensor = exported.initializerOf(i);
+    tensor.set_data_location(onnx::TensorProto::EXTERNAL);
+    for (const auto& [key, value] : Metadata{{"location", location},
+                                             {"offset", std::to_string(data.size())},
+                                             {"length", std::to_string(bytes.size())}}) {
+      auto* entry = tensor.add_external_data();
+      entry->set_key(key);
+      entry->set_value(value);
+    }
+    data.addView(bytes);
+  }
+  return data;
+}
+
+int64_t preferredOpset(const Graph& graph) {
+  for (const auto& [domain, version] : graph.opsets)
+    if (domain.empty()) return std::max(version, kOldestWrittenOpset);
+  return kDefaultOpset;
+}
+
+Result<ExportedModel> prepare(Graph& graph, const OnnxWriteOptions& options) {
+  CF_TRY(checkOnnxOptions(options));
+  const int64_t preferred = options.opset.value_or(preferredOpset(graph));
+  lowerForOpset(graph, preferred);
+  CF_ASSIGN(const int64_t opset,
+            chooseOpset(graph, preferred, options.opset.value_or(newestOpset())));
+  CF_ASSIGN(ExportedModel exported, exportModel(graph, opset));
+  if (exported.model.ByteSizeLong() > static_cast<size_t>(OnnxWriteOptions{}.largestFile))
+    return refuse(Reason::Limit, {}, "the result takes more than 2 GB even without its weights");
+  CF_TRY(completeAndCheck(exported, graph));
+  return exported;
+}
+
+bool fits(const Pieces& pieces, const OnnxWriteOptions& options) {
+  return std::cmp_less_equal(pieces.size(), options.largestFile);
+}
+
+}  // namespace
+
+Status checkOnnxOptions(const OnnxWriteOptions& options) {
+  if (!options.opset || (*options.opset >= kOldestWrittenOpset && *options.opset <= newestOpset()))
+    return ok();
+  return refuse(Reason::Usage, {}, "--opset must be from {} to {}, not {}", kOldestWrittenOpset,
+                newestOpset(), *options.opset);
+}
+
+Result<WrittenOnnx> writeOnnx(Graph& graph, const std::string& path,
+                              const OnnxWriteOptions& options) {
+  CF_ASSIGN(ExportedModel exported, prepare(graph, options));
+  WrittenOnnx written{.opset = exported.model.opset_import(0).version()};
+  if (const Pieces whole = inOneFile(exported); fits(whole, options)) {
+    CF_ASSIGN(const auto file, whole.stage(path));
+    CF_TRY(file->commit());
+    return written;
+  }
+  written.externalData = path + ".data";
+  const std::string location = std::filesystem::path(written.externalData).filename().string();
+  CF_ASSIGN(const auto data, moveWeightsOut(exported, location).stage(written.externalData));
+  Pieces model;
+  model.add(exported.model.SerializeAsString());
+  CF_ASSIGN(const auto file, model.stage(path));
+  CF_TRY(data->commit());
+  CF_TRY(file->commit());
+  return written;
+}
+
+Result<WrittenOnnx> serializeOnnx(Graph& graph, const OnnxWriteOptions& options) {
+  CF_ASSIGN(ExportedModel exported, prepare(graph, options));
+  const Pieces whole = inOneFile(exported);
+  if (!fits(whole, options))
+    return refuse(Reason::Limit, {}, "a model of {} bytes can only be written to a file",
+                  whole.size());
+  return WrittenOnnx{.opset = exported.model.opset_import(0).version(), .bytes = whole.joined()};
+}
+
+Result<WrittenOnnx> rehearseOnnx(Graph& graph, const OnnxWriteOptions& options) {
+  CF_ASSIGN(const ExportedModel exported, prepare(graph, options));
+  return WrittenOnnx{.opset = exported.model.opset_import(0).version()};
+}
+
+}  // namespace cellfuse
