@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "cellfuse/options.h"
+#include "cellfuse/report.h"
+
+// Converts recurrent networks to ONNX, with each LSTM, GRU and RNN as one fused operator.
+// A failure is reported in Report::error, not thrown.
+
+namespace cellfuse {
+
+/// Converts the model at `modelPath`, whose format is told from its content. The result appears at
+/// `outputPath` whole or not at all.
+Report convert(const std::string& modelPath, const std::string& outputPath,
+               const Options& options = {});
+
+/// What convert() would report, without writing anything.
+Report inspect(const std::string& modelPath, const Options& options = {});
+
+std::string_view version();
+
+}  // namespace cellfuse

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cellfuse/diagnostic.h"
+#include "cellfuse/layer.h"
+#include "cellfuse/options.h"
+
+namespace cellfuse {
+
+/// An input or output of the converted model.
+struct TensorInfo {
+  std::string name;
+  /// "tensor", "sequence", "optional-tensor", "optional-sequence" or "other".
+  std::string kind;
+  std::string dtype;                       ///< "f32", "i64", ...; empty if unknown.
+  std::optional<std::vector<Size>> shape;  ///< Nothing if the rank is unknown.
+  bool hasDefault = false;                 ///< Callers may leave this input out.
+};
+
+/// What a conversion did, as far as it got.
+struct Report {
+  std::string sourcePath;
+  std::string sourceFormat;      ///< "onnx", "tensorflow-graphdef", ...; empty if it was not read.
+  std::string resultPath;        ///< Empty if nothing was written.
+  std::string externalDataPath;  ///< Empty unless the weights are in a second file.
+  int64_t opset = 0;             ///< Of the result; 0 after an error.
+
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::vector<Layer> layers;
+  std::vector<Diagnostic> warnings;
+  /// Why the model cannot be converted; nothing on success.
+  std::optional<Diagnostic> error;
+};
+
+/// The report in the JSON format of docs/report.md.
+std::string toJson(const Report& report);
+
+// Text for a terminal, with control characters escaped. Each line ends in a newline.
+
+/// The interface, the layers, and what was written.
+std::string summaryOf(const Report& report);
+/// The warnings and the error.
+std::string problemsOf(const Report& report);
+
+}  // namespace cellfuse

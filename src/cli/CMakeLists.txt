@@ -1,0 +1,6 @@
+find_package(CLI11 REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS "*.cc")
+add_executable(cellfuse ${sources})
+target_link_libraries(cellfuse PRIVATE cellfuse_convert cellfuse_support CLI11::CLI11)
+install(TARGETS cellfuse)

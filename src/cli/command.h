@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+#include "cellfuse/options.h"
+
+namespace cellfuse::cli {
+
+enum ExitStatus : uint8_t { kSuccess = 0, kCannotConvert = 1, kWrongUsage = 2 };
+
+struct Command {
+  enum class Verb : uint8_t { Convert, Inspect };
+
+  Verb verb = Verb::Convert;
+  std::string model;
+  std::string output;
+  std::string report;
+  Options options;
+};
+
+/// The command, or the status to exit with once help or a complaint has been printed.
+std::variant<Command, ExitStatus> parseCommandLine(int argc, const char* const* argv);
+
+}  // namespace cellfuse::cli

@@ -1,0 +1,69 @@
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+
+#include "cellfuse/cellfuse.h"
+#include "cli/command.h"
+#include "support/atomic_file.h"
+
+namespace cellfuse::cli {
+namespace {
+
+bool isSameFile(const std::string& a, const std::string& b) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path first = fs::weakly_canonical(fs::absolute(a, error), error);
+  return !error && first == fs::weakly_canonical(fs::absolute(b, error), error);
+}
+
+/// Opened before the work starts, so that a report that cannot be written stops the conversion.
+Result<std::unique_ptr<AtomicFile>> openReport(const Command& command) {
+  if (command.report.empty()) return std::unique_ptr<AtomicFile>();
+  if (isSameFile(command.report, command.model) || isSameFile(command.report, command.output))
+    return refuse(Reason::Usage, {}, "--report would overwrite the model or the result");
+  return AtomicFile::create(command.report);
+}
+
+Status writeReport(AtomicFile& file, const Report& report) {
+  CF_TRY(file.append(toJson(report)));
+  return file.commit();
+}
+
+ExitStatus fail(const Command& command, const Diagnostic& error) {
+  std::cerr << problemsOf({.sourcePath = command.model, .error = error});
+  return error.reason == Reason::Usage ? kWrongUsage : kCannotConvert;
+}
+
+ExitStatus execute(const Command& command) {
+  const auto reportFile = openReport(command);
+  if (!reportFile) return fail(command, reportFile.error());
+  const Report report = command.verb == Command::Verb::Convert
+                            ? convert(command.model, command.output, command.options)
+                            : inspect(command.model, command.options);
+  if (report.error && report.error->reason == Reason::Usage) return fail(command, *report.error);
+
+  const Status reported = *reportFile ? writeReport(**reportFile, report) : ok();
+  // The summary must not end up inside a model or a report that goes to standard output.
+  const bool outputIsTaken = command.output == "/dev/stdout" || command.report == "/dev/stdout";
+  if (!report.error) (outputIsTaken ? std::cerr : std::cout) << summaryOf(report) << std::flush;
+  std::cerr << problemsOf(report);
+  if (!reported) return fail(command, reported.error());
+  return report.error ? kCannotConvert : kSuccess;
+}
+
+}  // namespace
+}  // namespace cellfuse::cli
+
+int main(int argc, char** argv) {
+  using namespace cellfuse::cli;
+  // Past a limit on file sizes, let the write fail, so that it is reported and cleaned up.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const auto parsed = parseCommandLine(argc, argv);
+    if (const auto* command = std::get_if<Command>(&parsed)) return execute(*command);
+    return std::get<ExitStatus>(parsed);
+  } catch (const std::exception& error) {
+    std::cerr << "cellfuse: error [internal]\n  " << error.what() << '\n';
+    return kCannotConvert;
+  }
+}

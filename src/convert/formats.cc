@@ -1,0 +1,101 @@
+#include "convert/formats.h"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+
+#include "read/onnx/reader.h"
+#include "read/tensorflow/reader.h"
+#include "support/mapped_file.h"
+
+namespace cellfuse {
+namespace {
+
+using namespace std::string_view_literals;
+
+/// What the user named. It may be a folder or a checkpoint's prefix, and then has no bytes.
+struct Candidate {
+  std::string path;
+  SharedBytes file;
+};
+
+struct Format {
+  bool (*claims)(const Candidate&);
+  Result<Source> (*read)(const Candidate&, const ReadOptions&);
+};
+
+template <auto LooksLike, auto Read>
+constexpr Format kFileFormat{[](const Candidate& model) { return LooksLike(model.file.view); },
+                             [](const Candidate& model, const ReadOptions& options) {
+                               return Read(model.file, model.path, options);
+                             }};
+
+/// The first that claims a model reads it.
+constexpr Format kFormats[] = {
+    kFileFormat<looksLikeOnnx, readOnnx>,
+#ifdef CELLFUSE_READS_TENSORFLOW
+    kFileFormat<looksLikeGraphDef, readGraphDef>,
+#endif
+};
+
+/// Files that people mistake for a model that we read.
+struct Lookalike {
+  size_t offset;
+  std::string_view signature;
+  std::string_view finding;
+  std::string_view advice;
+};
+
+constexpr Lookalike kLookalikes[] = {
+    {0, "version https://git-lfs", "a Git LFS pointer, not the model itself",
+     "fetch the model with `git lfs pull`"},
+    {4, "TFL3", "a TFLite model, which cellfuse does not read yet",
+     "convert the Keras file or SavedModel that it was made from"},
+    {0, "B\0C\0N\0"sv, "a CNTK model, which cellfuse does not read yet", "export it to ONNX"},
+    {4, "ORTM", "in ONNX Runtime's own format", "convert the .onnx file that it was made from"},
+    {0, "\x1f\x8b", "a gzip archive", "unpack it first"},
+    {257, "ustar", "a tar archive", "unpack it first"},
+    {0, "PK\x03\x04", "a zip archive that holds no model that cellfuse reads",
+     "unpack it first; export a PyTorch model with torch.onnx.export"},
+    {0, "\x80\x02", "a Python pickle", "export a PyTorch model with torch.onnx.export"},
+    {0, "\x80\x04", "a Python pickle", "save the model in its framework's own format"},
+    {0, "\x93NUMPY", "a NumPy array", "name the model's file"},
+};
+
+bool looksLikeHtml(std::string_view bytes) {
+  std::string start(bytes.substr(0, 256));
+  std::ranges::transform(start, start.begin(), [](unsigned char c) { return std::tolower(c); });
+  return start.find("<!doctype html") != std::string::npos ||
+         start.find("<html") != std::string::npos;
+}
+
+Refusal unrecognized(std::string_view bytes) {
+  const auto itIs = [](std::string_view finding, std::string_view advice) {
+    return refuse(Reason::UnknownFormat, {}, "the file is {}", finding).note(std::string(advice));
+  };
+  if (bytes.empty()) return itIs("empty", "saving or downloading it may have failed");
+  for (const auto& [offset, signature, finding, advice] : kLookalikes)
+    if (bytes.size() >= offset && bytes.substr(offset).starts_with(signature))
+      return itIs(finding, advice);
+  if (looksLikeHtml(bytes))
+    return itIs("an HTML page, not a model",
+                "download the file itself, not the page that shows it");
+  return itIs("not a model in a format that cellfuse reads",
+              "it reads ONNX models, and what TensorFlow and Keras save");
+}
+
+}  // namespace
+
+Result<Source> readModel(const std::string& path, const ReadOptions& options) {
+  const Result<SharedBytes> file = mapFile(path);
+  const Candidate model{path, file ? *file : SharedBytes{}};
+  for (const Format& format : kFormats)
+    if (format.claims(model)) return format.read(model, options);
+  if (file) return unrecognized(model.file.view);
+  if (std::error_code error; std::filesystem::is_directory(path, error))
+    return refuse(Reason::UnknownFormat, {}, "this folder holds no SavedModel and no checkpoint")
+        .note("name the model's file");
+  return file.error();
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "read/source.h"
+
+namespace cellfuse {
+
+/// Reads a model with the reader that its content calls for.
+Result<Source> readModel(const std::string& path, const ReadOptions& options);
+
+}  // namespace cellfuse

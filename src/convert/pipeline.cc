@@ -1,0 +1,151 @@
+#include <filesystem>
+#include <new>
+
+#include "cellfuse/cellfuse.h"
+#include "convert/formats.h"
+#include "convert/optimize.h"
+#ifdef CELLFUSE_PRINTS
+#include "ir/text/print.h"
+#endif
+#include "support/atomic_file.h"
+#include "write/onnx/writer.h"
+
+namespace cellfuse {
+namespace {
+
+Result<Dim> dimOf(const Size& size, const std::string& input) {
+  if (const auto* number = std::get_if<int64_t>(&size)) {
+    if (*number < 0) return refuse(Reason::Usage, input, "a size cannot be {}", *number);
+    return Dim(*number);
+  }
+  const auto* name = std::get_if<std::string>(&size);
+  return name && !name->empty() && !name->starts_with('?') ? Dim::symbol(*name) : Dim();
+}
+
+Size sizeOf(const Dim& dim) {
+  if (dim.isConstant()) return dim.value();
+  const auto name = dim.symbolName();
+  return name && !name->starts_with('?') ? Size(*name) : Size();
+}
+
+Result<ReadOptions> readOptionsFor(const Options& options) {
+  ReadOptions read;
+  read.inputs = options.inputs;
+  read.outputs = options.outputs;
+  read.strict = options.strict;
+  for (const ShapeOption& shape : options.shapes) {
+    Dims dims;
+    for (const Size& size : shape.sizes) {
+      CF_ASSIGN(dims.emplace_back(), dimOf(size, shape.input));
+    }
+    read.shapes.push_back({shape.input, std::move(dims)});
+  }
+  return read;
+}
+
+std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& values) {
+  // In the order of Type::Kind.
+  static constexpr const char* kKinds[] = {"tensor", "sequence", "optional-tensor",
+                                           "optional-sequence", "other"};
+  std::vector<TensorInfo> infos;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const Type& type = values[i]->type();
+    TensorInfo& info = infos.emplace_back();
+    info.name = ports[i].name;
+    info.kind = kKinds[static_cast<size_t>(type.kind)];
+    info.hasDefault = ports[i].defaultValue.has_value();
+    if (type.dtype != DType::Unknown) info.dtype = nameOf(type.dtype);
+    if (!type.shape.hasRank()) continue;
+    info.shape.emplace();
+    for (const Dim& dim : type.shape.dims()) info.shape->push_back(sizeOf(dim));
+  }
+  return infos;
+}
+
+/// Writes the graph after each stage, as NN-STAGE.cfir.
+class Dumper {
+ public:
+  explicit Dumper(std::string folder) : folder_(std::move(folder)) {}
+
+  void dump([[maybe_unused]] std::string_view stage, [[maybe_unused]] const Graph& graph) {
+    if (folder_.empty() || !status_) return;
+    std::error_code error;  // Writing reports it.
+    std::filesystem::create_directories(folder_, error);
+#ifdef CELLFUSE_PRINTS
+    status_ = writeFileAtomically(fmt::format("{}/{:02}-{}.cfir", folder_, count_++, stage),
+                                  printGraph(graph));
+#endif
+  }
+  const Status& status() const { return status_; }
+
+ private:
+  std::string folder_;
+  int count_ = 0;
+  Status status_ = ok();
+};
+
+/// Writes nothing if `outputPath` is null.
+Status run(const std::string* outputPath, const Options& options, Report& report) {
+  const OnnxWriteOptions writeOptions{.opset = options.opset};
+  CF_TRY(checkOnnxOptions(writeOptions));
+  if (outputPath && outputPath->ends_with(".tflite"))
+    return refuse(Reason::Usage, {}, "cellfuse does not write TFLite yet; name an .onnx file");
+  if (outputPath && outputPath->empty())
+    return refuse(Reason::Usage, {}, "the output's name is empty");
+  CF_ASSIGN(const ReadOptions readOptions, readOptionsFor(options));
+
+  CF_ASSIGN(const Source source, readModel(report.sourcePath, readOptions));
+  Graph& graph = *source.graph;
+  report.sourceFormat = source.format;
+  report.warnings = source.warnings;
+
+  Dumper dumper(options.dumpFolder);
+  dumper.dump("read", graph);
+#ifdef CELLFUSE_OPTIMIZES
+  OptimizeOptions optimizeOptions;
+  optimizeOptions.afterStage = [&](std::string_view stage, const Graph& g) {
+    dumper.dump(stage, g);
+  };
+  CF_ASSIGN(report.layers, optimizeForOnnx(graph, optimizeOptions));
+#endif
+  CF_TRY(dumper.status());
+  report.inputs = describe(graph.inputs, graph.body().arguments());
+  report.outputs = describe(graph.outputs, graph.body().results());
+
+  CF_ASSIGN(const WrittenOnnx written, outputPath ? writeOnnx(graph, *outputPath, writeOptions)
+                                                  : rehearseOnnx(graph, writeOptions));
+  if (outputPath) report.resultPath = *outputPath;
+  report.externalDataPath = written.externalData;
+  report.opset = written.opset;
+  return ok();
+}
+
+Report runGuarded(const std::string& modelPath, const std::string* outputPath,
+                  const Options& options) {
+  Report report{.sourcePath = modelPath};
+  try {
+    if (const Status status = run(outputPath, options, report); !status)
+      report.error = status.error();
+  } catch (const std::bad_alloc&) {
+    report.error = refuse(Reason::Limit, {}, "there is not enough memory");
+  } catch (const std::exception& error) {
+    report.error = refuse(Reason::Internal, {}, "{}", error.what())
+                       .note("this is a bug in cellfuse; please report it, with the model");
+  }
+  return report;
+}
+
+}  // namespace
+
+Report convert(const std::string& modelPath, const std::string& outputPath,
+               const Options& options) {
+  return runGuarded(modelPath, &outputPath, options);
+}
+
+Report inspect(const std::string& modelPath, const Options& options) {
+  return runGuarded(modelPath, nullptr, options);
+}
+
+std::string_view version() { return CELLFUSE_VERSION; }
+
+}  // namespace cellfuse

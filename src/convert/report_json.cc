@@ -1,0 +1,81 @@
+#include <nlohmann/json.hpp>
+
+#include "cellfuse/cellfuse.h"
+
+namespace cellfuse {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormatVersion = 1;
+
+/// Null for an empty string or a zero, which stand for "not known".
+template <class T>
+Json orNull(const T& value) {
+  return value == T{} ? Json() : Json(value);
+}
+
+Json jsonOf(const Size& size) {
+  if (const auto* number = std::get_if<int64_t>(&size)) return *number;
+  if (const auto* name = std::get_if<std::string>(&size)) return *name;
+  return nullptr;
+}
+
+Json jsonOf(const Diagnostic& diagnostic) {
+  return {{"code", codeOf(diagnostic.reason)},
+          {"node", orNull(diagnostic.node)},
+          {"message", diagnostic.message},
+          {"notes", diagnostic.notes}};
+}
+
+Json jsonOf(const Layer& layer) {
+  return {{"name", layer.name},
+          {"form", layer.form},
+          {"kind", orNull(layer.kind)},
+          {"fused", !layer.refusal},
+          {"direction", orNull(layer.direction)},
+          {"input_size", orNull(layer.inputSize)},
+          {"hidden_size", orNull(layer.hiddenSize)},
+          {"features", layer.features},
+          {"error", layer.error ? Json(*layer.error) : Json()},
+          {"refusal", layer.refusal ? jsonOf(*layer.refusal) : Json()}};
+}
+
+Json jsonOf(const TensorInfo& tensor);
+
+template <class T>
+Json listOf(const std::vector<T>& items) {
+  Json list = Json::array();
+  for (const T& item : items) list.push_back(jsonOf(item));
+  return list;
+}
+
+Json jsonOf(const TensorInfo& tensor) {
+  return {{"name", tensor.name},
+          {"kind", tensor.kind},
+          {"dtype", orNull(tensor.dtype)},
+          {"shape", tensor.shape ? listOf(*tensor.shape) : Json()},
+          {"has_default", tensor.hasDefault}};
+}
+
+}  // namespace
+
+std::string toJson(const Report& report) {
+  const Json result = {{"path", orNull(report.resultPath)},
+                       {"format", "onnx"},
+                       {"opset", report.opset},
+                       {"external_data", orNull(report.externalDataPath)}};
+  const Json json = {
+      {"format_version", kFormatVersion},
+      {"cellfuse_version", version()},
+      {"source", {{"path", report.sourcePath}, {"format", orNull(report.sourceFormat)}}},
+      {"result", report.error ? Json() : result},
+      {"inputs", listOf(report.inputs)},
+      {"outputs", listOf(report.outputs)},
+      {"layers", listOf(report.layers)},
+      {"warnings", listOf(report.warnings)},
+      {"error", report.error ? jsonOf(*report.error) : Json()}};
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace cellfuse {
+
+/// `text` as one line that a terminal shows and does not obey: control characters, those that
+/// reorder text, and bytes that are not UTF-8 become \xNN.
+std::string printable(std::string_view text);
+
+}  // namespace cellfuse
