@@ -1,0 +1,33 @@
+# Each target installs what it needs first; see scripts/setup.sh.
+PYTHON := .venv/bin/python
+
+.PHONY: all configure demo test lint format clean
+
+all: configure
+	cmake --build build --target cellfuse
+
+configure:
+	scripts/setup.sh build
+	cmake --preset default
+
+demo: all
+	scripts/setup.sh demo
+	$(PYTHON) examples/make_model.py build/demo/tagger.onnx
+	build/bin/cellfuse convert build/demo/tagger.onnx -o build/demo/tagger.fused.onnx
+
+test: configure
+	scripts/setup.sh test
+	cmake --build build
+	ctest --test-dir build --output-on-failure --no-tests=error
+	$(PYTHON) -m pytest -q -n auto
+
+lint: all
+	scripts/setup.sh test lint
+	scripts/lint.sh
+
+format:
+	scripts/setup.sh lint
+	scripts/lint.sh --format
+
+clean:
+	rm -rf build

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Checks all code; clang-tidy needs a finished build in build/. With --format, reformats it instead.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+PATH=$PWD/.venv/bin:$PATH
+
+cpp_files() { find include src tests -type f \( -name '*.cc' -o -name '*.h' \) -print0 | sort -z; }
+
+if [[ ${1:-} == --format ]]; then
+  cpp_files | xargs -0 clang-format -i
+  ruff format .
+  exit
+fi
+
+cpp_files | xargs -0 clang-format --dry-run --Werror
+ruff format --check .
+ruff check .
+find examples scripts -name '*.py' -print0 | xargs -0 mypy
+cpp_files | grep -z '\.cc$' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build

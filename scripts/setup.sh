@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# scripts/setup.sh GROUP...: installs what is missing, and leaves alone what is there.
+#   build             Debian's packages, and libonnx in .deps/onnx
+#   demo, test, lint  requirements/GROUP.txt in .venv
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+build_packages=(
+  g++ cmake ninja-build ccache mold pkg-config protobuf-compiler libprotobuf-dev libeigen3-dev
+  libcli11-dev libfmt-dev nlohmann-json3-dev libhdf5-dev libzip-dev libsnappy-dev libgtest-dev
+  libgmock-dev
+)
+
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "setup: this is not Debian; assuming the equivalents of $* are installed" >&2
+    return
+  fi
+  local missing=() package as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "setup: installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -q
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qy --no-install-recommends "${missing[@]}"
+}
+
+make_venv() {
+  [[ -x .venv/bin/pip ]] && return
+  install_packages python3-venv ca-certificates
+  python3 -m venv .venv
+}
+
+pip_install() {
+  make_venv
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+# Debian's libonnx is too old, and ONNX's Python package carries the C++ sources.
+build_libonnx() {
+  local version deps=$PWD/.deps
+  version=$(sed -n 's/^onnx==//p' requirements/demo.txt)
+  grep -qsF "\"$version\"" "$deps/onnx/include/onnx/common/version.h" && return
+  echo "setup: building libonnx $version, which takes a few minutes, once"
+  rm -rf "$deps"/onnx{,-package,-build,-staged}
+  pip_install --no-deps --target "$deps/onnx-package" "onnx==$version"
+  cmake -S cmake/libonnx -B "$deps/onnx-build" -G Ninja -DCMAKE_INSTALL_LIBDIR=lib \
+    -DONNX_PACKAGE_DIR="$deps/onnx-package/onnx" -DONNX_VERSION="$version"
+  cmake --build "$deps/onnx-build"
+  # In two steps, so that an interrupted run leaves nothing that looks finished.
+  cmake --install "$deps/onnx-build" --prefix "$deps/onnx-staged" >/dev/null
+  mv "$deps/onnx-staged" "$deps/onnx"
+}
+
+for group in "$@"; do
+  case $group in
+    build)
+      install_packages "${build_packages[@]}"
+      build_libonnx
+      ;;
+    demo | test | lint) pip_install -r "requirements/$group.txt" ;;
+    *)
+      echo "usage: $0 {build|demo|test|lint}..." >&2
+      exit 2
+      ;;
+  esac
+done
