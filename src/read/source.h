@@ -23,6 +23,15 @@ struct ReadOptions {
   std::vector<InputShape> shapes;
   /// Refuse rather than warn where the result would not be exact.
   bool strict = false;
+
+  /// Which graph of a SavedModel to read. Empty: its only one, or the one tagged "serve".
+  std::vector<std::string> tags;
+  /// Which of its signatures. Empty: its only one, or "serving_default".
+  std::string signature;
+  /// A PlaceholderWithDefault is an input if `inputs`, the signature or `ignoreDefault` names it,
+  /// unless `useDefault` does. Otherwise it has its default value.
+  std::vector<std::string> useDefault;
+  std::vector<std::string> ignoreDefault;
 };
 
 struct Source {
