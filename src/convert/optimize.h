@@ -12,6 +12,8 @@ namespace cellfuse {
 struct OptimizeOptions {
   /// Called after each stage with the stage's name. May be empty.
   std::function<void(std::string_view stage, const Graph& graph)> afterStage;
+  /// The user promises that every mask is true for the first steps of a row, and false after them.
+  bool assumeRightPadded = false;
 };
 
 /// Everything between a reader and the ONNX writer. Afterwards the graph holds only ONNX's

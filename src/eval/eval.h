@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "ir/graph.h"
@@ -25,7 +26,13 @@ Result<Tensors> evaluate(Op op, const Attributes& attrs, const std::vector<const
 Result<Tensors> evaluateCell(const CellSpec& spec, const Tensor& x, const Tensor* mask,
                              const Tensor* h0, const Tensor* c0);
 
-/// Runs a whole graph whose inputs and outputs are tensors, with control flow, sequences and lists.
+/// The tensors that values have in one run. Constants need no entry.
+using Bindings = std::unordered_map<const Value*, Tensor>;
+
+/// Runs a node, with If, Loop and Scan, on what `bindings` holds, and adds its results.
+Status evaluateNode(const Node& node, Bindings& bindings);
+
+/// Runs a whole graph in which every value is a tensor.
 Result<Tensors> evaluateGraph(const Graph& graph, const Tensors& inputs);
 
 }  // namespace cellfuse

@@ -126,6 +126,13 @@ Value* Region::addArgument(Type type, std::string name) {
   return arguments_.emplace_back(argument);
 }
 
+Value* Region::insertArgument(int index, Type type) {
+  Value* argument = addArgument(std::move(type));
+  std::rotate(arguments_.begin() + index, arguments_.end() - 1, arguments_.end());
+  for (; index < std::ssize(arguments_); ++index) arguments_[index]->index_ = index;
+  return argument;
+}
+
 void Region::eraseArgument(int index) {
   CF_ASSERT(!argument(index)->isUsed());
   argument(index)->argumentOf_ = nullptr;

@@ -194,6 +194,7 @@ class Region {
   const Values& arguments() const { return arguments_; }
   Value* argument(int index) const { return arguments_.at(index); }
   Value* addArgument(Type type, std::string name = {});
+  Value* insertArgument(int index, Type type);
   /// The argument must be unused.
   void eraseArgument(int index);
 

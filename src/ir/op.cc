@@ -67,6 +67,8 @@ bool isReshape(Op op) {
   return isOneOf(op, {Reshape, Squeeze, Unsqueeze, Flatten, Identity});
 }
 
+bool isProduct(Op op) { return isOneOf(op, {Op::MatMul, Op::Gemm, Op::Einsum}); }
+
 bool isCell(Op op) { return op >= Op::LstmCell && op <= Op::RnnCell; }
 
 }  // namespace cellfuse

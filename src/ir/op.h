@@ -68,6 +68,8 @@ bool isReduction(Op op);
 /// Keeps its first operand's elements in their order: Reshape, Squeeze, Unsqueeze, Flatten,
 /// Identity.
 bool isReshape(Op op);
+/// MatMul, Gemm or Einsum.
+bool isProduct(Op op);
 /// cf.Lstm, cf.Gru or cf.Rnn.
 bool isCell(Op op);
 

@@ -201,6 +201,15 @@ Ints permutationOf(const Node& transpose) {
   return std::ranges::is_permutation(perm, axes) ? perm : Ints();
 }
 
+bool haveSameShape(const Value* a, const Value* b) {
+  return a && b && a->type().isTensor() && b->type().isTensor() && a->shape().sameAs(b->shape());
+}
+
+Node* enclosingLoop(const Node& node) {
+  Node* owner = node.parent()->owner();
+  return !owner || owner->is(Op::Loop) || owner->is(Op::Scan) ? owner : enclosingLoop(*owner);
+}
+
 Location locationOf(const Value* value) {
   if (!value) return {};
   return value->producer() ? value->producer()->loc() : value->name;

@@ -68,6 +68,11 @@ std::optional<int> axisOf(const Node& node, int64_t otherwise = 0);
 /// A Transpose's permutation; empty if it is malformed or the rank is unknown.
 Ints permutationOf(const Node& transpose);
 
+/// Both are tensors, and their shapes are proven equal.
+bool haveSameShape(const Value* a, const Value* b);
+/// The innermost Loop or Scan that `node` lies in, if any.
+Node* enclosingLoop(const Node& node);
+
 /// The name of the node that computes `value`, else the value's own.
 Location locationOf(const Value* value);
 

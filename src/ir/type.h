@@ -58,6 +58,8 @@ struct Type {
   DType dtype = DType::Unknown;
   Shape shape;
   Kind kind = Kind::Tensor;
+  /// Of a sequence: nothing was written to it yet, so `shape` is only what its maker declared.
+  bool isBlank = false;
 
   static Type of(const Tensor& tensor) { return {tensor.dtype(), Shape::of(tensor.dims())}; }
   static Type opaque() { return {DType::Unknown, {}, Kind::Opaque}; }

@@ -21,7 +21,7 @@ class ValueMap {
 };
 
 /// Makes nodes at one place in a region, and infers their types. An operator on constants is folded
-/// at once, unless its result would be much larger than its operands.
+/// at once, unless it is a matrix product or its result would be much larger than its operands.
 class Builder {
  public:
   /// Appends to `region`.
@@ -76,6 +76,12 @@ class Builder {
   /// One index along `axis`, which disappears.
   Value* pick(Value* x, int64_t axis, int64_t index);
   Value* flip(Value* x, int axis);
+  /// Joins `axis` and the next one. Needs x's rank.
+  Value* mergeAxes(Value* x, int axis);
+  /// Parts `axis` into two of these sizes. Needs x's rank.
+  Value* splitAxis(Value* x, int axis, int64_t outer, int64_t inner);
+  /// `count` copies of x along a new axis 0.
+  Value* repeat(Value* x, Value* count);
 
   // Sizes at run time, which are constants where the type knows them.
   Value* shapeOf(Value* x);               ///< i64[rank]
@@ -88,6 +94,9 @@ class Builder {
   Value* iota(Value* count);
 
  private:
+  /// Reshapes `count` axes from `axis` on into `sizes`.
+  Value* regroup(Value* x, int axis, int count, const Values& sizes);
+
   Node* position_;
   Location loc_;
 };

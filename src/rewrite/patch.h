@@ -36,7 +36,9 @@ class Patch : private detail::PatchStaging, public Builder {
   Status apply(std::vector<Node*>* touched = nullptr) &&;
 
  private:
-  bool wouldMakeCycle() const;
+  bool keepsOrder() const;
+  /// The region's nodes and the new ones in an order in which they can run, if there is one.
+  std::optional<std::vector<Node*>> orderAfterwards() const;
 
   Node* root_;
   std::vector<std::pair<Value*, Value*>> replacements_;

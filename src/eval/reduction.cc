@@ -1,0 +1,168 @@
+#include <algorithm>
+#include <cmath>
+
+#include "eval/kernel.h"
+#include "eval/matrix.h"
+#include "ir/indexing.h"
+
+namespace cellfuse::kernels {
+namespace {
+
+// Sums are taken in doubles, which hold small integers exactly.
+void requireExact(const Tensor& tensor, double number) {
+  require(isFloat(tensor.dtype()) || std::abs(number) < 0x1p53, "an integer is too large");
+}
+
+Tensor reduceAxis(const Call& call, const Tensor& x, int axis) {
+  Ints dims = x.dims();
+  dims[axis] = 1;
+  Tensor result = call.allocate(x.dtype(), dims);
+  const AroundAxis around(x.dims(), axis);
+  const bool multiplies = call.op == Op::ReduceProd;
+  require(around.size > 0 || multiplies || call.op == Op::ReduceSum, "the axis is empty");
+  for (int64_t cell = 0; cell < result.size(); ++cell) {
+    double total = multiplies ? 1 : 0;
+    for (int64_t k = 0; k < around.size; ++k) {
+      const double next = x.doubleAt(around.at(cell / around.inner, k, cell % around.inner));
+      require(!std::isnan(next), "runtimes disagree about NaN");
+      total = k == 0                     ? next
+              : call.op == Op::ReduceMax ? std::max(total, next)
+              : call.op == Op::ReduceMin ? std::min(total, next)
+              : multiplies               ? total * next
+                                         : total + next;
+      requireExact(x, total);
+    }
+    result.setDouble(cell,
+                     call.op == Op::ReduceMean ? total / static_cast<double>(around.size) : total);
+  }
+  return result;
+}
+
+Tensors reduce(const Call& call) {
+  Tensor result = call.numeric(0);
+  require(call.op != Op::ReduceMean || isFloat(result.dtype()), "it does not take integers");
+  Ints axes = call.has(1) ? call.ints(1) : Ints();
+  if (axes.empty() && call.attrs.getInt("noop_with_empty_axes") == 0)
+    axes = countingFrom(0, result.rank());
+  for (int64_t& axis : axes) axis = checkedAxis(axis, result.rank());
+  Ints dims;
+  for (int axis = 0; axis < result.rank(); ++axis) {
+    if (contains(axes, axis)) result = reduceAxis(call, result, axis);
+    if (!contains(axes, axis) || call.attrs.getInt("keepdims", 1) != 0)
+      dims.push_back(result.dim(axis));
+  }
+  return {result.reshaped(dims)};
+}
+
+Tensor productOf(const Call& call, const Tensor& left, const Tensor& right, bool transposeRight) {
+  require(left.dtype() == DType::F32 || left.dtype() == DType::F16, "the type has no kernel");
+  require(left.dtype() == right.dtype(), "the element types differ");
+  require(left.dim(-1) == right.dim(transposeRight ? -1 : -2), "the inner sizes differ");
+  const auto batchOf = [](const Tensor& x) { return Ints(x.dims().begin(), x.dims().end() - 2); };
+  const Ints batch = broadcastDims(batchOf(left), batchOf(right));
+  const auto batched = [&](int64_t rows, int64_t columns) {
+    Ints dims = batch;
+    dims.insert(dims.end(), {rows, columns});
+    return dims;
+  };
+  const int64_t rows = left.dim(-2);
+  const int64_t columns = right.dim(transposeRight ? -2 : -1);
+  Tensor result = call.allocate(DType::F32, batched(rows, columns));
+  std::ranges::fill(result.mutableData<float>(), 0.0F);
+  const Tensor a = broadcastTo(call, left, batched(rows, left.dim(-1))).cast(DType::F32);
+  const Tensor b =
+      (right.rank() == 2 ? right : broadcastTo(call, right, batched(right.dim(-2), right.dim(-1))))
+          .cast(DType::F32);
+  const auto matrixAt = [](const Tensor& x, int64_t index) -> MatrixView {
+    const int64_t offset = x.rank() == 2 ? 0 : index * x.dim(-2) * x.dim(-1);
+    return {x.data<float>().data() + offset, x.dim(-2), x.dim(-1)};
+  };
+  for (int64_t i = 0; i * rows * columns < result.size(); ++i)
+    addProduct(matrixAt(a, i), matrixAt(b, i), transposeRight,
+               result.mutableData<float>().data() + i * rows * columns);
+  return result;
+}
+
+Tensors matMul(const Call& call) {
+  const Tensor& a = call[0];
+  const Tensor& b = call[1];
+  require(a.rank() > 0 && b.rank() > 0, "an operand is a scalar");
+  const Tensor product = productOf(call, a.rank() == 1 ? a.reshaped({1, a.size()}) : a,
+                                   b.rank() == 1 ? b.reshaped({b.size(), 1}) : b, false);
+  Ints dims = product.dims();
+  if (a.rank() == 1) dims.erase(dims.end() - 2);
+  if (b.rank() == 1) dims.pop_back();
+  return {product.reshaped(dims).cast(a.dtype())};
+}
+
+Tensors gemm(const Call& call) {
+  Tensor a = call[0];
+  require(a.rank() == 2 && call[1].rank() == 2, "an operand is no matrix");
+  if (call.attrs.getInt("transA") != 0)
+    a = strided(call, a, {a.dim(1), a.dim(0)}, 0, {1, a.dim(1)});
+  Tensor result = productOf(call, a, call[1], call.attrs.getInt("transB") != 0);
+  const Tensor bias = broadcastTo(
+      call, call.has(2) ? call.numeric(2) : Tensor::scalar(DType::F32, 0), result.dims());
+  const double alpha = call.attrs.getFloat("alpha", 1);
+  const double beta = call.attrs.getFloat("beta", 1);
+  for (int64_t i = 0; i < result.size(); ++i)
+    result.setDouble(i, alpha * result.doubleAt(i) + beta * bias.doubleAt(i));
+  return {result.cast(a.dtype())};
+}
+
+// Visits every combination of the labels: slow, but the check runs it on one step only.
+Tensors einsum(const Call& call) {
+  std::vector<int> ranks(call.count());
+  for (int i = 0; i < call.count(); ++i) ranks[i] = call.numeric(i).rank();
+  const std::optional<EinsumLabels> parsed = parseEinsum(call.attrs.getString("equation"), ranks);
+  if (!parsed || !isFloat(call[0].dtype())) throw Unsuitable("the equation does not fit");
+  std::string order = parsed->result;
+  for (const std::string& term : parsed->operands)
+    for (const char label : term)
+      if (order.find(label) == std::string::npos) order += label;
+
+  Ints sizes(order.size(), 1);
+  std::vector<Ints> strides(call.count(), Ints(order.size()));
+  for (int i = 0; i < call.count(); ++i) {
+    const Ints own = stridesOf(call[i].dims());
+    for (int axis = 0; axis < ranks[i]; ++axis) {
+      const size_t label = order.find(parsed->operands[i][axis]);
+      sizes[label] = broadcastDims({sizes[label]}, {call[i].dim(axis)})[0];
+      if (call[i].dim(axis) != 1) strides[i][label] += own[axis];
+    }
+  }
+  const int64_t combinations = checkedElementCount(sizes).value_or(0);
+  require(combinations > 0 && combinations <= int64_t{1} << 28, "it is empty or too large");
+  Tensor result =
+      call.allocate(call[0].dtype(), {sizes.begin(), sizes.begin() + std::ssize(parsed->result)});
+  Ints position(order.size());
+  Ints offsets(call.count());
+  for (int64_t cell = 0; cell < result.size(); ++cell) {
+    double sum = 0;
+    for (int64_t k = 0; k < combinations / result.size(); ++k) {
+      double product = 1;
+      for (int i = 0; i < call.count(); ++i) product *= call[i].doubleAt(offsets[i]);
+      sum += product;
+      for (int64_t label = std::ssize(order) - 1; label >= 0; --label) {
+        const int64_t move = position[label] + 1 < sizes[label] ? 1 : -position[label];
+        for (int i = 0; i < call.count(); ++i) offsets[i] += move * strides[i][label];
+        position[label] += move;
+        if (move == 1) break;
+      }
+    }
+    result.setDouble(cell, sum);
+  }
+  return {result};
+}
+
+constexpr Kernel kKernels[] = {
+    {Op::Einsum, einsum},     {Op::Gemm, gemm},         {Op::MatMul, matMul},
+    {Op::ReduceMax, reduce},  {Op::ReduceMean, reduce}, {Op::ReduceMin, reduce},
+    {Op::ReduceProd, reduce}, {Op::ReduceSum, reduce},
+};
+
+}  // namespace
+
+std::span<const Kernel> reductionKernels() { return kKernels; }
+
+}  // namespace cellfuse::kernels
