@@ -28,11 +28,10 @@ foreach(name onnx-ml onnx-operators-ml onnx-data)
 endforeach()
 
 file(GLOB_RECURSE sources
-     "${ONNX_PACKAGE_DIR}/defs/*.cc" "${ONNX_PACKAGE_DIR}/shape_inference/*.cc")
-list(APPEND sources
-     "${ONNX_PACKAGE_DIR}/checker.cc"
-     "${ONNX_PACKAGE_DIR}/common/assertions.cc"
-     "${ONNX_PACKAGE_DIR}/common/status.cc")
+     "${ONNX_PACKAGE_DIR}/common/*.cc" "${ONNX_PACKAGE_DIR}/defs/*.cc"
+     "${ONNX_PACKAGE_DIR}/inliner/*.cc" "${ONNX_PACKAGE_DIR}/shape_inference/*.cc"
+     "${ONNX_PACKAGE_DIR}/version_converter/*.cc")
+list(APPEND sources "${ONNX_PACKAGE_DIR}/checker.cc")
 
 add_library(onnx STATIC ${sources} ${messages})
 target_compile_features(onnx PUBLIC cxx_std_20)
