@@ -1,18 +1,16 @@
 find_package(nlohmann_json REQUIRED)
 
 cellfuse_component(convert USES
-  cellfuse_read_onnx cellfuse_write_onnx cellfuse_rewrite cellfuse_shapes cellfuse_ir
+  cellfuse_read_onnx cellfuse_read_tensorflow
+  cellfuse_write_onnx cellfuse_rewrite cellfuse_shapes cellfuse_ir
   cellfuse_support nlohmann_json::nlohmann_json)
 target_compile_definitions(cellfuse_convert PRIVATE CELLFUSE_VERSION="${PROJECT_VERSION}")
 
-foreach(component passes loops cells read_tensorflow)
+foreach(component passes loops cells)
   if(TARGET cellfuse_${component})
     target_link_libraries(cellfuse_convert PRIVATE cellfuse_${component})
   endif()
 endforeach()
-if(TARGET cellfuse_read_tensorflow)
-  set_property(SOURCE formats.cc APPEND PROPERTY COMPILE_DEFINITIONS CELLFUSE_READS_TENSORFLOW)
-endif()
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/optimize.cc")
   set_property(SOURCE pipeline.cc APPEND PROPERTY COMPILE_DEFINITIONS CELLFUSE_OPTIMIZES)
 endif()

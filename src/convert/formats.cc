@@ -33,9 +33,10 @@ constexpr Format kFileFormat{[](const Candidate& model) { return LooksLike(model
 /// The first that claims a model reads it.
 constexpr Format kFormats[] = {
     kFileFormat<looksLikeOnnx, readOnnx>,
-#ifdef CELLFUSE_READS_TENSORFLOW
-    kFileFormat<looksLikeGraphDef, readGraphDef>,
-#endif
+    {[](const Candidate& model) { return isTensorFlowModel(model.path); },
+     [](const Candidate& model, const ReadOptions& options) {
+       return readTensorFlow(model.path, options);
+     }},
 };
 
 /// Files that people mistake for a model that we read.

@@ -1,20 +1,23 @@
 #pragma once
 
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "read/source.h"
-#include "support/mapped_file.h"
 
-// Reads what TensorFlow saves.
+// Reads what TensorFlow saves: a GraphDef, a SavedModel or a checkpoint with its .meta file, each
+// in the binary or the text format.
 
 namespace cellfuse {
 
-/// Whether `bytes` begin as a binary GraphDef does.
-bool looksLikeGraphDef(std::string_view bytes);
+/// Whether `path` is such a file, a folder that holds one, one of a model's other files, or a
+/// checkpoint's prefix.
+bool isTensorFlowModel(const std::string& path);
 
-/// Reads a frozen graph. Its weights stay views of `file`.
-Result<Source> readGraphDef(const SharedBytes& file, const std::string& path,
-                            const ReadOptions& options);
+/// The weights stay views of the mapped files.
+Result<Source> readTensorFlow(const std::string& path, const ReadOptions& options);
+
+/// Sorted.
+std::vector<std::string> supportedTensorFlowOps();
 
 }  // namespace cellfuse

@@ -1,0 +1,208 @@
+#include "read/tensorflow/files/checkpoint.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <filesystem>
+#include <sstream>
+
+#include "ir/indexing.h"
+#include "read/tensorflow/schema/messages.pb.h"
+#include "read/tensorflow/schema/node_def.h"
+
+namespace cellfuse::tf {
+namespace {
+
+constexpr int64_t kWholeAxis = -1;
+
+/// A block of a tensor.
+struct Box {
+  Ints starts;
+  Ints sizes;  // May hold kWholeAxis, until fit() is called.
+
+  bool fit(const Ints& dims) {
+    if (starts.size() != dims.size()) return false;
+    for (size_t i = 0; i < dims.size(); ++i) {
+      if (sizes[i] == kWholeAxis) sizes[i] = dims[i];
+      if (starts[i] < 0 || sizes[i] < 0 || starts[i] > dims[i] - sizes[i]) return false;
+    }
+    return true;
+  }
+};
+
+// The keys of slices are written in a code that keeps the order of numbers and strings.
+void appendCount(std::string& key, uint64_t count) {
+  const int bytes = (static_cast<int>(std::bit_width(count)) + 7) / 8;
+  key += static_cast<char>(bytes);
+  for (int i = bytes - 1; i >= 0; --i) key += static_cast<char>(count >> (8 * i));
+}
+
+// In n bytes: n one bits, a zero bit, and the number. No checkpoint has a size that needs over 8.
+void appendIndex(std::string& key, int64_t index) {
+  if (index < 0) {
+    key += '\x7f';
+    return;
+  }
+  const auto number = static_cast<uint64_t>(index);
+  const int bytes = std::min(static_cast<int>(std::bit_width(number)) / 7 + 1, 8);
+  const uint64_t code = number | (((uint64_t{1} << bytes) - 1) << (7 * bytes));
+  for (int i = bytes - 1; i >= 0; --i) key += static_cast<char>(code >> (8 * i));
+}
+
+std::string sliceKey(const std::string& name, const Box& box) {
+  std::string key;
+  appendCount(key, 0);
+  for (const char c : name) {
+    key += c;
+    if (c == '\0' || c == '\xff') key += static_cast<char>(~c);
+  }
+  key += {'\0', '\1'};
+  appendCount(key, box.starts.size());
+  for (size_t i = 0; i < box.starts.size(); ++i) {
+    appendIndex(key, box.starts[i]);
+    appendIndex(key, box.sizes[i]);
+  }
+  return key;
+}
+
+Box parseSlice(const std::string& text) {
+  Box box;
+  std::istringstream axes(text.substr(text.rfind(' ') + 1));
+  for (std::string axis; std::getline(axes, axis, ':');) {
+    int64_t start = 0;
+    int64_t size = kWholeAxis;
+    char comma = 0;
+    if (axis != "-" && !(std::istringstream(axis) >> start >> comma >> size)) return {};
+    box.starts.push_back(start);
+    box.sizes.push_back(size);
+  }
+  return box;
+}
+
+// Copies a block of `sizes`, one run along the last axis at a time.
+void copyBlock(const Tensor& from, const Ints& fromStarts, Tensor& to, const Ints& toStarts,
+               const Ints& sizes) {
+  const int64_t count = checkedElementCount(sizes).value_or(0);
+  const int64_t run = sizes.empty() ? 1 : sizes.back();
+  const Ints fromStrides = stridesOf(from.dims());
+  const Ints toStrides = stridesOf(to.dims());
+  const Ints strides = stridesOf(sizes);
+  for (int64_t first = 0; first < count; first += run) {
+    int64_t source = 0;
+    int64_t target = 0;
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      const int64_t index = first / strides[axis] % sizes[axis];
+      source += (fromStarts[axis] + index) * fromStrides[axis];
+      target += (toStarts[axis] + index) * toStrides[axis];
+    }
+    std::memcpy(to.mutableBytes() + byteSizeOf(to.dtype(), target),
+                from.bytes().data() + byteSizeOf(to.dtype(), source), byteSizeOf(to.dtype(), run));
+  }
+}
+
+Refusal badEntry(const std::string& name, std::string_view what) {
+  return refuse(Reason::MalformedModel, {}, "the checkpoint's tensor '{}' {}", name, what);
+}
+
+Result<proto::BundleEntry> entryAt(const SortedTable& index, const std::string& key,
+                                   const std::string& name) {
+  const auto found = index.find(key);
+  proto::BundleEntry entry;
+  if (found == index.end()) return badEntry(name, "is missing");
+  if (!entry.ParseFromString(found->second) || !shapeFrom(entry.shape()).constant())
+    return badEntry(name, "has a damaged description");
+  const DType dtype = dtypeFromCode(entry.dtype());
+  if (!isNumeric(dtype) && !isComplex(dtype))
+    return refuse(Reason::UnsupportedFeature, {}, "the checkpoint's tensor '{}' has the type {}",
+                  name, proto::ElementType_Name(entry.dtype()));
+  return entry;
+}
+
+}  // namespace
+
+Result<Checkpoint> Checkpoint::open(const std::string& prefix) {
+  const std::string path = prefix + ".index";
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored)) {
+    if (std::filesystem::is_regular_file(prefix, ignored))
+      return refuse(Reason::UnsupportedFeature, {}, "{} is a checkpoint in the one-file format V1",
+                    prefix)
+          .note("restore it and save it again with TensorFlow 1.0 or later");
+    return refuse(Reason::Io, {}, "the checkpoint's index {} is missing", path);
+  }
+  CF_ASSIGN(const SharedBytes file, mapFile(path));
+  Result<SortedTable> index = readSortedTable(file.view);
+  if (!index) return refuse(Reason::MalformedModel, {}, "{} {}", path, index.error().message);
+  proto::BundleHeader header;
+  if (!index->contains("") || !header.ParseFromString(index->at("")))
+    return refuse(Reason::MalformedModel, {}, "{} has no header", path);
+  if (header.endianness() != 0)
+    return refuse(Reason::UnsupportedFeature, {}, "{} was saved on a big-endian machine", path);
+  Checkpoint checkpoint;
+  checkpoint.prefix_ = prefix;
+  checkpoint.index_ = *std::move(index);
+  checkpoint.shardCount_ = header.num_shards();
+  return checkpoint;
+}
+
+Result<Tensor> Checkpoint::read(const std::string& key, const std::string& slice) {
+  CF_ASSIGN(const Tensor whole, readWhole(key));
+  if (slice.empty()) return whole;
+  Box box = parseSlice(slice);
+  if (!box.fit(whole.dims())) return badEntry(key, fmt::format("has no slice '{}'", slice));
+  Tensor part = Tensor::uninitialized(whole.dtype(), box.sizes);
+  copyBlock(whole, box.starts, part, Ints(box.sizes.size()), box.sizes);
+  return part;
+}
+
+Result<Tensor> Checkpoint::readWhole(const std::string& key) {
+  CF_ASSIGN(const proto::BundleEntry entry, entryAt(index_, key, key));
+  if (entry.slices().empty()) return readStored(key, key);
+  if (assembled_.contains(key)) return assembled_[key];
+
+  const Ints dims = shapeFrom(entry.shape()).constant().value_or(Ints());
+  const DType dtype = dtypeFromCode(entry.dtype());
+  std::map<Ints, Tensor> parts;  // By where they start.
+  for (const auto& slice : entry.slices()) {
+    Box box;
+    for (const auto& extent : slice.extent()) {
+      box.starts.push_back(extent.start());
+      box.sizes.push_back(extent.has_length() ? extent.length() : kWholeAxis);
+    }
+    CF_ASSIGN(const Tensor part, readStored(sliceKey(key, box), key));
+    if (!box.fit(dims) || part.dims() != box.sizes || part.dtype() != dtype)
+      return badEntry(key, "has a slice that does not fit it");
+    if (part.size() > 0) parts[box.starts] = part;
+  }
+  int64_t covered = 0;
+  for (const auto& part : parts) covered += part.second.size();
+  if (covered != checkedElementCount(dims)) return badEntry(key, "lacks some of its slices");
+  Tensor whole = Tensor::zeros(dtype, dims);
+  for (const auto& [starts, part] : parts)
+    copyBlock(part, Ints(dims.size()), whole, starts, part.dims());
+  return assembled_[key] = whole;
+}
+
+Result<Tensor> Checkpoint::readStored(const std::string& key, const std::string& name) {
+  CF_ASSIGN(const proto::BundleEntry entry, entryAt(index_, key, name));
+  CF_ASSIGN(SharedBytes bytes, shard(entry.shard_id()));
+  if (entry.offset() < 0 || entry.size() < 0 ||
+      entry.offset() > std::ssize(bytes.view) - entry.size())
+    return badEntry(name, "lies past the end of its shard, which is cut short");
+  bytes.view = bytes.view.substr(entry.offset(), entry.size());
+  if (maskedChecksum(bytes.view) != entry.crc32c()) return badEntry(name, "fails its checksum");
+  return viewElements(dtypeFromCode(entry.dtype()),
+                      shapeFrom(entry.shape()).constant().value_or(Ints()), bytes);
+}
+
+Result<SharedBytes> Checkpoint::shard(int number) {
+  if (shards_.contains(number)) return shards_[number];
+  const std::string path = fmt::format("{}.data-{:05}-of-{:05}", prefix_, number, shardCount_);
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored))
+    return refuse(Reason::Io, {}, "the checkpoint's shard {} is missing", path);
+  CF_ASSIGN(const SharedBytes file, mapFile(path));
+  return shards_[number] = file;
+}
+
+}  // namespace cellfuse::tf

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "support/result.h"
+
+// From whatever the user names to the files of a model.
+
+namespace cellfuse::tf {
+
+enum class Container : uint8_t { GraphDef, MetaGraph, SavedModel };
+
+struct ModelFiles {
+  Container container = Container::GraphDef;
+  bool isText = false;
+  std::string graph;
+  /// The prefix of the files that hold the variables. Empty for a GraphDef.
+  std::string checkpoint;
+};
+
+/// Nothing if `path` is not TensorFlow's; a refusal if it is, but leads to no graph.
+std::optional<Result<ModelFiles>> locateModel(const std::string& path);
+
+}  // namespace cellfuse::tf

@@ -1,0 +1,97 @@
+#include "read/tensorflow/files/model.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "read/tensorflow/schema/messages.pb.h"
+#include "read/tensorflow/schema/parse.h"
+
+namespace cellfuse::tf {
+namespace {
+
+// Every container is held as the largest one.
+struct Storage {
+  SharedBytes file;
+  proto::SavedModel saved;
+};
+
+google::protobuf::Message& messageFor(Container container, proto::SavedModel& saved) {
+  if (container == Container::SavedModel) return saved;
+  proto::MetaGraph& meta = *saved.add_meta_graphs();
+  if (container == Container::MetaGraph) return meta;
+  return *meta.mutable_graph_def();
+}
+
+Result<const proto::MetaGraph*> chooseGraph(const proto::SavedModel& saved, const Strings& tags) {
+  if (tags.empty() && saved.meta_graphs_size() == 1) return &saved.meta_graphs(0);
+  std::set<std::string> wanted(tags.begin(), tags.end());
+  if (tags.empty()) wanted.insert("serve");
+  wanted.erase("");
+  Refusal refusal =
+      refuse(Reason::UnknownTensor, {}, "no graph has the tags '{}'", fmt::join(wanted, ","));
+  for (const proto::MetaGraph& meta : saved.meta_graphs()) {
+    const auto& list = meta.meta_info_def().tags();
+    const std::set<std::string> present(list.begin(), list.end());
+    if (present == wanted) return &meta;
+    refusal.notes.push_back(fmt::format("there is one for --tag '{}'", fmt::join(present, ",")));
+  }
+  return refusal;
+}
+
+Signature signatureFrom(const proto::Signature& signature) {
+  const auto portsOf = [](const auto& named) {
+    std::map<std::string, SignaturePort> ports;
+    for (const proto::Signature::NamedPort& port : named) {
+      const proto::Signature::Port& info = port.value();
+      ports[port.key()] = {info.name(),
+                           info.has_tensor_shape() ? shapeFrom(info.tensor_shape()) : Shape()};
+    }
+    return ports;
+  };
+  return {portsOf(signature.inputs()), portsOf(signature.outputs())};
+}
+
+Result<std::optional<Signature>> chooseSignature(const proto::MetaGraph& meta,
+                                                 const ReadOptions& options) {
+  std::map<std::string, const proto::Signature*> signatures;
+  for (const auto& entry : meta.signature_def())
+    if (!entry.key().starts_with("__saved_model_")) signatures[entry.key()] = &entry.value();
+
+  const bool isNamed = !options.signature.empty();
+  auto found = signatures.find(isNamed ? options.signature : "serving_default");
+  if (!isNamed && signatures.size() == 1) found = signatures.begin();
+  if (found != signatures.end()) return std::optional(signatureFrom(*found->second));
+  if (!isNamed && (signatures.empty() || !options.outputs.empty()))
+    return std::optional<Signature>();
+
+  Strings names;
+  for (const auto& entry : signatures) names.push_back(entry.first);
+  return (isNamed
+              ? refuse(Reason::UnknownTensor, {}, "the model has no signature '{}'",
+                       options.signature)
+              : refuse(Reason::AmbiguousInterface, {}, "choose a signature with --signature_def"))
+      .note(names.empty() ? "it has no signatures"
+                          : fmt::format("its signatures are {}", fmt::join(names, ", ")));
+}
+
+}  // namespace
+
+Result<Model> loadModel(const ModelFiles& files, const ReadOptions& options) {
+  auto storage = std::make_shared<Storage>();
+  CF_ASSIGN(storage->file, mapFile(files.graph));
+  google::protobuf::Message& message = messageFor(files.container, storage->saved);
+  CF_TRY(files.isText ? parseText(storage->file.view, message)
+                      : parseBinary(storage->file.view, message));
+  const bool hasTags = files.container == Container::SavedModel;
+  CF_ASSIGN(const proto::MetaGraph* meta,
+            chooseGraph(storage->saved, hasTags ? options.tags : Strings()));
+  CF_ASSIGN(std::optional<Signature> signature, chooseSignature(*meta, options));
+  if (hasTags && !signature && options.outputs.empty())
+    return refuse(Reason::AmbiguousInterface, {}, "the SavedModel has no signature")
+        .note("save it with one (tf.saved_model.save(..., signatures=...)), or give --outputs");
+  return Model{storage, GraphDef(meta->graph_def(), storage->file), std::move(signature),
+               meta->saver_def().restore_op_name()};
+}
+
+}  // namespace cellfuse::tf

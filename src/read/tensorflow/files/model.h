@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "read/source.h"
+#include "read/tensorflow/files/locate.h"
+#include "read/tensorflow/schema/node_def.h"
+
+namespace cellfuse::tf {
+
+struct SignaturePort {
+  /// Empty for a sparse or ragged tensor.
+  std::string tensor;
+  Shape shape;
+};
+
+struct Signature {
+  std::map<std::string, SignaturePort> inputs;
+  std::map<std::string, SignaturePort> outputs;
+};
+
+/// The one graph of a file that the options select.
+struct Model {
+  std::shared_ptr<const void> storage;
+  GraphDef graph;
+  std::optional<Signature> signature;
+  /// The node that loads the variables from a checkpoint; may be empty.
+  std::string restoreOp;
+};
+
+Result<Model> loadModel(const ModelFiles& files, const ReadOptions& options);
+
+}  // namespace cellfuse::tf

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "support/result.h"
+
+// The format of a checkpoint's index, which TensorFlow took from LevelDB.
+
+namespace cellfuse::tf {
+
+using SortedTable = std::map<std::string, std::string>;
+
+/// Reads all entries, and verifies the checksum of each block.
+Result<SortedTable> readSortedTable(std::string_view file);
+
+/// CRC32C in the form in which tables and checkpoints store it.
+uint32_t maskedChecksum(std::string_view bytes);
+
+}  // namespace cellfuse::tf

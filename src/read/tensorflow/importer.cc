@@ -1,0 +1,495 @@
+#include "read/tensorflow/importer.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_set>
+
+#include "ir/query.h"
+#include "read/common/demanded_rank.h"
+#include "read/tensorflow/ops/lowering.h"
+#include "read/tensorflow/ops/term.h"
+#include "read/tensorflow/unsupported.h"
+#include "shapes/infer.h"
+
+namespace cellfuse::tf {
+namespace {
+
+// What one attempt to import a program leaves for the next.
+struct Lessons {
+  std::unordered_map<const Vertex*, Shape> elementShapes;
+  // Lists whose entries were seen to differ in rank.
+  std::unordered_set<const Vertex*> mixedLists;
+  std::unordered_map<const Vertex*, Tensor> tensors;
+  bool areNew = false;
+};
+
+// The values of one scope's vertices, at one place in the IR. A loop has several: its condition is
+// computed before the loop and again at the end of each step.
+struct Frame {
+  const Scope* scope;
+  Frame* parent;
+  Region* region;
+  std::unordered_map<const Vertex*, Values> values;
+};
+
+// The constant sizes on which two shapes agree.
+Shape common(const Shape& a, const Shape& b) {
+  if (!a.hasRank() || a.rank() != b.rank()) return {};
+  Dims dims(a.rank());
+  for (int i = 0; i < a.rank(); ++i)
+    if (a[i].isConstant() && a[i] == b[i]) dims[i] = a[i];
+  return dims;
+}
+
+// A tensor that is not a scalar is true unless it is empty.
+Value* truthOf(Builder& b, Value* x) {
+  if (x->rank() > 0) return Term(b, x).apply(Op::Size) > 0;
+  return b.cast(x, DType::Bool);
+}
+
+// "rnn/while" for "rnn/while/Exit_2". Only for people to read.
+Location constructName(const Vertex& result) {
+  const size_t slash = result.name.rfind('/');
+  const bool isFromFile = result.def.hasAttr("T");
+  return isFromFile && slash != std::string::npos ? result.name.substr(0, slash) : result.name;
+}
+
+Edges inputsAt(const Vertices& vertices, size_t index) {
+  Edges edges;
+  for (const Vertex* vertex : vertices) edges.push_back(vertex->inputs[index]);
+  return edges;
+}
+
+class Importer final : Surroundings {
+ public:
+  Importer(const Program& program, Lessons& lessons, Graph& graph)
+      : program_(program), lessons_(lessons), graph_(graph) {
+    for (const Vertex* user : verticesBehind(program.outputs, Follow::Data))
+      if (user->op.starts_with("TensorArray") && user->op != "TensorArrayReadV3" &&
+          !user->inputs.empty())
+        ++arrayUpdates_[user->inputs[0].from];
+  }
+
+  Status run() {
+    Frame top{program_.structure->top(), nullptr, &graph_.body()};
+    for (const TypedInput& input : program_.inputs)
+      top.values[input.vertex] = {graph_.addInput(input.vertex->name, input.type)};
+    inferGraph(graph_);
+    CF_ASSIGN(const Values results, compute(top, inputsAt(program_.outputs, 0)));
+    for (size_t i = 0; i < results.size(); ++i) {
+      const std::string& name = program_.outputs[i]->name;
+      if (program_.outputs[i]->defect) return *program_.outputs[i]->defect;
+      if (!results[i]->type().isTensor())
+        return refuse(Reason::UnsupportedFeature, name, "a list of tensors cannot be an output");
+      graph_.addOutput(name, results[i]);
+    }
+    return ok();
+  }
+
+  const Vertices& variables() const { return variables_; }
+
+ private:
+  struct List {
+    const Vertex* maker;
+    ListOrigin origin;
+  };
+
+  struct Task {
+    Vertex* vertex;
+    bool isWaiting = false;
+  };
+
+  static Result<Value*> lookUp(const Frame& from, const Edge& edge) {
+    for (const Frame* frame = &from; frame; frame = frame->parent) {
+      const auto found = frame->values.find(edge.from);
+      if (found == frame->values.end()) continue;
+      if (edge.index < std::ssize(found->second)) return found->second[edge.index];
+      return refuse(Reason::UnknownTensor, edge.from->name, "{} has no result {} to convert",
+                    edge.from->op, edge.index);
+    }
+    return refuse(Reason::MalformedModel, edge.from->name, "it is read outside its loop or branch");
+  }
+
+  static Result<Values> lookUp(const Frame& frame, const Edges& edges) {
+    Values values;
+    for (const Edge& edge : edges) {
+      CF_ASSIGN(Value * value, lookUp(frame, edge));
+      values.push_back(value);
+    }
+    return values;
+  }
+
+  static bool isPending(const Frame& frame, const Vertex* vertex) {
+    return vertex->scope == frame.scope && !frame.values.contains(vertex);
+  }
+
+  // Lowers, depth first, the vertices of the frame's scope behind `edges`. What they read from
+  // outer scopes is lowered already.
+  Result<Values> compute(Frame& frame, const Edges& edges) {
+    std::vector<Task> tasks;
+    std::unordered_set<const Vertex*> waiting;
+    for (const Edge& edge : std::views::reverse(edges)) tasks.push_back({edge.from});
+    while (!tasks.empty()) {
+      Vertex* vertex = tasks.back().vertex;
+      Vertices needed;
+      if (isPending(frame, vertex)) {
+        CF_TRY(check(*vertex));
+        needed = prerequisites(frame, *vertex);
+        std::erase_if(needed, [&](const Vertex* other) { return !isPending(frame, other); });
+        if (needed.empty()) CF_TRY(emit(frame, *vertex));
+      }
+      if (needed.empty()) {
+        tasks.pop_back();
+        continue;
+      }
+      tasks.back().isWaiting = true;
+      waiting.insert(vertex);
+      if (std::ranges::any_of(needed, [&](Vertex* other) { return waiting.contains(other); })) {
+        CF_TRY(breakCycle(tasks, waiting));
+        continue;
+      }
+      for (Vertex* other : std::views::reverse(needed)) tasks.push_back({other});
+    }
+    return lookUp(frame, edges);
+  }
+
+  // Conditionals that share work may feed each other, once an optimiser has merged their common
+  // nodes. Each of their results then gets a conditional of its own.
+  static Status breakCycle(std::vector<Task>& tasks, std::unordered_set<const Vertex*>& waiting) {
+    const Location where = tasks.back().vertex->name;
+    for (; !tasks.empty(); tasks.pop_back()) {
+      const Vertex& vertex = *tasks.back().vertex;
+      if (!tasks.back().isWaiting) continue;
+      waiting.erase(&vertex);
+      if (vertex.role != Role::Choice || vertex.siblings->size() == 1) continue;
+      for (Vertex* sibling : Vertices(*vertex.siblings))
+        sibling->siblings = std::make_shared<Vertices>(1, sibling);
+      return ok();
+    }
+    return refuse(Reason::MalformedModel, where, "it depends on its own result");
+  }
+
+  Status check(const Vertex& vertex) const {
+    if (vertex.defect) return *vertex.defect;
+    if (isUnsupported(vertex)) return listUnsupported(program_.outputs, takenBranches_);
+    return ok();
+  }
+
+  // The branch that a conditional takes, if its selector is a constant.
+  static std::optional<int> takenBranch(const Frame& frame, const Vertex& choice) {
+    const Result<Value*> selector = lookUp(frame, choice.inputs[0]);
+    if (!selector || (*selector)->rank() != 0) return std::nullopt;
+    const std::optional<int64_t> value = constantInt(*selector);
+    if (!value) return std::nullopt;
+    if (choice.caseCount == 0) return *value != 0;
+    return *value >= 0 && *value < choice.caseCount ? *value : choice.caseCount - 1;
+  }
+
+  Vertices prerequisites(const Frame& frame, const Vertex& vertex) {
+    if (vertex.role == Role::Choice) {
+      if (isPending(frame, vertex.inputs[0].from)) return {vertex.inputs[0].from};
+      if (const std::optional<int> branch = takenBranch(frame, vertex)) {
+        for (const Vertex* sibling : *vertex.siblings) takenBranches_[sibling] = *branch;
+        return interiorBehind(inputsAt(*vertex.siblings, 1 + *branch), *frame.scope).captures;
+      }
+    }
+    return interiorOf(vertex).captures;
+  }
+
+  static Interior interiorOf(const Vertex& vertex) {
+    if (!vertex.siblings) return interiorBehind(vertex.inputs, *vertex.scope);
+    Edges values;
+    for (const Vertex* sibling : *vertex.siblings)
+      values.insert(values.end(), sibling->inputs.begin(), sibling->inputs.end());
+    return interiorBehind(values, *vertex.scope);
+  }
+
+  Status emit(Frame& frame, Vertex& vertex) {
+    if (!vertex.siblings) {
+      Result<Values> results = emitOperator(frame, vertex);
+      if (!results) return located(results.error(), vertex);
+      frame.values[&vertex] = *std::move(results);
+      return ok();
+    }
+    const Vertices siblings = *vertex.siblings;
+    CF_ASSIGN(const Values results,
+              vertex.role == Role::Exit ? emitLoop(frame, siblings) : emitChoice(frame, siblings));
+    for (size_t i = 0; i < siblings.size(); ++i) {
+      if (siblings[i]->defect) return *siblings[i]->defect;
+      frame.values[siblings[i]] = {results[i]};
+    }
+    return ok();
+  }
+
+  static Refusal located(Refusal refusal, const Vertex& vertex) {
+    if (refusal.node.empty()) refusal.node = vertex.name;
+    return refusal;
+  }
+
+  Result<Values> emitOperator(Frame& frame, Vertex& vertex) {
+    if (vertex.role == Role::Variable || vertex.op == "Const") return emitTensor(vertex);
+    if (vertex.role != Role::Operator)
+      return refuse(Reason::UnknownTensor, vertex.name, "a result is read that {} does not have",
+                    vertex.op);
+    CF_ASSIGN(const Values inputs, lookUp(frame, vertex.inputs));
+    Builder b(*frame.region, vertex.name);
+    current_ = &frame;
+    CF_ASSIGN(const Values results, lower(b, TfNode(vertex, inputs, *this)));
+    const auto list =
+        std::ranges::find_if(inputs, [](const Value* input) { return !input->type().isTensor(); });
+    for (int i = 0; i < std::ssize(results); ++i) {
+      Value* result = results[i];
+      if (result->name.empty() && result->producer()) result->name = Edge{&vertex, i}.name();
+      if (result->type().isTensor()) continue;
+      if (list != inputs.end()) {
+        inheritOrigin(result, *list);
+      } else {
+        lists_[result->id()] = {&vertex, {vertex.def, inputs.back(), arrayUpdates_[&vertex] == 1}};
+      }
+    }
+    return results;
+  }
+
+  Result<Values> emitTensor(Vertex& vertex) {
+    const bool isVariable = vertex.role == Role::Variable;
+    if (isVariable) variables_.push_back(&vertex);
+    if (!lessons_.tensors.contains(&vertex)) {
+      CF_ASSIGN(Tensor tensor,
+                isVariable ? program_.savedValue(vertex) : vertex.def.tensorAttr("value"));
+      lessons_.tensors[&vertex] = std::move(tensor);
+    }
+    Value* value = graph_.constant(lessons_.tensors[&vertex]);
+    if (value->name.empty()) value->name = vertex.name;
+    return Values{value};
+  }
+
+  // The values of `edges`, which lie in `loop`, when its variables have `values`.
+  Result<Values> computeInLoop(Frame& outer, Region& region, const Scope& loop,
+                               const Vertices& carried, const Values& values, const Edges& edges) {
+    Frame frame{&loop, &outer, &region};
+    for (size_t i = 0; i < carried.size(); ++i) frame.values[carried[i]] = {values[i]};
+    return compute(frame, edges);
+  }
+
+  // Widens the shape that a loop variable is assumed to have, so that `value` has it too.
+  bool admit(const Vertex* variable, const Value* value) {
+    const auto [entry, isNew] = assumedShapes_.try_emplace(variable, value->shape());
+    const Shape before = std::exchange(entry->second, common(entry->second, value->shape()));
+    return isNew || before != entry->second;
+  }
+
+  // Loop(no limit, condition(initial), initial...) { yield condition(next), next... }
+  Result<Values> emitLoop(Frame& frame, const Vertices& exits) {
+    const Vertex& first = *exits.front();
+    const Scope& loop = *first.loop;
+    const Edges condition{first.inputs[1]};
+    Vertices carried = interiorOf(first).vertices;
+    std::erase_if(carried, [&](const Vertex* vertex) {
+      return vertex->role != Role::Carried || vertex->scope != &loop;
+    });
+    std::ranges::sort(carried, {}, &Vertex::id);
+    CF_ASSIGN(const Values initial, lookUp(frame, inputsAt(carried, 0)));
+    for (size_t i = 0; i < carried.size(); ++i) {
+      CF_TRY(check(*carried[i]));
+      admit(carried[i], initial[i]);
+    }
+
+    Builder b(*frame.region, constructName(first));
+    std::unique_ptr<Region> body;
+    Values next;
+    // The Builder folds the sizes that it is told, so they must hold at every step.
+    for (bool widened = true; widened;) {
+      body = b.newRegion();
+      body->addArgument({DType::I64, Shape::scalar()});
+      body->addArgument({DType::Bool, Shape::scalar()});
+      Values arguments;
+      for (size_t i = 0; i < carried.size(); ++i) {
+        const Type type{initial[i]->dtype(), assumedShapes_[carried[i]], initial[i]->type().kind};
+        arguments.push_back(body->addArgument(type));
+        inheritOrigin(arguments.back(), initial[i]);
+      }
+      CF_ASSIGN(next, computeInLoop(frame, *body, loop, carried, arguments, inputsAt(carried, 1)));
+      widened = false;
+      for (size_t i = 0; i < carried.size(); ++i) {
+        CF_TRY(checkAlike(*carried[i], initial[i], next[i]));
+        widened |= admit(carried[i], next[i]);
+      }
+    }
+    CF_ASSIGN(const Values again, computeInLoop(frame, *body, loop, carried, next, condition));
+    Builder inside(*body, b.loc());
+    next.insert(next.begin(), truthOf(inside, again[0]));
+    body->setResults(next);
+
+    CF_ASSIGN(const Values enter,
+              computeInLoop(frame, *frame.region, loop, carried, initial, condition));
+    Values operands{nullptr, truthOf(b, enter[0])};
+    operands.insert(operands.end(), initial.begin(), initial.end());
+    const Values last =
+        b.addWithBody(Op::Loop, operands, static_cast<int>(carried.size()), std::move(body))
+            ->results();
+    for (size_t i = 0; i < carried.size(); ++i) inheritOrigin(last[i], initial[i]);
+    return computeInLoop(frame, *frame.region, loop, carried, last, inputsAt(exits, 0));
+  }
+
+  static Status checkAlike(const Vertex& merge, const Value* a, const Value* b) {
+    if (a->dtype() == b->dtype() && a->type().kind == b->type().kind) return ok();
+    return refuse(Reason::MalformedModel, merge.name, "it joins {} with {}", a->type().str(),
+                  b->type().str());
+  }
+
+  Result<Values> computeBranch(Frame& outer, Region& region, const Vertices& choices, int branch) {
+    const Edges edges = inputsAt(choices, 1 + branch);
+    const auto inner = std::ranges::find_if(
+        edges, [&](const Edge& edge) { return edge.from->scope->parent == outer.scope; });
+    if (inner == edges.end()) return lookUp(outer, edges);
+    Frame frame{inner->from->scope, &outer, &region};
+    return compute(frame, edges);
+  }
+
+  Result<Values> emitChoice(Frame& frame, const Vertices& choices) {
+    const Vertex& first = *choices.front();
+    if (const std::optional<int> branch = takenBranch(frame, first))
+      return computeBranch(frame, *frame.region, choices, *branch);
+    CF_ASSIGN(Value * selector, lookUp(frame, first.inputs[0]));
+    if (first.caseCount > 0)
+      return emitCases(frame, *frame.region, choices, selector, 0, first.caseCount);
+
+    Builder b(*frame.region, constructName(first));
+    return emitIf(b, choices, truthOf(b, selector), [&](Region& region, bool then) {
+      return computeBranch(frame, region, choices, then ? 1 : 0);
+    });
+  }
+
+  // Bisects the cases from `begin` up to `end`. An index out of range takes the last of all.
+  Result<Values> emitCases(Frame& frame, Region& region, const Vertices& choices, Value* selector,
+                           int begin, int end) {
+    if (end - begin == 1) return computeBranch(frame, region, choices, begin);
+    Builder b(region, constructName(*choices.front()));
+    const Term index(b, selector);
+    const int middle = (begin + end) / 2;
+    const Term isLow = (index < middle).apply(Op::And, index > -1);
+    return emitIf(b, choices, isLow, [&](Region& inner, bool then) {
+      return emitCases(frame, inner, choices, selector, then ? begin : middle, then ? middle : end);
+    });
+  }
+
+  Result<Values> emitIf(Builder& b, const Vertices& choices, Value* condition,
+                        const std::function<Result<Values>(Region&, bool then)>& fill) {
+    std::unique_ptr<Region> then = b.newRegion();
+    std::unique_ptr<Region> otherwise = b.newRegion();
+    CF_ASSIGN(const Values ifTrue, fill(*then, true));
+    CF_ASSIGN(const Values ifFalse, fill(*otherwise, false));
+    for (size_t i = 0; i < choices.size(); ++i)
+      CF_TRY(checkAlike(*choices[i], ifTrue[i], ifFalse[i]));
+    then->setResults(ifTrue);
+    otherwise->setResults(ifFalse);
+    const Values results = b.addIf(condition, std::move(then), std::move(otherwise))->results();
+    for (size_t i = 0; i < results.size(); ++i)
+      if (makerOf(ifTrue[i]) == makerOf(ifFalse[i])) inheritOrigin(results[i], ifTrue[i]);
+    return results;
+  }
+
+  const Vertex* makerOf(const Value* list) const {
+    const auto found = lists_.find(list->id());
+    return found == lists_.end() ? nullptr : found->second.maker;
+  }
+
+  void inheritOrigin(const Value* list, const Value* from) {
+    if (makerOf(from)) lists_[list->id()] = lists_[from->id()];
+  }
+
+  std::optional<TfNode> producer(const TfNode& node, int input) const override {
+    const Vertex& from = *node.vertex().inputs.at(input).from;
+    if (from.role != Role::Operator) return std::nullopt;
+    Result<Values> inputs = lookUp(*current_, from.inputs);
+    if (!inputs) return std::nullopt;
+    return TfNode(from, *std::move(inputs), node.surroundings());
+  }
+
+  const ListOrigin* originOf(const Value* list) const override {
+    return makerOf(list) ? &lists_.at(list->id()).origin : nullptr;
+  }
+
+  void learnElementShape(const Value* list, const Shape& shape) override {
+    const Vertex* maker = makerOf(list);
+    if (!maker || !shape.hasRank() || lessons_.mixedLists.contains(maker)) return;
+    const auto known = lessons_.elementShapes.find(maker);
+    if (known == lessons_.elementShapes.end()) {
+      if (list->shape().hasRank()) return;
+      lessons_.elementShapes[maker] = shape;
+      lessons_.areNew = true;
+    } else if (known->second.rank() != shape.rank()) {
+      lessons_.elementShapes.erase(known);
+      lessons_.mixedLists.insert(maker);
+      lessons_.areNew = true;
+    }
+  }
+
+  Shape learnedElementShape(const TfNode& origin) const override {
+    const auto found = lessons_.elementShapes.find(&origin.vertex());
+    return found == lessons_.elementShapes.end() ? Shape() : found->second;
+  }
+
+  const Program& program_;
+  Lessons& lessons_;
+  Graph& graph_;
+  const Frame* current_ = nullptr;
+  Vertices variables_;
+  TakenBranches takenBranches_;
+  std::unordered_map<const Vertex*, Shape> assumedShapes_;
+  std::unordered_map<const Vertex*, int> arrayUpdates_;
+  std::unordered_map<uint32_t, List> lists_;  // By the id of a value.
+};
+
+// TensorFlow's operators are stricter about ranks than the IR's: its MatMul takes only matrices.
+std::optional<int> rankDemandedOf(const Vertex* input, const Vertices& live) {
+  for (const Vertex* user : live) {
+    if (user->inputs.empty() || user->inputs[0].from != input) continue;
+    if (user->role == Role::Choice) return 0;
+    const Lowering* row = findLowering(user->op);
+    if (row && row->rank >= 0) return row->rank;
+  }
+  return std::nullopt;
+}
+
+// `graph` may be unfinished.
+bool settleRanks(Program& program, const Graph& graph, const Vertices& live) {
+  bool settled = false;
+  for (int i = 0; i < std::ssize(program.inputs); ++i) {
+    TypedInput& input = program.inputs[i];
+    if (input.type.shape.hasRank()) continue;
+    std::optional<int> rank = rankDemandedOf(input.vertex, live);
+    if (!rank) rank = demandedRank(graph.body().argument(i));
+    if (rank) input.type.shape = Shape::ofRank(*rank);
+    settled |= rank.has_value();
+  }
+  return settled;
+}
+
+Refusal withShapeAdvice(Refusal refusal, const Program& program) {
+  if (refusal.reason != Reason::UnknownRank) return refusal;
+  for (const TypedInput& input : program.inputs)
+    if (!input.type.shape.hasRank())
+      refusal.notes.push_back(fmt::format(
+          "give the shape of {0}, as in --shape {0}=B,T,40, or --shape {0}= for a scalar",
+          input.vertex->name));
+  return refusal;
+}
+
+}  // namespace
+
+Result<Imported> importProgram(Program program) {
+  const Vertices live = verticesBehind(program.outputs, Follow::Data);
+  groupResults(live);
+  // Each further attempt knows the rank of one more input or list.
+  for (Lessons lessons;; lessons.areNew = false) {
+    auto graph = std::make_unique<Graph>();
+    Importer importer(program, lessons, *graph);
+    const Status status = importer.run();
+    if (settleRanks(program, *graph, live) || lessons.areNew) continue;
+    if (!status) return withShapeAdvice(status.error(), program);
+    return Imported{std::move(graph), importer.variables()};
+  }
+}
+
+}  // namespace cellfuse::tf

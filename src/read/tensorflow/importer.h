@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <unordered_map>
+
+#include "ir/graph.h"
+#include "read/tensorflow/flow/structure.h"
+
+namespace cellfuse::tf {
+
+struct TypedInput {
+  Vertex* vertex;
+  Type type;
+};
+
+/// A structured flow graph with its interface, and what is needed to give variables their values.
+struct Program {
+  const Structure* structure = nullptr;
+  std::vector<TypedInput> inputs;
+  Vertices outputs;
+  std::function<Result<Tensor>(const Vertex& variable)> savedValue;
+};
+
+struct Imported {
+  std::unique_ptr<Graph> graph;
+  /// The variables whose saved values it holds.
+  Vertices variables;
+};
+
+/// Lowers what the outputs need. An input of unknown rank gets the one that its uses demand.
+Result<Imported> importProgram(Program program);
+
+}  // namespace cellfuse::tf

@@ -1,0 +1,196 @@
+#include "read/tensorflow/interface.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "read/tensorflow/flow/calls.h"
+#include "read/tensorflow/ops/lowering.h"
+
+namespace cellfuse::tf {
+namespace {
+
+using Ports = std::map<std::string, SignaturePort>;
+
+constexpr size_t kNamesShown = 12;
+
+std::string someOf(Strings names) {
+  if (names.size() > kNamesShown) {
+    const size_t more = names.size() - kNamesShown;
+    names.resize(kNamesShown);
+    names.push_back(fmt::format("and {} more", more));
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+// Nodes that nothing uses and that an input influences.
+Vertices looseEnds(FlowGraph& graph) {
+  std::unordered_map<const Vertex*, Vertices> users;
+  std::unordered_set<const Vertex*> used;
+  Vertices reached;
+  for (Vertex& vertex : graph.vertices()) {
+    for (const Edge& input : vertex.inputs) users[input.from].push_back(&vertex);
+    used.insert(vertex.after.begin(), vertex.after.end());
+    if (isPlaceholder(vertex)) reached.push_back(&vertex);
+  }
+  std::unordered_set<const Vertex*> seen;
+  Vertices ends;
+  for (size_t next = 0; next < reached.size(); ++next)
+    for (Vertex* user : users[reached[next]]) {
+      if (!seen.insert(user).second) continue;
+      reached.push_back(user);
+      if (users[user].empty() && !used.contains(user)) ends.push_back(user);
+    }
+  std::ranges::sort(ends, {}, &Vertex::id);
+  return ends;
+}
+
+// What training, saving, checking and tf.cond leave lying about.
+bool isByProduct(const Vertex& vertex) {
+  const std::string& op = vertex.op;
+  for (const char* start : {"Apply", "Assert", "Assign", "ResourceApply", "Save", "Switch"})
+    if (op.starts_with(start)) return true;
+  return op.ends_with("Summary") ||
+         (op == "Identity" && !vertex.inputs.empty() && vertex.inputs[0].from->op == "Switch");
+}
+
+bool hasOneResult(const Vertex& vertex) {
+  return namedResultsOf(vertex.op).empty() && vertex.op != "IdentityN" && vertex.op != "Unpack" &&
+         !vertex.op.starts_with("Split") && !vertex.def.hasAttr("Tout") &&
+         !vertex.def.hasAttr("body");
+}
+
+// Freezing keeps only what the outputs need, so in a frozen graph they are the loose ends.
+Result<Strings> guessOutputs(FlowGraph& graph) {
+  Vertices ends = looseEnds(graph);
+  const bool isPruned = std::erase_if(ends, [](Vertex* end) { return isByProduct(*end); }) == 0 &&
+                        std::ranges::none_of(ends, [](const Vertex* end) {
+                          return end->op == "Exit" || end->op.starts_with("Shape");
+                        });
+  Strings names;
+  for (Vertex* end : ends) names.push_back(Edge{end, 0}.name());
+  const bool isForTraining = std::ranges::any_of(graph.vertices(), [](const Vertex& vertex) {
+    return vertex.op.find("Apply") != std::string::npos;
+  });
+  if (!ends.empty() && !isForTraining && (isPruned || ends.size() == 1) &&
+      std::ranges::all_of(ends, [](const Vertex* end) { return hasOneResult(*end); }))
+    return names;
+  Refusal refusal = refuse(Reason::AmbiguousInterface, {}, "name the outputs with --outputs");
+  if (!names.empty()) refusal.notes.push_back("nothing in the graph uses " + someOf(names));
+  return refusal;
+}
+
+Refusal unknownTensor(FlowGraph& graph, const std::string& name, const Ports& ports) {
+  Refusal refusal = refuse(Reason::UnknownTensor, name, "the model has no such tensor");
+  Strings keys;
+  for (const auto& port : ports) keys.push_back(port.first);
+  if (!keys.empty()) refusal.notes.push_back("its signature has " + someOf(keys));
+  const std::string node = name.substr(0, name.rfind(':'));
+  const std::string stem = node.substr(node.rfind('/') + 1);
+  Strings similar;
+  for (Vertex& vertex : graph.vertices())
+    if (vertex.name.ends_with(stem) && graph.find(vertex.name) == &vertex)
+      similar.push_back(Edge{&vertex, 0}.name());
+  if (!similar.empty()) refusal.notes.push_back("it has " + someOf(similar));
+  return refusal;
+}
+
+// A signature's key, or a tensor's name.
+Result<NamedTensor> lookUp(FlowGraph& graph, const std::string& name, const Ports& ports) {
+  const auto port = ports.find(name);
+  if (port == ports.end()) {
+    const std::optional<Edge> tensor = graph.findTensor(name);
+    if (!tensor) return unknownTensor(graph, name, ports);
+    return NamedTensor{tensor->name(), *tensor};
+  }
+  if (port->second.tensor.empty())
+    return refuse(Reason::UnsupportedFeature, name, "the signature's tensor is sparse or ragged");
+  const std::optional<Edge> tensor = graph.findTensor(port->second.tensor);
+  if (!tensor)
+    return refuse(Reason::MalformedModel, name, "the signature names {}, which is not in the graph",
+                  port->second.tensor);
+  return NamedTensor{name, *tensor, port->second.shape};
+}
+
+void expandFor(FlowGraph& graph, const Strings& outputs, const Signature& signature) {
+  Vertices roots;
+  bool allFound = true;
+  for (const std::string& name : outputs) {
+    const auto port = signature.outputs.find(name);
+    const std::optional<Edge> tensor =
+        graph.findTensor(port == signature.outputs.end() ? name : port->second.tensor);
+    if (tensor) roots.push_back(tensor->from);
+    allFound &= tensor.has_value();
+  }
+  if (!allFound) {
+    // An output lies in a function. The signature's functions are the first to get their names.
+    for (const auto& port : signature.outputs)
+      if (const auto tensor = graph.findTensor(port.second.tensor)) roots.push_back(tensor->from);
+    if (signature.outputs.empty())
+      for (Vertex& vertex : graph.vertices()) roots.push_back(&vertex);
+  }
+  expandCalls(graph, roots);
+}
+
+Result<Edges> defaultsNamed(FlowGraph& graph, const Strings& names, const Ports& ports) {
+  Edges tensors;
+  for (const std::string& name : names) {
+    CF_ASSIGN(const NamedTensor named, lookUp(graph, name, ports));
+    if (named.tensor.from->op != "PlaceholderWithDefault")
+      return refuse(Reason::UnknownTensor, name, "it is a {}, not a PlaceholderWithDefault",
+                    named.tensor.from->op);
+    tensors.push_back(named.tensor);
+  }
+  return tensors;
+}
+
+Result<std::vector<NamedTensor>> chooseInputs(FlowGraph& graph, const Ports& ports,
+                                              const ReadOptions& options) {
+  CF_ASSIGN(Edges taken, defaultsNamed(graph, options.useDefault, ports));
+  CF_TRY(defaultsNamed(graph, options.ignoreDefault, ports));
+  std::vector<NamedTensor> inputs;
+  const auto add = [&](const std::string& name, bool isOptional) -> Status {
+    CF_ASSIGN(NamedTensor input, lookUp(graph, name, ports));
+    if (std::ranges::count(taken, input.tensor) > 0) return ok();
+    taken.push_back(input.tensor);
+    input.isOptional = isOptional;
+    inputs.push_back(std::move(input));
+    return ok();
+  };
+  for (const std::string& name : options.inputs) CF_TRY(add(name, false));
+  const bool isCut = !options.inputs.empty() || !options.outputs.empty();
+  for (const auto& [key, port] : ports)
+    if (!isCut || !port.tensor.empty()) CF_TRY(add(key, isCut));
+  for (const std::string& name : options.ignoreDefault) CF_TRY(add(name, false));
+  return inputs;
+}
+
+}  // namespace
+
+Result<Interface> chooseInterface(FlowGraph& graph, const Model& model,
+                                  const ReadOptions& options) {
+  const Signature signature = model.signature.value_or(Signature());
+  Strings outputs = options.outputs;
+  if (outputs.empty())
+    for (const auto& port : signature.outputs) outputs.push_back(port.first);
+  if (outputs.empty()) {
+    CF_ASSIGN(outputs, guessOutputs(graph));
+  }
+  expandFor(graph, outputs, signature);
+
+  Interface interface;
+  for (const std::string& name : outputs) {
+    CF_ASSIGN(NamedTensor output, lookUp(graph, name, signature.outputs));
+    if (std::ranges::count(interface.outputs, output.name, &NamedTensor::name) == 0)
+      interface.outputs.push_back(std::move(output));
+  }
+  CF_ASSIGN(interface.inputs, chooseInputs(graph, signature.inputs, options));
+  return interface;
+}
+
+bool isPlaceholder(const Vertex& vertex) {
+  return vertex.op == "Placeholder" || vertex.op == "PlaceholderV2";
+}
+
+}  // namespace cellfuse::tf

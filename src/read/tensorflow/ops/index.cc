@@ -1,0 +1,283 @@
+// Slices, gathers and scatters.
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+#include "ir/indexing.h"
+#include "ir/query.h"
+#include "read/tensorflow/ops/lowering.h"
+#include "read/tensorflow/ops/term.h"
+
+namespace cellfuse::tf {
+namespace {
+
+constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
+constexpr int64_t kBeforeStart = std::numeric_limits<int64_t>::min();
+
+// Collects the operands of one Slice.
+class SliceBounds {
+ public:
+  explicit SliceBounds(Builder& b) : b_(b) {}
+
+  void add(int64_t axis, Value* start, Value* end, int64_t step = 1) {
+    if (step == 1 && constantInt(start) == 0 && constantInt(end) == kEnd) return;
+    axes_.push_back(axis);
+    starts_.push_back(start);
+    ends_.push_back(end);
+    steps_.push_back(step);
+  }
+
+  Value* applyTo(Value* x) const {
+    if (axes_.empty()) return x;
+    return b_.add(Op::Slice,
+                  {x, b_.shapeFrom(starts_), b_.shapeFrom(ends_), b_.ints(axes_), b_.ints(steps_)});
+  }
+
+ private:
+  Builder& b_;
+  Ints axes_;
+  Ints steps_;
+  Values starts_;
+  Values ends_;
+};
+
+// A size of -1 means the rest of the axis.
+Result<Values> lowerSlice(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int rank, node.input(0)->rank() >= 0 ? node.rank(0) : node.length(1));
+  SliceBounds bounds(b);
+  for (int axis = 0; axis < rank; ++axis) {
+    const Term start = elementOf(b, node.input(1), axis);
+    const Term size = elementOf(b, node.input(2), axis);
+    Value* end = b.intScalar(kEnd);
+    if (provenAtMost(0, scalarContents(size))) {
+      end = start + size;
+    } else if (constantInt(size) != -1) {
+      end = (size < 0).select(end, start + size);
+    }
+    bounds.add(axis, start, end);
+  }
+  return Values{bounds.applyTo(node.input(0))};
+}
+
+// What one entry of a StridedSlice's vectors stands for.
+enum class Subscript : uint8_t { Range, Index, NewAxis, Ellipsis };
+
+bool isSet(const TfNode& node, std::string_view mask, int entry) {
+  return entry < 64 && ((static_cast<uint64_t>(node.intAttr(mask)) >> entry) & 1) != 0;
+}
+
+Subscript subscriptAt(const TfNode& node, int entry) {
+  if (isSet(node, "ellipsis_mask", entry)) return Subscript::Ellipsis;
+  if (isSet(node, "new_axis_mask", entry)) return Subscript::NewAxis;
+  return isSet(node, "shrink_axis_mask", entry) ? Subscript::Index : Subscript::Range;
+}
+
+// The axis that an entry stands for in a tensor that has none for entries of the kind `absent`.
+// After an ellipsis it counts from the end.
+int64_t axisOfEntry(const std::vector<Subscript>& subscripts, int entry, Subscript absent) {
+  const auto here = subscripts.begin() + entry;
+  const auto isPresent = [&](Subscript subscript) { return subscript != absent; };
+  if (std::find(subscripts.begin(), here, Subscript::Ellipsis) == here)
+    return std::count_if(subscripts.begin(), here, isPresent);
+  return -std::count_if(here, subscripts.end(), isPresent);
+}
+
+void addRange(Builder& b, const TfNode& node, int entry, int64_t axis, int64_t step,
+              SliceBounds& bounds) {
+  Value* start = isSet(node, "begin_mask", entry) ? b.intScalar(step > 0 ? 0 : -1)
+                                                  : elementOf(b, node.input(1), entry);
+  Value* end = isSet(node, "end_mask", entry) ? b.intScalar(step > 0 ? kEnd : kBeforeStart)
+                                              : elementOf(b, node.input(2), entry);
+  if (step < 0 && !provenAtMost(-1, scalarContents(start))) {
+    // Backwards from before the start there is nothing, but ONNX would take the first element.
+    const Term size(b, b.sizeOf(node.input(0), axis));
+    end = (Term(b, start) < -size).select(size.like(0), end);
+  }
+  bounds.add(axis, start, end, step);
+}
+
+Result<Values> lowerStridedSlice(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const Ints steps, node.ints(3));
+  const int count = static_cast<int>(std::min<size_t>(steps.size(), 64));
+  std::vector<Subscript> subscripts;
+  for (int entry = 0; entry < count; ++entry) subscripts.push_back(subscriptAt(node, entry));
+
+  Value* x = node.input(0);
+  SliceBounds bounds(b);
+  std::vector<std::pair<int64_t, Value*>> picks;
+  Ints newAxes;
+  for (int entry = 0; entry < count; ++entry) {
+    if (subscripts[entry] == Subscript::Ellipsis) continue;
+    if (subscripts[entry] == Subscript::NewAxis) {
+      newAxes.push_back(axisOfEntry(subscripts, entry, Subscript::Index));
+      continue;
+    }
+    CF_ASSIGN(const int axis, node.axisIn(0, axisOfEntry(subscripts, entry, Subscript::NewAxis)));
+    if (steps[entry] == 0) return node.malformed("a stride is 0");
+    if (subscripts[entry] == Subscript::Index) {
+      picks.emplace_back(axis, elementOf(b, node.input(1), entry));
+    } else if (steps[entry] == -1 && isSet(node, "begin_mask", entry) &&
+               isSet(node, "end_mask", entry)) {
+      x = b.flip(x, axis);
+    } else {
+      addRange(b, node, entry, axis, steps[entry], bounds);
+    }
+  }
+  x = bounds.applyTo(x);
+  for (const auto& [axis, index] : std::views::reverse(picks))
+    x = b.add(Op::Gather, {x, index}, {{"axis", axis}});
+  return Values{b.unsqueeze(x, newAxes)};
+}
+
+Result<Values> gather(Builder& b, const TfNode& node, int64_t givenAxis) {
+  Value* x = node.input(0);
+  Value* indices = node.input(1);
+  if (indices->dtype() != DType::I32) indices = asIndex(b, indices);
+  if (node.intAttr("batch_dims") == 0)
+    return Values{b.add(Op::Gather, {x, indices}, {{"axis", givenAxis}})};
+
+  CF_ASSIGN(const int rank, node.rank(0));
+  CF_ASSIGN(const int indexRank, node.rank(1));
+  CF_ASSIGN(const int axis, node.axisIn(0, givenAxis));
+  const int64_t batch =
+      node.intAttr("batch_dims") + (node.intAttr("batch_dims") < 0 ? indexRank : 0);
+  if (batch < 0 || batch > axis || batch > indexRank)
+    return node.malformed("batch_dims is too large");
+  // GatherND reads the axis after the batch, and puts the indices' axes there.
+  Value* picked = b.add(
+      Op::GatherND,
+      {b.moveAxis(x, axis, static_cast<int>(batch)), b.unsqueeze(asIndex(b, indices), {indexRank})},
+      {{"batch_dims", batch}});
+  Ints perm = countingFrom(0, rank - 1 + indexRank - batch);
+  std::rotate(perm.begin() + batch, perm.begin() + indexRank,
+              perm.begin() + indexRank + axis - batch);
+  return Values{b.transpose(picked, perm)};
+}
+
+Result<Values> lowerGather(Builder& b, const TfNode& node) {
+  const int64_t batch = node.intAttr("batch_dims");
+  return gather(b, node, batch < 0 ? batch + node.input(1)->rank() : batch);
+}
+
+Result<Values> lowerGatherV2(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int64_t axis, node.integer(2));
+  return gather(b, node, axis);
+}
+
+Result<Values> lowerGatherNd(Builder& b, const TfNode& node) {
+  return Values{b.add(Op::GatherND, {node.input(0), asIndex(b, node.input(1))})};
+}
+
+Value* scatter(Builder& b, Value* x, Value* indices, Value* updates, std::string_view reduction) {
+  Attributes attrs;
+  if (!reduction.empty()) attrs.set("reduction", std::string(reduction));
+  return b.add(Op::ScatterND, {x, asIndex(b, indices), updates}, attrs);
+}
+
+Result<Values> lowerTensorScatter(Builder& b, const TfNode& node) {
+  const std::string_view how = std::string_view(node.op()).substr(std::size("TensorScatter") - 1);
+  Value* updates = how == "Sub" ? -Term(b, node.input(2)) : node.input(2);
+  const std::string_view reduction = how == "Update" ? ""
+                                     : how == "Max"  ? "max"
+                                     : how == "Min"  ? "min"
+                                                     : "add";
+  return Values{scatter(b, node.input(0), node.input(1), updates, reduction)};
+}
+
+Result<Values> lowerScatterNd(Builder& b, const TfNode& node) {
+  Value* zeros = b.fill(asIndexVector(b, node.input(2)), node.input(1)->dtype(), 0);
+  return Values{scatter(b, zeros, node.input(0), node.input(1), "add")};
+}
+
+// Negative ids are dropped: they go to one more segment, which is cut off.
+Result<Values> lowerUnsortedSegmentSum(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int idRank, node.rank(1));
+  Value* data = node.input(0);
+  const Term count = asScalarIndex(b, node.input(2));
+  const Term ids = asIndex(b, node.input(1));
+  Value* shape = b.shapeFrom({count + 1, b.slice(b.shapeOf(data), 0, idRank, kEnd)});
+  Value* sums = scatter(b, b.fill(shape, data->dtype(), 0),
+                        b.unsqueeze((ids < 0).select(count, ids), {idRank}), data, "add");
+  return Values{b.sliceBetween(sums, 0, count.like(0), count)};
+}
+
+// ONNX's OneHot counts a negative index from the end, where TensorFlow gives no one.
+Result<Values> lowerOneHot(Builder& b, const TfNode& node) {
+  const int64_t axis = node.intAttr("axis", -1);
+  Value* classes = b.iota(asScalarIndex(b, node.input(1)));
+  if (axis != -1) {
+    CF_ASSIGN(const int rank, node.rank(0));
+    CF_ASSIGN(const int position, node.axisIn(0, axis, 1));
+    classes = appendUnitAxes(b, classes, 1, rank - position);
+  }
+  const Term indices(b, b.unsqueeze(asIndex(b, node.input(0)), {axis}));
+  return Values{indices.apply(Op::Equal, classes).select(node.input(2), node.input(3))};
+}
+
+Result<Values> lowerWhere(Builder& b, const TfNode& node) {
+  return Values{b.transpose(b.add(Op::NonZero, {b.cast(node.input(0), DType::Bool)}), {1, 0})};
+}
+
+Result<Values> lowerUnique(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const DType dtype, node.numericType("out_idx", DType::I32));
+  const Term x(b, node.input(0));
+  const Values found =
+      b.addMany(Op::Unique, {isInteger(x->dtype()) ? x.cast(DType::I64) : x}, 4, {{"sorted", 0}});
+  return Values{b.cast(found[0], x->dtype()), b.cast(found[2], dtype), b.cast(found[3], dtype)};
+}
+
+Result<Values> lowerInvertPermutation(Builder& b, const TfNode& node) {
+  Value* x = node.input(0);
+  Value* positions = b.iota(b.cast(b.sizeOf(x, 0), x->dtype()));
+  return Values{b.add(Op::ScatterElements, {x, x, positions})};
+}
+
+// tf.tensordot finds its free axes so, and then needs them to be constants.
+Result<Values> lowerListDiff(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const DType indexType, node.numericType("out_idx", DType::I32));
+  CF_ASSIGN(const Ints all, node.ints(0));
+  CF_ASSIGN(Ints removed, node.ints(1));
+  std::ranges::sort(removed);
+  Ints kept;
+  Ints positions;
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    if (std::ranges::binary_search(removed, all[i])) continue;
+    kept.push_back(all[i]);
+    positions.push_back(i);
+  }
+  return Values{b.cast(b.ints(kept), node.input(0)->dtype()), b.cast(b.ints(positions), indexType)};
+}
+
+constexpr Lowering kLowerings[] = {
+    {"Gather", 2, lowerGather},
+    {"GatherNd", 2, lowerGatherNd},
+    {"GatherV2", 3, lowerGatherV2},
+    {.op = "InvertPermutation", .inputs = 1, .lower = lowerInvertPermutation, .rank = 1},
+    {"ListDiff", 2, lowerListDiff, "out idx"},
+    {"OneHot", 4, lowerOneHot},
+    {"ResourceGather", 2, lowerGather},
+    {"ResourceGatherNd", 2, lowerGatherNd},
+    {"ScatterNd", 3, lowerScatterNd},
+    {"Slice", 3, lowerSlice},
+    {"StridedSlice", 4, lowerStridedSlice},
+    {"TensorScatterAdd", 3, lowerTensorScatter},
+    {"TensorScatterMax", 3, lowerTensorScatter},
+    {"TensorScatterMin", 3, lowerTensorScatter},
+    {"TensorScatterSub", 3, lowerTensorScatter},
+    {"TensorScatterUpdate", 3, lowerTensorScatter},
+    {.op = "Unique", .inputs = 1, .lower = lowerUnique, .results = "y idx", .rank = 1},
+    {.op = "UniqueWithCounts",
+     .inputs = 1,
+     .lower = lowerUnique,
+     .results = "y idx count",
+     .rank = 1},
+    {"UnsortedSegmentSum", 3, lowerUnsortedSegmentSum},
+    {"Where", 1, lowerWhere},
+};
+
+}  // namespace
+
+Lowerings indexLowerings() { return kLowerings; }
+
+}  // namespace cellfuse::tf

@@ -1,0 +1,259 @@
+// TensorArray and TensorList. A TensorArray's operators pass a "flow" from each to the next, only
+// to put them in order; here the flow is the list, and the handle is not used.
+
+#include <algorithm>
+
+#include "ir/query.h"
+#include "read/tensorflow/ops/lowering.h"
+#include "read/tensorflow/ops/term.h"
+
+namespace cellfuse::tf {
+namespace {
+
+// An element_shape input is the scalar -1 for an unknown rank, and holds -1 for an unknown size.
+bool statesRank(const Value* elementShape) {
+  return elementShape->rank() == 1 && elementShape->shape()[0].isConstant();
+}
+
+Shape shapeStatedBy(const Value* elementShape) {
+  if (!statesRank(elementShape) || !elementShape->contents()) return {};
+  Dims dims = *elementShape->contents();
+  std::ranges::replace_if(
+      dims, [](const Dim& dim) { return !dim.isConstant() || dim.value() < 0; }, Dim());
+  return dims;
+}
+
+Value* operandFor(Builder& b, const Shape& shape) {
+  if (!shape.hasRank()) return nullptr;
+  Ints sizes;
+  for (const Dim& dim : shape.dims()) sizes.push_back(dim.isConstant() ? dim.value() : -1);
+  return b.ints(sizes);
+}
+
+Result<Value*> newList(Builder& b, const TfNode& node, Value* size, Value* elementShape) {
+  CF_ASSIGN(const DType dtype, node.numericType(node.hasAttr("dtype") ? "dtype" : "element_dtype"));
+  elementShape = elementShape && statesRank(elementShape)
+                     ? asIndex(b, elementShape)
+                     : operandFor(b, node.surroundings().learnedElementShape(node));
+  return b.add(Op::ListNew, {asScalarIndex(b, size), elementShape},
+               {{"dtype", static_cast<int64_t>(dtype)}});
+}
+
+Value* write(Builder& b, const TfNode& node, Value* list, Value* index, Value* x, bool grows) {
+  if (x->rank() >= 0) node.surroundings().learnElementShape(list, Shape::ofRank(x->rank()));
+  return b.add(Op::ListSet, {list, asScalarIndex(b, index), x},
+               grows ? Attributes{{"grow", 1}} : Attributes{});
+}
+
+Value* writeEach(Builder& b, const TfNode& node, Value* list, Value* indices, Value* x,
+                 bool grows) {
+  if (x->rank() > 0) node.surroundings().learnElementShape(list, Shape::ofRank(x->rank() - 1));
+  std::unique_ptr<Region> body = b.newRegion();
+  Value* step = body->addArgument({DType::I64, Shape::scalar()});
+  Value* goOn = body->addArgument({DType::Bool, Shape::scalar()});
+  Value* before = body->addArgument({list->dtype(), {}, Type::Kind::Sequence});
+  Builder inside(*body, b.loc());
+  Value* index = inside.add(Op::Gather, {indices, step});
+  body->setResults(
+      {goOn, write(inside, node, before, index, inside.add(Op::Gather, {x, step}), grows)});
+  return b.addWithBody(Op::Loop, {b.sizeOf(indices, 0), nullptr, list}, 1, std::move(body))
+      ->result();
+}
+
+// n, if `indices` are 0, 1, ..., n - 1.
+Value* countOf(Builder& b, Value* indices) {
+  if (const Node* range = indices->producer(Op::Range)) {
+    const bool counts = constantInt(range->operand(0)) == 0 && constantInt(range->operand(2)) == 1;
+    return counts ? range->operand(1) : nullptr;
+  }
+  const std::optional<Ints> known = constantInts(indices);
+  if (!known) return nullptr;
+  for (int64_t i = 0; i < std::ssize(*known); ++i)
+    if ((*known)[i] != i) return nullptr;
+  return b.intScalar(std::ssize(*known));
+}
+
+bool growsOnWrite(const TfNode& node, const Value* list) {
+  const ListOrigin* origin = node.surroundings().originOf(list);
+  return !origin || origin->def.boolAttr("dynamic_size");
+}
+
+bool isLengthOf(const TfNode& node, const Value* count, const Value* list) {
+  const Node* cast = count->producer(Op::Cast);
+  const Node* length = (cast ? cast->operand(0) : count)->producer(Op::ListLength);
+  if (length && length->operand(0) == list) return true;
+  const ListOrigin* origin = node.surroundings().originOf(list);
+  return origin && origin->def.op() == "TensorArrayV3" && !growsOnWrite(node, list) &&
+         (origin->size == count || scalarContents(origin->size).sameAs(scalarContents(count)));
+}
+
+Value* stack(Builder& b, const TfNode& node, Value* list, const Shape& elementShape) {
+  node.surroundings().learnElementShape(list, elementShape);
+  return b.add(Op::ListStack, {list});
+}
+
+Value* readEach(Builder& b, const TfNode& node, Value* list, Value* indices) {
+  Value* all = stack(b, node, list, {});
+  Value* count = countOf(b, indices);
+  if (!count) return b.add(Op::Gather, {all, indices});
+  if (isLengthOf(node, count, list)) return all;
+  return b.sliceBetween(all, 0, b.intScalar(0), asScalarIndex(b, count));
+}
+
+// Entries must agree in their first size too, which TensorFlow does not demand.
+Result<Values> concatenate(Builder& b, const TfNode& node, Value* list) {
+  Value* all = stack(b, node, list, {});
+  if (all->rank() < 0)
+    return refuse(Reason::UnknownRank, node.loc(), "{} needs the rank of the entries", node.op());
+  if (all->rank() < 2) return node.malformed("the entries are scalars");
+  Value* sizes = b.shapeOf(all);
+  const Term count(b, b.sizeOf(all, 0));
+  const Term each(b, b.sizeOf(all, 1));
+  Value* joined = reshapeTo(b, all, b.shapeFrom({count * each, b.slice(sizes, 0, 2, all->rank())}));
+  return Values{joined, b.add(Op::Expand, {each, b.shapeFrom({count})})};
+}
+
+template <int listInput>
+Result<Values> lowerLength(Builder& b, const TfNode& node) {
+  return Values{b.cast(b.add(Op::ListLength, {node.input(listInput)}), DType::I32)};
+}
+
+template <int listInput>
+Result<Values> lowerRead(Builder& b, const TfNode& node) {
+  return Values{b.add(Op::ListGet, {node.input(listInput), asScalarIndex(b, node.input(1))})};
+}
+
+template <int listInput>
+Result<Values> lowerConcat(Builder& b, const TfNode& node) {
+  return concatenate(b, node, node.input(listInput));
+}
+
+Result<Values> lowerArray(Builder& b, const TfNode& node) {
+  CF_ASSIGN(Value * list,
+            newList(b, node, node.input(0), operandFor(b, node.shapeAttr("element_shape"))));
+  return Values{list, list};
+}
+
+Result<Values> lowerArrayWrite(Builder& b, const TfNode& node) {
+  Value* list = node.input(3);
+  return Values{write(b, node, list, node.input(1), node.input(2), growsOnWrite(node, list))};
+}
+
+Result<Values> lowerArrayScatter(Builder& b, const TfNode& node) {
+  Value* x = node.input(2);
+  Value* list = node.input(3);
+  const ListOrigin* origin = node.surroundings().originOf(list);
+  if (origin && list->producer(Op::ListNew) && countOf(b, node.input(1))) {
+    const Dim size = scalarContents(origin->size);
+    // Entries past the end of x matter only if they are counted, written or known to exist.
+    const bool hasNoMore = provenAtMost(size, x->shape()[0]);
+    const bool isComparable = size.isConstant() && x->shape()[0].isConstant();
+    if (hasNoMore || (origin->isFilledOnce && !isComparable))
+      return Values{b.add(Op::ListFromTensor, {x})};
+  }
+  return Values{writeEach(b, node, list, node.input(1), x, growsOnWrite(node, list))};
+}
+
+Result<Values> lowerArrayGather(Builder& b, const TfNode& node) {
+  return Values{readEach(b, node, node.input(2), node.input(1))};
+}
+
+Result<Values> lowerReserve(Builder& b, const TfNode& node) {
+  CF_ASSIGN(Value * list, newList(b, node, node.input(1), node.input(0)));
+  return Values{list};
+}
+
+Result<Values> lowerEmpty(Builder& b, const TfNode& node) {
+  CF_ASSIGN(Value * list, newList(b, node, b.intScalar(0), node.input(0)));
+  return Values{list};
+}
+
+Result<Values> lowerFromTensor(Builder& b, const TfNode& node) {
+  CF_TRY(node.numericType("element_dtype"));
+  return Values{b.add(Op::ListFromTensor, {node.input(0)})};
+}
+
+Result<Values> lowerSetItem(Builder& b, const TfNode& node) {
+  return Values{write(b, node, node.input(0), node.input(1), node.input(2),
+                      node.boolAttr("resize_if_index_out_of_bounds"))};
+}
+
+Result<Values> lowerPushBack(Builder& b, const TfNode& node) {
+  Value* list = node.input(0);
+  return Values{write(b, node, list, b.add(Op::ListLength, {list}), node.input(1), true)};
+}
+
+Result<Values> lowerPopBack(Builder& b, const TfNode& node) {
+  Value* all = stack(b, node, node.input(0), {});
+  return Values{b.add(Op::ListFromTensor, {b.slice(all, 0, 0, -1)}), b.pick(all, 0, -1)};
+}
+
+Result<Values> lowerResize(Builder& b, const TfNode& node) {
+  Value* all = stack(b, node, node.input(0), {});
+  if (all->rank() < 0)
+    return refuse(Reason::UnknownRank, node.loc(), "{} needs the rank of the entries", node.op());
+  return Values{b.add(Op::ListFromTensor, {fitAxis(b, all, 0, asScalarIndex(b, node.input(1)))})};
+}
+
+Result<Values> lowerStack(Builder& b, const TfNode& node) {
+  return Values{stack(b, node, node.input(0), shapeStatedBy(node.input(1)))};
+}
+
+Result<Values> lowerListGather(Builder& b, const TfNode& node) {
+  return Values{readEach(b, node, node.input(0), node.input(1))};
+}
+
+Result<Values> lowerScatterInto(Builder& b, const TfNode& node) {
+  return Values{writeEach(b, node, node.input(0), node.input(2), node.input(1), true)};
+}
+
+// The length is at least num_elements, which may be -1.
+Result<Values> lowerListScatter(Builder& b, const TfNode& node) {
+  Value* size = b.intScalar(0);
+  if (node.inputCount() > 3) size = asScalarIndex(b, node.input(3)).apply(Op::Max, size);
+  CF_ASSIGN(Value * list, newList(b, node, size, node.input(2)));
+  return Values{writeEach(b, node, list, node.input(1), node.input(0), true)};
+}
+
+constexpr Lowering kLowerings[] = {
+    {"EmptyTensorList", 2, lowerEmpty},
+    {.op = "TensorArrayConcatV3",
+     .inputs = 2,
+     .lower = lowerConcat<1>,
+     .results = "value lengths",
+     .list = 1},
+    {.op = "TensorArrayGatherV3", .inputs = 3, .lower = lowerArrayGather, .list = 2},
+    {.op = "TensorArrayReadV3", .inputs = 3, .lower = lowerRead<2>, .list = 2},
+    {.op = "TensorArrayScatterV3", .inputs = 4, .lower = lowerArrayScatter, .list = 3},
+    {.op = "TensorArraySizeV3", .inputs = 2, .lower = lowerLength<1>, .list = 1},
+    {"TensorArrayV3", 1, lowerArray, "handle flow"},
+    {.op = "TensorArrayWriteV3", .inputs = 4, .lower = lowerArrayWrite, .list = 3},
+    {.op = "TensorListConcatV2",
+     .inputs = 3,
+     .lower = lowerConcat<0>,
+     .results = "tensor lengths",
+     .list = 0},
+    {"TensorListFromTensor", 2, lowerFromTensor},
+    {.op = "TensorListGather", .inputs = 3, .lower = lowerListGather, .list = 0},
+    {.op = "TensorListGetItem", .inputs = 2, .lower = lowerRead<0>, .list = 0},
+    {.op = "TensorListLength", .inputs = 1, .lower = lowerLength<0>, .list = 0},
+    {.op = "TensorListPopBack",
+     .inputs = 2,
+     .lower = lowerPopBack,
+     .results = "output_handle tensor",
+     .list = 0},
+    {.op = "TensorListPushBack", .inputs = 2, .lower = lowerPushBack, .list = 0},
+    {"TensorListReserve", 2, lowerReserve},
+    {.op = "TensorListResize", .inputs = 2, .lower = lowerResize, .list = 0},
+    {"TensorListScatter", 3, lowerListScatter},
+    {.op = "TensorListScatterIntoExistingList", .inputs = 3, .lower = lowerScatterInto, .list = 0},
+    {"TensorListScatterV2", 4, lowerListScatter},
+    {.op = "TensorListSetItem", .inputs = 3, .lower = lowerSetItem, .list = 0},
+    {.op = "TensorListStack", .inputs = 2, .lower = lowerStack, .list = 0},
+};
+
+}  // namespace
+
+Lowerings listLowerings() { return kLowerings; }
+
+}  // namespace cellfuse::tf

@@ -1,0 +1,122 @@
+#include "read/tensorflow/ops/lowering.h"
+
+#include <map>
+#include <sstream>
+
+#include "ir/query.h"
+#include "read/tensorflow/flow/flow_graph.h"
+
+namespace cellfuse::tf {
+namespace {
+
+// Bounds what a lowering does once for each element of a vector of axes or sizes.
+constexpr int64_t kLongestVector = 1 << 16;
+
+const std::map<std::string_view, const Lowering*>& table() {
+  static const auto rows = [] {
+    std::map<std::string_view, const Lowering*> byOp;
+    for (const Lowerings group :
+         {convolutionLowerings(), indexLowerings(), listLowerings(), mathLowerings(),
+          networkLowerings(), randomLowerings(), recurrentLowerings(), reductionLowerings(),
+          shapeLowerings(), signalLowerings()})
+      for (const Lowering& row : group) CF_ASSERT(byOp.emplace(row.op, &row).second);
+    return byOp;
+  }();
+  return rows;
+}
+
+}  // namespace
+
+TfNode::TfNode(const Vertex& vertex, Values inputs, Surroundings& surroundings)
+    : NodeDef(vertex.def),
+      vertex_(&vertex),
+      inputs_(std::move(inputs)),
+      surroundings_(&surroundings) {}
+
+const std::string& TfNode::op() const { return vertex_->op; }
+const Location& TfNode::loc() const { return vertex_->name; }
+
+Result<int> TfNode::rank(int input) const {
+  if (inputs_.at(input)->rank() >= 0) return inputs_[input]->rank();
+  return refuse(Reason::UnknownRank, loc(), "{} needs the rank of its input {}", op(), input);
+}
+
+Result<int> TfNode::length(int input) const {
+  const Dim count = inputs_.at(input)->shape().elementCount();
+  if (count.isConstant() && count.value() <= kLongestVector) return static_cast<int>(count.value());
+  return refuse(Reason::UnknownRank, loc(), "{} needs the length of its input {}", op(), input);
+}
+
+Result<Ints> TfNode::ints(int input) const {
+  if (std::optional<Ints> values = constantInts(inputs_.at(input))) return *std::move(values);
+  return unsupported(fmt::format("an input {} that is not a constant", input));
+}
+
+Result<int64_t> TfNode::integer(int input) const {
+  CF_ASSIGN(const Ints values, ints(input));
+  if (values.size() != 1) return malformed(fmt::format("input {} must be one number", input));
+  return values[0];
+}
+
+Result<int> TfNode::axisIn(int input, int64_t axis, int extra) const {
+  if (axis >= 0 && axis < kLongestVector && inputs_.at(input)->rank() < 0)
+    return static_cast<int>(axis);
+  CF_ASSIGN(const int axes, rank(input));
+  if (const std::optional<int> front = normalizeAxis(axis, axes + extra)) return *front;
+  return malformed(fmt::format("a tensor of rank {} has no axis {}", axes + extra, axis));
+}
+
+Result<DType> TfNode::numericType(std::string_view attribute, DType otherwise) const {
+  const DType dtype = typeAttr(attribute, otherwise);
+  if (isNumeric(dtype)) return dtype;
+  return unsupported(fmt::format("a {} that is not an integer, float or bool type", attribute));
+}
+
+Refusal TfNode::unsupported(std::string_view what) const {
+  return refuse(Reason::UnsupportedFeature, loc(), "{} is not supported with {}", op(), what);
+}
+
+Refusal TfNode::malformed(std::string_view what) const {
+  return refuse(Reason::MalformedModel, loc(), "invalid {}: {}", op(), what);
+}
+
+const Lowering* findLowering(std::string_view op) {
+  const auto found = table().find(op);
+  return found == table().end() ? nullptr : found->second;
+}
+
+Strings loweredOps() {
+  Strings ops;
+  for (const auto& row : table()) ops.emplace_back(row.first);
+  return ops;
+}
+
+Strings namedResultsOf(std::string_view op) {
+  const Lowering* row = findLowering(op);
+  if (!row || row->results.empty()) return {};
+  Strings names;
+  std::istringstream words{std::string(row->results)};
+  for (std::string word; words >> word;) names.push_back(word);
+  return names;
+}
+
+Result<Values> lower(Builder& b, const TfNode& node) {
+  const Lowering& row = *findLowering(node.op());
+  if (node.inputCount() < row.inputs)
+    return node.malformed(fmt::format("it has {} inputs of {}", node.inputCount(), row.inputs));
+  const bool takesAnyKind = row.lower == passOn<0>;
+  for (int i = 0; i < node.inputCount() && !takesAnyKind; ++i) {
+    const Value* input = node.input(i);
+    const bool isArrayHandle = i == 0 && row.list > 0;
+    if (!isArrayHandle && input->type().isTensor() == (i == row.list))
+      return node.unsupported(fmt::format("{} as input {}", input->type().str(), i));
+  }
+  const bool onComplex = isComplex(node.typeAttr("T")) || isComplex(node.typeAttr("Tparams"));
+  if (onComplex && !takesAnyKind) return lowerOnComplex(b, node, row);
+  if (row.rank >= 0 && node.input(0)->rank() >= 0 && node.input(0)->rank() != row.rank)
+    return node.malformed(
+        fmt::format("its input {} must have rank {}", node.input(0)->type().str(), row.rank));
+  return row.lower(b, node);
+}
+
+}  // namespace cellfuse::tf

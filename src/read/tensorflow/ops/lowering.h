@@ -1,0 +1,126 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "read/tensorflow/schema/node_def.h"
+#include "rewrite/builder.h"
+
+// A lowering says in the IR what one TensorFlow operator means.
+
+namespace cellfuse::tf {
+
+class TfNode;
+
+/// Where a TensorArray or a TensorList was made.
+struct ListOrigin {
+  NodeDef def;
+  /// The operator's last input, which is the length of most new lists.
+  Value* size = nullptr;
+  /// One operator fills the whole TensorArray, and all others read single entries.
+  bool isFilledOnce = false;
+};
+
+/// What a lowering may ask about the graph around its node.
+class Surroundings {
+ public:
+  virtual ~Surroundings() = default;
+  /// The node that computes an input, if that is an operator.
+  virtual std::optional<TfNode> producer(const TfNode& node, int input) const = 0;
+  /// Null if it is not known.
+  virtual const ListOrigin* originOf(const Value* list) const = 0;
+  /// Records a shape that all entries of a list have. If its origin did not say even their rank,
+  /// the graph is read again, and learnedElementShape() then gives that shape to the origin.
+  virtual void learnElementShape(const Value* list, const Shape& shape) = 0;
+  virtual Shape learnedElementShape(const TfNode& origin) const = 0;
+};
+
+struct Vertex;
+
+/// A node with the values of its inputs.
+class TfNode : public NodeDef {
+ public:
+  TfNode(const Vertex& vertex, Values inputs, Surroundings& surroundings);
+
+  const Vertex& vertex() const { return *vertex_; }
+  Surroundings& surroundings() const { return *surroundings_; }
+  const std::string& op() const;
+  const Location& loc() const;
+  const Values& inputs() const { return inputs_; }
+  int inputCount() const { return static_cast<int>(inputs_.size()); }
+  Value* input(int index) const { return inputs_.at(index); }
+  TfNode withInputs(Values inputs) const { return {*vertex_, std::move(inputs), *surroundings_}; }
+  std::optional<TfNode> producer(int input) const { return surroundings_->producer(*this, input); }
+
+  // Each refuses if the answer is not known while converting.
+  Result<int> rank(int input) const;
+  /// The number of elements of a vector.
+  Result<int> length(int input) const;
+  Result<Ints> ints(int input) const;
+  Result<int64_t> integer(int input) const;
+  /// `axis` counted from the front of an input's axes and `extra` more.
+  Result<int> axisIn(int input, int64_t axis, int extra = 0) const;
+  /// An attribute that names an integer, float or bool type.
+  Result<DType> numericType(std::string_view attribute, DType otherwise = DType::Unknown) const;
+
+  Refusal unsupported(std::string_view what) const;
+  Refusal malformed(std::string_view what) const;
+
+ private:
+  const Vertex* vertex_;
+  Values inputs_;
+  Surroundings* surroundings_;
+};
+
+using Lower = Result<Values> (*)(Builder&, const TfNode&);
+
+struct Lowering {
+  std::string_view op;
+  /// The least number of inputs.
+  int inputs = 0;
+  Lower lower = nullptr;
+  /// The names of the results, with spaces between them, if there are several.
+  std::string_view results = {};
+  /// The input that is a list; -1 if all are tensors.
+  int list = -1;
+  /// The one rank that the first input can have; -1 if there is none.
+  int rank = -1;
+};
+
+using Lowerings = std::span<const Lowering>;
+
+Lowerings convolutionLowerings();
+Lowerings indexLowerings();
+Lowerings listLowerings();
+Lowerings mathLowerings();
+Lowerings networkLowerings();
+Lowerings randomLowerings();
+Lowerings recurrentLowerings();
+Lowerings reductionLowerings();
+Lowerings shapeLowerings();
+Lowerings signalLowerings();
+
+/// Null if the operator is not supported.
+const Lowering* findLowering(std::string_view op);
+Strings loweredOps();
+/// Lowering::results, as a list.
+Strings namedResultsOf(std::string_view op);
+
+/// Checks a node against its row of the tables, and lowers it.
+Result<Values> lower(Builder& b, const TfNode& node);
+/// Lowers an operator of the tables whose attribute T is a complex type.
+Result<Values> lowerOnComplex(Builder& b, const TfNode& node, const Lowering& real);
+
+/// The operator is one of the IR's, with the same operands.
+template <Op op>
+Result<Values> sameAs(Builder& b, const TfNode& node) {
+  return Values{b.add(op, node.inputs())};
+}
+
+/// The result is input `index`.
+template <int index>
+Result<Values> passOn(Builder& /*b*/, const TfNode& node) {
+  return Values{node.input(index)};
+}
+
+}  // namespace cellfuse::tf

@@ -1,0 +1,275 @@
+// Elementwise arithmetic, comparison and logic, and matrix products.
+
+#include <algorithm>
+#include <limits>
+
+#include "read/tensorflow/ops/lowering.h"
+#include "read/tensorflow/ops/term.h"
+
+namespace cellfuse::tf {
+namespace {
+
+template <Term (*formula)(Term)>
+Result<Values> unary(Builder& b, const TfNode& node) {
+  return Values{formula({b, node.input(0)})};
+}
+
+template <Term (*formula)(Term, Term)>
+Result<Values> binary(Builder& b, const TfNode& node) {
+  return Values{formula({b, node.input(0)}, {b, node.input(1)})};
+}
+
+template <Op op>
+Term rounded(Term x) {
+  return isFloat(x->dtype()) ? x.apply(op) : x;
+}
+
+Term square(Term x) { return x * x; }
+Term reciprocal(Term x) { return isFloat(x->dtype()) ? x.apply(Op::Reciprocal) : 1 / x; }
+Term rsqrt(Term x) { return x.apply(Op::Sqrt).apply(Op::Reciprocal); }
+Term erfc(Term x) { return 1 - x.apply(Op::Erf); }
+Term isFinite(Term x) { return x.apply(Op::Abs) < std::numeric_limits<double>::infinity(); }
+
+// log(1 + x), corrected for what the sum rounds away.
+Term log1p(Term x) {
+  const Term sum = 1 + x;
+  const Term added = sum - 1;
+  const Term log = sum.apply(Op::Log);
+  return isZero(added).select(x, added.apply(Op::Equal, x).select(log, log * (x / added)));
+}
+
+// Near 0, exp(x) - 1 cancels; tanh(x / 2) * (exp(x) + 1) is the same and does not.
+Term expm1(Term x) {
+  const Term power = x.apply(Op::Exp);
+  return (x * 0.5).apply(Op::Tanh) * (power + 1);
+}
+
+Term squaredDifference(Term x, Term y) { return square(x - y); }
+Term notEqual(Term x, Term y) { return x.apply(Op::Equal, y).apply(Op::Not); }
+Term divNoNan(Term x, Term y) { return isZero(y).select(x.like(0), x / y); }
+Term mulNoNan(Term x, Term y) { return isZero(y).select(x.like(0), x * y); }
+Term xdivy(Term x, Term y) { return isZero(x).select(x, x / y); }
+Term xlogy(Term x, Term y) { return isZero(x).select(x, x * y.apply(Op::Log)); }
+Term xlog1py(Term x, Term y) { return isZero(x).select(x, x * log1p(y)); }
+
+bool isProvenNonNegative(const Value* x) {
+  return x->contents() && std::ranges::all_of(*x->contents(), [](const Dim& element) {
+           return provenAtMost(0, element);
+         });
+}
+
+// The remainder has the sign of x.
+Term truncateMod(Term x, Term y) {
+  return isFloat(x->dtype()) ? x.apply(Op::Mod, y, {{"fmod", 1}}) : x - x / y * y;
+}
+
+// The remainder has the sign of y.
+Term floorMod(Term x, Term y) {
+  if (!isFloat(x->dtype())) return x.apply(Op::Mod, y);
+  const Term rest = truncateMod(x, y);
+  return (rest * y.apply(Op::Sign) < 0).select(rest + y, rest);
+}
+
+Term floorDivide(Term x, Term y) {
+  if (isFloat(x->dtype())) return (x / y).apply(Op::Floor);
+  return isProvenNonNegative(x) && isProvenNonNegative(y) ? x / y : (x - floorMod(x, y)) / y;
+}
+
+Term truncateDivide(Term x, Term y) {
+  const Term ratio = x / y;
+  if (!isFloat(x->dtype())) return ratio;
+  return (ratio < 0).select(ratio.apply(Op::Ceil), ratio.apply(Op::Floor));
+}
+
+Result<Values> lowerAddN(Builder& b, const TfNode& node) {
+  Term sum(b, node.input(0));
+  for (int i = 1; i < node.inputCount(); ++i) sum = sum + Term(b, node.input(i));
+  return Values{sum};
+}
+
+Result<Values> lowerCast(Builder& b, const TfNode& node) {
+  if (isComplex(node.typeAttr("SrcT")) || isComplex(node.typeAttr("DstT")))
+    return lowerOnComplex(b, node, *findLowering("Cast"));
+  CF_TRY(node.numericType("SrcT"));
+  CF_ASSIGN(const DType dtype, node.numericType("DstT"));
+  if (node.boolAttr("Truncate") && isFloat(dtype) && bitsOf(dtype) < bitsOf(node.input(0)->dtype()))
+    return node.unsupported("Truncate");
+  return Values{b.cast(node.input(0), dtype)};
+}
+
+// With incompatible_shape_error off, shapes that do not broadcast give one flag, not an error.
+template <bool wantsEqual>
+Result<Values> lowerEquality(Builder& b, const TfNode& node) {
+  const Term x(b, node.input(0));
+  const Term y(b, node.input(1));
+  for (int axis = -std::min(x->rank(), y->rank()); axis < 0 && x->rank() > 0 && y->rank() > 0;
+       ++axis) {
+    const Dim m = x->shape()[axis];
+    const Dim n = y->shape()[axis];
+    if (m.isConstant() && n.isConstant() && m != n && !m.is(1) && !n.is(1) &&
+        !node.boolAttr("incompatible_shape_error", true))
+      return Values{b.scalar(DType::Bool, !wantsEqual)};
+  }
+  return Values{wantsEqual ? x.apply(Op::Equal, y) : notEqual(x, y)};
+}
+
+Result<Values> lowerClipByValue(Builder& b, const TfNode& node) {
+  const Term x(b, node.input(0));
+  return Values{x.apply(Op::Min, node.input(2)).apply(Op::Max, node.input(1))};
+}
+
+Result<Values> lowerSelectV2(Builder& b, const TfNode& node) {
+  return Values{Term(b, node.input(0)).select(node.input(1), node.input(2))};
+}
+
+// A condition that is a vector selects whole rows.
+Result<Values> lowerSelect(Builder& b, const TfNode& node) {
+  Value* condition = node.input(0);
+  CF_ASSIGN(const int conditionRank, node.rank(0));
+  if (conditionRank == 1) {
+    CF_ASSIGN(const int rank, node.rank(node.input(1)->rank() >= 0 ? 1 : 2));
+    condition = appendUnitAxes(b, condition, 1, rank - 1);
+  }
+  return Values{Term(b, condition).select(node.input(1), node.input(2))};
+}
+
+Result<Value*> matrixOperand(Builder& b, const TfNode& node, int input, bool transposed) {
+  if (!transposed) return node.input(input);
+  if (node.op() == "MatMul") return b.transpose(node.input(input), {1, 0});
+  CF_ASSIGN(const int rank, node.rank(input));
+  if (rank < 2) return node.malformed("an input is not a matrix");
+  return b.moveAxis(node.input(input), rank - 1, rank - 2);
+}
+
+Result<Values> lowerMatMul(Builder& b, const TfNode& node) {
+  CF_ASSIGN(Value * x,
+            matrixOperand(b, node, 0, node.boolAttr("transpose_a") || node.boolAttr("adj_x")));
+  CF_ASSIGN(Value * y,
+            matrixOperand(b, node, 1, node.boolAttr("transpose_b") || node.boolAttr("adj_y")));
+  const DType dtype = node.typeAttr("Tout", x->dtype());
+  if (!isNumeric(dtype)) return node.unsupported("this type");
+  return Values{b.add(Op::MatMul, {b.cast(x, dtype), b.cast(y, dtype)})};
+}
+
+// Runtimes take only lower-case labels.
+Result<Values> lowerEinsum(Builder& b, const TfNode& node) {
+  const std::string given = node.stringAttr("equation");
+  std::string equation = given;
+  for (const char label : given) {
+    if (label < 'A' || label > 'Z') continue;
+    char unused = 'a';
+    while (unused <= 'z' && equation.find(unused) != std::string::npos) ++unused;
+    if (unused > 'z') return node.unsupported("over 26 labels");
+    std::ranges::replace(equation, label, unused);
+  }
+  return Values{b.add(Op::Einsum, node.inputs(), {{"equation", equation}})};
+}
+
+Result<Values> lowerBandPart(Builder& b, const TfNode& node) {
+  Value* x = node.input(0);
+  const Term rows(b, b.unsqueeze(b.iota(b.sizeOf(x, -2)), {1}));
+  const Term below = rows - Term(b, b.iota(b.sizeOf(x, -1)));
+  // A negative limit keeps the whole triangle.
+  const auto within = [](Term distance, Term limit) {
+    return (limit < 0).apply(Op::Or, distance.apply(Op::LessOrEqual, limit));
+  };
+  const Term kept = within(below, asIndex(b, node.input(1)))
+                        .apply(Op::And, within(-below, asIndex(b, node.input(2))));
+  return Values{kept.select(x, b.scalar(x->dtype(), 0))};
+}
+
+Result<Values> lowerL2Loss(Builder& b, const TfNode& node) {
+  return Values{Term(b, node.input(0)).apply(Op::ReduceSumSquare, {{"keepdims", 0}}) * 0.5};
+}
+
+constexpr Lowering kLowerings[] = {
+    {"Abs", 1, sameAs<Op::Abs>},
+    {"Acos", 1, sameAs<Op::Acos>},
+    {"Acosh", 1, sameAs<Op::Acosh>},
+    {"Add", 2, sameAs<Op::Add>},
+    {"AddN", 1, lowerAddN},
+    {"AddV2", 2, sameAs<Op::Add>},
+    {"Asin", 1, sameAs<Op::Asin>},
+    {"Asinh", 1, sameAs<Op::Asinh>},
+    {"Atan", 1, sameAs<Op::Atan>},
+    {"Atan2", 2, binary<atan2>},
+    {"Atanh", 1, sameAs<Op::Atanh>},
+    {"BatchMatMul", 2, lowerMatMul},
+    {"BatchMatMulV2", 2, lowerMatMul},
+    {"BatchMatMulV3", 2, lowerMatMul},
+    {"Cast", 1, lowerCast},
+    {"Ceil", 1, unary<rounded<Op::Ceil>>},
+    {"ClipByValue", 3, lowerClipByValue},
+    {"Cos", 1, sameAs<Op::Cos>},
+    {"Cosh", 1, sameAs<Op::Cosh>},
+    {"Div", 2, sameAs<Op::Div>},
+    {"DivNoNan", 2, binary<divNoNan>},
+    {"Einsum", 1, lowerEinsum},
+    {"Equal", 2, lowerEquality<true>},
+    {"Erf", 1, sameAs<Op::Erf>},
+    {"Erfc", 1, unary<erfc>},
+    {"Exp", 1, sameAs<Op::Exp>},
+    {"Expm1", 1, unary<expm1>},
+    {"Floor", 1, unary<rounded<Op::Floor>>},
+    {"FloorDiv", 2, binary<floorDivide>},
+    {"FloorMod", 2, binary<floorMod>},
+    {"Greater", 2, sameAs<Op::Greater>},
+    {"GreaterEqual", 2, sameAs<Op::GreaterOrEqual>},
+    {"Inv", 1, unary<reciprocal>},
+    {"IsFinite", 1, unary<isFinite>},
+    {"IsInf", 1, sameAs<Op::IsInf>},
+    {"IsNan", 1, sameAs<Op::IsNaN>},
+    {"L2Loss", 1, lowerL2Loss},
+    {"Less", 2, sameAs<Op::Less>},
+    {"LessEqual", 2, sameAs<Op::LessOrEqual>},
+    {"Log", 1, sameAs<Op::Log>},
+    {"Log1p", 1, unary<log1p>},
+    {"LogicalAnd", 2, sameAs<Op::And>},
+    {"LogicalNot", 1, sameAs<Op::Not>},
+    {"LogicalOr", 2, sameAs<Op::Or>},
+    {.op = "MatMul", .inputs = 2, .lower = lowerMatMul, .rank = 2},
+    {"MatrixBandPart", 3, lowerBandPart},
+    {"Maximum", 2, sameAs<Op::Max>},
+    {"Minimum", 2, sameAs<Op::Min>},
+    {"Mod", 2, binary<truncateMod>},
+    {"Mul", 2, sameAs<Op::Mul>},
+    {"MulNoNan", 2, binary<mulNoNan>},
+    {"Neg", 1, sameAs<Op::Neg>},
+    {"NotEqual", 2, lowerEquality<false>},
+    {"Pow", 2, sameAs<Op::Pow>},
+    {"RealDiv", 2, sameAs<Op::Div>},
+    {"Reciprocal", 1, unary<reciprocal>},
+    {"Rint", 1, unary<rounded<Op::Round>>},
+    {"Round", 1, unary<rounded<Op::Round>>},
+    {"Rsqrt", 1, unary<rsqrt>},
+    {"Select", 3, lowerSelect},
+    {"SelectV2", 3, lowerSelectV2},
+    {"Sign", 1, sameAs<Op::Sign>},
+    {"Sin", 1, sameAs<Op::Sin>},
+    {"Sinh", 1, sameAs<Op::Sinh>},
+    {"Sqrt", 1, sameAs<Op::Sqrt>},
+    {"Square", 1, unary<square>},
+    {"SquaredDifference", 2, binary<squaredDifference>},
+    {"Sub", 2, sameAs<Op::Sub>},
+    {"Tan", 1, sameAs<Op::Tan>},
+    {"TruncateDiv", 2, binary<truncateDivide>},
+    {"TruncateMod", 2, binary<truncateMod>},
+    {"Xdivy", 2, binary<xdivy>},
+    {"Xlog1py", 2, binary<xlog1py>},
+    {"Xlogy", 2, binary<xlogy>},
+
+    // An assignment's result is the variable's new value: see flow/variables.h.
+    {"Assign", 2, passOn<1>},
+    {"AssignAdd", 2, sameAs<Op::Add>},
+    {"AssignAddVariableOp", 2, sameAs<Op::Add>},
+    {"AssignSub", 2, sameAs<Op::Sub>},
+    {"AssignSubVariableOp", 2, sameAs<Op::Sub>},
+    {"AssignVariableOp", 2, passOn<1>},
+    {"ReadVariableOp", 1, passOn<0>},
+};
+
+}  // namespace
+
+Lowerings mathLowerings() { return kLowerings; }
+
+}  // namespace cellfuse::tf

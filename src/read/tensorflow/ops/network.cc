@@ -1,0 +1,138 @@
+// Activations, normalisation and resizing.
+
+#include "ir/indexing.h"
+#include "read/tensorflow/ops/lowering.h"
+#include "read/tensorflow/ops/term.h"
+
+namespace cellfuse::tf {
+namespace {
+
+bool hasChannelsFirst(const TfNode& node) {
+  return node.stringAttr("data_format").starts_with("NC");
+}
+
+// A vector with one element per channel, shaped to broadcast against the first input.
+Result<Value*> perChannel(Builder& b, const TfNode& node, Value* vector) {
+  if (!hasChannelsFirst(node)) return vector;
+  CF_ASSIGN(const int rank, node.rank(0));
+  return appendUnitAxes(b, vector, 1, rank - 2);
+}
+
+Result<Values> lowerBiasAdd(Builder& b, const TfNode& node) {
+  CF_ASSIGN(Value * bias, perChannel(b, node, node.input(1)));
+  return Values{b.add(Op::Add, {node.input(0), bias})};
+}
+
+Result<Values> lowerRelu(Builder& b, const TfNode& node) {
+  const Term x(b, node.input(0));
+  return Values{isFloat(x->dtype()) ? x.apply(Op::Relu) : x.apply(Op::Max, x.like(0))};
+}
+
+Result<Values> lowerRelu6(Builder& b, const TfNode& node) {
+  return Values{Term(b, node.input(0)).clip(0, 6)};
+}
+
+Result<Values> lowerLeakyRelu(Builder& b, const TfNode& node) {
+  return Values{b.add(Op::LeakyRelu, node.inputs(), {{"alpha", node.floatAttr("alpha", 0.2F)}})};
+}
+
+Result<Values> lowerBatchNorm(Builder& b, const TfNode& node) {
+  const Term scale(b, node.input(1));
+  const Term x = Term(b, node.input(0)).cast(scale->dtype());
+  Term mean(b, node.input(3));
+  Term variance(b, node.input(4));
+  // Keras normalises layers with the statistics of the batch, also when it does not train.
+  const bool measures = node.boolAttr("is_training", true);
+  if (measures) {
+    CF_ASSIGN(const int rank, node.rank(0));
+    Ints axes = countingFrom(0, rank);
+    std::erase(axes, hasChannelsFirst(node) ? 1 : rank - 1);
+    const Term centre = x.apply(Op::ReduceMean, b.ints(axes));
+    const Term centred = x - centre;
+    variance = (centred * centred).apply(Op::ReduceMean, b.ints(axes), {{"keepdims", 0}});
+    mean = {b, b.squeeze(centre, axes)};
+  }
+  const Term factor = scale / (variance + node.floatAttr("epsilon", 1e-4F)).apply(Op::Sqrt);
+  CF_ASSIGN(Value * shift, perChannel(b, node, mean));
+  CF_ASSIGN(Value * gain, perChannel(b, node, factor));
+  const Term offset(b, node.input(2));
+  CF_ASSIGN(Value * bias, perChannel(b, node, measures ? offset : offset - mean * factor));
+  const Term y = (measures ? x - Term(b, shift) : x) * Term(b, gain) + Term(b, bias);
+  return Values{y.cast(node.input(0)->dtype())};
+}
+
+Result<Values> lowerLrn(Builder& b, const TfNode& node) {
+  const int64_t radius = node.intAttr("depth_radius", 5);
+  if (radius < 0 || radius > kFarIndex) return node.malformed("depth_radius is out of range");
+  const int64_t size = 2 * radius + 1;
+  Value* y = b.add(Op::LRN, {b.transpose(node.input(0), {0, 3, 1, 2})},
+                   {{"size", size},
+                    {"alpha", node.floatAttr("alpha", 1) * static_cast<float>(size)},
+                    {"beta", node.floatAttr("beta", 0.5F)},
+                    {"bias", node.floatAttr("bias", 1)}});
+  return Values{b.transpose(y, {0, 2, 3, 1})};
+}
+
+Value* resize(Builder& b, const TfNode& node, Value* x, Attributes attrs) {
+  std::string coordinates = "asymmetric";
+  if (node.boolAttr("align_corners")) coordinates = "align_corners";
+  if (node.boolAttr("half_pixel_centers")) coordinates = "half_pixel";
+  attrs.set("coordinate_transformation_mode", coordinates);
+  Value* sizes = b.shapeFrom({b.sizeOf(x, 0), b.sizeOf(x, 3), asIndex(b, node.input(1))});
+  Value* y = b.add(Op::Resize, {b.transpose(x, {0, 3, 1, 2}), nullptr, nullptr, sizes}, attrs);
+  return b.transpose(y, {0, 2, 3, 1});
+}
+
+Result<Values> lowerResizeBilinear(Builder& b, const TfNode& node) {
+  return Values{
+      resize(b, node, b.cast(node.input(0), DType::F32), {{"mode", std::string("linear")}})};
+}
+
+// The source of each row and column is computed as TensorFlow does, in float: where a position
+// falls exactly between two pixels, runtimes round Resize's differently.
+Result<Values> lowerResizeNearest(Builder& b, const TfNode& node) {
+  const bool alignsCorners = node.boolAttr("align_corners");
+  Value* x = node.input(0);
+  for (const int axis : {1, 2}) {
+    const Term count = elementOf(b, node.input(1), axis - 1);
+    const Term from = Term(b, b.sizeOf(x, axis)).cast(DType::F32);
+    const Term to = count.cast(DType::F32);
+    const Term scale = alignsCorners ? (from - 1) / (to - 1).apply(Op::Max, to.like(1)) : from / to;
+    Term position = Term(b, b.iota(count)).cast(DType::F32);
+    position = (node.boolAttr("half_pixel_centers") ? position + 0.5 : position) * scale;
+    position = (alignsCorners ? position + 0.5 : position).apply(Op::Min, from - 1);
+    x = b.add(Op::Gather, {x, position.cast(DType::I64)}, {{"axis", axis}});
+  }
+  return Values{x};
+}
+
+constexpr std::string_view kBatchNormResults =
+    "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3";
+
+constexpr Lowering kLowerings[] = {
+    {"BiasAdd", 2, lowerBiasAdd},
+    {"BiasAddV1", 2, lowerBiasAdd},
+    {"Elu", 1, sameAs<Op::Elu>},
+    {"FusedBatchNorm", 5, lowerBatchNorm, kBatchNormResults},
+    {"FusedBatchNormV2", 5, lowerBatchNorm, kBatchNormResults},
+    {"FusedBatchNormV3", 5, lowerBatchNorm, kBatchNormResults},
+    {.op = "LRN", .inputs = 1, .lower = lowerLrn, .rank = 4},
+    {"LeakyRelu", 1, lowerLeakyRelu},
+    {"LogSoftmax", 1, sameAs<Op::LogSoftmax>},
+    {"Relu", 1, lowerRelu},
+    {"Relu6", 1, lowerRelu6},
+    {.op = "ResizeBilinear", .inputs = 2, .lower = lowerResizeBilinear, .rank = 4},
+    {.op = "ResizeNearestNeighbor", .inputs = 2, .lower = lowerResizeNearest, .rank = 4},
+    {"Selu", 1, sameAs<Op::Selu>},
+    {"Sigmoid", 1, sameAs<Op::Sigmoid>},
+    {"Softmax", 1, sameAs<Op::Softmax>},
+    {"Softplus", 1, sameAs<Op::Softplus>},
+    {"Softsign", 1, sameAs<Op::Softsign>},
+    {"Tanh", 1, sameAs<Op::Tanh>},
+};
+
+}  // namespace
+
+Lowerings networkLowerings() { return kLowerings; }
+
+}  // namespace cellfuse::tf

@@ -1,0 +1,282 @@
+// Operators that measure, make or rearrange tensors.
+
+#include <algorithm>
+
+#include "ir/indexing.h"
+#include "ir/query.h"
+#include "read/tensorflow/ops/lowering.h"
+#include "read/tensorflow/ops/term.h"
+
+namespace cellfuse::tf {
+namespace {
+
+constexpr int64_t kMostResults = 1 << 20;
+
+Result<Values> lowerShape(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const DType dtype, node.numericType("out_type", DType::I32));
+  Values shapes;
+  for (Value* x : node.inputs()) shapes.push_back(b.cast(b.shapeOf(x), dtype));
+  return shapes;
+}
+
+Result<Values> lowerSize(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const DType dtype, node.numericType("out_type", DType::I32));
+  return Values{Term(b, node.input(0)).apply(Op::Size).cast(dtype)};
+}
+
+Result<Values> lowerRank(Builder& b, const TfNode& node) {
+  return Values{b.cast(b.sizeOf(b.shapeOf(node.input(0)), 0), DType::I32)};
+}
+
+Result<Values> lowerReshape(Builder& b, const TfNode& node) {
+  return Values{reshapeTo(b, node.input(0), asIndexVector(b, node.input(1)))};
+}
+
+Result<Values> lowerExpandDims(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int64_t axis, node.integer(1));
+  return Values{b.unsqueeze(node.input(0), {axis})};
+}
+
+Result<Values> lowerSqueeze(Builder& b, const TfNode& node) {
+  Value* x = node.input(0);
+  Ints axes = node.intsAttr("squeeze_dims");
+  if (!axes.empty()) return Values{b.squeeze(x, axes)};
+  // Which axes go, and so the rank, may be known only at run time.
+  const std::optional<Ints> sizes = x->shape().constant();
+  if (!sizes) return Values{b.add(Op::Squeeze, {x})};
+  for (int axis = 0; axis < x->rank(); ++axis)
+    if ((*sizes)[axis] == 1) axes.push_back(axis);
+  return Values{b.squeeze(x, axes)};
+}
+
+Result<Values> lowerTranspose(Builder& b, const TfNode& node) {
+  CF_ASSIGN(Ints perm, node.ints(1));
+  const Ints axes = countingFrom(0, std::ssize(perm));
+  for (int64_t& axis : perm) axis += axis < 0 ? std::ssize(perm) : 0;
+  const int rank = node.input(0)->rank();
+  if (!std::ranges::is_permutation(perm, axes) || (rank >= 0 && rank != std::ssize(perm)))
+    return node.malformed("its second input is not a permutation of the axes");
+  return Values{b.transpose(node.input(0), perm)};
+}
+
+template <bool axisComesFirst>
+Result<Values> lowerConcat(Builder& b, const TfNode& node) {
+  const int position = axisComesFirst ? 0 : node.inputCount() - 1;
+  CF_ASSIGN(const int64_t axis, node.integer(position));
+  Values parts = node.inputs();
+  parts.erase(parts.begin() + position);
+  return Values{b.concat(parts, axis)};
+}
+
+Result<Values> lowerPack(Builder& b, const TfNode& node) {
+  const int64_t axis = node.intAttr("axis");
+  Values parts;
+  for (Value* part : node.inputs()) parts.push_back(b.unsqueeze(part, {axis}));
+  return Values{b.concat(parts, axis)};
+}
+
+Result<int> resultCount(const TfNode& node, std::string_view attribute) {
+  const int64_t count = node.intAttr(attribute, -1);
+  if (count < 1 || count > kMostResults) return node.malformed(fmt::format("{} results", count));
+  return static_cast<int>(count);
+}
+
+Result<Values> lowerUnpack(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int count, resultCount(node, "num"));
+  Values slices;
+  for (int i = 0; i < count; ++i) slices.push_back(b.pick(node.input(0), node.intAttr("axis"), i));
+  return slices;
+}
+
+Result<Values> lowerSplit(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int64_t axis, node.integer(0));
+  CF_ASSIGN(const int count, resultCount(node, "num_split"));
+  if (count == 1) return Values{node.input(1)};
+  return b.addMany(Op::Split, {node.input(1)}, count, {{"axis", axis}, {"num_outputs", count}});
+}
+
+// One size may be -1, for the rest.
+Result<Values> lowerSplitV(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int64_t axis, node.integer(2));
+  CF_ASSIGN(const int count, resultCount(node, "num_split"));
+  Value* x = node.input(0);
+  if (count == 1) return Values{x};
+  Term sizes = asIndexVector(b, node.input(1));
+  const std::optional<Ints> known = constantInts(sizes);
+  if (!known || contains(*known, -1)) {
+    const Term rest = Term(b, b.sizeOf(x, axis)) - (sizes.apply(Op::ReduceSum) + 1);
+    sizes = (sizes < 0).select(rest, sizes);
+  }
+  return b.addMany(Op::Split, {x, sizes}, count, {{"axis", axis}});
+}
+
+Result<Values> lowerTile(Builder& b, const TfNode& node) {
+  if (node.input(0)->rank() == 0) return Values{node.input(0)};
+  return Values{b.add(Op::Tile, {node.input(0), asIndexVector(b, node.input(1))})};
+}
+
+Result<Values> lowerBroadcastTo(Builder& b, const TfNode& node) {
+  return Values{b.add(Op::Expand, {node.input(0), asIndexVector(b, node.input(1))})};
+}
+
+Result<Values> lowerBroadcastArgs(Builder& b, const TfNode& node) {
+  Value* flags = b.fill(asIndexVector(b, node.input(0)), DType::Bool, 0);
+  flags = b.add(Op::Expand, {flags, asIndexVector(b, node.input(1))});
+  return Values{b.cast(b.shapeOf(flags), node.input(0)->dtype())};
+}
+
+Result<Values> lowerFill(Builder& b, const TfNode& node) {
+  Value* shape = asIndexVector(b, node.input(0));
+  Value* element = node.input(1);
+  const Tensor* known = element->constant();
+  if (!known || known->size() != 1) return Values{b.add(Op::Expand, {element, shape})};
+  return Values{b.add(Op::ConstantOfShape, {shape}, {{"value", known->reshaped({1})}})};
+}
+
+template <int element>
+Result<Values> lowerFilledLike(Builder& b, const TfNode& node) {
+  return Values{b.fill(b.shapeOf(node.input(0)), node.input(0)->dtype(), element)};
+}
+
+Result<Values> lowerLinSpace(Builder& b, const TfNode& node) {
+  const Term start(b, node.input(0));
+  const Term count = asScalarIndex(b, node.input(2));
+  const Term gaps = (count - 1).apply(Op::Max, count.like(1)).cast(start->dtype());
+  const Term step = (Term(b, node.input(1)) - start) / gaps;
+  return Values{start + step * Term(b, b.iota(count)).cast(start->dtype())};
+}
+
+// TensorFlow gives (before, after) for each axis; ONNX wants all befores, then all afters.
+Value* padsFrom(Builder& b, Value* paddings) {
+  return b.reshape(b.transpose(asIndex(b, paddings), {1, 0}), {-1});
+}
+
+Result<Values> lowerPad(Builder& b, const TfNode& node) {
+  Values operands{node.input(0), padsFrom(b, node.input(1))};
+  if (node.inputCount() > 2) operands.push_back(node.input(2));
+  return Values{b.add(Op::Pad, operands)};
+}
+
+Result<Values> lowerMirrorPad(Builder& b, const TfNode& node) {
+  Value* x = node.input(0);
+  Value* pads = padsFrom(b, node.input(1));
+  if (node.stringAttr("mode") == "REFLECT")
+    return Values{b.add(Op::Pad, {x, pads}, {{"mode", std::string("reflect")}})};
+  // A symmetric border repeats the edge too.
+  CF_ASSIGN(const int rank, node.rank(0));
+  for (int axis = 0; axis < rank; ++axis) {
+    const Term before = elementOf(b, pads, axis);
+    const Term after = elementOf(b, pads, rank + axis);
+    const Term size(b, b.sizeOf(x, axis));
+    Values parts{x};
+    if (constantInt(before) != 0)
+      parts.insert(parts.begin(), b.flip(b.sliceBetween(x, axis, size.like(0), before), axis));
+    if (constantInt(after) != 0)
+      parts.push_back(b.flip(b.sliceBetween(x, axis, size - after, size), axis));
+    x = b.concat(parts, axis);
+  }
+  return Values{x};
+}
+
+Result<Values> lowerReverse(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const Ints axes, node.ints(1));
+  Value* x = node.input(0);
+  for (const int64_t given : axes) {
+    CF_ASSIGN(const int axis, node.axisIn(0, given));
+    x = b.flip(x, axis);
+  }
+  return Values{x};
+}
+
+// ONNX wants the two axes in front.
+Result<Values> lowerReverseSequence(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int time, node.axisIn(0, node.intAttr("seq_dim")));
+  CF_ASSIGN(const int batch, node.axisIn(0, node.intAttr("batch_dim")));
+  if (time == batch) return node.malformed("seq_dim equals batch_dim");
+  if (time + batch == 1) return Values{reverseSequences(b, node.input(0), node.input(1), time)};
+  CF_ASSIGN(const int rank, node.rank(0));
+  Ints perm{time, batch};
+  for (int axis = 0; axis < rank; ++axis)
+    if (axis != time && axis != batch) perm.push_back(axis);
+  Value* reversed = reverseSequences(b, b.transpose(node.input(0), perm), node.input(1), 0);
+  return Values{b.transpose(reversed, inversePermutation(perm))};
+}
+
+Result<Values> lowerRoll(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const Ints axes, node.ints(2));
+  Value* x = node.input(0);
+  Value* shifts = asIndexVector(b, node.input(1));
+  for (int i = 0; i < std::ssize(axes); ++i) {
+    const Term size(b, b.sizeOf(x, axes[i]));
+    const Term cut = size - elementOf(b, shifts, i).apply(Op::Mod, size);
+    x = b.concat(
+        {b.sliceBetween(x, axes[i], cut, size), b.sliceBetween(x, axes[i], size.like(0), cut)},
+        axes[i]);
+  }
+  return Values{x};
+}
+
+template <Op op>
+Result<Values> lowerDepthAndSpace(Builder& b, const TfNode& node) {
+  const Attributes attrs{{"blocksize", node.intAttr("block_size")}};
+  const std::string format = node.stringAttr("data_format", "NHWC");
+  if (format == "NCHW") return Values{b.add(op, {node.input(0)}, attrs)};
+  if (format != "NHWC") return node.unsupported("the data format " + format);
+  Value* moved = b.add(op, {b.transpose(node.input(0), {0, 3, 1, 2})}, attrs);
+  return Values{b.transpose(moved, {0, 2, 3, 1})};
+}
+
+// The result is for a CPU.
+Result<Values> lowerDeviceIndex(Builder& b, const TfNode& node) {
+  const Strings devices = node.stringsAttr("device_names");
+  const auto index = std::ranges::find(devices, "CPU") - devices.begin();
+  return Values{b.scalar(DType::I32, static_cast<double>(index))};
+}
+
+constexpr Lowering kLowerings[] = {
+    {"BroadcastArgs", 2, lowerBroadcastArgs},
+    {"BroadcastTo", 2, lowerBroadcastTo},
+    {"CheckNumerics", 1, passOn<0>},
+    {"Concat", 2, lowerConcat<true>},
+    {"ConcatV2", 2, lowerConcat<false>},
+    {.op = "DepthToSpace", .inputs = 1, .lower = lowerDepthAndSpace<Op::DepthToSpace>, .rank = 4},
+    {"DeviceIndex", 0, lowerDeviceIndex},
+    {"EnsureShape", 1, passOn<0>},
+    {"ExpandDims", 2, lowerExpandDims},
+    {"Fill", 2, lowerFill},
+    {"LinSpace", 3, lowerLinSpace},
+    {"MirrorPad", 2, lowerMirrorPad},
+    {"OnesLike", 1, lowerFilledLike<1>},
+    {"Pack", 1, lowerPack},
+    {"Pad", 2, lowerPad},
+    {"PadV2", 3, lowerPad},
+    {"PlaceholderWithDefault", 1, passOn<0>},
+    {"PreventGradient", 1, passOn<0>},
+    {"Print", 1, passOn<0>},
+    {"Range", 3, sameAs<Op::Range>},
+    {"Rank", 1, lowerRank},
+    {"Reshape", 2, lowerReshape},
+    {"ReverseSequence", 2, lowerReverseSequence},
+    {"ReverseV2", 2, lowerReverse},
+    {"Roll", 3, lowerRoll},
+    {"Shape", 1, lowerShape},
+    {"ShapeN", 1, lowerShape},
+    {"Size", 1, lowerSize},
+    {"Snapshot", 1, passOn<0>},
+    {.op = "SpaceToDepth", .inputs = 1, .lower = lowerDepthAndSpace<Op::SpaceToDepth>, .rank = 4},
+    {"Split", 2, lowerSplit},
+    {"SplitV", 3, lowerSplitV},
+    {"Squeeze", 1, lowerSqueeze},
+    {"StopGradient", 1, passOn<0>},
+    {"Tile", 2, lowerTile},
+    {"Transpose", 2, lowerTranspose},
+    {"Unpack", 1, lowerUnpack},
+    {"VariableShape", 1, lowerShape},
+    {"ZerosLike", 1, lowerFilledLike<0>},
+};
+
+}  // namespace
+
+Lowerings shapeLowerings() { return kLowerings; }
+
+}  // namespace cellfuse::tf

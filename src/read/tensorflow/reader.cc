@@ -1,0 +1,176 @@
+#include "read/tensorflow/reader.h"
+
+#include <algorithm>
+#include <set>
+
+#include "read/common/inputs.h"
+#include "read/tensorflow/declared_type.h"
+#include "read/tensorflow/flow/calls.h"
+#include "read/tensorflow/flow/variables.h"
+#include "read/tensorflow/importer.h"
+#include "read/tensorflow/interface.h"
+#include "read/tensorflow/ops/lowering.h"
+#include "read/tensorflow/saved_variables.h"
+
+namespace cellfuse {
+namespace tf {
+namespace {
+
+// Up to this version of the format, a placeholder of unknown shape was declared as a scalar.
+constexpr int kLastVersionWithoutScalars = 21;
+
+// One reading of a model, which uses up its flow graph.
+class Reading {
+ public:
+  Reading(const Model& model, SavedVariables& variables, ReadOptions options)
+      : model_(model), variables_(variables), options_(std::move(options)) {}
+
+  Result<Source> read() {
+    CF_ASSIGN(const Interface interface, start());
+    CF_ASSIGN(Imported imported, import(interface));
+    Source source{std::move(imported.graph)};
+    std::set<std::string> reported;
+    for (const Vertex* variable : imported.variables) {
+      if (std::ranges::count(written_, variable) == 0 || !reported.insert(variable->name).second)
+        continue;
+      if (options_.strict)
+        return refuse(Reason::StateReset, variable->name,
+                      "the model keeps state in this variable between calls, and the result cannot")
+            .note("without --strict, the state starts from its saved value at each call");
+      source.warnings.push_back(refuse(
+          Reason::StateReset, variable->name,
+          "the model keeps state in this variable; it starts from its saved value at each call"));
+    }
+    CF_TRY(finishReading(*source.graph, options_));
+    return source;
+  }
+
+ private:
+  Result<Interface> start() {
+    CF_ASSIGN(graph_, FlowGraph::build(model_.graph));
+    return chooseInterface(*graph_, model_, options_);
+  }
+
+  Result<Imported> import(const Interface& interface) {
+    Program program{
+        .savedValue = [&](const Vertex& variable) { return variables_.valueOf(variable); }};
+    for (const NamedTensor& output : interface.outputs) {
+      Vertex* vertex = graph_->add(output.name, "_Output", {output.tensor});
+      vertex->role = Role::Output;
+      if (isComplex(declaredType(output.tensor, {}).dtype) ||
+          isComplex(declaredType(beforeIdentities(output.tensor), {}).dtype))
+        vertex->defect =
+            refuse(Reason::UnsupportedFeature, output.name, "a complex tensor cannot be an output");
+      program.outputs.push_back(vertex);
+    }
+    std::vector<TypedInput> cuts;
+    for (const NamedTensor& input : interface.inputs) cuts.push_back(cutAt(input));
+
+    CF_ASSIGN(structure_, findStructure(*graph_, program.outputs));
+    program.structure = structure_.get();
+    written_ = orderVariables(*structure_);
+
+    const Vertices live = verticesBehind(program.outputs, Follow::Data);
+    for (size_t i = 0; i < cuts.size(); ++i)
+      if (!interface.inputs[i].isOptional || std::ranges::count(live, cuts[i].vertex) > 0)
+        program.inputs.push_back(cuts[i]);
+    for (Vertex* vertex : live) {
+      if (!isPlaceholder(*vertex)) continue;
+      program.inputs.push_back({vertex, placeholderType(*vertex)});
+      vertex->role = Role::Input;
+      vertex->name += ":0";
+      vertex->scope = structure_->top();
+    }
+    for (TypedInput& input : program.inputs) CF_TRY(applyOptions(input));
+    return importProgram(std::move(program));
+  }
+
+  Type placeholderType(const Vertex& placeholder) const {
+    Type type{placeholder.def.typeAttr("dtype"), placeholder.def.shapeAttr("shape")};
+    if (type.shape.rank() == 0 && placeholder.op == "Placeholder" &&
+        model_.graph.producerVersion <= kLastVersionWithoutScalars)
+      type.shape = placeholder.def.shapeAttr("_output_shapes");
+    return type;
+  }
+
+  // Puts an input in the place of a tensor.
+  TypedInput cutAt(const NamedTensor& cut) {
+    Vertex* input = graph_->add(cut.name, "_Input");
+    input->role = Role::Input;
+    Vertices users;
+    for (Vertex& vertex : graph_->vertices())
+      if (std::ranges::count(vertex.inputs, cut.tensor) > 0) users.push_back(&vertex);
+    Type type = typeOf(cut.tensor, users);
+    if (!type.shape.hasRank()) type.shape = cut.shape;
+    for (Vertex* user : users) std::ranges::replace(user->inputs, cut.tensor, Edge{input, 0});
+    return {input, type};
+  }
+
+  // A graph does not say the types of its tensors. Where the part in front of a cut converts, that
+  // tells; elsewhere the attributes around the cut do.
+  Type typeOf(const Edge& tensor, const Vertices& users) const {
+    if (isPlaceholder(*tensor.from)) return placeholderType(*tensor.from);
+    Type declared = declaredType(tensor, users);
+    if (tensor.from->op == "PlaceholderWithDefault" || tensor.from->role == Role::Variable)
+      return declared;
+    Reading front(model_, variables_, options_);
+    const Result<Interface> whole = front.start();
+    const std::optional<Edge> same = whole ? front.graph_->findTensor(tensor.name()) : std::nullopt;
+    if (!same) return declared;
+    const Result<Imported> imported = front.import({.outputs = {{tensor.name(), *same}}});
+    if (!imported) return declared;
+    const Value& value = *imported->graph->body().results().front();
+    Dims dims = value.shape().dims();
+    std::ranges::replace_if(dims, [](const Dim& dim) { return !dim.isConstant(); }, Dim());
+    return {value.dtype(), value.rank() >= 0 ? Shape(dims) : declared.shape};
+  }
+
+  Status applyOptions(TypedInput& input) {
+    const std::string& name = input.vertex->name;
+    if (input.type.dtype == DType::Unknown || isComplex(input.type.dtype))
+      return refuse(Reason::UnsupportedFeature, name,
+                    "an input must be a tensor of real numbers, and this one is not known to be");
+    for (InputShape& requested : options_.shapes)
+      if (requested.name + ":0" == name) requested.name = name;
+    input.type.shape = inputShape(options_, name, input.type.shape);
+    return ok();
+  }
+
+  const Model& model_;
+  SavedVariables& variables_;
+  ReadOptions options_;
+  std::unique_ptr<FlowGraph> graph_;
+  std::unique_ptr<Structure> structure_;
+  Vertices written_;
+};
+
+const char* formatName(Container container) {
+  if (container == Container::GraphDef) return "tensorflow-graphdef";
+  return container == Container::MetaGraph ? "tensorflow-checkpoint" : "tensorflow-savedmodel";
+}
+
+}  // namespace
+}  // namespace tf
+
+bool isTensorFlowModel(const std::string& path) { return tf::locateModel(path).has_value(); }
+
+Result<Source> readTensorFlow(const std::string& path, const ReadOptions& options) {
+  const std::optional<Result<tf::ModelFiles>> located = tf::locateModel(path);
+  if (!located) return refuse(Reason::UnknownFormat, {}, "it is not a TensorFlow model");
+  CF_ASSIGN(const tf::ModelFiles files, *located);
+  CF_ASSIGN(const tf::Model model, tf::loadModel(files, options));
+  tf::SavedVariables variables(model, files.checkpoint);
+  CF_ASSIGN(Source source, tf::Reading(model, variables, options).read());
+  source.format = tf::formatName(files.container);
+  return source;
+}
+
+std::vector<std::string> supportedTensorFlowOps() {
+  Strings ops{"Const", "Placeholder", "VarHandleOp", "VariableV2"};
+  for (const Strings& more : {tf::loweredOps(), tf::callOps(), tf::structureOps()})
+    ops.insert(ops.end(), more.begin(), more.end());
+  std::ranges::sort(ops);
+  return ops;
+}
+
+}  // namespace cellfuse
