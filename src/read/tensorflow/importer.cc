@@ -14,14 +14,7 @@
 namespace cellfuse::tf {
 namespace {
 
-// What one attempt to import a program leaves for the next.
-struct Lessons {
-  std::unordered_map<const Vertex*, Shape> elementShapes;
-  // Lists whose entries were seen to differ in rank.
-  std::unordered_set<const Vertex*> mixedLists;
-  std::unordered_map<const Vertex*, Tensor> tensors;
-  bool areNew = false;
-};
+using TensorCache = std::unordered_map<const Vertex*, Tensor>;
 
 // The values of one scope's vertices, at one place in the IR. A loop has several: its condition is
 // computed before the loop and again at the end of each step.
@@ -62,8 +55,8 @@ Edges inputsAt(const Vertices& vertices, size_t index) {
 
 class Importer final : Surroundings {
  public:
-  Importer(const Program& program, Lessons& lessons, Graph& graph)
-      : program_(program), lessons_(lessons), graph_(graph) {
+  Importer(const Program& program, TensorCache& tensors, Graph& graph)
+      : program_(program), tensors_(tensors), graph_(graph) {
     for (const Vertex* user : verticesBehind(program.outputs, Follow::Data))
       if (user->op.starts_with("TensorArray") && user->op != "TensorArrayReadV3" &&
           !user->inputs.empty())
@@ -90,7 +83,7 @@ class Importer final : Surroundings {
 
  private:
   struct List {
-    const Vertex* maker;
+    const Vertex* maker = nullptr;
     ListOrigin origin;
   };
 
@@ -253,12 +246,12 @@ class Importer final : Surroundings {
   Result<Values> emitTensor(Vertex& vertex) {
     const bool isVariable = vertex.role == Role::Variable;
     if (isVariable) variables_.push_back(&vertex);
-    if (!lessons_.tensors.contains(&vertex)) {
+    if (!tensors_.contains(&vertex)) {
       CF_ASSIGN(Tensor tensor,
                 isVariable ? program_.savedValue(vertex) : vertex.def.tensorAttr("value"));
-      lessons_.tensors[&vertex] = std::move(tensor);
+      tensors_[&vertex] = std::move(tensor);
     }
-    Value* value = graph_.constant(lessons_.tensors[&vertex]);
+    Value* value = graph_.constant(tensors_[&vertex]);
     if (value->name.empty()) value->name = vertex.name;
     return Values{value};
   }
@@ -271,11 +264,15 @@ class Importer final : Surroundings {
     return compute(frame, edges);
   }
 
-  // Widens the shape that a loop variable is assumed to have, so that `value` has it too.
+  // Widens the type that a loop variable is assumed to have, so that `value` has it too. A list
+  // that nothing was written to yet has no say in the shape of its entries.
   bool admit(const Vertex* variable, const Value* value) {
-    const auto [entry, isNew] = assumedShapes_.try_emplace(variable, value->shape());
-    const Shape before = std::exchange(entry->second, common(entry->second, value->shape()));
-    return isNew || before != entry->second;
+    Type& assumed = assumedTypes_.try_emplace(variable, value->type()).first->second;
+    const Type before = assumed;
+    if (assumed.isBlank && !value->type().isBlank) assumed = value->type();
+    const bool counts = assumed.isBlank || !value->type().isBlank;
+    if (counts) assumed.shape = common(assumed.shape, value->shape());
+    return assumed != before;
   }
 
   // Loop(no limit, condition(initial), initial...) { yield condition(next), next... }
@@ -304,8 +301,7 @@ class Importer final : Surroundings {
       body->addArgument({DType::Bool, Shape::scalar()});
       Values arguments;
       for (size_t i = 0; i < carried.size(); ++i) {
-        const Type type{initial[i]->dtype(), assumedShapes_[carried[i]], initial[i]->type().kind};
-        arguments.push_back(body->addArgument(type));
+        arguments.push_back(body->addArgument(assumedTypes_[carried[i]]));
         inheritOrigin(arguments.back(), initial[i]);
       }
       CF_ASSIGN(next, computeInLoop(frame, *body, loop, carried, arguments, inputsAt(carried, 1)));
@@ -410,33 +406,13 @@ class Importer final : Surroundings {
     return makerOf(list) ? &lists_.at(list->id()).origin : nullptr;
   }
 
-  void learnElementShape(const Value* list, const Shape& shape) override {
-    const Vertex* maker = makerOf(list);
-    if (!maker || !shape.hasRank() || lessons_.mixedLists.contains(maker)) return;
-    const auto known = lessons_.elementShapes.find(maker);
-    if (known == lessons_.elementShapes.end()) {
-      if (list->shape().hasRank()) return;
-      lessons_.elementShapes[maker] = shape;
-      lessons_.areNew = true;
-    } else if (known->second.rank() != shape.rank()) {
-      lessons_.elementShapes.erase(known);
-      lessons_.mixedLists.insert(maker);
-      lessons_.areNew = true;
-    }
-  }
-
-  Shape learnedElementShape(const TfNode& origin) const override {
-    const auto found = lessons_.elementShapes.find(&origin.vertex());
-    return found == lessons_.elementShapes.end() ? Shape() : found->second;
-  }
-
   const Program& program_;
-  Lessons& lessons_;
+  TensorCache& tensors_;
   Graph& graph_;
   const Frame* current_ = nullptr;
   Vertices variables_;
   TakenBranches takenBranches_;
-  std::unordered_map<const Vertex*, Shape> assumedShapes_;
+  std::unordered_map<const Vertex*, Type> assumedTypes_;
   std::unordered_map<const Vertex*, int> arrayUpdates_;
   std::unordered_map<uint32_t, List> lists_;  // By the id of a value.
 };
@@ -481,12 +457,12 @@ Refusal withShapeAdvice(Refusal refusal, const Program& program) {
 Result<Imported> importProgram(Program program) {
   const Vertices live = verticesBehind(program.outputs, Follow::Data);
   groupResults(live);
-  // Each further attempt knows the rank of one more input or list.
-  for (Lessons lessons;; lessons.areNew = false) {
+  // Each further attempt knows the rank of one more input.
+  for (TensorCache tensors;;) {
     auto graph = std::make_unique<Graph>();
-    Importer importer(program, lessons, *graph);
+    Importer importer(program, tensors, *graph);
     const Status status = importer.run();
-    if (settleRanks(program, *graph, live) || lessons.areNew) continue;
+    if (settleRanks(program, *graph, live)) continue;
     if (!status) return withShapeAdvice(status.error(), program);
     return Imported{std::move(graph), importer.variables()};
   }

@@ -2,14 +2,36 @@
 
 #include "read/tensorflow/flow/calls.h"
 #include "read/tensorflow/flow/variables.h"
+#include "read/tensorflow/importer.h"
 
 namespace cellfuse::tf {
 namespace {
+
+using Assignments = std::unordered_map<std::string, Edge>;
+
+// (prefix, keys, slices) -> one tensor for each key.
+bool isRestore(const Vertex& vertex) {
+  return vertex.op == "RestoreV2" && vertex.inputs.size() == 3;
+}
 
 std::optional<std::string> stringAt(const Edge& strings, int index) {
   const Result<Tensor> tensor = beforeIdentities(strings).from->def.tensorAttr("value");
   if (!tensor || tensor->dtype() != DType::String || index >= tensor->size()) return std::nullopt;
   return tensor->strings()[index];
+}
+
+Assignments assignmentsOf(FlowGraph& graph, const std::string& restoreOp) {
+  const std::optional<Edge> restore = graph.findTensor(restoreOp);
+  if (!restore) return {};
+  expandCalls(graph, {restore->from});
+  Assignments assignments;
+  for (const Vertex* assign : verticesBehind({restore->from}, Follow::DataAndControl)) {
+    if (!assign->op.starts_with("Assign") || assign->inputs.size() != 2) continue;
+    const Vertex& variable = *beforeIdentities(assign->inputs[0]).from;
+    if (variable.role == Role::Variable)
+      assignments[variableKey(variable)] = beforeIdentities(assign->inputs[1]);
+  }
+  return assignments;
 }
 
 bool fits(const Tensor& value, const Vertex& variable) {
@@ -25,29 +47,43 @@ bool fits(const Tensor& value, const Vertex& variable) {
 
 }  // namespace
 
-std::optional<SavedVariables::Entry> SavedVariables::entryBehind(Edge value) {
-  value = beforeIdentities(value);
-  const Vertex& restore = *value.from;
-  if (restore.op != "RestoreV2" && restore.op != "RestoreSlice") return std::nullopt;
-  if (restore.inputs.size() != 3) return std::nullopt;
-  const std::optional<std::string> key = stringAt(restore.inputs[1], value.index);
-  const std::optional<std::string> slice = stringAt(restore.inputs[2], value.index);
-  return key && slice ? std::optional(Entry{*key, *slice}) : std::nullopt;
+Status SavedVariables::open() {
+  CF_ASSIGN(restoration_, FlowGraph::build(model_.graph));
+  assigned_ = assignmentsOf(*restoration_, model_.restoreOp);
+  CF_ASSIGN(checkpoint_, Checkpoint::open(prefix_));
+  return ok();
 }
 
-Status SavedVariables::open() {
-  CF_ASSIGN(checkpoint_, Checkpoint::open(prefix_));
+Result<Tensor> SavedVariables::restored(const Edge& result) {
+  const std::optional<std::string> key = stringAt(result.from->inputs[1], result.index);
+  const std::optional<std::string> slice = stringAt(result.from->inputs[2], result.index);
+  if (key && slice && checkpoint_) return checkpoint_->read(*key, *slice);
+  return refuse(Reason::UnsupportedFeature, result.from->name, "its keys are not constants");
+}
+
+// A variable may be saved in another form, as cuDNN's weights are. The nodes that turn it back are
+// converted like a model, which folds them.
+Result<Tensor> SavedVariables::computed(const std::string& key) {
   CF_ASSIGN(const std::unique_ptr<FlowGraph> graph, FlowGraph::build(model_.graph));
-  const std::optional<Edge> restore = graph->findTensor(model_.restoreOp);
-  if (!restore) return ok();
-  expandCalls(*graph, {restore->from});
-  for (const Vertex* assign : verticesBehind({restore->from}, Follow::DataAndControl)) {
-    if (!assign->op.starts_with("Assign") || assign->inputs.size() != 2) continue;
-    const Vertex& variable = *beforeIdentities(assign->inputs[0]).from;
-    const std::optional<Entry> entry = entryBehind(assign->inputs[1]);
-    if (entry && variable.role == Role::Variable) entries_[variableKey(variable)] = *entry;
-  }
-  return ok();
+  Vertex* output = graph->add({}, "_Output", {assignmentsOf(*graph, model_.restoreOp).at(key)});
+  output->role = Role::Output;
+  std::unordered_map<const Vertex*, Edge> sources;
+  for (Vertex* user : verticesBehind({output}, Follow::Data))
+    for (Edge& input : user->inputs) {
+      if (!isRestore(*input.from)) continue;
+      Vertex* source = graph->add(input.from->name, "_Restored");
+      source->role = Role::Variable;
+      sources[source] = std::exchange(input, {source, 0});
+    }
+  const Refusal unknown = refuse(Reason::UnsupportedFeature, {},
+                                 "this variable is not restored from saved tensors alone");
+  CF_ASSIGN(const std::unique_ptr<Structure> structure, findStructure(*graph, {output}));
+  const auto valueOf = [&](const Vertex& source) {
+    return sources.contains(&source) ? restored(sources[&source]) : unknown;
+  };
+  CF_ASSIGN(const Imported imported, importProgram({structure.get(), {}, {output}, valueOf}));
+  const Tensor* value = imported.graph->body().results().front()->constant();
+  return value ? Result<Tensor>(*value) : unknown;
 }
 
 Result<Tensor> SavedVariables::valueOf(const Vertex& variable) {
@@ -58,20 +94,22 @@ Result<Tensor> SavedVariables::valueOf(const Vertex& variable) {
         .note("convert the checkpoint (its .meta file) or the SavedModel instead")
         .note(advice);
   if (!checkpoint_) CF_TRY(open());
-  // Without a restore operation, TensorFlow builds one that goes by name.
-  if (model_.restoreOp.empty() && checkpoint_->contains(variable.name))
-    entries_[variableKey(variable)] = {variable.name, {}};
 
-  const auto entry = entries_.find(variableKey(variable));
-  if (entry == entries_.end())
-    return refuse(Reason::UnsupportedFeature, variable.name,
-                  "the model does not restore this variable from its checkpoint")
-        .note(advice);
-  CF_ASSIGN(Tensor value, checkpoint_->read(entry->second.key, entry->second.slice));
-  if (fits(value, variable)) return value;
+  const auto assigned = assigned_.find(variableKey(variable));
+  Result<Tensor> value = refuse(Reason::UnsupportedFeature, variable.name,
+                                "the model does not restore this variable from its checkpoint")
+                             .note(advice);
+  if (assigned != assigned_.end()) {
+    const Edge source = assigned->second;
+    value = isRestore(*source.from) ? restored(source) : computed(assigned->first);
+  } else if (model_.restoreOp.empty() && checkpoint_) {
+    // Without a restore operation, TensorFlow builds one that goes by name.
+    value = checkpoint_->read(variable.name, {});
+  }
+  if (!value || fits(*value, variable)) return value;
   return refuse(Reason::MalformedModel, variable.name,
-                "the checkpoint's tensor '{}' is {}, which does not fit this variable",
-                entry->second.key, Type::of(value).str());
+                "the checkpoint holds {} for this variable, which does not fit it",
+                Type::of(*value).str());
 }
 
 }  // namespace cellfuse::tf

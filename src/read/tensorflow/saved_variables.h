@@ -20,18 +20,16 @@ class SavedVariables {
   Result<Tensor> valueOf(const Vertex& variable);
 
  private:
-  struct Entry {
-    std::string key;
-    std::string slice;
-  };
-
   Status open();
-  static std::optional<Entry> entryBehind(Edge value);
+  Result<Tensor> restored(const Edge& result);
+  Result<Tensor> computed(const std::string& key);
 
   const Model& model_;
   std::string prefix_;
   std::optional<Checkpoint> checkpoint_;
-  std::unordered_map<std::string, Entry> entries_;  // By variableKey().
+  std::unique_ptr<FlowGraph> restoration_;
+  /// What the restore operation assigns, by variableKey().
+  std::unordered_map<std::string, Edge> assigned_;
 };
 
 }  // namespace cellfuse::tf

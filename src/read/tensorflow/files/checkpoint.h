@@ -15,7 +15,6 @@ class Checkpoint {
  public:
   static Result<Checkpoint> open(const std::string& prefix);
 
-  bool contains(const std::string& key) const { return index_.contains(key); }
   /// Verifies the tensor's checksum. `slice` is empty for all of it, or else gives the whole shape
   /// and a part of each axis, as RestoreV2 takes them: "4 6 0,2:-".
   Result<Tensor> read(const std::string& key, const std::string& slice);

@@ -1,8 +1,6 @@
 // TensorArray and TensorList. A TensorArray's operators pass a "flow" from each to the next, only
 // to put them in order; here the flow is the list, and the handle is not used.
 
-#include <algorithm>
-
 #include "ir/query.h"
 #include "read/tensorflow/ops/lowering.h"
 #include "read/tensorflow/ops/term.h"
@@ -15,14 +13,6 @@ bool statesRank(const Value* elementShape) {
   return elementShape->rank() == 1 && elementShape->shape()[0].isConstant();
 }
 
-Shape shapeStatedBy(const Value* elementShape) {
-  if (!statesRank(elementShape) || !elementShape->contents()) return {};
-  Dims dims = *elementShape->contents();
-  std::ranges::replace_if(
-      dims, [](const Dim& dim) { return !dim.isConstant() || dim.value() < 0; }, Dim());
-  return dims;
-}
-
 Value* operandFor(Builder& b, const Shape& shape) {
   if (!shape.hasRank()) return nullptr;
   Ints sizes;
@@ -32,30 +22,25 @@ Value* operandFor(Builder& b, const Shape& shape) {
 
 Result<Value*> newList(Builder& b, const TfNode& node, Value* size, Value* elementShape) {
   CF_ASSIGN(const DType dtype, node.numericType(node.hasAttr("dtype") ? "dtype" : "element_dtype"));
-  elementShape = elementShape && statesRank(elementShape)
-                     ? asIndex(b, elementShape)
-                     : operandFor(b, node.surroundings().learnedElementShape(node));
+  elementShape =
+      elementShape && statesRank(elementShape) ? b.cast(elementShape, DType::I64) : nullptr;
   return b.add(Op::ListNew, {asScalarIndex(b, size), elementShape},
                {{"dtype", static_cast<int64_t>(dtype)}});
 }
 
-Value* write(Builder& b, const TfNode& node, Value* list, Value* index, Value* x, bool grows) {
-  if (x->rank() >= 0) node.surroundings().learnElementShape(list, Shape::ofRank(x->rank()));
+Value* write(Builder& b, Value* list, Value* index, Value* x, bool grows) {
   return b.add(Op::ListSet, {list, asScalarIndex(b, index), x},
                grows ? Attributes{{"grow", 1}} : Attributes{});
 }
 
-Value* writeEach(Builder& b, const TfNode& node, Value* list, Value* indices, Value* x,
-                 bool grows) {
-  if (x->rank() > 0) node.surroundings().learnElementShape(list, Shape::ofRank(x->rank() - 1));
+Value* writeEach(Builder& b, Value* list, Value* indices, Value* x, bool grows) {
   std::unique_ptr<Region> body = b.newRegion();
   Value* step = body->addArgument({DType::I64, Shape::scalar()});
   Value* goOn = body->addArgument({DType::Bool, Shape::scalar()});
   Value* before = body->addArgument({list->dtype(), {}, Type::Kind::Sequence});
   Builder inside(*body, b.loc());
   Value* index = inside.add(Op::Gather, {indices, step});
-  body->setResults(
-      {goOn, write(inside, node, before, index, inside.add(Op::Gather, {x, step}), grows)});
+  body->setResults({goOn, write(inside, before, index, inside.add(Op::Gather, {x, step}), grows)});
   return b.addWithBody(Op::Loop, {b.sizeOf(indices, 0), nullptr, list}, 1, std::move(body))
       ->result();
 }
@@ -87,13 +72,8 @@ bool isLengthOf(const TfNode& node, const Value* count, const Value* list) {
          (origin->size == count || scalarContents(origin->size).sameAs(scalarContents(count)));
 }
 
-Value* stack(Builder& b, const TfNode& node, Value* list, const Shape& elementShape) {
-  node.surroundings().learnElementShape(list, elementShape);
-  return b.add(Op::ListStack, {list});
-}
-
 Value* readEach(Builder& b, const TfNode& node, Value* list, Value* indices) {
-  Value* all = stack(b, node, list, {});
+  Value* all = b.add(Op::ListStack, {list});
   Value* count = countOf(b, indices);
   if (!count) return b.add(Op::Gather, {all, indices});
   if (isLengthOf(node, count, list)) return all;
@@ -102,7 +82,7 @@ Value* readEach(Builder& b, const TfNode& node, Value* list, Value* indices) {
 
 // Entries must agree in their first size too, which TensorFlow does not demand.
 Result<Values> concatenate(Builder& b, const TfNode& node, Value* list) {
-  Value* all = stack(b, node, list, {});
+  Value* all = b.add(Op::ListStack, {list});
   if (all->rank() < 0)
     return refuse(Reason::UnknownRank, node.loc(), "{} needs the rank of the entries", node.op());
   if (all->rank() < 2) return node.malformed("the entries are scalars");
@@ -136,7 +116,7 @@ Result<Values> lowerArray(Builder& b, const TfNode& node) {
 
 Result<Values> lowerArrayWrite(Builder& b, const TfNode& node) {
   Value* list = node.input(3);
-  return Values{write(b, node, list, node.input(1), node.input(2), growsOnWrite(node, list))};
+  return Values{write(b, list, node.input(1), node.input(2), growsOnWrite(node, list))};
 }
 
 Result<Values> lowerArrayScatter(Builder& b, const TfNode& node) {
@@ -151,7 +131,7 @@ Result<Values> lowerArrayScatter(Builder& b, const TfNode& node) {
     if (hasNoMore || (origin->isFilledOnce && !isComparable))
       return Values{b.add(Op::ListFromTensor, {x})};
   }
-  return Values{writeEach(b, node, list, node.input(1), x, growsOnWrite(node, list))};
+  return Values{writeEach(b, list, node.input(1), x, growsOnWrite(node, list))};
 }
 
 Result<Values> lowerArrayGather(Builder& b, const TfNode& node) {
@@ -174,29 +154,29 @@ Result<Values> lowerFromTensor(Builder& b, const TfNode& node) {
 }
 
 Result<Values> lowerSetItem(Builder& b, const TfNode& node) {
-  return Values{write(b, node, node.input(0), node.input(1), node.input(2),
+  return Values{write(b, node.input(0), node.input(1), node.input(2),
                       node.boolAttr("resize_if_index_out_of_bounds"))};
 }
 
 Result<Values> lowerPushBack(Builder& b, const TfNode& node) {
   Value* list = node.input(0);
-  return Values{write(b, node, list, b.add(Op::ListLength, {list}), node.input(1), true)};
+  return Values{write(b, list, b.add(Op::ListLength, {list}), node.input(1), true)};
 }
 
 Result<Values> lowerPopBack(Builder& b, const TfNode& node) {
-  Value* all = stack(b, node, node.input(0), {});
+  Value* all = b.add(Op::ListStack, {node.input(0)});
   return Values{b.add(Op::ListFromTensor, {b.slice(all, 0, 0, -1)}), b.pick(all, 0, -1)};
 }
 
 Result<Values> lowerResize(Builder& b, const TfNode& node) {
-  Value* all = stack(b, node, node.input(0), {});
+  Value* all = b.add(Op::ListStack, {node.input(0)});
   if (all->rank() < 0)
     return refuse(Reason::UnknownRank, node.loc(), "{} needs the rank of the entries", node.op());
   return Values{b.add(Op::ListFromTensor, {fitAxis(b, all, 0, asScalarIndex(b, node.input(1)))})};
 }
 
 Result<Values> lowerStack(Builder& b, const TfNode& node) {
-  return Values{stack(b, node, node.input(0), shapeStatedBy(node.input(1)))};
+  return Values{b.add(Op::ListStack, {node.input(0)})};
 }
 
 Result<Values> lowerListGather(Builder& b, const TfNode& node) {
@@ -204,7 +184,7 @@ Result<Values> lowerListGather(Builder& b, const TfNode& node) {
 }
 
 Result<Values> lowerScatterInto(Builder& b, const TfNode& node) {
-  return Values{writeEach(b, node, node.input(0), node.input(2), node.input(1), true)};
+  return Values{writeEach(b, node.input(0), node.input(2), node.input(1), true)};
 }
 
 // The length is at least num_elements, which may be -1.
@@ -212,7 +192,7 @@ Result<Values> lowerListScatter(Builder& b, const TfNode& node) {
   Value* size = b.intScalar(0);
   if (node.inputCount() > 3) size = asScalarIndex(b, node.input(3)).apply(Op::Max, size);
   CF_ASSIGN(Value * list, newList(b, node, size, node.input(2)));
-  return Values{writeEach(b, node, list, node.input(1), node.input(0), true)};
+  return Values{writeEach(b, list, node.input(1), node.input(0), true)};
 }
 
 constexpr Lowering kLowerings[] = {

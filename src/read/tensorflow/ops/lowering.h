@@ -29,10 +29,6 @@ class Surroundings {
   virtual std::optional<TfNode> producer(const TfNode& node, int input) const = 0;
   /// Null if it is not known.
   virtual const ListOrigin* originOf(const Value* list) const = 0;
-  /// Records a shape that all entries of a list have. If its origin did not say even their rank,
-  /// the graph is read again, and learnedElementShape() then gives that shape to the origin.
-  virtual void learnElementShape(const Value* list, const Shape& shape) = 0;
-  virtual Shape learnedElementShape(const TfNode& origin) const = 0;
 };
 
 struct Vertex;

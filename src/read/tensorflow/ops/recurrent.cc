@@ -113,6 +113,7 @@ Result<Values> lowerGruBlockCell(Builder& b, const TfNode& node) {
 struct CudnnWeights {
   Value* input = nullptr;
   Value* recurrent = nullptr;
+  Value* projection = nullptr;
   Value* inputBias = nullptr;
   Value* recurrentBias = nullptr;
 };
@@ -124,8 +125,10 @@ struct CudnnLayout {
   int64_t layers = 0;
   int64_t inputs = 0;
   int64_t units = 0;
+  int64_t outputs = 0;  // Fewer than the units if they are projected.
+  bool projects = false;
 
-  int64_t width(int64_t layer) const { return layer == 0 ? inputs : directions * units; }
+  int64_t width(int64_t layer) const { return layer == 0 ? inputs : directions * outputs; }
 };
 
 Result<CudnnLayout> cudnnLayout(const TfNode& node, int stateAxis) {
@@ -137,27 +140,30 @@ Result<CudnnLayout> cudnnLayout(const TfNode& node, int stateAxis) {
   layout.directions = node.stringAttr("direction") == "bidirectional" ? 2 : 1;
   const Dim inputs = node.input(0)->shape()[2];
   const Dim cells = node.input(1)->shape()[stateAxis];
-  const Dim units = node.input(1)->shape()[2];
-  if (!inputs.isConstant() || !cells.isConstant() || !units.isConstant())
+  layout.projects = node.intAttr("num_proj") != 0 && layout.mode == "lstm";
+  const Dim outputs = node.input(1)->shape()[2];
+  const Dim units = layout.projects ? node.input(2)->shape()[2] : outputs;
+  if (!inputs.isConstant() || !cells.isConstant() || !outputs.isConstant() || !units.isConstant())
     return node.unsupported("an input width or a state shape that is not constant");
   layout.inputs = inputs.value();
   layout.units = units.value();
+  layout.outputs = outputs.value();
   layout.layers = cells.value() / layout.directions;
   if (layout.layers < 1 || layout.layers > 1024 || layout.units < 1 ||
-      std::max(layout.inputs, layout.units) > (1 << 20))
+      std::max({layout.inputs, layout.units, layout.outputs}) > (1 << 20))
     return node.malformed("the shape of its state is impossible");
 
   const std::string inputMode = node.stringAttr("input_mode", "linear_input");
   if (inputMode == "skip_input" || (inputMode == "auto_select" && layout.inputs == layout.units))
     return node.unsupported("an input that skips the first layer's matrix");
-  if (node.intAttr("num_proj") != 0) return node.unsupported("a projection");
+
   if (node.floatAttr("dropout") > 0 && layout.layers > 1 && node.boolAttr("is_training", true))
     return node.unsupported("dropout while training");
   return layout;
 }
 
-// The blob holds W and R, each [gates * units, inputs], for every layer and direction; then, in
-// the same order, their two biases.
+// The blob holds W and R, each [gates * units, inputs], and any projection, for every layer and
+// direction; then, in the same order, the two biases.
 Result<std::vector<CudnnWeights>> unpackBlob(Builder& b, const TfNode& node,
                                              const CudnnLayout& layout) {
   Value* blob = node.input(3);
@@ -167,13 +173,14 @@ Result<std::vector<CudnnWeights>> unpackBlob(Builder& b, const TfNode& node,
     offset += count;
     return b.slice(blob, 0, offset - count, offset);
   };
-  const auto takeMatrix = [&](int64_t columns) {
-    return b.transpose(b.reshape(take(rows * columns), {rows, columns}), {1, 0});
+  const auto takeMatrix = [&](int64_t height, int64_t width) {
+    return b.transpose(b.reshape(take(height * width), {height, width}), {1, 0});
   };
   std::vector<CudnnWeights> cells(layout.layers * layout.directions);
   for (int64_t i = 0; i < std::ssize(cells); ++i) {
-    cells[i].input = takeMatrix(layout.width(i / layout.directions));
-    cells[i].recurrent = takeMatrix(layout.units);
+    cells[i].input = takeMatrix(rows, layout.width(i / layout.directions));
+    cells[i].recurrent = takeMatrix(rows, layout.outputs);
+    if (layout.projects) cells[i].projection = takeMatrix(layout.outputs, layout.units);
   }
   for (CudnnWeights& cell : cells) {
     cell.inputBias = take(rows);
@@ -194,7 +201,8 @@ Values cudnnStep(Builder& b, const std::string& mode, const CudnnWeights& weight
   if (mode == "lstm") {
     const Terms gates = splitGates(b, fromInput + fromState, 4);
     const Term c = sigmoid(gates[1]) * states[1] + sigmoid(gates[0]) * tanh(gates[2]);
-    return {sigmoid(gates[3]) * tanh(c), c};
+    const Term output = sigmoid(gates[3]) * tanh(c);
+    return {weights.projection ? output.apply(Op::MatMul, weights.projection) : output, c};
   }
   if (mode == "gru") {
     const Terms xs = splitGates(b, fromInput, 3);
@@ -206,13 +214,30 @@ Values cudnnStep(Builder& b, const std::string& mode, const CudnnWeights& weight
   return {(fromInput + fromState).apply(mode == "rnn_tanh" ? Op::Tanh : Op::Relu)};
 }
 
+// With batch-major inputs TensorFlow declares the states as [batch, cells, units], but hands their
+// bytes to cuDNN as [cells, batch, units]: the sizes swap, and the elements stay in their order.
+Value* swapLeadingSizes(Builder& b, Value* x) {
+  if (x->shape()[0].is(1) || x->shape()[1].is(1)) return b.transpose(x, {1, 0, 2});
+  return reshapeTo(b, x, b.shapeFrom({b.sizeOf(x, 1), b.sizeOf(x, 0), b.sizeOf(x, 2)}));
+}
+
+// Saving turns the blob into one tensor per gate; restoring calls this to join them again.
+Result<Values> lowerCanonicalToParams(Builder& b, const TfNode& node) {
+  Values parts;
+  for (int i = 3; i < node.inputCount(); ++i) parts.push_back(b.reshape(node.input(i), {-1}));
+  return Values{b.concat(parts, 0)};
+}
+
 Result<Values> lowerCudnnRnn(Builder& b, const TfNode& node) {
-  // Batch-major inputs have batch-major states too.
   const int timeAxis = node.boolAttr("time_major", true) ? 0 : 1;
   CF_ASSIGN(const CudnnLayout layout, cudnnLayout(node, timeAxis));
   CF_ASSIGN(const std::vector<CudnnWeights> weights, unpackBlob(b, node, layout));
   Value* lengths = node.op() == "CudnnRNNV3" ? node.input(4) : nullptr;
   const int stateCount = layout.mode == "lstm" ? 2 : 1;
+
+  const auto swapped = [&](Value* state) {
+    return timeAxis == 0 ? state : swapLeadingSizes(b, state);
+  };
 
   Value* x = b.moveAxis(node.input(0), timeAxis, 0);
   std::vector<Values> finals(stateCount);
@@ -226,20 +251,19 @@ Result<Values> lowerCudnnRnn(Builder& b, const TfNode& node) {
       };
       Values initial;
       for (int i = 0; i < stateCount; ++i)
-        initial.push_back(b.pick(node.input(1 + i), timeAxis, cell));
+        initial.push_back(b.pick(swapped(node.input(1 + i)), 0, cell));
       const Step step = [&](Builder& inside, Term element, const Terms& states) {
         const Values next = cudnnStep(inside, layout.mode, weights[cell], element, states);
         return StepResults{next, {next[0]}};
       };
       const StepResults results = scan(b, directed(x), initial, lengths, step);
       outputs.push_back(directed(results.outputs[0]));
-      for (int i = 0; i < stateCount; ++i)
-        finals[i].push_back(b.unsqueeze(results.states[i], {timeAxis}));
+      for (int i = 0; i < stateCount; ++i) finals[i].push_back(b.unsqueeze(results.states[i], {0}));
     }
     x = b.concat(outputs, 2);
   }
   Values results{b.moveAxis(x, 0, timeAxis)};
-  for (const Values& parts : finals) results.push_back(b.concat(parts, timeAxis));
+  for (const Values& parts : finals) results.push_back(swapped(b.concat(parts, 0)));
   return results;
 }
 
@@ -249,6 +273,8 @@ constexpr Lowering kLowerings[] = {
     {"BlockLSTM", 9, lowerBlockLstm, kBlockLstmResults},
     {"BlockLSTMV2", 9, lowerBlockLstm, kBlockLstmResults},
     {.op = "CudnnRNN", .inputs = 4, .lower = lowerCudnnRnn, .results = kCudnnResults, .rank = 3},
+    {"CudnnRNNCanonicalToParams", 4, lowerCanonicalToParams},
+    {"CudnnRNNCanonicalToParamsV2", 4, lowerCanonicalToParams},
     {.op = "CudnnRNNV2", .inputs = 4, .lower = lowerCudnnRnn, .results = kCudnnResults, .rank = 3},
     {.op = "CudnnRNNV3", .inputs = 5, .lower = lowerCudnnRnn, .results = kCudnnResults, .rank = 3},
     {.op = "GRUBlockCell",

@@ -1,0 +1,97 @@
+"""Every supported operator computes what it does in TensorFlow."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from support import convert, run
+from tensorflow_reader import control_flow_cases, fused_cases, operator_cases, variable_cases
+from tensorflow_reader.harness import (
+    build_cases,
+    check_cases,
+    check_graph,
+    floats,
+    i32,
+    names,
+    new_graph,
+    new_session,
+    run_converted,
+    v1,
+)
+
+GROUPS = operator_cases.GROUPS | fused_cases.GROUPS
+
+
+@pytest.mark.parametrize("inputs", ["static", "dynamic", "constant"])
+@pytest.mark.parametrize("group", GROUPS)
+def test_operators(group, inputs):
+    check_cases(GROUPS[group], inputs)
+
+
+@pytest.mark.parametrize("inputs", ["static", "dynamic", "constant"])
+@pytest.mark.parametrize("functional", [False, True], ids=["frames", "functions"])
+@pytest.mark.parametrize("group", control_flow_cases.GROUPS)
+def test_control_flow(group, functional, inputs):
+    check_cases(control_flow_cases.GROUPS[group], inputs, functional)
+
+
+def test_random_numbers_have_tensorflows_distribution():
+    with new_graph() as graph:
+        count = v1.placeholder(tf.int32, [])
+        samples = [draw(count) for draw in operator_cases.RANDOM]
+    feeds = {count: i32(40_000)}
+    result = convert(graph.as_graph_def(), "--outputs", names(samples))
+    with new_session(graph) as session:
+        expected = session.run(samples, feeds)
+    for got, want in zip(run_converted(result, feeds), expected, strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        # The Kolmogorov-Smirnov distance of equal distributions exceeds this once in 10^15 times.
+        below = [np.searchsorted(np.sort(s), want, "right") / s.size for s in (got, want)]
+        assert np.abs(below[0] - below[1]).max() < 0.03
+
+
+@pytest.mark.parametrize("kernel_shape", [(3, 4, 6), (3, 2, 4, 6)], ids=["1d", "2d"])
+def test_a_convolution_between_space_to_batch_and_back_is_one_dilated_convolution(kernel_shape):
+    rank = len(kernel_shape) - 2
+    with new_graph():
+        x = v1.placeholder(tf.float32, [None] * (rank + 1) + [4])
+        y = v1.nn.convolution(x, floats(*kernel_shape), "SAME", dilation_rate=[2] * rank)
+    result = check_graph(y, {x: floats(2, *[7] * rank, 4)}, {x: floats(1, *[8] * rank, 4)})
+    (conv,) = (node for node in result.nodes if node.op_type == "Conv")
+    assert next(a.ints for a in conv.attribute if a.name == "dilations")[-1] == 2
+
+
+def test_transposes_between_convolutions_cancel():
+    with new_graph():
+        y = x = v1.placeholder(tf.float32, [None, 8, 8, 3])
+        for _ in range(3):
+            y = tf.nn.bias_add(tf.nn.conv2d(y, floats(3, 3, 3, 3) * 0.2, 1, "SAME"), floats(3))
+            y = tf.raw_ops.FusedBatchNormV3(x=y, **operator_cases.NORM, is_training=False).y
+            y = tf.nn.max_pool2d(tf.nn.relu(y), 2, 1, "SAME")
+    assert check_graph(y, {x: floats(2, 8, 8, 3)}).ops["Transpose"] == 2
+
+
+def operators_behind(outputs):
+    graph_def = outputs[0].graph.as_graph_def()
+    needed = v1.graph_util.extract_sub_graph(graph_def, [output.op.name for output in outputs])
+    functions = graph_def.library.function
+    return {node.op for node in [*needed.node, *(n for f in functions for n in f.node_def)]}
+
+
+def test_every_supported_operator_has_a_case():
+    groups = [(cases, False) for cases in GROUPS.values()]
+    groups += [(cases, f) for cases in control_flow_cases.GROUPS.values() for f in (False, True)]
+    tested = set()
+    for cases, functional in groups:
+        with new_graph(functional):
+            rows, _ = build_cases(cases, "dynamic")
+        tested |= operators_behind([output for _, output, _ in rows])
+    with new_graph():
+        x = v1.placeholder(tf.float32, [None, 3])
+        outputs = [build(x) for build in variable_cases.STATELESS + variable_cases.STATEFUL]
+        outputs += [draw(3) for draw in operator_cases.RANDOM]
+        tested |= operators_behind(tf.nest.flatten(outputs))
+
+    supported = set(run("ops", "tensorflow").stdout.split())
+    assert len(supported) >= 170
+    assert supported - tested == set()
