@@ -7,12 +7,10 @@
 #include <limits>
 
 #include "formats/onnx/types.h"
-#include "formats/onnx/wire.h"
 #include "read/onnx/reader.h"
+#include "support/wire.h"
 
 namespace cellfuse {
-
-using onnx_format::takeField;
 
 bool looksLikeOnnx(std::string_view bytes) {
   using Model = onnx::ModelProto;
@@ -95,7 +93,7 @@ std::optional<std::string> withoutWeights(std::string_view bytes, Message messag
     } else if (const auto inner = messageIn(message, field->number); inner && isLarge) {
       const auto payload = withoutWeights(field->payload, *inner, file, depth + 1);
       if (!payload) return std::nullopt;
-      slim += onnx_format::fieldHeader(static_cast<int>(field->number), payload->size());
+      slim += fieldHeader(static_cast<int>(field->number), payload->size());
       slim += *payload;
     } else {
       slim += field->whole;

@@ -6,6 +6,7 @@
 #include "read/common/inputs.h"
 #include "read/tensorflow/declared_type.h"
 #include "read/tensorflow/flow/calls.h"
+#include "read/tensorflow/flow/seeds.h"
 #include "read/tensorflow/flow/variables.h"
 #include "read/tensorflow/importer.h"
 #include "read/tensorflow/interface.h"
@@ -59,16 +60,20 @@ class Reading {
       vertex->role = Role::Output;
       if (isComplex(declaredType(output.tensor, {}).dtype) ||
           isComplex(declaredType(beforeIdentities(output.tensor), {}).dtype))
-        vertex->defect =
-            refuse(Reason::UnsupportedFeature, output.name, "a complex tensor cannot be an output");
+        vertex->defect = refuse(Reason::UnsupportedFeature, output.name,
+                                "a complex tensor cannot be an input or an output");
       program.outputs.push_back(vertex);
     }
     std::vector<TypedInput> cuts;
-    for (const NamedTensor& input : interface.inputs) cuts.push_back(cutAt(input));
+    for (const NamedTensor& input : interface.inputs) {
+      CF_ASSIGN(const TypedInput cut, cutAt(input));
+      cuts.push_back(cut);
+    }
 
     CF_ASSIGN(structure_, findStructure(*graph_, program.outputs));
     program.structure = structure_.get();
     written_ = orderVariables(*structure_);
+    dropChangingSeeds(*structure_, written_);
 
     const Vertices live = verticesBehind(program.outputs, Follow::Data);
     for (size_t i = 0; i < cuts.size(); ++i)
@@ -94,21 +99,21 @@ class Reading {
   }
 
   // Puts an input in the place of a tensor.
-  TypedInput cutAt(const NamedTensor& cut) {
+  Result<TypedInput> cutAt(const NamedTensor& cut) {
     Vertex* input = graph_->add(cut.name, "_Input");
     input->role = Role::Input;
     Vertices users;
     for (Vertex& vertex : graph_->vertices())
       if (std::ranges::count(vertex.inputs, cut.tensor) > 0) users.push_back(&vertex);
-    Type type = typeOf(cut.tensor, users);
+    CF_ASSIGN(Type type, typeOf(cut.tensor, users));
     if (!type.shape.hasRank()) type.shape = cut.shape;
     for (Vertex* user : users) std::ranges::replace(user->inputs, cut.tensor, Edge{input, 0});
-    return {input, type};
+    return TypedInput{input, type};
   }
 
   // A graph does not say the types of its tensors. Where the part in front of a cut converts, that
   // tells; elsewhere the attributes around the cut do.
-  Type typeOf(const Edge& tensor, const Vertices& users) const {
+  Result<Type> typeOf(const Edge& tensor, const Vertices& users) const {
     if (isPlaceholder(*tensor.from)) return placeholderType(*tensor.from);
     Type declared = declaredType(tensor, users);
     if (tensor.from->op == "PlaceholderWithDefault" || tensor.from->role == Role::Variable)
@@ -118,11 +123,13 @@ class Reading {
     const std::optional<Edge> same = whole ? front.graph_->findTensor(tensor.name()) : std::nullopt;
     if (!same) return declared;
     const Result<Imported> imported = front.import({.outputs = {{tensor.name(), *same}}});
+    // What the tensor itself is to blame for rules out an input as it does an output.
+    if (!imported && imported.error().node == tensor.name()) return imported.error();
     if (!imported) return declared;
     const Value& value = *imported->graph->body().results().front();
     Dims dims = value.shape().dims();
     std::ranges::replace_if(dims, [](const Dim& dim) { return !dim.isConstant(); }, Dim());
-    return {value.dtype(), value.rank() >= 0 ? Shape(dims) : declared.shape};
+    return Type{value.dtype(), value.rank() >= 0 ? Shape(dims) : declared.shape};
   }
 
   Status applyOptions(TypedInput& input) {

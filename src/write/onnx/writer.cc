@@ -5,8 +5,8 @@
 #include <filesystem>
 
 #include "formats/onnx/schema.h"
-#include "formats/onnx/wire.h"
 #include "support/atomic_file.h"
+#include "support/wire.h"
 #include "write/onnx/check.h"
 #include "write/onnx/lower.h"
 #include "write/onnx/spelling.h"

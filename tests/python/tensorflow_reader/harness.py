@@ -91,7 +91,8 @@ class Case:
 
     @property
     def name(self):
-        return f"line{self.build.__code__.co_firstlineno}"
+        code = self.build.__code__
+        return f"{code.co_name.strip('<>')}_line{code.co_firstlineno}"
 
 
 def case(build, *arrays, **options):

@@ -29,7 +29,7 @@ ARITHMETIC = [
     case(each("Log", "Sqrt", "Rsqrt", "Acosh", "Inv", "Reciprocal"), floats(5, low=1.1, high=9)),
     case(each("Floor", "Ceil", "Round", "Rint", "IsNan", "IsInf", "IsFinite"), SPECIAL),
     case(each("Log1p", "Expm1"), f32([1e-9, -1e-9, 1e-5, 0, 30, np.inf, -1]), atol=0),
-    case(each("Abs", "Neg", "Sign", "Square", "Round"), ints(3, 4)),
+    case(each("Abs", "Neg", "Sign", "Square"), ints(3, 4)),
     case(each("Add", "AddV2", "Sub", "Mul", "Div", "RealDiv"), floats(2, 3, 4), floats(4)),
     case(each("Maximum", "Minimum", "SquaredDifference"), floats(2, 1, 4), floats(3, 4)),
     case(each("FloorDiv", "FloorMod", "TruncateMod", "Mod", "TruncateDiv"), floats(40), floats(40)),
@@ -406,5 +406,9 @@ RANDOM = [
     lambda n: tf.random.uniform([n], -2, 5, tf.int32),
     lambda n: tf.random.normal([n], 1, 2),
     lambda n: tf.random.truncated_normal([n]),
+    lambda n: tf.random.stateless_normal([n], tf.random.uniform([2], 0, 99, tf.int32)),
+    lambda n: tf.random.stateless_uniform(
+        [n], tf.random.uniform([2], 0, 99, tf.int32), 2, 6, tf.int32
+    ),
     lambda n: tf.random.categorical([[0.0, 1.0, -1.0, 0.5]], n)[0],
 ]

@@ -277,3 +277,13 @@ def test_a_variable_that_a_loop_assigns_is_refused(tmp_path):
     expect_refusal(
         tmp_path, "unsupported-feature", mentions=["total", "a loop or a branch assigns"]
     )
+
+
+def test_a_generator_with_state_gives_new_numbers_at_each_call(tmp_path):
+    module = tf.Module()
+    module.generator = tf.random.Generator.from_seed(1)
+    noisy = tf.function(lambda x: x + module.generator.normal(tf.shape(x)), input_signature=[ROWS])
+    tf.saved_model.save(module, tmp_path, noisy)
+    result = convert(tmp_path, "--strict")
+    first, second = (result.run({"x": np.zeros([10_000, 3], np.float32)})[0] for _ in range(2))
+    assert abs(np.std(first - second) - np.sqrt(2)) < 0.05

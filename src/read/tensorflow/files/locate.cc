@@ -6,8 +6,8 @@
 
 #include "read/tensorflow/schema/messages.pb.h"
 #include "read/tensorflow/schema/parse.h"
-#include "read/tensorflow/schema/wire.h"
 #include "support/mapped_file.h"
+#include "support/wire.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -27,9 +27,9 @@ fs::path folderOf(const fs::path& path) {
 // A delimited field among the first few of a message; empty if there is none.
 std::string_view earlyField(std::string_view message, uint64_t number) {
   for (int i = 0; i < 4; ++i) {
-    const std::optional<WireField> field = takeField(message);
+    const std::optional<WireField> field = takePartialField(message);
     if (!field) break;
-    if (field->number == number && field->isDelimited) return field->payload;
+    if (field->number == number && field->delimited) return field->payload;
   }
   return {};
 }

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstring>
 
-#include "read/tensorflow/schema/wire.h"
+#include "support/wire.h"
 
 namespace cellfuse::tf {
 namespace {

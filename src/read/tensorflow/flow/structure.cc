@@ -139,7 +139,7 @@ class ScopeFinder {
     if (op == "Exit") return visitExit(vertex);
     if (vertex.role == Role::Output && vertex.scope != structure_.top())
       return refuse(Reason::UnsupportedFeature, vertex.name,
-                    "a tensor inside a loop or a branch cannot be an output");
+                    "the graph cannot be cut inside a loop or a branch");
     return ok();
   }
 

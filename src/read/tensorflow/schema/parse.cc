@@ -8,7 +8,7 @@
 #include <climits>
 
 #include "read/tensorflow/schema/messages.pb.h"
-#include "read/tensorflow/schema/wire.h"
+#include "support/wire.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -32,7 +32,7 @@ bool mergeMapped(std::string_view bytes, const char* file, pb::Message& message)
   while (!bytes.empty()) {
     const char* start = bytes.data();
     const std::optional<WireField> field = takeField(bytes);
-    if (!field || field->isCutShort || field->number > INT_MAX) return false;
+    if (!field || field->number > INT_MAX) return false;
     if (field->payload.size() < kLargeField) continue;
 
     const pb::FieldDescriptor* known =

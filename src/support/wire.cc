@@ -1,29 +1,16 @@
-#include "formats/onnx/wire.h"
+#include "support/wire.h"
 
-namespace cellfuse::onnx_format {
+namespace cellfuse {
 namespace {
 
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
-
-std::optional<uint64_t> takeVarint(std::string_view& bytes) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    value |= uint64_t{byte & 0x7FU} << shift;
-    if (byte < 0x80) return value;
-  }
-  return std::nullopt;
-}
 
 void appendVarint(std::string& bytes, uint64_t value) {
   for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
   bytes += static_cast<char>(value);
 }
 
-}  // namespace
-
-std::optional<WireField> takeField(std::string_view& bytes) {
+std::optional<WireField> take(std::string_view& bytes, bool mayBeCutShort) {
   std::string_view rest = bytes;
   const auto tag = takeVarint(rest);
   if (!tag || *tag >> 3 == 0) return std::nullopt;
@@ -46,12 +33,29 @@ std::optional<WireField> takeField(std::string_view& bytes) {
     default:
       return std::nullopt;
   }
-  if (size > rest.size()) return std::nullopt;
+  if (size > rest.size() && !mayBeCutShort) return std::nullopt;
   field.payload = rest.substr(0, size);
-  field.whole = bytes.substr(0, bytes.size() - rest.size() + size);
+  field.whole = bytes.substr(0, bytes.size() - rest.size() + field.payload.size());
   bytes.remove_prefix(field.whole.size());
   return field;
 }
+
+}  // namespace
+
+std::optional<uint64_t> takeVarint(std::string_view& bytes) {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
+    const auto byte = static_cast<uint8_t>(bytes.front());
+    bytes.remove_prefix(1);
+    value |= uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) return value;
+  }
+  return std::nullopt;
+}
+
+std::optional<WireField> takeField(std::string_view& bytes) { return take(bytes, false); }
+
+std::optional<WireField> takePartialField(std::string_view& bytes) { return take(bytes, true); }
 
 std::string fieldHeader(int number, uint64_t size) {
   std::string header;
@@ -60,4 +64,4 @@ std::string fieldHeader(int number, uint64_t size) {
   return header;
 }
 
-}  // namespace cellfuse::onnx_format
+}  // namespace cellfuse
