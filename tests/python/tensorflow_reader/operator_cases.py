@@ -68,7 +68,16 @@ LOGIC = [
     case(lambda c, x, y: v1.where(c, x, y), bools(), floats(2, 3, 4), floats(2, 3, 4)),
 ]
 
-PRODUCTS = [
+MATRICES = [
+    case(lambda d: [raw.MatrixDiag(diagonal=d), tf.linalg.diag(d)], floats(2, 3)),
+    case(lambda d: tf.linalg.diag(d, num_rows=5, padding_value=7), floats(2, 3)),
+    case(lambda n: tf.eye(n, n + 2), i32(3)),
+    case(lambda x: [raw.MatrixDiagPart(input=x), tf.linalg.diag_part(x)], floats(2, 4, 3)),
+    case(
+        lambda x, d: [raw.MatrixSetDiag(input=x, diagonal=d), tf.linalg.set_diag(x, d)],
+        floats(2, 4, 3),
+        floats(2, 3),
+    ),
     case(lambda x, y: tf.matmul(x, y), floats(2, 3), floats(3, 4)),
     case(lambda x, y: tf.matmul(x, y, True, True), floats(3, 2), floats(4, 3)),
     case(lambda x, y: tf.matmul(x, y), ints(2, 3), ints(3, 4)),
@@ -155,6 +164,21 @@ SHAPES = [
 ]
 
 INDEXING = [
+    case(lambda x, p: tf.dynamic_partition(x, p, 3), floats(2, 2, 3), i32([[2, 0], [2, 2]])),
+    case(
+        lambda i, x, y: tf.dynamic_stitch([i, 1], [x, y]),
+        i32([[2, 0], [1, 3]]),
+        floats(2, 2, 3),
+        floats(3),
+    ),
+    case(lambda i: tf.nn.embedding_lookup([floats(4, 3), floats(3, 3)], i), i32([[6, 1], [0, 3]])),
+    case(
+        lambda i, v: raw.SparseToDense(
+            sparse_indices=i, output_shape=[3, 4], sparse_values=v, default_value=2.0
+        ),
+        i32([[0, 1], [2, 3]]),
+        floats(2),
+    ),
     case(
         lambda x: [tf.slice(x, [0, 1, 1], [-1, 2, 3]), tf.slice(x, [1, 0, 4], [1, -1, 0])],
         floats(2, 3, 4),
@@ -204,8 +228,9 @@ INDEXING = [
     case(lambda: raw.ListDiff(x=[0, 5, 2, 7], y=[5])),
 ]
 
-# These need a later opset than the others.
-SCATTERED_EXTREMES = [
+OPSET_18 = [
+    case(each("BitwiseAnd", "BitwiseOr", "BitwiseXor"), ints(3, 4), ints(4)),
+    case(each("Invert"), ints(3, 4)),
     case(
         lambda x, i, u: [
             op(x, i, u) for op in (tf.tensor_scatter_nd_max, tf.tensor_scatter_nd_min)
@@ -230,6 +255,29 @@ NORM = {name: floats(3, low=0.5, high=2) for name in ("scale", "offset", "mean",
 RESIZINGS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
 
 NETWORK = [
+    case(
+        lambda x: raw.FakeQuantWithMinMaxArgs(inputs=x, min=-1.1, max=0.9, num_bits=4), floats(9, 5)
+    ),
+    case(
+        lambda x: raw.FakeQuantWithMinMaxVars(inputs=x, min=0.2, max=2.0, narrow_range=True),
+        floats(9, 5),
+    ),
+    case(
+        lambda x: raw.FakeQuantWithMinMaxVarsPerChannel(
+            inputs=x, min=[-1.3, -2.0], max=[2.0, -0.5]
+        ),
+        floats(9, 2),
+    ),
+    case(
+        lambda x, p: raw.SoftmaxCrossEntropyWithLogits(features=x, labels=tf.nn.softmax(p)).loss,
+        floats(3, 4),
+        floats(3, 4),
+    ),
+    case(
+        lambda x, i: raw.SparseSoftmaxCrossEntropyWithLogits(features=x, labels=i).loss,
+        floats(3, 4),
+        i32([3, 0, 1]),
+    ),
     case(lambda x: [tf.nn.relu(x), tf.nn.relu6(x * 5), tf.nn.elu(x), tf.nn.selu(x)], floats(4, 5)),
     case(lambda x: [tf.nn.leaky_relu(x), tf.nn.leaky_relu(x, 0.7), tf.nn.silu(x)], floats(4, 5)),
     case(
@@ -389,11 +437,11 @@ LONG_SIGNALS = [
 GROUPS = {
     "arithmetic": ARITHMETIC,
     "logic": LOGIC,
-    "products": PRODUCTS,
+    "matrices": MATRICES,
     "reductions": REDUCTIONS,
     "shapes": SHAPES,
     "indexing": INDEXING,
-    "scattered_extremes": SCATTERED_EXTREMES,
+    "opset_18": OPSET_18,
     "network": NETWORK,
     "convolutions": CONVOLUTIONS,
     "signals": SIGNALS,

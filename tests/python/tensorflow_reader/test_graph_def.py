@@ -108,7 +108,7 @@ def test_a_tensor_inside_a_loop_is_neither_an_output_nor_an_input(graph):
 
 def test_a_rank_comes_from_the_uses_or_is_asked_for(graph):
     x = placeholder(shape=None)
-    check_graph(tf.matmul(x, floats(3, 4))[..., 1], {x: X})
+    check_graph(tf.raw_ops.MatMul(a=x, b=floats(3, 4))[..., 1], {x: X})
     check_graph(tf.transpose(x + 1, [1, 0])[..., 1], {x: X})
     y = tf.reduce_sum(x[..., 1])
     expect_refusal(
@@ -237,7 +237,7 @@ def test_names_and_order_of_nodes_mean_nothing():
 @pytest.mark.parametrize("functional", [False, True], ids=["frames", "lowered_functions"])
 def test_a_graph_after_tensorflows_optimisers(functional):
     graph, outputs, feeds = control_flow_graph(functional)
-    meta = v1.train.export_meta_graph(graph=graph)
+    meta = v1.MetaGraphDef(graph_def=graph.as_graph_def())
     meta.collection_def["train_op"].node_list.value.extend(t.name for t in outputs)
     config = config_pb2.ConfigProto()
     config.graph_options.rewrite_options.min_graph_nodes = -1

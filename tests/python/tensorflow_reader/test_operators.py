@@ -1,5 +1,7 @@
 """Every supported operator computes what it does in TensorFlow."""
 
+import random
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,6 +10,7 @@ from support import convert, run
 from tensorflow_reader import control_flow_cases, fused_cases, operator_cases, variable_cases
 from tensorflow_reader.harness import (
     build_cases,
+    case,
     check_cases,
     check_graph,
     floats,
@@ -33,6 +36,30 @@ def test_operators(group, inputs):
 @pytest.mark.parametrize("group", control_flow_cases.GROUPS)
 def test_control_flow(group, functional, inputs):
     check_cases(control_flow_cases.GROUPS[group], inputs, functional)
+
+
+def random_subscripts(rng, shape):
+    def bound():
+        return rng.choice([None, rng.randint(-7, 7)])
+
+    subscripts = [
+        rng.choice([rng.randrange(-n, n), slice(bound(), bound(), rng.choice([1, 1, 2, -1, -3]))])
+        for n in shape
+    ]
+    start = rng.randint(0, len(shape))
+    subscripts[start : rng.randint(start, len(shape))] = [...]
+    for _ in range(rng.randint(0, 2)):
+        subscripts.insert(rng.randint(0, len(subscripts)), None)
+    return tuple(subscripts)
+
+
+@pytest.mark.parametrize("inputs", ["static", "dynamic"])
+def test_strided_slices_with_random_masks(inputs):
+    rng, array = random.Random(0), floats(2, 3, 4, 5)
+    check_cases(
+        [case(lambda x: [x[random_subscripts(rng, array.shape)] for _ in range(150)], array)],
+        inputs,
+    )
 
 
 def test_random_numbers_have_tensorflows_distribution():

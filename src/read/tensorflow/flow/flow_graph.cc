@@ -156,7 +156,7 @@ Result<Vertex*> FlowGraph::instantiate(const FunctionDef& function, const Vertex
   const std::string last = call.name.substr(outer.size());
   const auto nameOf = [&](const std::string& name) {
     if (name.starts_with(call.name + "/")) return name;
-    const bool isShort = last == call.op || name.starts_with(last + "/");
+    const bool isShort = last.starts_with(call.op) || name.starts_with(last + "/");
     return isShort && !find(outer + name) ? outer + name : call.name + "/" + name;
   };
 

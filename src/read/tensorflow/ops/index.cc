@@ -12,6 +12,7 @@
 namespace cellfuse::tf {
 namespace {
 
+constexpr int64_t kMostPartitions = 1 << 16;
 constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
 constexpr int64_t kBeforeStart = std::numeric_limits<int64_t>::min();
 
@@ -202,6 +203,55 @@ Result<Values> lowerUnsortedSegmentSum(Builder& b, const TfNode& node) {
   return Values{b.sliceBetween(sums, 0, count.like(0), count)};
 }
 
+// The first `count` axes as one.
+Value* mergeLeadingAxes(Builder& b, Value* x, int count) {
+  if (count <= 1) return count == 1 ? x : b.unsqueeze(x, {0});
+  return reshapeTo(b, x, b.shapeFrom({b.intScalar(-1), b.slice(b.shapeOf(x), 0, count, kEnd)}));
+}
+
+// tf.nn.embedding_lookup routes ids to the parts of a partitioned table with these two.
+Result<Values> lowerDynamicPartition(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int rank, node.rank(1));
+  const int64_t count = node.intAttr("num_partitions");
+  if (count < 1 || count > kMostPartitions) return node.malformed("num_partitions is out of range");
+  Value* rows = mergeLeadingAxes(b, node.input(0), rank);
+  const Term owners(b, b.reshape(node.input(1), {-1}));
+  Values parts;
+  for (int64_t part = 0; part < count; ++part) {
+    Value* isOwn = owners.apply(Op::Equal, owners.like(static_cast<double>(part)));
+    parts.push_back(b.add(Op::Compress, {rows, isOwn}, {{"axis", 0}}));
+  }
+  return parts;
+}
+
+// (indices..., data...). A later part overwrites an earlier one.
+Result<Values> lowerDynamicStitch(Builder& b, const TfNode& node) {
+  const int count = node.inputCount() / 2;
+  Values indices;
+  Values rows;
+  for (int i = 0; i < count; ++i) {
+    CF_ASSIGN(const int rank, node.rank(i));
+    indices.push_back(b.reshape(asIndex(b, node.input(i)), {-1}));
+    rows.push_back(mergeLeadingAxes(b, node.input(count + i), rank));
+  }
+  Values all = indices;
+  all.push_back(b.ints({-1}));
+  const Term size = Term(b, b.concat(all, 0)).apply(Op::ReduceMax) + 1;
+  Value* x =
+      b.fill(b.shapeFrom({size, b.slice(b.shapeOf(rows[0]), 0, 1, kEnd)}), rows[0]->dtype(), 0);
+  for (int i = 0; i < count; ++i) x = scatter(b, x, b.unsqueeze(indices[i], {1}), rows[i], {});
+  return Values{x};
+}
+
+// (indices, shape, values, the value elsewhere)
+Result<Values> lowerSparseToDense(Builder& b, const TfNode& node) {
+  CF_ASSIGN(const int rank, node.rank(0));
+  Value* indices = rank == 2 ? node.input(0) : b.reshape(node.input(0), {-1, 1});
+  Value* values = b.add(Op::Expand, {node.input(2), b.shapeFrom({b.sizeOf(indices, 0)})});
+  Value* rest = b.add(Op::Expand, {node.input(3), asIndexVector(b, node.input(1))});
+  return Values{scatter(b, rest, indices, values, {})};
+}
+
 // ONNX's OneHot counts a negative index from the end, where TensorFlow gives no one.
 Result<Values> lowerOneHot(Builder& b, const TfNode& node) {
   const int64_t axis = node.intAttr("axis", -1);
@@ -250,16 +300,20 @@ Result<Values> lowerListDiff(Builder& b, const TfNode& node) {
 }
 
 constexpr Lowering kLowerings[] = {
+    {"DynamicPartition", 2, lowerDynamicPartition},
+    {"DynamicStitch", 2, lowerDynamicStitch},
     {"Gather", 2, lowerGather},
     {"GatherNd", 2, lowerGatherNd},
     {"GatherV2", 3, lowerGatherV2},
     {.op = "InvertPermutation", .inputs = 1, .lower = lowerInvertPermutation, .rank = 1},
     {"ListDiff", 2, lowerListDiff, "out idx"},
     {"OneHot", 4, lowerOneHot},
+    {"ParallelDynamicStitch", 2, lowerDynamicStitch},
     {"ResourceGather", 2, lowerGather},
     {"ResourceGatherNd", 2, lowerGatherNd},
     {"ScatterNd", 3, lowerScatterNd},
     {"Slice", 3, lowerSlice},
+    {"SparseToDense", 4, lowerSparseToDense},
     {"StridedSlice", 4, lowerStridedSlice},
     {"TensorScatterAdd", 3, lowerTensorScatter},
     {"TensorScatterMax", 3, lowerTensorScatter},

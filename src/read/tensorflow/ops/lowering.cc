@@ -17,8 +17,8 @@ const std::map<std::string_view, const Lowering*>& table() {
     std::map<std::string_view, const Lowering*> byOp;
     for (const Lowerings group :
          {convolutionLowerings(), indexLowerings(), listLowerings(), mathLowerings(),
-          networkLowerings(), randomLowerings(), recurrentLowerings(), reductionLowerings(),
-          shapeLowerings(), signalLowerings()})
+          matrixLowerings(), networkLowerings(), randomLowerings(), recurrentLowerings(),
+          reductionLowerings(), shapeLowerings(), signalLowerings()})
       for (const Lowering& row : group) CF_ASSERT(byOp.emplace(row.op, &row).second);
     return byOp;
   }();

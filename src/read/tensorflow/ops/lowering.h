@@ -89,6 +89,7 @@ Lowerings convolutionLowerings();
 Lowerings indexLowerings();
 Lowerings listLowerings();
 Lowerings mathLowerings();
+Lowerings matrixLowerings();
 Lowerings networkLowerings();
 Lowerings randomLowerings();
 Lowerings recurrentLowerings();

@@ -1,4 +1,4 @@
-// Elementwise arithmetic, comparison and logic, and matrix products.
+// Elementwise arithmetic, comparison and logic.
 
 #include <algorithm>
 #include <limits>
@@ -133,51 +133,6 @@ Result<Values> lowerSelect(Builder& b, const TfNode& node) {
   return Values{Term(b, condition).select(node.input(1), node.input(2))};
 }
 
-Result<Value*> matrixOperand(Builder& b, const TfNode& node, int input, bool transposed) {
-  if (!transposed) return node.input(input);
-  if (node.op() == "MatMul") return b.transpose(node.input(input), {1, 0});
-  CF_ASSIGN(const int rank, node.rank(input));
-  if (rank < 2) return node.malformed("an input is not a matrix");
-  return b.moveAxis(node.input(input), rank - 1, rank - 2);
-}
-
-Result<Values> lowerMatMul(Builder& b, const TfNode& node) {
-  CF_ASSIGN(Value * x,
-            matrixOperand(b, node, 0, node.boolAttr("transpose_a") || node.boolAttr("adj_x")));
-  CF_ASSIGN(Value * y,
-            matrixOperand(b, node, 1, node.boolAttr("transpose_b") || node.boolAttr("adj_y")));
-  const DType dtype = node.typeAttr("Tout", x->dtype());
-  if (!isNumeric(dtype)) return node.unsupported("this type");
-  return Values{b.add(Op::MatMul, {b.cast(x, dtype), b.cast(y, dtype)})};
-}
-
-// Runtimes take only lower-case labels.
-Result<Values> lowerEinsum(Builder& b, const TfNode& node) {
-  const std::string given = node.stringAttr("equation");
-  std::string equation = given;
-  for (const char label : given) {
-    if (label < 'A' || label > 'Z') continue;
-    char unused = 'a';
-    while (unused <= 'z' && equation.find(unused) != std::string::npos) ++unused;
-    if (unused > 'z') return node.unsupported("over 26 labels");
-    std::ranges::replace(equation, label, unused);
-  }
-  return Values{b.add(Op::Einsum, node.inputs(), {{"equation", equation}})};
-}
-
-Result<Values> lowerBandPart(Builder& b, const TfNode& node) {
-  Value* x = node.input(0);
-  const Term rows(b, b.unsqueeze(b.iota(b.sizeOf(x, -2)), {1}));
-  const Term below = rows - Term(b, b.iota(b.sizeOf(x, -1)));
-  // A negative limit keeps the whole triangle.
-  const auto within = [](Term distance, Term limit) {
-    return (limit < 0).apply(Op::Or, distance.apply(Op::LessOrEqual, limit));
-  };
-  const Term kept = within(below, asIndex(b, node.input(1)))
-                        .apply(Op::And, within(-below, asIndex(b, node.input(2))));
-  return Values{kept.select(x, b.scalar(x->dtype(), 0))};
-}
-
 Result<Values> lowerL2Loss(Builder& b, const TfNode& node) {
   return Values{Term(b, node.input(0)).apply(Op::ReduceSumSquare, {{"keepdims", 0}}) * 0.5};
 }
@@ -194,9 +149,9 @@ constexpr Lowering kLowerings[] = {
     {"Atan", 1, sameAs<Op::Atan>},
     {"Atan2", 2, binary<atan2>},
     {"Atanh", 1, sameAs<Op::Atanh>},
-    {"BatchMatMul", 2, lowerMatMul},
-    {"BatchMatMulV2", 2, lowerMatMul},
-    {"BatchMatMulV3", 2, lowerMatMul},
+    {"BitwiseAnd", 2, sameAs<Op::BitwiseAnd>},
+    {"BitwiseOr", 2, sameAs<Op::BitwiseOr>},
+    {"BitwiseXor", 2, sameAs<Op::BitwiseXor>},
     {"Cast", 1, lowerCast},
     {"Ceil", 1, unary<rounded<Op::Ceil>>},
     {"ClipByValue", 3, lowerClipByValue},
@@ -204,7 +159,6 @@ constexpr Lowering kLowerings[] = {
     {"Cosh", 1, sameAs<Op::Cosh>},
     {"Div", 2, sameAs<Op::Div>},
     {"DivNoNan", 2, binary<divNoNan>},
-    {"Einsum", 1, lowerEinsum},
     {"Equal", 2, lowerEquality<true>},
     {"Erf", 1, sameAs<Op::Erf>},
     {"Erfc", 1, unary<erfc>},
@@ -216,6 +170,7 @@ constexpr Lowering kLowerings[] = {
     {"Greater", 2, sameAs<Op::Greater>},
     {"GreaterEqual", 2, sameAs<Op::GreaterOrEqual>},
     {"Inv", 1, unary<reciprocal>},
+    {"Invert", 1, sameAs<Op::BitwiseNot>},
     {"IsFinite", 1, unary<isFinite>},
     {"IsInf", 1, sameAs<Op::IsInf>},
     {"IsNan", 1, sameAs<Op::IsNaN>},
@@ -227,8 +182,6 @@ constexpr Lowering kLowerings[] = {
     {"LogicalAnd", 2, sameAs<Op::And>},
     {"LogicalNot", 1, sameAs<Op::Not>},
     {"LogicalOr", 2, sameAs<Op::Or>},
-    {.op = "MatMul", .inputs = 2, .lower = lowerMatMul, .rank = 2},
-    {"MatrixBandPart", 3, lowerBandPart},
     {"Maximum", 2, sameAs<Op::Max>},
     {"Minimum", 2, sameAs<Op::Min>},
     {"Mod", 2, binary<truncateMod>},

@@ -1,4 +1,4 @@
-// Activations, normalisation and resizing.
+// Activations, normalisation, simulated quantisation and resizing.
 
 #include "ir/indexing.h"
 #include "read/tensorflow/ops/lowering.h"
@@ -73,6 +73,36 @@ Result<Values> lowerLrn(Builder& b, const TfNode& node) {
   return Values{b.transpose(y, {0, 2, 3, 1})};
 }
 
+// Rounds to one of 2^num_bits levels between the bounds, which are first shifted so that 0 is a
+// level.
+Result<Values> lowerFakeQuant(Builder& b, const TfNode& node) {
+  const int64_t bits = node.intAttr("num_bits", 8);
+  if (bits < 2 || bits > 16) return node.malformed("num_bits is out of range");
+  const Term x(b, node.input(0));
+  const bool hasOperands = node.inputCount() >= 3;
+  const Term min = hasOperands ? Term(b, node.input(1)) : x.like(node.floatAttr("min", -6));
+  const Term max = hasOperands ? Term(b, node.input(2)) : x.like(node.floatAttr("max", 6));
+  const double first = node.boolAttr("narrow_range") ? 1 : 0;
+  const double last = (1 << bits) - 1;
+  const auto round = [](Term t) { return (t + 0.5).apply(Op::Floor); };
+  const Term step = (max - min) / (last - first);
+  const Term zero = round((first - min / step).clip(first, last));
+  const Term low = (first - zero) * step;
+  const Term clamped = x.apply(Op::Min, (last - zero) * step).apply(Op::Max, low);
+  const Term y = round((clamped - low) * ((last - first) / (max - min))) * step + low;
+  return Values{isZero(min).apply(Op::And, isZero(max)).select(x.like(0), y)};
+}
+
+Result<Values> lowerCrossEntropy(Builder& b, const TfNode& node) {
+  const Term logs = Term(b, node.input(0)).apply(Op::LogSoftmax);
+  if (node.op().starts_with("Sparse")) {
+    Value* labels = b.unsqueeze(asIndex(b, node.input(1)), {1});
+    return Values{b.squeeze(-logs.apply(Op::GatherElements, labels, {{"axis", 1}}), {1})};
+  }
+  return Values{
+      -(logs * Term(b, node.input(1))).apply(Op::ReduceSum, b.ints({1}), {{"keepdims", 0}})};
+}
+
 Value* resize(Builder& b, const TfNode& node, Value* x, Attributes attrs) {
   std::string coordinates = "asymmetric";
   if (node.boolAttr("align_corners")) coordinates = "align_corners";
@@ -113,6 +143,9 @@ constexpr Lowering kLowerings[] = {
     {"BiasAdd", 2, lowerBiasAdd},
     {"BiasAddV1", 2, lowerBiasAdd},
     {"Elu", 1, sameAs<Op::Elu>},
+    {"FakeQuantWithMinMaxArgs", 1, lowerFakeQuant},
+    {"FakeQuantWithMinMaxVars", 3, lowerFakeQuant},
+    {"FakeQuantWithMinMaxVarsPerChannel", 3, lowerFakeQuant},
     {"FusedBatchNorm", 5, lowerBatchNorm, kBatchNormResults},
     {"FusedBatchNormV2", 5, lowerBatchNorm, kBatchNormResults},
     {"FusedBatchNormV3", 5, lowerBatchNorm, kBatchNormResults},
@@ -126,8 +159,10 @@ constexpr Lowering kLowerings[] = {
     {"Selu", 1, sameAs<Op::Selu>},
     {"Sigmoid", 1, sameAs<Op::Sigmoid>},
     {"Softmax", 1, sameAs<Op::Softmax>},
+    {"SoftmaxCrossEntropyWithLogits", 2, lowerCrossEntropy, "loss backprop"},
     {"Softplus", 1, sameAs<Op::Softplus>},
     {"Softsign", 1, sameAs<Op::Softsign>},
+    {"SparseSoftmaxCrossEntropyWithLogits", 2, lowerCrossEntropy, "loss backprop"},
     {"Tanh", 1, sameAs<Op::Tanh>},
 };
 
