@@ -16,7 +16,10 @@ bool hoistStatelessWork(Graph& graph);
 /// Why a Loop that raiseLoops() left is not a Scan.
 Diagnostic explainLoop(const Node& loop);
 
+/// Turns the Scans that ONNX's cannot run, whose states are lists or may change shape, into Loops.
+void lowerIrregularScans(Graph& graph);
+
 /// Rewrites the cf.List operators that are left into ONNX's sequence operators.
-Status lowerLists(Graph& graph);
+void lowerLists(Graph& graph);
 
 }  // namespace cellfuse

@@ -9,30 +9,41 @@
 
 namespace cellfuse {
 
-/// The condition of a Where, traced back to one flag per row.
+/// A condition, traced back to one flag per row.
 struct RowFlag {
   /// bool, with at most one axis that is not 1: the rows.
   Value* source = nullptr;
   bool negated = false;
-  /// The axis of the Where's result along which the flag varies; -1 if it has one element.
+  /// The axis of the selected tensor along which the flag varies; -1 if it has one element.
   int rowAxis = -1;
+
+  bool operator==(const RowFlag&) const = default;
 };
 
-/// Looks through Not, casts, unit axes and broadcasts (Expand, Tile) in a Where's condition.
-std::optional<RowFlag> rowFlagOf(const Node& where);
+/// Looks through Not, casts, unit axes and broadcasts in a condition for a tensor of `rank` axes.
+std::optional<RowFlag> rowFlagOf(Value* condition, int rank);
 
-/// A flag that is `step + offset < lengths`, or its negation.
-struct LengthTest {
-  /// An integer of one element, with casts and unit axes stripped.
-  Value* step = nullptr;
-  int64_t offset = 0;
-  /// Integers, one per row (or one for all), with casts and unit axes stripped.
-  Value* lengths = nullptr;
-  bool negated = false;
+/// Where(flag, taken, otherwise), whichever way round the source has it.
+struct Guard {
+  RowFlag flag;
+  Value* taken = nullptr;
+  Value* otherwise = nullptr;
 };
 
-/// Reads a comparison of any direction in which `isStep` accepts one side.
-std::optional<LengthTest> lengthTestOf(const RowFlag& flag,
-                                       const std::function<bool(Value*)>& isStep);
+/// Reads `value` as a select in which `isOtherwise` accepts one side.
+std::optional<Guard> guardOf(const Value* value, const std::function<bool(Value*)>& isOtherwise);
+
+/// low < high + slack, for integers.
+struct Inequality {
+  Value* low = nullptr;
+  Value* high = nullptr;
+  int64_t slack = 0;
+};
+
+/// Reads a comparison of any direction, or its negation.
+std::optional<Inequality> inequalityOf(const Value* condition, bool negated = false);
+
+/// `value` before unit axes and casts between int32 and int64.
+Value* plainIntegers(Value* value);
 
 }  // namespace cellfuse

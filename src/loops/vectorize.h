@@ -24,20 +24,7 @@ Result<Values> vectorize(Builder& b, const Node& node, const std::vector<StepOpe
 /// become that tensor, and equal operators on such slices are vectorized; else it concatenates.
 Value* stackSteps(Builder& b, const Values& steps);
 
-/// Computes, outside a Scan, the value of each step that a body value has. The value must not
-/// depend on the Scan's state. What cannot be vectorized is computed by a Scan without state.
-class StepSequences {
- public:
-  StepSequences(Builder& b, const Node& scan);
-  /// [steps, ...]. A value from outside the body is repeated.
-  Value* of(Value* value);
-  /// The number of steps, i64[].
-  Value* stepCount();
-
- private:
-  Builder& b_;
-  const Node& scan_;
-  ValueMap sequences_;
-};
+/// The same, but null instead of a concatenation.
+Value* stackRegularSteps(Builder& b, const Values& steps);
 
 }  // namespace cellfuse

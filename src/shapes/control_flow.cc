@@ -5,6 +5,7 @@
 
 #include "ir/query.h"
 #include "ir/verify.h"
+#include "shapes/infer.h"
 #include "shapes/rules.h"
 
 namespace cellfuse::shapes {
@@ -145,3 +146,9 @@ std::vector<Facts> controlFlowFacts(const Node& node) {
 }
 
 }  // namespace cellfuse::shapes
+
+bool cellfuse::mentionsValuesOf(const Dim& number, const Region& region) {
+  if (number.isConstant()) return false;
+  const shapes::Facts facts{{}, Dims{number}};
+  return shapes::LocalSymbols(region).forget(facts) != facts;
+}

@@ -17,4 +17,8 @@ bool inferNode(Node& node);
 /// Infers every node of the graph, and names the unknown sizes of its inputs.
 void inferGraph(Graph& graph);
 
+/// Whether `number` holds a symbol of one of the region's own values. It may then differ between
+/// two runs of the region.
+bool mentionsValuesOf(const Dim& number, const Region& region);
+
 }  // namespace cellfuse

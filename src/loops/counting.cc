@@ -1,0 +1,253 @@
+#include <algorithm>
+
+#include "ir/query.h"
+#include "loops/rules.h"
+#include "loops/step_guard.h"
+#include "rewrite/loop_rebuilder.h"
+#include "shapes/infer.h"
+
+namespace cellfuse::loops {
+namespace {
+
+// A state that grows by a constant is its first value plus that constant times the step number.
+Result<Patch> deriveCounters(Node& root) {
+  const LoopView view(root);
+  const auto strideOf = [](const Carried& state) {
+    return scalarContents(state.next) - scalarContents(state.argument);
+  };
+  std::vector<Carried> counters = view.states;
+  std::erase_if(counters, [&](const Carried& state) {
+    const DType dtype = state.argument->dtype();
+    return !state.argument->isUsed() || !strideOf(state).isConstant() ||
+           (dtype != DType::I32 && dtype != DType::I64);
+  });
+  if (counters.empty()) return noMatch();
+  Patch patch(root);
+  LoopRebuilder loop(patch, root);
+  for (const Carried& counter : counters) {
+    const DType dtype = counter.argument->dtype();
+    Value* stride = patch.cast(patch.intScalar(strideOf(counter).value()), dtype);
+    Value* progress = loop.body.add(Op::Mul, {loop.body.cast(loop.iteration(), dtype), stride});
+    loop.bind(counter.argument, loop.body.add(Op::Add, {counter.initial, progress}));
+  }
+  loop.finishAndReplace(patch);
+  return patch;
+}
+
+// The inequalities that must all hold for `condition` to be true.
+bool collectInequalities(Value* condition, std::vector<Inequality>& all) {
+  condition = beforeReshapes(condition);
+  if (constantInt(condition) == 1) return true;
+  if (const Node* both = condition->producer(Op::And))
+    return collectInequalities(both->operand(0), all) && collectInequalities(both->operand(1), all);
+  const std::optional<Inequality> inequality = inequalityOf(condition);
+  if (inequality) all.push_back(*inequality);
+  return inequality.has_value();
+}
+
+// Positive while the inequality holds.
+Dim roomOf(const Inequality& test) {
+  return scalarContents(test.high) + test.slack - scalarContents(test.low);
+}
+
+// A test whose room is `before` ahead of the first step, and shrinks by `stride` with each.
+struct Countdown {
+  Inequality test;
+  Dim before;
+  int64_t stride;
+};
+
+std::optional<Countdown> countdownOf(const Inequality& test, const LoopView& loop) {
+  const Dim room = roomOf(test);
+  const Dim step = scalarContents(loop.iteration);
+  const std::string stepName = step.symbolName().value_or("");
+  const auto at = [&](int64_t number) {
+    const auto value =
+        room.evaluate([&](const std::string& name) { return name == stepName ? number : 1; });
+    return value ? Dim(*value) : Dim();
+  };
+  const Dim stride = at(0) - at(1);
+  const Dim before = room + stride * (step + 1);
+  if (!stride.isConstant() || stride.value() <= 0 || !isInvariant(before, loop.body))
+    return std::nullopt;
+  return Countdown{test, before, stride.value()};
+}
+
+// Whether the first condition is what the loop's own would be before step 0, as in `while`.
+bool startsLikeWhile(const LoopView& loop, const std::vector<Countdown>& countdowns) {
+  std::vector<Inequality> first;
+  if (loop.initialCondition && !collectInequalities(loop.initialCondition, first)) return false;
+  const auto isTestedFirst = [&](const Countdown& countdown) {
+    return provenAtMost(1, countdown.before) ||
+           std::ranges::any_of(first, [&](const Inequality& test) {
+             return roomOf(test).sameAs(countdown.before);
+           });
+  };
+  const auto isImplied = [&](const Inequality& test) {
+    return std::ranges::any_of(countdowns, [&](const Countdown& countdown) {
+      return provenAtMost(countdown.before, roomOf(test));
+    });
+  };
+  return std::ranges::all_of(countdowns, isTestedFirst) && std::ranges::all_of(first, isImplied);
+}
+
+// Loop(i < n) { ...; yield i + 1 < n }  =>  a Loop of n steps with no condition.
+Result<Patch> findTripCount(Node& root) {
+  const LoopView view(root);
+  std::vector<Inequality> tests;
+  if (isCounted(root) || !view.nextCondition->shape().elementCount().is(1)) return noMatch();
+  if (view.nextCondition != view.conditionArgument &&
+      !collectInequalities(view.nextCondition, tests))
+    return noMatch();
+  Values states{view.conditionArgument};
+  for (const Carried& state : view.states) states.push_back(state.argument);
+  if (Dependence(view.body, states)(view.nextCondition) && !tests.empty()) return noMatch();
+  std::vector<Countdown> countdowns;
+  for (const Inequality& test : tests) {
+    const std::optional<Countdown> countdown = countdownOf(test, view);
+    if (!countdown) return noMatch();
+    countdowns.push_back(*countdown);
+  }
+  if (countdowns.empty() && !view.tripCount) return noMatch();
+
+  Patch patch(root);
+  LazyCopier firstStep(view.body, patch);
+  firstStep.bind(view.iteration, patch.intScalar(0));
+  const auto number = [&](Value* value) {
+    return patch.reshape(patch.cast(value, DType::I64), {});
+  };
+  const auto atLeast = [&](Value* x, int64_t low) {
+    return patch.add(Op::Max, {x, patch.intScalar(low)});
+  };
+  const bool isWhile = startsLikeWhile(view, countdowns);
+  Value* count = view.tripCount ? number(view.tripCount) : nullptr;
+  for (const auto& [test, before, stride] : countdowns) {
+    Value* room =
+        patch.add(Op::Sub, {number(firstStep.copy(test.high)), number(firstStep.copy(test.low))});
+    room =
+        atLeast(patch.add(Op::Add, {room, patch.intScalar(test.slack + stride)}), isWhile ? 0 : 1);
+    Value* steps = patch.add(Op::Div, {patch.add(Op::Add, {room, patch.intScalar(stride - 1)}),
+                                       patch.intScalar(stride)});
+    count = count ? patch.add(Op::Min, {count, steps}) : steps;
+  }
+  if (!isWhile && view.initialCondition)
+    count = patch.add(Op::Mul, {count, number(view.initialCondition)});
+
+  LoopRebuilder loop(patch, root);
+  loop.setTripCount(count);
+  loop.finishAndReplace(patch);
+  return patch;
+}
+
+// x[t : t + 1] is x[t] with its axis kept, if the loop's t stays in range.
+Result<Patch> gatherCurrentStep(Node& root) {
+  const Node* owner = root.parent()->owner();
+  if (!owner || !owner->is(Op::Loop) || !isCounted(*owner)) return noMatch();
+  const LoopView loop(*owner);
+  const std::optional<int64_t> axis = root.operand(3) ? constantInt(root.operand(3)) : 0;
+  const Dim start = scalarContents(root.operand(1));
+  if (!axis || !(scalarContents(root.operand(2)) - start).is(1) ||
+      (root.operand(4) && constantInt(root.operand(4)) != 1))
+    return noMatch();
+  const Dim step = scalarContents(loop.iteration);
+  const Dim lastStep = scalarContents(loop.tripCount) - 1;
+  const bool ascends = isInvariant(start - step, loop.body);
+  const Dim lowest = ascends ? start - step : start + step - lastStep;
+  if (!isInvariant(lowest, loop.body) || !provenAtMost(0, lowest) ||
+      !provenAtMost(lowest + lastStep + 1, root.operand(0)->shape()[*axis]))
+    return noMatch();
+  Patch patch(root);
+  Value* entry = patch.add(Op::Gather, {root.operand(0), patch.squeeze(root.operand(1), {0})},
+                           {{"axis", *axis}});
+  patch.replace(root.result(), patch.unsqueeze(entry, {*axis}));
+  return patch;
+}
+
+// Results are promised for inputs of one step or more, so a size of the input counts as at least 1.
+// Inside another loop, other sizes may well be 0 at some of its steps.
+bool runsAtLeastOnce(const Node& loop) {
+  const Dim count = scalarContents(loop.operand(0));
+  if (provenAtMost(1, count)) return true;
+  if (count.lowerBound(1).value_or(0) < 1) return false;
+  return !enclosingLoop(loop) || std::ranges::all_of(count.symbols(), [&](const std::string& name) {
+    return std::ranges::any_of(loop.graph().body().arguments(), [&](const Value* input) {
+      return std::ranges::count(input->shape().dims(), Dim::symbol(name)) > 0;
+    });
+  });
+}
+
+Values scanOf(Builder& b, const Node& source, const Values& wanted) {
+  const LoopView view(source);
+  LoopRebuilder scan(b, source, Op::Scan);
+  scan.bind(view.iteration, scan.addInput(b.iota(b.reshape(view.tripCount, {}))));
+  for (const Value* result : wanted) scan.askFor(result);
+  return scan.finish();
+}
+
+Value* afterNoSteps(Builder& b, const Node& loop, const Value* result) {
+  if (result->index() + 2 < loop.operandCount()) return loop.operand(result->index() + 2);
+  Ints dims;
+  for (const Dim& size : result->shape().dims())
+    dims.push_back(size.isConstant() ? size.value() : 0);
+  dims.front() = 0;
+  return b.constant(Tensor::zeros(result->dtype(), dims));
+}
+
+Result<Patch> scanInsteadOfLoop(Node& root) {
+  if (!isCounted(root)) return noMatch();
+  Values wanted = root.results();
+  std::erase_if(wanted, [](const Value* result) { return !result->isUsed(); });
+  Patch patch(root);
+  Values results;
+  if (runsAtLeastOnce(root)) {
+    results = scanOf(patch, root, wanted);
+  } else {
+    // Worth a branch of its own only if there may be a cell to fuse.
+    const auto mayBeCell = [](const Node* node) {
+      return isProduct(node->op()) || isCell(node->op());
+    };
+    const auto isTyped = [](const Stacked& output) {
+      return output.sequence->rank() > 0 && isNumeric(output.sequence->dtype());
+    };
+    const LoopView view(root);
+    if (!std::ranges::any_of(view.body.nodes(), mayBeCell) ||
+        !std::ranges::all_of(view.outputs, isTyped))
+      return noMatch();
+    std::unique_ptr<Region> some = patch.newRegion();
+    std::unique_ptr<Region> none = patch.newRegion();
+    Builder inSome(*some, root.loc());
+    some->setResults(scanOf(inSome, root, wanted));
+    Values untouched;
+    for (const Value* result : wanted) untouched.push_back(afterNoSteps(patch, root, result));
+    none->setResults(untouched);
+    Value* runs = patch.add(Op::Greater, {view.tripCount, patch.intScalar(0)});
+    results = patch.addIf(runs, std::move(some), std::move(none))->results();
+  }
+  for (size_t i = 0; i < wanted.size(); ++i) patch.replace(wanted[i], results[i]);
+  return patch;
+}
+
+constexpr Rule kCountingRules[] = {
+    {"derive-counters", on<Op::Loop>, deriveCounters},
+    {"find-trip-count", on<Op::Loop>, findTripCount},
+    {"gather-current-step", on<Op::Slice>, gatherCurrentStep},
+};
+
+constexpr Rule kScanRules[] = {{"scan-instead-of-loop", on<Op::Loop>, scanInsteadOfLoop}};
+
+}  // namespace
+
+bool isCounted(const Node& loop) {
+  const LoopView view(loop);
+  return view.tripCount && (!view.initialCondition || constantInt(view.initialCondition) == 1) &&
+         (view.nextCondition == view.conditionArgument || constantInt(view.nextCondition) == 1);
+}
+
+bool isInvariant(const Dim& number, const Region& body) {
+  return number.isKnown() && !mentionsValuesOf(number, body);
+}
+
+std::span<const Rule> countingRules() { return kCountingRules; }
+std::span<const Rule> scanRules() { return kScanRules; }
+
+}  // namespace cellfuse::loops

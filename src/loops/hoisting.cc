@@ -1,0 +1,164 @@
+#include <algorithm>
+
+#include "ir/query.h"
+#include "loops/loops.h"
+#include "loops/rules.h"
+#include "loops/step_guard.h"
+#include "loops/vectorize.h"
+#include "rewrite/loop_rebuilder.h"
+
+namespace cellfuse {
+namespace loops {
+
+Result<Patch> hoistInvariants(Node& root) {
+  const Region& body = root.region();
+  Patch patch(root);
+  ValueMap hoisted;
+  Values moved;
+  for (const Node* node : body.nodes()) {
+    const auto isOutside = [&](const Value* input) {
+      return input->region() != &body || hoisted.contains(input);
+    };
+    if (!isDeterministic(*node) || !std::ranges::all_of(inputsOf(*node), isOutside)) continue;
+    patch.clone(*node, hoisted);
+    moved.insert(moved.end(), node->results().begin(), node->results().end());
+  }
+  if (moved.empty()) return noMatch();
+  LoopRebuilder loop(patch, root);
+  for (Value* value : moved) loop.bind(value, hoisted(value));
+  loop.finishAndReplace(patch);
+  return patch;
+}
+
+}  // namespace loops
+
+namespace {
+
+// The body values of a Scan that can be computed for all steps at once.
+class StatelessWork {
+ public:
+  StatelessWork(Builder& b, const ScanView& scan) : body_(scan.body) {
+    for (const Stacked& input : scan.inputs) sequences_.set(input.element, input.sequence);
+    for (const Node* node : body_.nodes()) {
+      const std::optional<std::vector<StepOperand>> operands = operandsOf(*node);
+      if (!operands || (!scan.states.empty() && inflates(*node))) continue;
+      const Result<Values> results = vectorize(b, *node, *operands);
+      if (!results) continue;
+      for (Value* result : node->results())
+        sequences_.set(values.emplace_back(result), results->at(result->index()));
+    }
+  }
+
+  Value* sequenceOf(Value* value) const {
+    return sequences_.contains(value) ? sequences_(value) : nullptr;
+  }
+
+  Values values;
+
+ private:
+  std::optional<std::vector<StepOperand>> operandsOf(const Node& node) const {
+    std::vector<StepOperand> operands;
+    for (Value* operand : node.operands()) {
+      const bool varies = operand && operand->region() == &body_;
+      if (varies && !sequences_.contains(operand)) return std::nullopt;
+      operands.push_back({sequences_(operand), varies});
+    }
+    if (std::ranges::none_of(operands, &StepOperand::varies)) return std::nullopt;
+    return operands;
+  }
+
+  // Attention and the like would need memory for steps times steps. Step counters are left in too:
+  // they cost nothing, and sizes that are computed from them stay known.
+  static bool inflates(const Node& node) {
+    const auto isOpen = [](const Dim& size) { return !size.isConstant(); };
+    return node.is(Op::Expand) || node.is(Op::Tile) || node.result()->contents() ||
+           std::ranges::count_if(node.result()->shape().dims(), isOpen) > 1;
+  }
+
+  const Region& body_;
+  ValueMap sequences_;
+};
+
+Result<Patch> hoistSteps(Node& root) {
+  const ScanView scan(root);
+  Patch patch(root);
+  const StatelessWork work(patch, scan);
+  Values handled;
+  for (const Stacked& output : scan.outputs) {
+    Value* sequence = work.sequenceOf(output.element);
+    if (output.element->region() != &scan.body)
+      sequence = patch.repeat(output.element, patch.sizeOf(scan.inputs.front().sequence, 0));
+    if (sequence) patch.replace(handled.emplace_back(output.sequence), sequence);
+  }
+  if (work.values.empty() && handled.empty()) return noMatch();
+  LoopRebuilder loop(patch, root);
+  for (Value* value : work.values) {
+    const auto staysInside = [&](const Use& use) {
+      return use.user->resultCount() == 0 || !work.sequenceOf(use.user->result());
+    };
+    if (std::ranges::any_of(value->uses(), staysInside))
+      loop.bind(value, loop.addInput(work.sequenceOf(value)));
+  }
+  loop.finishAndReplace(patch, handled);
+  return patch;
+}
+
+// A state that keeps the latest input under a flag, as Keras's last output does, is a cf.Hold.
+Result<Patch> holdInsteadOfState(Node& root) {
+  const ScanView scan(root);
+  Values arguments;
+  for (const Carried& state : scan.states) arguments.push_back(state.argument);
+  const Dependence needsState(scan.body, arguments);
+  for (const Carried& state : scan.states) {
+    const auto guard = guardOf(state.next, [&](Value* v) { return v == state.argument; });
+    if (!guard || state.argument->uses().size() != 1 || state.next->rank() != 2 ||
+        guard->flag.rowAxis > 0 || needsState(guard->taken) || needsState(guard->flag.source) ||
+        !isFloat(state.next->dtype()) || !guard->taken->shape()[1].isConstant() ||
+        guard->taken->shape()[1] != state.next->shape()[1] ||
+        (guard->taken->shape()[0].is(1) && !state.next->shape()[0].is(1)))
+      continue;
+    Patch patch(root);
+    LoopRebuilder before(patch, root);
+    before.askForStack(before.copy(guard->taken));
+    before.askForStack(before.body.reshape(before.copy(guard->flag.source), {-1}));
+    const Values steps = before.finish();
+    Value* mask = guard->flag.negated ? patch.add(Op::Not, {steps[1]}) : steps[1];
+    if (guard->flag.rowAxis < 0)
+      mask = patch.add(Op::Expand,
+                       {mask, patch.shapeFrom({patch.intScalar(1), patch.sizeOf(steps[0], 1)})});
+    Value* held =
+        patch.add(Op::Hold, {steps[0], mask, isZeros(state.initial) ? nullptr : state.initial});
+    LoopRebuilder after(patch, root);
+    after.bind(state.next, after.addInput(held));
+    after.finishAndReplace(patch, {state.last});
+    patch.replace(state.last, patch.pick(held, 0, -1));
+    return patch;
+  }
+  return noMatch();
+}
+
+// Concat(f(y[0]), f(y[1]), ...)  =>  f(y)
+Result<Patch> vectorizeConcat(Node& root) {
+  const std::optional<int> axis = axisOf(root);
+  if (!axis || root.operandCount() < 2 || root.result()->contents()) return noMatch();
+  Patch patch(root);
+  Value* stack = stackRegularSteps(patch, root.operands());
+  if (!stack) return noMatch();
+  const bool isUnit = root.operand(0)->shape()[*axis].is(1);
+  patch.replace(root.result(), isUnit ? patch.moveAxis(patch.squeeze(stack, {*axis + 1}), 0, *axis)
+                                      : patch.mergeAxes(patch.moveAxis(stack, 0, *axis), *axis));
+  return patch;
+}
+
+constexpr Rule kRules[] = {
+    {"hoist-invariants", on<Op::Scan>, loops::hoistInvariants},
+    {"hold-instead-of-state", on<Op::Scan>, holdInsteadOfState},
+    {"hoist-steps", on<Op::Scan>, hoistSteps},
+    {"vectorize-concat", on<Op::Concat>, vectorizeConcat},
+};
+
+}  // namespace
+
+bool hoistStatelessWork(Graph& graph) { return applyRules(graph, kRules); }
+
+}  // namespace cellfuse

@@ -1,0 +1,57 @@
+#include "loops/loops.h"
+
+#include <algorithm>
+
+#include "ir/query.h"
+#include "loops/rules.h"
+#include "rewrite/loop_rebuilder.h"
+
+namespace cellfuse {
+namespace {
+
+bool keepsItsShape(const Carried& state) {
+  return haveSameShape(state.initial, state.argument) && haveSameShape(state.argument, state.next);
+}
+
+Result<Patch> loopInsteadOfScan(Node& root) {
+  const ScanView scan(root);
+  if (std::ranges::all_of(scan.states, keepsItsShape)) return noMatch();
+  Patch patch(root);
+  LoopRebuilder loop(patch, root, Op::Loop);
+  loop.setTripCount(patch.sizeOf(scan.inputs.front().sequence, 0));
+  for (const Stacked& input : scan.inputs)
+    loop.bind(input.element, loop.body.add(Op::Gather, {input.sequence, loop.iteration()}));
+  loop.finishAndReplace(patch);
+  return patch;
+}
+
+}  // namespace
+
+bool raiseLoops(Graph& graph) {
+  using namespace loops;
+  // Each group needs the simplified result of the ones before it.
+  constexpr Rule kHoisting[] = {{"hoist-invariants", on<Op::Scan>, hoistInvariants}};
+  return applyRules(graph, skippingRules()) || applyRules(graph, countingRules()) ||
+         applyRules(graph, scanRules()) || applyRules(graph, kHoisting) ||
+         applyRules(graph, stateRules());
+}
+
+Diagnostic explainLoop(const Node& loop) {
+  const LoopView view(loop);
+  Values arguments;
+  for (const Carried& state : view.states) arguments.push_back(state.argument);
+  if (Dependence(view.body, arguments)(view.nextCondition))
+    return refuse(Reason::DataDependentExit, locationOf(view.nextCondition),
+                  "the loop stops on a condition that it computes from its state");
+  return refuse(Reason::IrregularLoop, loop.loc(), "{}",
+                loops::isCounted(loop)
+                    ? "the loop does not walk over a sequence of one step or more"
+                    : "the loop's condition is not a plain count of its steps");
+}
+
+void lowerIrregularScans(Graph& graph) {
+  constexpr Rule kRules[] = {{"loop-instead-of-scan", on<Op::Scan>, loopInsteadOfScan}};
+  applyRules(graph, kRules);
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,186 @@
+#include <algorithm>
+
+#include "ir/query.h"
+#include "loops/rules.h"
+#include "loops/step_guard.h"
+#include "rewrite/loop_rebuilder.h"
+
+namespace cellfuse::loops {
+namespace {
+
+// A flag that is `step < lengths` in each row.
+struct LengthTest {
+  Dim step;
+  Value* lengths;
+};
+
+std::optional<LengthTest> lengthTestOf(const RowFlag& flag) {
+  const std::optional<Inequality> test = inequalityOf(flag.source, flag.negated);
+  if (!test || !scalarContents(test->low).isKnown()) return std::nullopt;
+  return LengthTest{scalarContents(test->low) - test->slack, plainIntegers(test->high)};
+}
+
+// The longest or the shortest of some lengths, if the graph computes it.
+Dim extremeOf(const Value* lengths, Op reduction) {
+  if (scalarContents(lengths).isKnown()) return scalarContents(lengths);
+  if (const std::optional<Ints> all = constantInts(lengths); all && !all->empty())
+    return reduction == Op::ReduceMax ? std::ranges::max(*all) : std::ranges::min(*all);
+  for (const Use& use : lengths->uses()) {
+    const Node& user = *use.user;
+    if (use.operand != 0 || user.resultCount() != 1) continue;
+    if (user.is(reduction) && scalarContents(user.result()).isKnown())
+      return scalarContents(user.result());
+    if (plainIntegers(user.result()) == user.result()) continue;
+    if (Dim extreme = extremeOf(user.result(), reduction); extreme.isKnown()) return extreme;
+  }
+  return {};
+}
+
+// The lengths beyond which a step leaves `state` as it is.
+Value* lengthsThatFreeze(const Carried& state, const Dim& step) {
+  std::optional<Guard> guard = guardOf(state.next, [&](Value* v) { return v == state.argument; });
+  // Writing zeros to an entry of a fresh list changes nothing either.
+  const Node* write = state.next->producer(Op::ListSet);
+  if (write && write->operand(0) == state.argument && state.argument->uses().size() == 1 &&
+      state.initial->type().isBlank && scalarContents(write->operand(1)).sameAs(step) &&
+      write->attrs().getInt("grow") == 0)
+    guard = guardOf(write->operand(2), isZeros);
+  const std::optional<LengthTest> test = guard ? lengthTestOf(guard->flag) : std::nullopt;
+  return test && test->step.sameAs(step) ? test->lengths : nullptr;
+}
+
+// TF1 stops at the longest row. Running on to the end of the input changes nothing, and shows the
+// loop to be one pass over the whole sequence.
+Result<Patch> runIdleSteps(Node& root) {
+  if (!isCounted(root)) return noMatch();
+  const LoopView view(root);
+  const Dim step = scalarContents(view.iteration);
+  const Dim count = scalarContents(view.tripCount);
+  if (!view.outputs.empty() || view.states.empty()) return noMatch();
+  const Value* lengths = lengthsThatFreeze(view.states.front(), step);
+  if (!lengths || isDefinedIn(lengths, view.body)) return noMatch();
+
+  // Whatever is indexed by the step must be long enough for the steps to come.
+  const Node* read = nullptr;
+  Dims limits;
+  const Dependence followsStep(view.body, {view.iteration});
+  for (const Node* node : view.body.nodes()) {
+    if (node->is(Op::ListSet) && node->operand(0)->contents()) {
+      limits.push_back(scalarContents(node->operand(1)).sameAs(step)
+                           ? node->operand(0)->contents()->front()
+                           : Dim());
+    } else if (node->is(Op::Gather) && scalarContents(node->operand(1)).sameAs(step) &&
+               !isDefinedIn(node->operand(0), view.body)) {
+      read = node;
+      limits.push_back(node->operand(0)->shape()[node->attrs().getInt("axis")]);
+    } else if (!isElementwise(node->op()) && !isReshape(node->op()) &&
+               std::ranges::any_of(inputsOf(*node), [&](const Value* input) {
+                 return followsStep(input) && scalarContents(input).isKnown();
+               })) {
+      return noMatch();
+    }
+  }
+  if (!read) return noMatch();
+  const int64_t axis = read->attrs().getInt("axis");
+  const Dim total = read->operand(0)->shape()[axis];
+  const auto freezes = [&](const Carried& state) {
+    return lengthsThatFreeze(state, step) == lengths;
+  };
+  const auto isEnough = [&](const Dim& limit) { return provenAtMost(total, limit); };
+  if (count.sameAs(total) || !provenAtMost(count, total) ||
+      !provenAtMost(minOf(total, extremeOf(lengths, Op::ReduceMax)), count) ||
+      !std::ranges::all_of(view.states, freezes) || !std::ranges::all_of(limits, isEnough))
+    return noMatch();
+  Patch patch(root);
+  LoopRebuilder loop(patch, root);
+  loop.setTripCount(patch.sizeOf(read->operand(0), axis));
+  loop.finishAndReplace(patch);
+  return patch;
+}
+
+// It cannot fail on operands for which the source would not have run it.
+bool isSafeToRun(const Node* node) {
+  const Op op = node->op();
+  if (op == Op::Div || op == Op::Mod) return isFloat(node->result()->dtype());
+  if (op == Op::Gather) return constantInt(node->operand(1)) && node->operand(0)->contents();
+  return isElementwise(op) || isProduct(op) || isReshape(op) || op == Op::Concat ||
+         op == Op::Split || op == Op::Slice || op == Op::Transpose || op == Op::Shape ||
+         op == Op::ConstantOfShape || op == Op::Expand || op == Op::Tile;
+}
+
+bool isSameOrZeros(Value* a, Value* b) { return a == b || (isZeros(a) && isZeros(b)); }
+
+// Whether `general` selects `shortcut` in every row, given that low < high + slack.
+bool selectsAnyway(const Value* general, Value* shortcut, const Inequality& given) {
+  const std::optional<Guard> guard =
+      guardOf(general, [&](Value* v) { return isSameOrZeros(v, shortcut); });
+  if (!guard || general->rank() != shortcut->rank()) return false;
+  const Dim room = scalarContents(given.high) + given.slack - scalarContents(given.low);
+  RowFlag opposite = guard->flag;
+  opposite.negated ^= true;
+  // The shortcut is selected in the rows where step >= length, or in those where step < length.
+  if (const std::optional<LengthTest> test = lengthTestOf(guard->flag))
+    if (room.sameAs(test->step + 1 - extremeOf(test->lengths, Op::ReduceMax))) return true;
+  const std::optional<LengthTest> test = lengthTestOf(opposite);
+  return test && room.sameAs(extremeOf(test->lengths, Op::ReduceMin) - test->step);
+}
+
+// If(t >= max(lengths)) { old } else { Where(t < lengths, new, old) }  =>  the second branch
+Result<Patch> dropShortcut(Node& root) {
+  for (const int shortcut : {0, 1}) {
+    const Region& general = root.region(1 - shortcut);
+    const std::optional<Inequality> given =
+        inequalityOf(beforeReshapes(root.operand(0)), shortcut == 1);
+    if (!given || !std::ranges::all_of(general.nodes(), isSafeToRun)) continue;
+    const auto agrees = [&](const Value* result) {
+      return selectsAnyway(general.results()[result->index()],
+                           root.region(shortcut).results()[result->index()], *given);
+    };
+    if (!std::ranges::all_of(root.results(), agrees)) continue;
+    Patch patch(root);
+    ValueMap map;
+    patch.replaceResults(root, patch.inlineRegion(general, map));
+    return patch;
+  }
+  return noMatch();
+}
+
+// In a Scan:  If(c) { step } else { the old states }  =>  Where(c, step, old)
+Result<Patch> selectInsteadOfSkip(Node& root) {
+  const Region& body = *root.parent();
+  if (!body.owner() || !body.owner()->is(Op::Scan)) return noMatch();
+  const auto isIdle = [&](Value* value) {
+    return (value->isArgument() && value->region() == &body) || isZeros(value);
+  };
+  const auto multiplies = [](const Node* node) { return isProduct(node->op()); };
+  bool skips = false;
+  for (const int idle : {0, 1}) {
+    if (!std::ranges::all_of(root.region(idle).nodes(), isSafeToRun)) return noMatch();
+    skips |= std::ranges::all_of(root.region(idle).results(), isIdle) &&
+             std::ranges::any_of(root.region(1 - idle).nodes(), multiplies);
+  }
+  if (!skips) return noMatch();
+  Patch patch(root);
+  ValueMap map;
+  const Values yes = patch.inlineRegion(root.region(0), map);
+  const Values no = patch.inlineRegion(root.region(1), map);
+  Value* condition = patch.reshape(root.operand(0), {});
+  for (Value* result : root.results()) {
+    const int i = result->index();
+    if (!haveSameShape(yes[i], no[i])) return noMatch();
+    patch.replace(result, patch.add(Op::Where, {condition, yes[i], no[i]}));
+  }
+  return patch;
+}
+
+constexpr Rule kRules[] = {
+    {"drop-shortcut", on<Op::If>, dropShortcut},
+    {"select-instead-of-skip", on<Op::If>, selectInsteadOfSkip},
+    {"run-idle-steps", on<Op::Loop>, runIdleSteps},
+};
+
+}  // namespace
+
+std::span<const Rule> skippingRules() { return kRules; }
+
+}  // namespace cellfuse::loops

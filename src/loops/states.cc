@@ -1,0 +1,228 @@
+#include <algorithm>
+
+#include "ir/indexing.h"
+#include "ir/piece.h"
+#include "ir/query.h"
+#include "loops/rules.h"
+#include "loops/step_guard.h"
+#include "rewrite/loop_rebuilder.h"
+
+// Rules on one state of a Scan.
+
+namespace cellfuse::loops {
+namespace {
+
+using StateRule = Result<Patch> (*)(Node& scan, const Carried& state);
+
+template <StateRule kRule>
+Result<Patch> onEachState(Node& root) {
+  for (const Carried& state : ScanView(root).states)
+    if (Result<Patch> patch = kRule(root, state)) return patch;
+  return noMatch();
+}
+
+// Yields `element` at every step instead of keeping `state`, whose last value is `collect`ed.
+template <class Collect>
+Patch stackInstead(Node& scan, const Carried& state, Value* element, Collect collect) {
+  Patch patch(scan);
+  LoopRebuilder loop(patch, scan);
+  const auto stack = loop.askForStack(loop.copy(element));
+  patch.replace(state.last, collect(patch, loop.finishAndReplace(patch, {state.last})[stack]));
+  return patch;
+}
+
+// The node that makes the next state, if it alone reads the state and nothing reads its result.
+const Node* soleUpdate(const Carried& state, Op op) {
+  const Node* update = state.next->producer(op);
+  const bool isSole = update && state.next->uses().size() == 1 &&
+                      state.argument->uses().size() == 1 &&
+                      state.argument->uses().front().user == update;
+  return isSole ? update : nullptr;
+}
+
+bool hasOneShape(const Value* element, const Node& scan) {
+  const auto isFixed = [&](const Dim& size) { return isInvariant(size, scan.region()); };
+  return element->type().isTensor() && element->rank() >= 0 &&
+         std::ranges::all_of(element->shape().dims(), isFixed);
+}
+
+// Stacking would fail in the source too if the elements' shapes differed.
+bool canStack(const Value* element, const Carried& state, const Node& scan) {
+  const auto stacks = [](const Use& use) {
+    return use.user->is(Op::ListStack) || use.user->is(Op::ListLength) ||
+           (use.user->is(Op::ConcatFromSequence) && use.user->attrs().getInt("new_axis") != 0);
+  };
+  return hasOneShape(element, scan) ||
+         (element->rank() >= 0 && std::ranges::all_of(state.last->uses(), stacks));
+}
+
+// The values that an integer of the body takes, step by step.
+std::optional<Progression> stepsOf(const Value* index, const Node& scan) {
+  for (const Stacked& input : ScanView(scan).inputs) {
+    const std::optional<Progression> steps = progressionOf(input.sequence);
+    if (!steps) continue;
+    for (const int64_t sign : {1, -1}) {
+      const Dim offset = scalarContents(index) - scalarContents(input.element) * sign;
+      if (isInvariant(offset, scan.region()))
+        return Progression{steps->start * sign + offset, steps->step * sign, steps->count};
+    }
+  }
+  return std::nullopt;
+}
+
+// Whether `index` visits 0 .. count - 1 backwards; nothing if it does not visit each once.
+std::optional<bool> isBackwards(const std::optional<Progression>& steps) {
+  if (steps && steps->countsUpFromZero()) return false;
+  return steps && steps->countsDownToZero() ? std::optional(true) : std::nullopt;
+}
+
+// list[t] = x, into a fresh list.
+Result<Patch> stackListWrites(Node& scan, const Carried& state) {
+  const Node* write = soleUpdate(state, Op::ListSet);
+  const Node* fresh = state.initial->producer(Op::ListNew);
+  if (!write || !fresh || !canStack(write->operand(2), state, scan)) return noMatch();
+  const std::optional<Progression> steps = stepsOf(write->operand(1), scan);
+  const std::optional<bool> backwards = isBackwards(steps);
+  if (!steps || !backwards) return noMatch();
+  return stackInstead(scan, state, write->operand(2), [&](Builder& b, Value* stack) {
+    if (*backwards) stack = b.flip(stack, 0);
+    Value* size = fresh->operand(0);
+    if (!provenAtMost(scalarContents(size), steps->count)) {
+      Value* unwritten =
+          b.add(Op::Max, {b.add(Op::Sub, {size, b.sizeOf(stack, 0)}), b.intScalar(0)});
+      Value* pads = b.shapeFrom(
+          {b.ints(Ints(stack->rank(), 0)), unwritten, b.ints(Ints(stack->rank() - 1, 0))});
+      stack = b.add(Op::Pad, {stack, pads});
+    }
+    return b.add(Op::ListFromTensor, {stack});
+  });
+}
+
+// sequence.append(x), or sequence.insert(0, x), to an empty sequence.
+Result<Patch> stackAppends(Node& scan, const Carried& state) {
+  const Node* insert = soleUpdate(state, Op::SequenceInsert);
+  if (!insert || !state.initial->producer(Op::SequenceEmpty) ||
+      !canStack(insert->operand(1), state, scan) ||
+      (insert->operand(2) && constantInt(insert->operand(2)) != 0))
+    return noMatch();
+  return stackInstead(scan, state, insert->operand(1), [&](Builder& b, Value* stack) {
+    return b.add(Op::SplitToSequence, {insert->operand(2) ? b.flip(stack, 0) : stack},
+                 {{"keepdims", 0}});
+  });
+}
+
+// y = Concat(y, x), or Concat(x, y).
+Result<Patch> stackGrowth(Node& scan, const Carried& state) {
+  const Node* concat = soleUpdate(state, Op::Concat);
+  const std::optional<int> axis = concat ? axisOf(*concat) : std::nullopt;
+  if (!axis || concat->operandCount() != 2) return noMatch();
+  const bool appends = concat->operand(0) == state.argument;
+  Value* element = concat->operand(appends ? 1 : 0);
+  if (element->rank() != state.next->rank() || !isInvariant(element->shape()[*axis], scan.region()))
+    return noMatch();
+  return stackInstead(scan, state, element, [&](Builder& b, Value* stack) {
+    Value* grown =
+        element->shape()[*axis].is(1)
+            ? b.moveAxis(b.squeeze(appends ? stack : b.flip(stack, 0), {*axis + 1}), 0, *axis)
+            : b.mergeAxes(b.moveAxis(appends ? stack : b.flip(stack, 0), 0, *axis), *axis);
+    return b.concat(appends ? Values{state.initial, grown} : Values{grown, state.initial}, *axis);
+  });
+}
+
+// y[t] = x, for every t.
+Result<Patch> stackSliceUpdates(Node& scan, const Carried& state) {
+  const Node* scatter = soleUpdate(state, Op::ScatterND);
+  if (!scatter || scatter->operand(0) != state.argument || scatter->operand(1)->rank() < 1 ||
+      scatter->attrs().getString("reduction", "none") != "none")
+    return noMatch();
+  const std::optional<Progression> steps = stepsOf(scatter->operand(1), scan);
+  const std::optional<bool> backwards = isBackwards(steps);
+  if (!steps || !backwards || !steps->count.sameAs(state.initial->shape()[0])) return noMatch();
+  return stackInstead(scan, state, scatter->operand(2), [&](Builder& b, Value* stack) {
+    stack = b.squeeze(stack, countingFrom(1, scatter->operand(1)->rank() - 1));
+    return *backwards ? b.flip(stack, 0) : stack;
+  });
+}
+
+// A state that no step reads is only the last step's value.
+Result<Patch> dropUnreadState(Node& scan, const Carried& state) {
+  if (state.argument->isUsed()) return noMatch();
+  for (const Carried& other : ScanView(scan).states) {
+    if (other.next != state.next || !other.argument->isUsed()) continue;
+    Patch patch(scan);
+    LoopRebuilder loop(patch, scan);
+    const auto last = loop.askFor(other.last);
+    patch.replace(state.last, loop.finishAndReplace(patch, {state.last})[last]);
+    return patch;
+  }
+  if (!hasOneShape(state.next, scan)) return noMatch();
+  return stackInstead(scan, state, state.next,
+                      [](Builder& b, Value* stack) { return b.pick(stack, 0, -1); });
+}
+
+// Two states that travel in one tensor, as (c, h) do in TF1, become two.
+Result<Patch> unpackState(Node& scan, const Carried& state) {
+  const std::optional<Guard> guard =
+      guardOf(state.next, [&](Value* v) { return v == state.argument; });
+  const Node* concat = (guard ? guard->taken : state.next)->producer(Op::Concat);
+  const std::optional<int> axis = concat ? axisOf(*concat) : std::nullopt;
+  if (!axis || state.argument->rank() != state.next->rank() ||
+      !state.argument->shape()[*axis].isConstant() || (guard && guard->flag.rowAxis == *axis))
+    return noMatch();
+  const auto takesPiece = [&](const Use& use) {
+    if (guard && use.user == state.next->producer()) return true;
+    const auto piece = use.user->resultCount() > 0 ? pieceOf(use.user->result()) : std::nullopt;
+    return piece && piece->source == state.argument && piece->axis == *axis;
+  };
+  const auto isSized = [&](const Value* part) { return part->shape()[*axis].isConstant(); };
+  if (!std::ranges::all_of(state.argument->uses(), takesPiece) ||
+      !std::ranges::all_of(concat->operands(), isSized))
+    return noMatch();
+
+  Patch patch(scan);
+  LoopRebuilder loop(patch, scan);
+  Values parts;
+  int64_t start = 0;
+  for (const Value* part : concat->operands()) {
+    Dims dims = state.argument->shape().dims();
+    dims[*axis] = part->shape()[*axis];
+    const int64_t end = start + dims[*axis].value();
+    parts.push_back(
+        loop.addState(patch.slice(state.initial, *axis, start, end), {part->dtype(), dims}));
+    start = end;
+  }
+  loop.bind(state.argument, loop.body.concat(parts, *axis));
+  Values nexts;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Value* next = loop.copy(concat->operands()[i]);
+    if (guard) {
+      Ints dims(next->rank(), 1);
+      if (guard->flag.rowAxis >= 0) dims[guard->flag.rowAxis] = -1;
+      Value* flag = loop.body.reshape(loop.copy(guard->flag.source), dims);
+      next = loop.body.add(Op::Where, guard->flag.negated ? Values{flag, parts[i], next}
+                                                          : Values{flag, next, parts[i]});
+    }
+    loop.setNext(parts[i], nexts.emplace_back(next));
+    loop.askForLast(parts[i]);
+  }
+  if (guard) loop.bind(state.next, loop.body.concat(nexts, *axis));
+  Values lasts = loop.finishAndReplace(patch, {state.last});
+  lasts.resize(parts.size());
+  patch.replace(state.last, patch.concat(lasts, *axis));
+  return patch;
+}
+
+constexpr Rule kRules[] = {
+    {"stack-list-writes", on<Op::Scan>, onEachState<stackListWrites>},
+    {"stack-appends", on<Op::Scan>, onEachState<stackAppends>},
+    {"stack-growth", on<Op::Scan>, onEachState<stackGrowth>},
+    {"stack-slice-updates", on<Op::Scan>, onEachState<stackSliceUpdates>},
+    {"drop-unread-state", on<Op::Scan>, onEachState<dropUnreadState>},
+    {"unpack-state", on<Op::Scan>, onEachState<unpackState>},
+};
+
+}  // namespace
+
+std::span<const Rule> stateRules() { return kRules; }
+
+}  // namespace cellfuse::loops

@@ -1,0 +1,105 @@
+#include "loops/step_guard.h"
+
+#include "ir/query.h"
+
+namespace cellfuse {
+namespace {
+
+// The one axis that is not 1, counted from the back as a negative number; 0 if there is none.
+std::optional<int> longAxisOf(const Value* value) {
+  if (value->rank() < 0) return std::nullopt;
+  int found = 0;
+  for (int axis = -value->rank(); axis < 0; ++axis) {
+    if (value->shape()[axis].is(1)) continue;
+    if (found != 0) return std::nullopt;
+    found = axis;
+  }
+  return found;
+}
+
+bool isZeroOrOne(Value* value) {
+  const Node* cast = beforeReshapes(value)->producer(Op::Cast);
+  return value->dtype() == DType::Bool || (cast && isZeroOrOne(cast->operand(0)));
+}
+
+// Tile repeats a flag as broadcasting would only along axes of size 1.
+bool onlyBroadcasts(const Node& node) {
+  if (node.is(Op::Expand)) return true;
+  const Shape& from = node.operand(0)->shape();
+  for (int axis = 0; axis < from.rank(); ++axis)
+    if (!from[axis].is(1) && !from[axis].sameAs(node.result()->shape()[axis])) return false;
+  return node.is(Op::Tile) && from.hasRank();
+}
+
+// A constant that a folded broadcast has widened along its last axis.
+Value* narrowed(Value* flags) {
+  const Tensor* wide = flags->constant();
+  if (!wide || wide->rank() != 2 || wide->size() == 0) return flags;
+  Ints rows(wide->dim(0));
+  for (int64_t i = 0; i < wide->size(); ++i) {
+    int64_t& row = rows[i / wide->dim(1)];
+    if (i % wide->dim(1) == 0) row = wide->intAt(i);
+    if (row != wide->intAt(i)) return flags;
+  }
+  Graph& graph = flags->uses().front().user->graph();
+  return graph.constant(Tensor::fromInts(DType::Bool, {wide->dim(0), 1}, rows));
+}
+
+}  // namespace
+
+std::optional<RowFlag> rowFlagOf(Value* condition, int rank) {
+  std::optional<RowFlag> found;
+  std::optional<int> rowAxis;  // Settled by the first value that has one long axis at most.
+  bool negated = false;
+  for (Value* value = condition; isZeroOrOne(value); value = value->producer()->operand(0)) {
+    if (!rowAxis) value = narrowed(value);
+    if (!rowAxis) rowAxis = longAxisOf(value);
+    if (rowAxis && value->dtype() == DType::Bool)
+      found = RowFlag{value, negated, *rowAxis == 0 ? -1 : rank + *rowAxis};
+    const Node* node = value->producer();
+    if (!node || node->operandCount() == 0) break;
+    negated ^= node->is(Op::Not);
+    const bool keepsFlags = node->is(Op::Not) || node->is(Op::Cast) ||
+                            (rowAxis ? (isReshape(node->op()) || node->is(Op::Transpose)) &&
+                                           longAxisOf(node->operand(0))
+                                     : onlyBroadcasts(*node));
+    if (!keepsFlags) break;
+  }
+  return rank >= condition->rank() ? found : std::nullopt;
+}
+
+std::optional<Guard> guardOf(const Value* value, const std::function<bool(Value*)>& isOtherwise) {
+  const Node* select = value->producer(Op::Where);
+  if (!select) return std::nullopt;
+  const int other = isOtherwise(select->operand(2)) ? 2 : 1;
+  if (!isOtherwise(select->operand(other))) return std::nullopt;
+  std::optional<RowFlag> flag = rowFlagOf(select->operand(0), value->rank());
+  if (!flag || select->operand(3 - other)->rank() != value->rank()) return std::nullopt;
+  flag->negated ^= other == 1;
+  return Guard{*flag, select->operand(3 - other), select->operand(other)};
+}
+
+std::optional<Inequality> inequalityOf(const Value* condition, bool negated) {
+  const Node* node = condition->producer();
+  if (!node) return std::nullopt;
+  if (node->is(Op::Not)) return inequalityOf(node->operand(0), !negated);
+  const bool isLess = node->is(Op::Less) || node->is(Op::LessOrEqual);
+  const bool isStrict = node->is(Op::Less) || node->is(Op::Greater);
+  if ((!isLess && !isStrict && !node->is(Op::GreaterOrEqual)) ||
+      !isInteger(node->operand(0)->dtype()))
+    return std::nullopt;
+  const int low = isLess != negated ? 0 : 1;
+  return Inequality{node->operand(low), node->operand(1 - low), isStrict != negated ? 0 : 1};
+}
+
+Value* plainIntegers(Value* value) {
+  value = beforeReshapes(value);
+  const auto isIndex = [](const Value* v) {
+    return v->dtype() == DType::I32 || v->dtype() == DType::I64;
+  };
+  const Node* cast = value->producer(Op::Cast);
+  return cast && isIndex(value) && isIndex(cast->operand(0)) ? plainIntegers(cast->operand(0))
+                                                             : value;
+}
+
+}  // namespace cellfuse

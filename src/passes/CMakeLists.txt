@@ -1,0 +1,1 @@
+cellfuse_component(passes USES cellfuse_rewrite cellfuse_shapes cellfuse_ir cellfuse_support)

@@ -1,0 +1,137 @@
+#include "ir/query.h"
+#include "passes/rules.h"
+#include "rewrite/pattern.h"
+
+namespace cellfuse::passes {
+namespace {
+
+using namespace pattern;
+
+// x stands for the root's result only if nothing broadcasts it.
+Result<Patch> replaceIfSameShape(Node& root, Value* x) {
+  if (!haveSameShape(x, root.result()) || x->dtype() != root.result()->dtype()) return noMatch();
+  return replaceWith(root, x);
+}
+
+Pattern All(double number) {
+  return Satisfies([number](const Value* value) { return splatOf(value) == number; });
+}
+
+Result<Patch> dropIdentity(Node& root) {
+  if (root.is(Op::Cast) && root.result()->dtype() != root.operand(0)->dtype()) return noMatch();
+  if (root.is(Op::Dropout) && !isDeterministic(root)) return noMatch();
+  if (isCommutative(root.op()) && root.operandCount() != 1) return noMatch();
+  if (!root.result()->isUsed()) return noMatch();
+  return replaceWith(root, root.operand(0));
+}
+
+Result<Patch> dropNeutralOperand(Node& root) {
+  Capture x;
+  CF_TRY(match(root, Either(Add(x, All(0)), Sub(x, All(0)), Mul(x, All(1)), Div(x, All(1)),
+                            Pow(x, All(1)), And(x, All(1)), Or(x, All(0)), Not(Not(x)), Neg(Neg(x)),
+                            Where(All(1), x, Any()), Where(All(0), Any(), x), Where(Any(), x, x))));
+  return replaceIfSameShape(root, *x);
+}
+
+Result<Patch> dropIdleBroadcast(Node& root) { return replaceIfSameShape(root, root.operand(0)); }
+
+Result<Patch> dropIdlePad(Node& root) {
+  if (!isZeros(root.operand(1))) return noMatch();
+  return replaceWith(root, root.operand(0));
+}
+
+// Cast(Cast(x)) is one cast if the first loses nothing.
+Result<Patch> mergeCasts(Node& root) {
+  Capture x;
+  CF_TRY(match(root, Cast(Cast(x))));
+  const DType middle = root.operand(0)->dtype();
+  const bool isLossless = (x->dtype() == DType::Bool && isNumeric(middle)) ||
+                          (x->dtype() == DType::I32 && middle == DType::I64);
+  if (!isLossless || !isNumeric(root.result()->dtype())) return noMatch();
+  Patch patch(root);
+  patch.replace(root.result(), patch.cast(*x, root.result()->dtype()));
+  return patch;
+}
+
+Result<Patch> spellOutCastLike(Node& root) {
+  if (!isNumeric(root.operand(1)->dtype())) return noMatch();
+  Patch patch(root);
+  patch.replace(root.result(), patch.cast(root.operand(0), root.operand(1)->dtype()));
+  return patch;
+}
+
+// A bool behind a cast and unit axes: the number is 0 or 1.
+bool isFlag(const Value* value) {
+  const Node* cast = beforeReshapes(const_cast<Value*>(value))->producer(Op::Cast);
+  return cast && cast->operand(0)->dtype() == DType::Bool;
+}
+
+// m * a + (1 - m) * b  =>  Where(m, a, b), if m is 0 or 1.
+Result<Patch> selectInsteadOfBlend(Node& root) {
+  Capture m, a, b, flag;
+  const Pattern mask = Bind(m, Satisfies(isFlag));
+  CF_TRY(match(root, Either(Add(Mul(mask, a), Mul(Sub(Is(1), m), b)), Add(b, Mul(mask, Sub(a, b))),
+                            Add(Mul(Bind(m, Cast(flag)), a), Mul(Cast(Not(flag)), b)))));
+  if (root.result()->dtype() != DType::F32 || m->rank() > root.result()->rank()) return noMatch();
+  Patch patch(root);
+  Value* select = patch.add(Op::Where, {patch.cast(*m, DType::Bool), *a, *b});
+  if (select->rank() != root.result()->rank()) return noMatch();
+  patch.replace(root.result(), select);
+  return patch;
+}
+
+// The half-open range that a scaled and shifted uniform random number lies in.
+struct Uniform {
+  const Node* source;
+  double low;
+  double high;
+};
+
+std::optional<Uniform> uniformOf(Value* value) {
+  const Node* node = value->producer();
+  if (node && (node->is(Op::RandomUniform) || node->is(Op::RandomUniformLike)))
+    return Uniform{node, node->attrs().getFloat("low", 0), node->attrs().getFloat("high", 1)};
+  Capture x;
+  Scalar scale, offset;
+  if (!matches(value, Either(Add(x, offset), Mul(x, scale))) || !haveSameShape(*x, value))
+    return std::nullopt;
+  const std::optional<Uniform> inner = uniformOf(*x);
+  const double factor = scale.isBound() ? *scale : 1;
+  const double shift = offset.isBound() ? *offset : 0;
+  if (!inner || factor <= 0) return std::nullopt;
+  return Uniform{inner->source, inner->low * factor + shift, inner->high * factor + shift};
+}
+
+// Dropout at rate 0 keeps everything: Floor(1 + random) is 1, and random >= 0 is true.
+Result<Patch> foldIdleDropoutMask(Node& root) {
+  Capture x;
+  Scalar rate;
+  CF_TRY(match(root, Either(Floor(x), GreaterOrEqual(x, rate))));
+  const std::optional<Uniform> range = uniformOf(*x);
+  if (!range || !haveSameShape(*x, root.result())) return noMatch();
+  if (rate.isBound() ? range->low < *rate : range->low < 1 || range->high > 2) return noMatch();
+  Patch patch(root);
+  Value* like = range->source->operand(0) ? range->source->operand(0) : range->source->result();
+  patch.replace(root.result(), patch.fill(patch.shapeOf(like), root.result()->dtype(), 1));
+  return patch;
+}
+
+constexpr Rule kRules[] = {
+    {"drop-identity", on<Op::Identity, Op::Cast, Op::Dropout, Op::Sum, Op::Max, Op::Min>,
+     dropIdentity},
+    {"drop-neutral-operand",
+     on<Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Pow, Op::And, Op::Or, Op::Not, Op::Neg, Op::Where>,
+     dropNeutralOperand},
+    {"drop-idle-broadcast", on<Op::Expand, Op::Tile>, dropIdleBroadcast},
+    {"drop-idle-pad", on<Op::Pad>, dropIdlePad},
+    {"merge-casts", on<Op::Cast>, mergeCasts},
+    {"spell-out-cast-like", on<Op::CastLike>, spellOutCastLike},
+    {"select-instead-of-blend", on<Op::Add>, selectInsteadOfBlend},
+    {"fold-idle-dropout-mask", on<Op::Floor, Op::GreaterOrEqual>, foldIdleDropoutMask},
+};
+
+}  // namespace
+
+std::span<const Rule> arithmeticRules() { return kRules; }
+
+}  // namespace cellfuse::passes

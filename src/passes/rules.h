@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+
+#include "rewrite/driver.h"
+
+// The parts of simplify().
+
+namespace cellfuse::passes {
+
+std::span<const Rule> foldingRules();
+std::span<const Rule> controlFlowRules();
+std::span<const Rule> arithmeticRules();
+std::span<const Rule> activationRules();
+std::span<const Rule> reshapeRules();
+std::span<const Rule> transposeRules();
+std::span<const Rule> sliceRules();
+std::span<const Rule> sequenceRules();
+
+/// Merges nodes that compute the same, and integers that are proven equal.
+bool mergeCommonValues(Graph& graph);
+/// Reads each size from the first tensor that has it, so that no Shape keeps a later one alive.
+bool readSizesEarly(Graph& graph);
+
+}  // namespace cellfuse::passes

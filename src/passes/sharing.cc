@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/query.h"
+#include "passes/rules.h"
+
+namespace cellfuse::passes {
+namespace {
+
+// A table whose entries last as long as the region in which they were made.
+template <class Entry>
+class ScopedTable {
+ public:
+  size_t mark() const { return keys_.size(); }
+  void forgetSince(size_t mark) {
+    for (; keys_.size() > mark; keys_.pop_back()) entries_[keys_.back()].pop_back();
+  }
+  const std::vector<Entry>& at(const std::string& key) { return entries_[key]; }
+  void add(const std::string& key, Entry entry) {
+    entries_[key].push_back(entry);
+    keys_.push_back(key);
+  }
+
+ private:
+  std::unordered_map<std::string, std::vector<Entry>> entries_;
+  std::vector<std::string> keys_;
+};
+
+class Merger {
+ public:
+  void run(const Region& region) {
+    const size_t nodeMark = nodes_.mark();
+    const size_t numberMark = numbers_.mark();
+    for (Value* argument : region.arguments()) mergeNumber(argument);
+    for (Node* node : region.nodes()) {
+      for (const auto& nested : node->regions()) run(*nested);
+      if (mergeNode(*node)) continue;
+      for (Value* result : node->results()) mergeNumber(result);
+    }
+    nodes_.forgetSince(nodeMark);
+    numbers_.forgetSince(numberMark);
+  }
+
+  bool changed = false;
+
+ private:
+  bool mergeNode(Node& node) {
+    if (!node.regions().empty() || !isDeterministic(node)) return false;
+    std::vector<int64_t> ids;
+    for (const Value* operand : node.operands()) ids.push_back(operand ? operand->id() : -1L);
+    if (isCommutative(node.op()) && ids.size() == 2) std::ranges::sort(ids);
+    std::string key = fmt::format("{}/{}", nameOf(node.op()), node.resultCount());
+    for (const int64_t id : ids) key += " " + std::to_string(id);
+    for (const Node* earlier : nodes_.at(key)) {
+      if (earlier->attrs() != node.attrs()) continue;
+      for (Value* result : node.results())
+        result->replaceAllUsesWith(earlier->result(result->index()));
+      node.erase();
+      return changed = true;
+    }
+    nodes_.add(key, &node);
+    return false;
+  }
+
+  void mergeNumber(Value* value) {
+    const std::optional<Dims>& contents = value->contents();
+    if (!contents || !value->type().isTensor() || !std::ranges::all_of(*contents, &Dim::isKnown))
+      return;
+    const std::string key = value->type().str() + Shape(*contents).str();
+    if (numbers_.at(key).empty()) {
+      numbers_.add(key, value);
+    } else if (value->isUsed()) {
+      value->replaceAllUsesWith(numbers_.at(key).front());
+      changed = true;
+    }
+  }
+
+  ScopedTable<const Node*> nodes_;
+  ScopedTable<Value*> numbers_;
+};
+
+class SizeReader {
+ public:
+  void run(const Region& region) {
+    const size_t mark = holders_.mark();
+    for (Value* argument : region.arguments()) note(argument);
+    for (Node* node : region.nodes()) {
+      for (const auto& nested : node->regions()) run(*nested);
+      if (node->is(Op::Shape) && node->isUsed()) redirect(*node);
+      for (Value* result : node->results()) note(result);
+    }
+    holders_.forgetSince(mark);
+  }
+
+  bool changed = false;
+
+ private:
+  struct Holder {
+    Value* tensor;
+    int axis;
+  };
+
+  void note(Value* value) {
+    for (int axis = 0; axis < value->rank() && value->type().isTensor() && value->isUsed();
+         ++axis) {
+      const Dim size = value->shape()[axis];
+      if (size.isKnown() && !size.isConstant() && holders_.at(size.str()).empty())
+        holders_.add(size.str(), {value, axis});
+    }
+  }
+
+  void redirect(Node& shape) {
+    const Value* tensor = shape.operand(0);
+    const std::optional<Dims> sizes = shape.result()->contents();
+    if (!sizes || tensor->rank() < 0) return;
+    int elsewhere = 0;
+    int here = 0;
+    for (const Dim& size : *sizes) {
+      if (size.isConstant()) continue;
+      if (holders_.at(size.str()).empty()) return;
+      ++(holders_.at(size.str()).front().tensor == tensor ? here : elsewhere);
+    }
+    // In a loop even a part is worth it: what is read outside does not depend on the step.
+    if (elsewhere == 0 || (here > 0 && !enclosingLoop(shape))) return;
+
+    Builder b(shape);
+    Values parts;
+    for (const Dim& size : *sizes) {
+      if (size.isConstant()) {
+        parts.push_back(b.ints({size.value()}));
+        continue;
+      }
+      const auto [holder, axis] = holders_.at(size.str()).front();
+      parts.push_back(b.add(Op::Shape, {holder}, {{"start", axis}, {"end", axis + 1}}));
+    }
+    shape.result()->replaceAllUsesWith(b.concat(parts, 0));
+    changed = true;
+  }
+
+  ScopedTable<Holder> holders_;
+};
+
+}  // namespace
+
+bool mergeCommonValues(Graph& graph) {
+  Merger merger;
+  merger.run(graph.body());
+  return merger.changed;
+}
+
+bool readSizesEarly(Graph& graph) {
+  SizeReader reader;
+  reader.run(graph.body());
+  return reader.changed;
+}
+
+}  // namespace cellfuse::passes

@@ -1,0 +1,30 @@
+#include "passes/simplify.h"
+
+#include <vector>
+
+#include "passes/rules.h"
+#include "shapes/infer.h"
+
+namespace cellfuse {
+
+bool simplify(Graph& graph) {
+  using namespace passes;
+  std::vector<Rule> rules;
+  for (const auto group : {foldingRules(), controlFlowRules(), arithmeticRules(), activationRules(),
+                           reshapeRules(), transposeRules(), sliceRules(), sequenceRules()})
+    rules.insert(rules.end(), group.begin(), group.end());
+
+  // Every round leaves a correct graph, so stopping early only leaves it less tidy.
+  constexpr int kMostRounds = 20;
+  bool changed = false;
+  for (int round = 0; round < kMostRounds; ++round) {
+    inferGraph(graph);
+    changed |= applyRules(graph, rules);
+    const bool movedSizes = readSizesEarly(graph);
+    if (!mergeCommonValues(graph) && !movedSizes) break;
+    changed = true;
+  }
+  return changed;
+}
+
+}  // namespace cellfuse

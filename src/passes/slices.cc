@@ -1,0 +1,183 @@
+#include <algorithm>
+
+#include "ir/indexing.h"
+#include "ir/piece.h"
+#include "ir/query.h"
+#include "passes/rules.h"
+
+namespace cellfuse::passes {
+namespace {
+
+std::optional<Ints> slicedAxes(const Node& slice) {
+  const int rank = slice.operand(0)->rank();
+  if (slice.operand(3)) return constantAxes(slice.operand(3), rank);
+  const Dim count = slice.operand(1)->shape()[0];
+  if (!count.isConstant() || count.value() > rank) return std::nullopt;
+  return countingFrom(0, count.value());
+}
+
+// Drops the axes that a Slice takes whole, and turns those that it takes backwards into cf.Flip.
+Result<Patch> trimSlice(Node& root) {
+  Value* x = root.operand(0);
+  const std::optional<Ints> axes = slicedAxes(root);
+  if (!axes) return noMatch();
+  const auto steps = root.operand(4) ? constantInts(root.operand(4)) : Ints(axes->size(), 1);
+  if (!steps || steps->size() != axes->size()) return noMatch();
+  Ints kept;
+  Ints flipped;
+  for (int i = 0; i < std::ssize(*axes); ++i) {
+    const int64_t axis = (*axes)[i];
+    const int64_t step = (*steps)[i];
+    const bool isWhole =
+        (step == 1 || step == -1) && x->shape()[axis].sameAs(root.result()->shape()[axis]);
+    if (!isWhole) kept.push_back(i);
+    if (isWhole && step == -1) flipped.push_back(axis);
+  }
+  if (kept.size() == axes->size() && !kept.empty()) return noMatch();
+
+  Patch patch(root);
+  if (!kept.empty()) {
+    Values operands{x};
+    for (Value* list : {root.operand(1), root.operand(2), patch.ints(*axes), patch.ints(*steps)})
+      operands.push_back(patch.add(Op::Gather, {patch.cast(list, DType::I64), patch.ints(kept)}));
+    x = patch.add(Op::Slice, operands);
+  }
+  for (const int64_t axis : flipped) x = patch.flip(x, static_cast<int>(axis));
+  patch.replace(root.result(), x);
+  return patch;
+}
+
+// Squeeze(x[i : i + 1])  =>  Gather(x, i). The Squeeze proves that i is in range.
+Result<Patch> gatherInsteadOfSlice(Node& root) {
+  const Node* slice = root.operand(0)->producer(Op::Slice);
+  const std::optional<Ints> axes = slice ? slicedAxes(*slice) : std::nullopt;
+  const std::optional<Ints> dropped = constantAxes(root.operand(1), root.operand(0)->rank());
+  if (!axes || axes->size() != 1 || axes != dropped) return noMatch();
+  const Dim start = scalarContents(slice->operand(1));
+  const Dim end = scalarContents(slice->operand(2));
+  const bool takesOne = (end - start).is(1) || (start.is(-1) && provenAtMost(kFarIndex, end));
+  if (!takesOne || (slice->operand(4) && constantInt(slice->operand(4)) != 1)) return noMatch();
+  Patch patch(root);
+  patch.replace(root.result(),
+                patch.add(Op::Gather, {slice->operand(0), patch.squeeze(slice->operand(1), {0})},
+                          {{"axis", axes->front()}}));
+  return patch;
+}
+
+// Gathering a whole axis, forwards or backwards, or its only entry.
+Result<Patch> dropRegularGather(Node& root) {
+  Value* x = root.operand(0);
+  const std::optional<int> axis = axisOf(root);
+  if (!axis) return noMatch();
+  const Dim size = x->shape()[*axis];
+  Patch patch(root);
+  if (root.operand(1)->rank() == 0 && size.is(1) && constantInt(root.operand(1))) {
+    patch.replace(root.result(), patch.squeeze(x, {*axis}));
+    return patch;
+  }
+  const std::optional<Progression> indices = progressionOf(root.operand(1));
+  if (!indices || root.operand(1)->rank() != 1 || !indices->count.sameAs(size)) return noMatch();
+  const bool isBackwards =
+      indices->countsDownToZero() || (indices->start.is(-1) && indices->step == -1);
+  if (!indices->countsUpFromZero() && !isBackwards) return noMatch();
+  patch.replace(root.result(), isBackwards ? patch.flip(x, *axis) : x);
+  return patch;
+}
+
+// One index of a flipped axis is the mirrored index of the plain one.
+Result<Patch> gatherBeforeFlip(Node& root) {
+  const Node* flip = root.operand(0)->producer(Op::Flip);
+  const std::optional<int64_t> index = constantInt(root.operand(1));
+  const std::optional<int> axis = axisOf(root);
+  if (!flip || !index || !axis || root.operand(1)->rank() != 0 || axisOf(*flip) != axis)
+    return noMatch();
+  Patch patch(root);
+  patch.replace(root.result(), patch.pick(flip->operand(0), *axis, -1 - *index));
+  return patch;
+}
+
+Value* partOfConcat(Builder& b, const Piece& piece) {
+  const Node* concat = piece.source->producer(Op::Concat);
+  if (!concat || axisOf(*concat) != piece.axis) return nullptr;
+  int64_t start = piece.start;
+  for (Value* part : concat->operands()) {
+    const Dim size = part->shape()[piece.axis];
+    if (!size.isConstant() || start < 0) return nullptr;
+    if (start + piece.size <= size.value() && piece.size > 0)
+      return piece.keepsAxis ? b.slice(part, piece.axis, start, start + piece.size)
+                             : b.pick(part, piece.axis, start);
+    start -= size.value();
+  }
+  return nullptr;
+}
+
+// A piece of a Concat that lies within one of its parts is a piece of that part.
+Result<Patch> readThroughConcat(Node& root) {
+  if (!root.operand(0)->producer(Op::Concat)) return noMatch();
+  Patch patch(root);
+  for (Value* result : root.results()) {
+    if (!result->isUsed()) continue;
+    const std::optional<Piece> piece = pieceOf(result);
+    Value* part = piece ? partOfConcat(patch, *piece) : nullptr;
+    if (!part) return noMatch();
+    patch.replace(result, part);
+  }
+  return patch;
+}
+
+Result<Patch> dropLoneSplit(Node& root) {
+  if (root.resultCount() != 1) return noMatch();
+  return replaceWith(root, root.operand(0));
+}
+
+// Drops empty parts, and takes in the parts of an inner Concat that nothing else reads.
+Result<Patch> flattenConcat(Node& root) {
+  const std::optional<int> axis = axisOf(root);
+  Values parts;
+  for (Value* part : root.operands()) {
+    const Node* inner = part->producer(Op::Concat);
+    if (axis && inner && axisOf(*inner) == axis && part->uses().size() == 1 &&
+        inner->parent() == root.parent()) {
+      parts.insert(parts.end(), inner->operands().begin(), inner->operands().end());
+    } else if (!axis || !part->shape()[*axis].is(0)) {
+      parts.push_back(part);
+    }
+  }
+  if (parts.empty() || (parts == root.operands() && parts.size() > 1)) return noMatch();
+  Patch patch(root);
+  patch.replace(root.result(), patch.concat(parts, root.attrs().getInt("axis")));
+  return patch;
+}
+
+// Concat(Split(x))  =>  x
+Result<Patch> rejoinPieces(Node& root) {
+  Value* source = nullptr;
+  int64_t next = 0;
+  for (const Value* part : root.operands()) {
+    const std::optional<Piece> piece = pieceOf(part);
+    if (!piece || !piece->keepsAxis || axisOf(root) != piece->axis || piece->start != next ||
+        (source && piece->source != source))
+      return noMatch();
+    source = piece->source;
+    next += piece->size;
+  }
+  if (!haveSameShape(source, root.result())) return noMatch();
+  return replaceWith(root, source);
+}
+
+constexpr Rule kRules[] = {
+    {"trim-slice", on<Op::Slice>, trimSlice},
+    {"gather-instead-of-slice", on<Op::Squeeze>, gatherInsteadOfSlice},
+    {"drop-regular-gather", on<Op::Gather>, dropRegularGather},
+    {"gather-before-flip", on<Op::Gather>, gatherBeforeFlip},
+    {"read-through-concat", on<Op::Gather, Op::Slice, Op::Split>, readThroughConcat},
+    {"drop-lone-split", on<Op::Split>, dropLoneSplit},
+    {"flatten-concat", on<Op::Concat>, flattenConcat},
+    {"rejoin-pieces", on<Op::Concat>, rejoinPieces},
+};
+
+}  // namespace
+
+std::span<const Rule> sliceRules() { return kRules; }
+
+}  // namespace cellfuse::passes
