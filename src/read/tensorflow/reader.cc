@@ -6,6 +6,7 @@
 #include "read/common/inputs.h"
 #include "read/tensorflow/declared_type.h"
 #include "read/tensorflow/flow/calls.h"
+#include "read/tensorflow/flow/growing_lists.h"
 #include "read/tensorflow/flow/seeds.h"
 #include "read/tensorflow/flow/variables.h"
 #include "read/tensorflow/importer.h"
@@ -74,6 +75,7 @@ class Reading {
     program.structure = structure_.get();
     written_ = orderVariables(*structure_);
     dropChangingSeeds(*structure_, written_);
+    joinResizesWithWrites(*structure_);
 
     const Vertices live = verticesBehind(program.outputs, Follow::Data);
     for (size_t i = 0; i < cuts.size(); ++i)

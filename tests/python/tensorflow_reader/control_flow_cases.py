@@ -166,6 +166,19 @@ def raw_lists(x):
     return last, [raw.TensorListStack(input_handle=each, **kind) for each in lists]
 
 
+def resized_before_each_write(x, n):
+    def write(i, items):
+        is_short = i >= raw.TensorListLength(input_handle=items)
+        roomy = tf.cond(
+            is_short, lambda: raw.TensorListResize(input_handle=items, size=i + 1), lambda: items
+        )
+        return raw.TensorListSetItem(input_handle=roomy, index=i, item=x * tf.cast(i, tf.float32))
+
+    kind = {"element_dtype": tf.float32, "element_shape": -1}
+    (items,) = repeat(n, write, raw.TensorListReserve(num_elements=1, **kind))
+    return raw.TensorListStack(input_handle=items, **kind)
+
+
 LISTS = [
     case(lambda x: tf.map_fn(lambda row: row * tf.reduce_sum(row), x), floats(4, 3)),
     case(lambda x: tf.map_fn(lambda m: tf.map_fn(tf.cumsum, m), x), floats(2, 4, 3)),
@@ -185,6 +198,7 @@ LISTS = [
     case(scattered, floats(3, 2, 4), i32([2, 0, 1])),
     case(longer_than_its_tensor, floats(2, 3)),
     case(raw_lists, floats(3, 3)),
+    case(resized_before_each_write, floats(2, 3), i32(3)),
 ]
 
 GROUPS = {"control_flow": CONTROL_FLOW, "lists": LISTS}

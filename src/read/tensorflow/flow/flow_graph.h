@@ -54,6 +54,8 @@ struct Vertex {
   std::string frame;
   /// Of a Switch or a Choice that selects by index, not by truth.
   int caseCount = 0;
+  /// Of a TensorListSetItem: an index past the end is allowed, whatever its attributes say.
+  bool lengthensList = false;
   /// Why it cannot be converted. This is an error only if an output needs it.
   std::optional<Refusal> defect;
 
