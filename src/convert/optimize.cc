@@ -1,21 +1,52 @@
 #include "convert/optimize.h"
 
+#include <algorithm>
+
+#include "cells/cells.h"
+#include "ir/verify.h"
 #include "loops/loops.h"
 #include "passes/simplify.h"
 
 namespace cellfuse {
+namespace {
+
+using Pass = bool (*)(Graph&);
+
+// Runs the first pass that finds work, and simplifies, until none does.
+void settle(Graph& graph, std::initializer_list<Pass> passes) {
+  // Every round leaves a correct graph, so stopping early only leaves it less tidy.
+  constexpr int kMostRounds = 200;
+  simplify(graph);
+  for (int round = 0; round < kMostRounds; ++round) {
+    if (std::ranges::none_of(passes, [&](Pass pass) { return pass(graph); })) return;
+    simplify(graph);
+  }
+}
+
+}  // namespace
 
 Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options) {
   const auto reached = [&](std::string_view stage) {
     if (options.afterStage) options.afterStage(stage, graph);
+    return verify(graph);
   };
-  simplify(graph);
-  reached("simplified");
-  while (raiseLoops(graph)) simplify(graph);
-  reached("raised");
+  settle(graph, {liftOnnxCells});
+  CF_TRY(reached("simplified"));
+  settle(graph, {raiseLoops});
+  CF_TRY(reached("raised"));
+  settle(graph, {raiseLoops, fuseScans, fuseUnrolled});
+  CF_TRY(reached("fused"));
+  settle(graph, {hoistStatelessWork, tidyCells});
+  if (options.assumeRightPadded) settle(graph, {assumeRightPadding});
+  settle(graph, {foldProjections});
+  CF_TRY(reached("tidied"));
+
+  std::vector<Layer> layers = legalizeCells(graph);
+  settle(graph, {hoistStatelessWork});
   lowerIrregularScans(graph);
   lowerLists(graph);
-  return std::vector<Layer>{};
+  CF_TRY(reached("legalized"));
+  return layers;
 }
 
 }  // namespace cellfuse

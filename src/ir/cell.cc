@@ -141,6 +141,8 @@ Cell Cell::of(const Node& node) {
   spec.zeroWhenEmpty = attrs.getInt("zero_when_empty") != 0;
   cell.origin.form = attrs.getString("form", cell.origin.form);
   if (attrs.has("error")) cell.origin.error = attrs.getFloat("error");
+  cell.origin.projection = attrs.getInt("folded_projection");
+  cell.origin.addedInputs = attrs.getInt("added_inputs");
   return cell;
 }
 
@@ -174,6 +176,8 @@ Attributes Cell::attributes() const {
   if (spec.reverse) attrs.set("reverse", 1);
   if (spec.zeroWhenEmpty) attrs.set("zero_when_empty", 1);
   if (origin.error) attrs.set("error", *origin.error);
+  if (origin.projection > 0) attrs.set("folded_projection", origin.projection);
+  if (origin.addedInputs > 0) attrs.set("added_inputs", origin.addedInputs);
   return attrs;
 }
 

@@ -96,6 +96,9 @@ struct CellOrigin {
   std::string form = "operator";
   /// The largest difference that the numeric check saw; nothing if there was no fusion to check.
   std::optional<float> error;
+  /// The size of a projection that was folded away, and the columns of x that folding it added.
+  int64_t projection = 0;
+  int64_t addedInputs = 0;
 };
 
 /// A cell node, unpacked. Builder::cell() packs one.

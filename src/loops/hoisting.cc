@@ -108,6 +108,7 @@ Result<Patch> holdInsteadOfState(Node& root) {
   const ScanView scan(root);
   Values arguments;
   for (const Carried& state : scan.states) arguments.push_back(state.argument);
+  if (!isDeterministic(root)) return noMatch();
   const Dependence needsState(scan.body, arguments);
   for (const Carried& state : scan.states) {
     const auto guard = guardOf(state.next, [&](Value* v) { return v == state.argument; });

@@ -1,0 +1,422 @@
+#include "cells/chain.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ir/query.h"
+
+namespace cellfuse::cells {
+namespace {
+
+// More than the most long-winded step has.
+constexpr size_t kMostNodes = 200;
+
+// The values that follow closely from some states. What lies further on may pass for an input: a
+// step's equations hold all the same.
+class Cone {
+ public:
+  Cone(const Region& region, const Values& sources) : members_(sources.begin(), sources.end()) {
+    Values reached = sources;
+    std::unordered_set<const Node*> seen;
+    for (size_t next = 0; next < reached.size() && nodes.size() < kMostNodes; ++next) {
+      for (const Use& use : reached[next]->uses()) {
+        Node* user = use.user;
+        if (user->parent() != &region || user->is(Op::Shape) || !seen.insert(user).second) continue;
+        nodes.push_back(user);
+        for (Value* result : user->results()) members_.insert(reached.emplace_back(result));
+      }
+    }
+    std::ranges::sort(nodes, [](const Node* a, const Node* b) { return a->isBefore(*b); });
+  }
+
+  bool has(const Value* value) const { return members_.contains(value); }
+  NormalForm::Predicate predicate() const {
+    return [this](const Value* value) { return has(value); };
+  }
+
+  std::vector<Node*> nodes;
+
+ private:
+  std::unordered_set<const Value*> members_;
+};
+
+bool onlyRearranges(const Node& node) {
+  return isReshape(node.op()) || node.is(Op::Transpose) || node.is(Op::Concat) ||
+         node.is(Op::Split) || node.is(Op::Slice);
+}
+
+bool onlyScales(const Node& node) {
+  const auto isConstant = [](const Value* operand) { return operand->constant() != nullptr; };
+  return node.is(Op::Neg) || ((node.is(Op::Mul) || node.is(Op::Div)) &&
+                              std::ranges::any_of(node.operands(), isConstant));
+}
+
+// `value` and what it is a rearranged or scaled copy of, the earliest first.
+Values originsOf(Value* value) {
+  constexpr size_t kMostOrigins = 8;
+  Values origins{value};
+  for (size_t next = 0; next < origins.size() && origins.size() < kMostOrigins; ++next) {
+    const Node* node = origins[next]->producer();
+    if (!node || !(onlyRearranges(*node) || onlyScales(*node))) continue;
+    for (Value* operand : node->operands())
+      if (operand && isFloat(operand->dtype()) && !(onlyScales(*node) && operand->constant()))
+        origins.push_back(operand);
+  }
+  std::ranges::reverse(origins);
+  return origins;
+}
+
+// What a gate may be scaling, from outside the cone.
+Values cellStateCandidates(const Cone& cone) {
+  constexpr size_t kMostCandidates = 12;
+  Values candidates;
+  for (const Node* node : cone.nodes) {
+    if (!node->is(Op::Mul) && !node->is(Op::LstmCell)) continue;
+    Value* other = node->is(Op::LstmCell) ? node->operand(3)
+                                          : node->operand(cone.has(node->operand(0)) ? 1 : 0);
+    if (!other || cone.has(other) || (other->constant() && other->rank() < 2)) continue;
+    for (Value* origin : originsOf(other))
+      if (std::ranges::count(candidates, origin) == 0 && candidates.size() < kMostCandidates)
+        candidates.push_back(origin);
+  }
+  return candidates;
+}
+
+// The values that might be a next state, in each of the ways to see them as rows of `width`.
+std::vector<Rows> resultsIn(const Cone& cone, int64_t width) {
+  std::vector<Rows> results;
+  for (const Node* node : cone.nodes) {
+    if (onlyRearranges(*node)) continue;
+    for (Value* result : node->results())
+      for (const Rows& rows : rowChoices(result))
+        if (result->isUsed() && rows.width() == width) results.push_back(rows);
+  }
+  return results;
+}
+
+// Fills in a link's outputs: the step's results, or the selects that keep the old states for some
+// rows.
+Link linkOf(Step step) {
+  const auto guardAfter = [](const Rows& next,
+                             const Rows& old) -> std::optional<std::pair<Value*, RowFlag>> {
+    const auto isOld = [&](Value* v) {
+      return v == old.value || ((!old.value || isZeros(old.value)) && isZeros(v));
+    };
+    for (const Use& use : next.value->uses()) {
+      const auto guard =
+          use.user->is(Op::Where) ? guardOf(use.user->result(), isOld) : std::nullopt;
+      if (guard && guard->taken == next.value &&
+          (guard->flag.rowAxis < 0 || guard->flag.rowAxis == next.axes[0]) &&
+          use.user->parent() == next.value->region() &&
+          Rows{use.user->result(), next.axes}.oneRow() == next.oneRow())
+        return std::pair(use.user->result(), guard->flag);
+    }
+    return std::nullopt;
+  };
+  Link link{step, step.hNext, step.cNext};
+  const auto h = step.hNext.value ? guardAfter(step.hNext, step.h) : std::nullopt;
+  const auto c = step.cNext.value ? guardAfter(step.cNext, step.c) : std::nullopt;
+  if (!h || (step.cNext.value && (!c || c->second != h->second))) return link;
+  link.step.flag = h->second;
+  link.hOut.value = h->first;
+  if (c) link.cOut.value = c->first;
+  return link;
+}
+
+// What a step computes, with its states and inputs named by their roles.
+struct Meaning {
+  Expr hNext, cNext;
+  bool operator==(const Meaning&) const = default;
+};
+
+// Grows a chain from one step, by looking for steps that mean the same.
+class Grower {
+ public:
+  Grower(const Region& region, std::shared_ptr<Atoms> atoms, Step first)
+      : region_(region), atoms_(std::move(atoms)), model_(std::move(first)) {}
+
+  Result<Chain> grow() {
+    const Cone cone(region_, statesOf(model_));
+    NormalForm form = formOver(cone, model_, hLeaf(), cLeaf());
+    CF_ASSIGN(meaning_, meaningOf(form, model_));
+    CF_ASSIGN(const Equations equations, isLstm()
+                                             ? matchLstm(*atoms_, meaning_.hNext, meaning_.cNext)
+                                             : matchSingleState(*atoms_, meaning_.hNext));
+    columns_ = inputColumnsOf(equations.gates);
+    model_.inputs = inputsOf(form, columns_);
+    if (columns_.empty()) return noMatch();
+
+    Chain chain{equations, {linkOf(model_)}, atoms_};
+    if (const std::optional<Link> first = linkBefore();
+        first && first->step.flag.has_value() == chain.links[0].step.flag.has_value())
+      chain.links.insert(chain.links.begin(), *first);
+    std::optional<Dependence> isFedBack;
+    while (chain.links.back().hOut.value) {
+      const std::optional<Step> step = stepAfter(chain.links.back());
+      if (!step) break;
+      const Link link = linkOf(*step);
+      if (!isFedBack) isFedBack.emplace(region_, resultsOf(chain.links.front().step));
+      if (readsAny(link.step, *isFedBack) ||
+          link.step.flag.has_value() != chain.links[0].step.flag.has_value())
+        break;
+      chain.links.push_back(link);
+    }
+    return chain;
+  }
+
+ private:
+  bool isLstm() const { return model_.c.value != nullptr; }
+  Expr hLeaf() { return atoms_->leaf(kHiddenState, model_.h.width()); }
+  Expr cLeaf() { return isLstm() ? atoms_->leaf(kCellState, model_.c.width()) : Expr(); }
+
+  static Values present(Values values) {
+    std::erase(values, nullptr);
+    return values;
+  }
+  static Values statesOf(const Step& step) { return present({step.h.value, step.c.value}); }
+  static Values resultsOf(const Step& step) {
+    return present({step.hNext.value, step.cNext.value});
+  }
+
+  static bool readsAny(const Step& step, const Dependence& values) {
+    return (step.flag && values(step.flag->source)) ||
+           std::ranges::any_of(step.inputs,
+                               [&](const Input& input) { return values(input.rows.value); });
+  }
+
+  NormalForm formOver(const Cone& cone, const Step& step, const Expr& h, const Expr& c) {
+    NormalForm form(*atoms_, cone.predicate());
+    if (step.c.value) form.bind(step.c, c);
+    if (step.h.value) form.bind(step.h, h);
+    return form;
+  }
+
+  // Always c first, so that every step numbers its inputs alike.
+  Result<Meaning> meaningOf(NormalForm& form, const Step& step) const {
+    Meaning meaning;
+    if (isLstm()) {
+      CF_ASSIGN(meaning.cNext, form.of(step.cNext));
+    }
+    CF_ASSIGN(meaning.hNext, form.of(step.hNext));
+    return meaning;
+  }
+
+  // Whether the step's inputs can be stacked with the model's.
+  bool takeInputs(const NormalForm& form, Step& step) const {
+    if (columns_.rbegin()->first >= std::ssize(form.inputs())) return false;
+    step.inputs = inputsOf(form, columns_);
+    return std::ranges::equal(step.inputs, model_.inputs, [](const Input& a, const Input& b) {
+      return a.rows.axes == b.rows.axes && a.rows.oneRow() == b.rows.oneRow();
+    });
+  }
+
+  std::vector<Rows> resultsLike(const Cone& cone, const Rows& like) const {
+    std::vector<Rows> results = resultsIn(cone, like.width());
+    std::erase_if(results, [&](const Rows& rows) {
+      return rows.value->producer()->op() != like.value->producer()->op() ||
+             (rows.axes[0] < 0) != (like.axes[0] < 0);
+    });
+    return results;
+  }
+
+  std::optional<Step> stepAfter(const Link& previous) {
+    Step step{.h = previous.hOut, .c = previous.cOut};
+    const Cone cone(region_, statesOf(step));
+    const auto means = [](NormalForm& form, const Rows& rows, const Expr& wanted) {
+      const Result<Expr> expr = form.of(rows);
+      return expr && *expr == wanted;
+    };
+    for (const Rows& first : resultsLike(cone, isLstm() ? model_.cNext : model_.hNext)) {
+      NormalForm form = formOver(cone, step, hLeaf(), cLeaf());
+      if (!means(form, first, isLstm() ? meaning_.cNext : meaning_.hNext)) continue;
+      (isLstm() ? step.cNext : step.hNext) = first;
+      for (const Rows& second : isLstm() ? resultsLike(cone, model_.hNext) : std::vector<Rows>()) {
+        NormalForm further = form;
+        if (!means(further, second, meaning_.hNext)) continue;
+        step.hNext = second;
+        return takeInputs(further, step) ? std::optional(step) : std::nullopt;
+      }
+      return takeInputs(form, step) ? std::optional(step) : std::nullopt;
+    }
+    return std::nullopt;
+  }
+
+  // A first step hides its states if they are one value, or zeros that were folded away. Guess what
+  // it reads, and compare it with what the model's step would compute from that.
+  std::optional<Link> linkBefore() {
+    const auto unguarded = [](const Rows& state) {
+      const Node* select = state.value ? state.value->producer(Op::Where) : nullptr;
+      if (!select) return std::vector<Rows>{state};
+      return std::vector<Rows>{{select->operand(1), state.axes}, {select->operand(2), state.axes}};
+    };
+    const std::vector<Rows> hChoices = unguarded(model_.h);
+    const std::vector<Rows> cChoices = unguarded(model_.c);
+    for (size_t side = 0; side < std::min(hChoices.size(), isLstm() ? cChoices.size() : 2);
+         ++side) {
+      const Step step{.hNext = hChoices[side], .cNext = cChoices[isLstm() ? side : 0]};
+      const auto isHere = [&](const Value* v) {
+        return v->producer() && v->region() == &region_ && v->rank() == model_.h.value->rank();
+      };
+      if (!std::ranges::all_of(resultsOf(step), isHere)) continue;
+      for (Value* source : valuesBehind(resultsOf(step))) {
+        const std::optional<Step> first = stepFrom(source, step);
+        if (!first) continue;
+        const Link link = linkOf(*first);
+        if (link.hOut == model_.h && link.cOut == model_.c &&
+            !readsAny(model_, Dependence(region_, resultsOf(*first))))
+          return link;
+      }
+    }
+    return std::nullopt;
+  }
+
+  Values valuesBehind(Values values) const {
+    for (size_t next = 0; next < values.size() && values.size() < kMostNodes; ++next) {
+      if (!values[next]->producer() || values[next]->region() != &region_) continue;
+      for (Value* operand : values[next]->producer()->operands())
+        if (operand && isFloat(operand->dtype()) && std::ranges::count(values, operand) == 0)
+          values.push_back(operand);
+    }
+    return values;
+  }
+
+  // What the model's step means with these states.
+  const Result<Meaning>& meaningFrom(bool hasH, bool hasC) {
+    std::optional<Result<Meaning>>& known = degenerate_[(hasH ? 1 : 0) + (hasC ? 1 : 0)];
+    if (known) return *known;
+    const Cone cone(region_, statesOf(model_));
+    NormalForm form =
+        formOver(cone, model_, hLeaf() * (hasH ? 1 : 0), hasC ? hLeaf() : cLeaf() * 0);
+    return known.emplace(meaningOf(form, model_));
+  }
+
+  std::optional<Step> stepFrom(Value* source, const Step& results) {
+    for (const Rows& rows : rowChoices(source)) {
+      const bool mayBeState = rows.width() == model_.h.width();
+      const bool mayBeInput = columns_.size() == 1 && columns_.begin()->first == 0 &&
+                              rows.width() == model_.inputs[0].rows.width();
+      if (!mayBeState && !mayBeInput) continue;
+      const Cone cone(region_, {source});
+      for (const auto& [hasH, hasC] : {std::pair(false, false), {true, true}, {true, false}}) {
+        if (hasH ? !mayBeState : !mayBeInput) continue;
+        if (hasC && (!isLstm() || model_.c.width() != rows.width())) continue;
+        Step step = results;
+        if (hasH) step.h = rows;
+        if (hasC) step.c = rows;
+        NormalForm form = formOver(cone, step, hLeaf(), hLeaf());
+        if (!hasH) form.bind(rows, form.addInput(rows));
+        const Result<Meaning> meaning = meaningOf(form, step);
+        const Result<Meaning>& wanted = meaningFrom(hasH, hasC);
+        if (meaning && wanted && *meaning == *wanted && takeInputs(form, step)) return step;
+      }
+    }
+    return std::nullopt;
+  }
+
+  const Region& region_;
+  std::shared_ptr<Atoms> atoms_;
+  Step model_;
+  Meaning meaning_;
+  InputColumns columns_;
+  std::array<std::optional<Result<Meaning>>, 3> degenerate_;
+};
+
+// Tries one value as the hidden state.
+class Search {
+ public:
+  explicit Search(const Region& region) : region_(region) {}
+
+  void tryState(const Rows& h) {
+    const Cone cone(region_, {h.value});
+    const auto atoms = std::make_shared<Atoms>();
+    NormalForm form(*atoms, cone.predicate());
+    form.bind(h, atoms->leaf(kHiddenState, h.width()));
+    for (const Rows& next : resultsIn(cone, h.width())) {
+      const Result<Expr> expr = form.of(next);
+      if (!expr) note(expr.error());
+      if (expr && !expr->isLinear() && matchSingleState(*atoms, *expr))
+        tryStep({.h = h, .hNext = next});
+    }
+    for (Value* candidate : cellStateCandidates(cone))
+      for (const Rows& c : rowChoices(candidate)) tryStates(h, c);
+  }
+
+  Result<Chain> result() {
+    const bool isOnlyAGate =
+        best_ && best_->links.size() == 1 && best_->equations.kind == CellKind::Rnn;
+    if (best_ && !(isOnlyAGate && refusal_)) return *best_;
+    return refusal_.value_or(noMatch());
+  }
+
+ private:
+  void tryStates(const Rows& h, const Rows& c) {
+    const Cone cone(region_, {h.value, c.value});
+    Atoms atoms;
+    NormalForm form(atoms, cone.predicate());
+    form.bind(h, atoms.leaf(kHiddenState, h.width()));
+    form.bind(c, atoms.leaf(kCellState, c.width()));
+    for (const Rows& cNext : resultsIn(cone, c.width())) {
+      const Result<Expr> update = form.of(cNext);
+      if (!update) continue;
+      if (const Status status = matchCellUpdate(atoms, *update); !status) {
+        if (status.error().reason == Reason::CellClip) note(status.error());
+        continue;
+      }
+      for (const Rows& hNext : resultsIn(cone, h.width())) {
+        const Result<Expr> output = form.of(hNext);
+        if (output && matchLstm(atoms, *output, *update)) tryStep({h, c, hNext, cNext});
+      }
+    }
+  }
+
+  void tryStep(const Step& step) {
+    Result<Chain> chain = Grower(region_, std::make_shared<Atoms>(), step).grow();
+    // Every gate looks like a lone RNN step.
+    const auto worthOf = [](const Chain& c) {
+      return std::pair(c.links.size(), c.equations.kind != CellKind::Rnn);
+    };
+    if (chain && (!best_ || worthOf(*chain) > worthOf(*best_))) best_ = *std::move(chain);
+  }
+
+  void note(const Refusal& refusal) {
+    if (refusal.reason == Reason::CellClip || refusal.reason == Reason::VariableWeights)
+      keepTelling(refusal_, refusal);
+  }
+
+  const Region& region_;
+  std::optional<Chain> best_;
+  std::optional<Refusal> refusal_;
+};
+
+}  // namespace
+
+Result<Chain> chainFrom(const Node& product) {
+  Search search(*product.parent());
+  Values operands;
+  if (isCell(product.op())) {
+    operands = {product.operand(2)};
+  } else if (product.operandCount() >= 2 && product.operand(1)->constant()) {
+    operands = {product.operand(0)};
+  } else if (product.operand(0)->constant()) {
+    operands = {product.operand(1)};
+  }
+  std::erase(operands, nullptr);
+  for (Value* operand : operands)
+    for (Value* origin : originsOf(operand))
+      for (const Rows& h : rowChoices(origin)) search.tryState(h);
+  return search.result();
+}
+
+std::vector<Node*> nodesOf(const Link& link) {
+  const Step& step = link.step;
+  const auto isGiven = [&](const Value* value) {
+    return value == step.h.value || value == step.c.value || !isFloat(value->dtype()) ||
+           splatOf(value) || std::ranges::any_of(step.inputs, [&](const Input& input) {
+             return input.rows.value == value;
+           });
+  };
+  return nodesBehind({link.hOut.value, link.cOut.value},
+                     *(link.hOut.value ? link.hOut : link.cOut).value->region(), isGiven);
+}
+
+}  // namespace cellfuse::cells

@@ -1,0 +1,305 @@
+#include <algorithm>
+#include <map>
+
+#include "cells/cells.h"
+#include "cells/chain.h"
+#include "cells/explain.h"
+#include "ir/query.h"
+#include "loops/vectorize.h"
+#include "rewrite/patch.h"
+#include "shapes/infer.h"
+
+namespace cellfuse {
+namespace cells {
+namespace {
+
+using NodeSet = std::unordered_set<const Node*>;
+using Links = std::vector<Link>;
+
+bool mayReadState(const Node& node) {
+  return isProduct(node.op()) || (isCell(node.op()) && node.operand(0)->shape()[0].is(1));
+}
+
+Node& lastNodeOf(const Link& link) {
+  return *(link.hOut.value ? link.hOut : link.cOut).value->producer();
+}
+
+// How many operators lie between a value and the graph input that it is a piece of.
+std::optional<int> distanceToInput(const Value* value) {
+  if (value->isArgument()) return 0;
+  const Node* node = value->producer();
+  const bool moves = node && (isReshape(node->op()) || node->is(Op::Transpose) ||
+                              node->is(Op::Gather) || node->is(Op::Slice) || node->is(Op::Split));
+  const std::optional<int> rest = moves ? distanceToInput(node->operand(0)) : std::nullopt;
+  return rest ? std::optional(*rest + 1) : std::nullopt;
+}
+
+bool reachesOutput(const Value* value) {
+  return std::ranges::any_of(value->uses(), [](const Use& use) {
+    const Node& user = *use.user;
+    const bool moves = isReshape(user.op()) || user.is(Op::Transpose) || user.is(Op::Concat);
+    return user.is(Op::Yield) || (moves && reachesOutput(user.result()));
+  });
+}
+
+bool isWorthFusing(const Chain& chain) {
+  if (chain.links.size() > 1) return true;
+  const Link& link = chain.links.front();
+  const auto isFused = [](const Node* node) { return isCell(node->op()); };
+  // Inside a loop that stays, one fused step only adds the cost of a call.
+  if (enclosingLoop(lastNodeOf(link)) || std::ranges::any_of(nodesOf(link), isFused)) return false;
+  // Any dense layer on two inputs looks like an RNN's step.
+  return chain.equations.kind != CellKind::Rnn ||
+         (distanceToInput(link.step.h.value) && reachesOutput(link.hOut.value));
+}
+
+// A lone step may be read with x and h swapped; the state is the one that comes in as c does.
+int implausibilityOf(const Chain& chain) {
+  const Step& step = chain.links.front().step;
+  if (!step.h.value) return 0;
+  const int cell = step.c.value ? distanceToInput(step.c.value).value_or(-9) : 0;
+  return std::abs(distanceToInput(step.h.value).value_or(-9) - cell);
+}
+
+// The longest chains that share no step.
+std::vector<Chain> chainsIn(const Region& region) {
+  std::vector<Chain> found;
+  NodeSet covered;
+  for (const Node* node : region.nodes()) {
+    if (!mayReadState(*node) || covered.contains(node)) continue;
+    Result<Chain> chain = chainFrom(*node);
+    if (!chain || !isWorthFusing(*chain)) continue;
+    for (const Link& link : chain->links.size() > 1 ? chain->links : Links())
+      for (const Node* member : nodesOf(link)) covered.insert(member);
+    found.push_back(*std::move(chain));
+  }
+  std::ranges::reverse(found);  // Of two readings, the later operand is more often the state.
+  std::ranges::stable_sort(found, {}, [](const Chain& chain) {
+    return std::pair(-std::ssize(chain.links), implausibilityOf(chain));
+  });
+  NodeSet taken;
+  std::erase_if(found, [&](const Chain& chain) {
+    if (std::ranges::any_of(chain.links,
+                            [&](const Link& link) { return taken.contains(&lastNodeOf(link)); }))
+      return true;
+    for (const Link& link : chain.links)
+      for (const Node* member : nodesOf(link)) taken.insert(member);
+    return false;
+  });
+  std::ranges::sort(found, [](const Chain& a, const Chain& b) {
+    return lastNodeOf(a.links[0]).isBefore(lastNodeOf(b.links[0]));
+  });
+  return found;
+}
+
+// The values that a fused cell's y can stand for at this step.
+Values outputsOf(const Step& step) {
+  if (!step.hNext.value) return {};
+  if (!step.flag || mattersOnlyUnder(step.hNext, *step.flag)) {
+    Values outputs{step.hNext.value};
+    for (const Use& use : step.flag ? step.hNext.value->uses() : std::vector<Use>()) {
+      const auto guard =
+          use.user->is(Op::Where) ? guardOf(use.user->result(), isZeros) : std::nullopt;
+      if (guard && guard->flag == step.flag && use.user->parent() == step.hNext.value->region() &&
+          Rows{use.user->result(), step.hNext.axes}.oneRow() == step.hNext.oneRow())
+        outputs.push_back(use.user->result());
+    }
+    return outputs;
+  }
+  return {};
+}
+
+// The chain cut after each step whose cell state is needed elsewhere.
+Result<std::vector<Links>> cutAtEscapes(const Links& links) {
+  constexpr size_t kMostParts = 3;
+  if (!links[0].cOut.value) return std::vector<Links>{links};
+  NodeSet inside;
+  std::unordered_set<const Value*> replaced{links.back().cOut.value};
+  for (const Link& link : links) {
+    for (const Node* node : nodesOf(link)) inside.insert(node);
+    for (const Value* output : outputsOf(link.step)) replaced.insert(output);
+    replaced.insert(link.hOut.value);
+  }
+  Values pending;
+  for (const Link& link : links)
+    for (const Node* node : nodesOf(link))
+      for (Value* result : node->results())
+        for (const Use& use : result->uses())
+          if (!inside.contains(use.user)) pending.push_back(result);
+  std::unordered_set<const Value*> needed;
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!inside.contains(value->producer()) || replaced.contains(value) ||
+        !needed.insert(value).second)
+      continue;
+    if (std::ranges::none_of(links, [&](const Link& link) { return link.cOut.value == value; }))
+      for (Value* input : cellfuse::inputsOf(*value->producer())) pending.push_back(input);
+  }
+  std::vector<Links> parts(1);
+  for (const Link& link : links) {
+    parts.back().push_back(link);
+    if (needed.contains(link.cOut.value)) parts.emplace_back();
+    if (parts.size() > kMostParts)
+      return refuse(Reason::StateEscapes, locationOf(link.cOut.value),
+                    "the cell state is needed at many steps, and ONNX's LSTM gives only the last");
+  }
+  return parts;
+}
+
+// A run of steps that has passed the check.
+struct Fusion {
+  Links links;
+  CellSpec spec;
+  float error = 0;
+  std::vector<Values> outputs;
+};
+
+Result<std::vector<Fusion>> prepare(const Chain& chain) {
+  const Link& first = chain.links.front();
+  CF_TRY(checkPrecision(first.hOut.value->dtype(), locationOf(first.hOut.value)));
+  CF_ASSIGN(const std::vector<Links> parts, cutAtEscapes(chain.links));
+  CF_ASSIGN(const CellSpec spec,
+            specOf(chain.equations, first.hOut.width(), first.hOut.value->dtype()));
+  std::vector<Fusion> fusions;
+  for (const Links& links : parts) {
+    Fusion& fusion = fusions.emplace_back(Fusion{links, spec});
+    for (const Link& link : links) {
+      CF_ASSIGN(const float error, checkStep(link.step, spec));
+      fusion.error = std::max(fusion.error, error);
+      fusion.outputs.push_back(outputsOf(link.step));
+    }
+  }
+  return fusions;
+}
+
+// `current` leads from the values that earlier fusions replaced to their replacements.
+Cell cellOf(Builder& b, const Fusion& fusion, const ValueMap& current) {
+  const Step& first = fusion.links.front().step;
+  Values parts;
+  for (size_t i = 0; i < first.inputs.size(); ++i) {
+    Values steps;
+    for (const Link& link : fusion.links) steps.push_back(current(link.step.inputs[i].rows.value));
+    Value* stack = stackSteps(b, steps);
+    const int64_t batchAxis = first.inputs[i].rows.axes[0];
+    parts.push_back(
+        takeColumns(b, toMatrix(b, stack, {stack, {0, batchAxis < 0 ? batchAxis : batchAxis + 1}}),
+                    first.inputs[i].columns));
+  }
+  Cell cell{.spec = fusion.spec,
+            .x = b.concat(parts, 2),
+            .origin = {fusion.links.size() > 1 ? "unrolled" : "step", fusion.error}};
+  Values flags;
+  for (const Link& link : fusion.links) {
+    if (!link.step.flag) continue;
+    Value* flag = b.reshape(current(link.step.flag->source), {-1});
+    flags.push_back(link.step.flag->negated ? b.add(Op::Not, {flag}) : flag);
+  }
+  if (!flags.empty()) cell.mask = maskFor(b, stackSteps(b, flags), cell.x);
+  cell.h0 = initialState(b, current(first.h.value), first.h, cell.x);
+  cell.c0 = initialState(b, current(first.c.value), first.c, cell.x);
+  return cell;
+}
+
+bool isIntact(const Fusion& fusion, const ValueMap& current) {
+  const auto isThere = [&](Value* value) {
+    return !value || !current(value)->producer() || !current(value)->producer()->isErased();
+  };
+  const auto isUnchanged = [&](Value* value) { return current(value) == value && isThere(value); };
+  for (size_t t = 0; t < fusion.links.size(); ++t) {
+    const Link& link = fusion.links[t];
+    if (!isUnchanged(link.hOut.value) || !isUnchanged(link.cOut.value) ||
+        !isThere(link.step.h.value) || !isThere(link.step.c.value) ||
+        !std::ranges::all_of(fusion.outputs[t], isUnchanged) ||
+        !std::ranges::all_of(link.step.inputs,
+                             [&](const Input& input) { return isThere(input.rows.value); }))
+      return false;
+  }
+  return true;
+}
+
+bool apply(const Fusion& fusion, ValueMap& current) {
+  if (!isIntact(fusion, current)) return false;
+  Patch patch(lastNodeOf(fusion.links.back()));
+  patch.setLoc(lastNodeOf(fusion.links.front()).loc());
+  const Cell cell = cellOf(patch, fusion, current);
+  const Node* fused = patch.cell(cell);
+  Value* held =
+      cell.mask ? patch.add(Op::Hold, {fused->result(0), cell.mask, cell.h0}) : fused->result(0);
+
+  std::vector<std::pair<Value*, Value*>> replacements;
+  const auto replace = [&](Value* old, const Rows& like, Value* matrix) {
+    if (std::ranges::count(replacements, old, &std::pair<Value*, Value*>::first) == 0)
+      patch.replace(old, replacements.emplace_back(old, fromMatrix(patch, matrix, like)).second);
+  };
+  for (int64_t t = 0; t < std::ssize(fusion.links); ++t) {
+    const Link& link = fusion.links[t];
+    for (Value* output : fusion.outputs[t])
+      replace(output, link.step.hNext, patch.pick(fused->result(0), 0, t));
+    if (link.hOut.value) replace(link.hOut.value, link.hOut, patch.pick(held, 0, t));
+  }
+  if (const Rows& c = fusion.links.back().cOut; c.value) replace(c.value, c, fused->result(2));
+  if (!std::move(patch).apply()) return false;
+  for (const auto& [old, replacement] : replacements) current.set(old, replacement);
+  return true;
+}
+
+bool fuseIn(const Region& region) {
+  // The check runs on the source's own nodes, so all of it comes before any edit.
+  std::vector<Fusion> fusions;
+  for (const Chain& chain : chainsIn(region))
+    if (const auto prepared = prepare(chain))
+      fusions.insert(fusions.end(), prepared->begin(), prepared->end());
+  ValueMap current;
+  bool changed = false;
+  for (const Fusion& fusion : fusions) changed |= apply(fusion, current);
+  for (const Node* node : region.nodes())
+    for (const auto& nested : node->regions()) changed |= fuseIn(*nested);
+  return changed;
+}
+
+}  // namespace
+
+std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region) {
+  // A recurrence shows in weights that are applied to what they have helped to compute.
+  std::map<uint32_t, std::vector<const Node*>> users;
+  for (const Node* node : region.nodes())
+    for (int i = 0; i < std::min(node->operandCount(), 2) && isProduct(node->op()); ++i)
+      if (node->operand(i)->constant() && node->operand(i)->rank() >= 2)
+        users[node->operand(i)->id()].push_back(node);
+
+  std::vector<std::pair<const Node*, Layer>> layers;
+  NodeSet explained;
+  for (const auto& [weights, products] : users) {
+    const auto isExplained = [&](const Node* node) { return explained.contains(node); };
+    if (products.size() < 3 || std::ranges::any_of(products, isExplained)) continue;
+    const Dependence follows(region, products[1]->results());
+    if (!follows(products.back()->result())) continue;
+    for (const Node* node : nodesBehind(products.back()->results(), region))
+      if (follows(node->result())) explained.insert(node);
+
+    Layer layer{.name = products[0]->loc(), .form = "unrolled"};
+    layer.refusal = refuse(
+        Reason::NotACell, products[1]->loc(),
+        "{} steps share these weights, but are not the steps of an LSTM, GRU or RNN over an input",
+        products.size());
+    const Result<Chain> chain = chainFrom(*products[1]);
+    if (!chain && chain.error().reason != Reason::Internal) layer.refusal = chain.error();
+    if (chain && isWorthFusing(*chain)) {
+      layer.kind = nameOf(chain->equations.kind);
+      if (const auto prepared = prepare(*chain); !prepared) layer.refusal = prepared.error();
+    }
+    layers.emplace_back(products[0], layer);
+  }
+  return layers;
+}
+
+}  // namespace cells
+
+bool fuseUnrolled(Graph& graph) {
+  if (!cells::fuseIn(graph.body())) return false;
+  inferGraph(graph);
+  return true;
+}
+
+}  // namespace cellfuse

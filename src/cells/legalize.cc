@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "cells/cells.h"
+#include "cells/explain.h"
+#include "cells/masks.h"
+#include "cells/onnx_cell.h"
+#include "loops/loops.h"
+#include "rewrite/driver.h"
+
+namespace cellfuse {
+namespace cells {
+namespace {
+
+Layer describe(const std::vector<Cell>& directions, const Location& name) {
+  const Cell& first = directions.front();
+  Layer layer{.name = name,
+              .form = first.origin.form,
+              .kind = std::string(nameOf(first.spec.kind)),
+              .direction = directions.size() == 2 ? "bidirectional"
+                           : first.spec.reverse   ? "reverse"
+                                                  : "forward",
+              .inputSize = first.spec.inputSize() - first.origin.addedInputs,
+              .hiddenSize = first.spec.units()};
+  const auto note = [&](std::string feature, auto has) {
+    if (std::ranges::any_of(directions, has)) layer.features.push_back(std::move(feature));
+  };
+  note("peepholes", [](const Cell& cell) { return cell.spec.peepholes.has_value(); });
+  note("projection", [](const Cell& cell) { return cell.origin.projection > 0; });
+  note("reset-after", [](const Cell& cell) { return cell.spec.resetAfter; });
+  note("clip", [](const Cell& cell) { return cell.spec.clip.has_value(); });
+  note("lengths",
+       [](const Cell& cell) { return cell.mask && cell.mask->producer(Op::LengthMask); });
+  note("mask", [](const Cell& cell) { return cell.mask && !cell.mask->producer(Op::LengthMask); });
+  note("initial-state", [](const Cell& cell) { return cell.h0 || cell.c0; });
+  for (const Cell& cell : directions)
+    if (cell.origin.error)
+      layer.error = std::max<double>(layer.error.value_or(0), *cell.origin.error);
+  return layer;
+}
+
+// Fails if one of the cells needs a result of the other.
+Result<Layer> legalize(const std::vector<Node*>& nodes) {
+  std::vector<Cell> directions;
+  directions.reserve(nodes.size());
+  for (const Node* node : nodes) directions.push_back(Cell::of(*node));
+  const Layer layer = describe(directions, nodes.front()->loc());
+  Patch patch(*nodes.front());
+  const std::vector<Values> results = emitOnnxCell(patch, directions);
+  for (size_t i = 0; i < nodes.size(); ++i) patch.replaceResults(*nodes[i], results[i]);
+  CF_TRY(std::move(patch).apply());
+  return layer;
+}
+
+Layer legalizeWithPartner(Node& node) {
+  const Cell cell = Cell::of(node);
+  std::vector<Node*> others;
+  for (const Use& use : cell.x->uses())
+    if (use.user->is(node.op()) && use.operand == 0 && use.user->parent() == node.parent())
+      others.push_back(use.user);
+  std::ranges::sort(others, [](const Node* a, const Node* b) { return a->isBefore(*b); });
+  for (Node* other : others) {
+    const std::vector<Node*> pair =
+        cell.spec.reverse ? std::vector{other, &node} : std::vector{&node, other};
+    if (!canPair(Cell::of(*pair[0]), Cell::of(*pair[1]))) continue;
+    if (const Result<Layer> layer = legalize(pair)) return *layer;
+  }
+  return *legalize({&node});
+}
+
+void legalizeIn(const Region& region, std::vector<Layer>& layers) {
+  std::unordered_map<const Node*, Layer> unrolled;
+  for (auto& [node, layer] : explainUnrolled(region)) unrolled.emplace(node, std::move(layer));
+  for (Node* node : region.nodes()) {
+    if (node->isErased()) continue;
+    if (const auto found = unrolled.find(node); found != unrolled.end())
+      layers.push_back(found->second);
+    if (node->is(Op::Scan)) std::ranges::move(explainScan(*node), std::back_inserter(layers));
+    if (node->is(Op::Loop))
+      layers.push_back({.name = node->loc(), .form = "loop", .refusal = explainLoop(*node)});
+    if (node->is(Op::LSTM) || node->is(Op::GRU) || node->is(Op::RNN))
+      layers.push_back(explainOnnxCell(*node));
+    for (const auto& nested : node->regions()) legalizeIn(*nested, layers);
+    if (isCell(node->op())) layers.push_back(legalizeWithPartner(*node));
+  }
+}
+
+Result<Patch> lowerHold(Node& root) {
+  Patch patch(root);
+  patch.replace(root.result(),
+                Packing(patch, root.operand(1)).hold(root.operand(0), root.operand(2)));
+  return patch;
+}
+
+Result<Patch> lowerLengthMask(Node& root) {
+  Patch patch(root);
+  Value* time = patch.unsqueeze(patch.iota(root.operand(1)), {1});
+  patch.replace(root.result(),
+                patch.add(Op::Less, {time, patch.cast(root.operand(0), DType::I64)}));
+  return patch;
+}
+
+}  // namespace
+}  // namespace cells
+
+std::vector<Layer> legalizeCells(Graph& graph) {
+  std::vector<Layer> layers;
+  cells::legalizeIn(graph.body(), layers);
+  // In this order, because a cf.Hold is cheaper while its mask still shows that it is lengths.
+  constexpr Rule kHolds[] = {{"lower-hold", on<Op::Hold>, cells::lowerHold}};
+  constexpr Rule kMasks[] = {{"lower-length-mask", on<Op::LengthMask>, cells::lowerLengthMask}};
+  applyRules(graph, kHolds);
+  applyRules(graph, kMasks);
+  return layers;
+}
+
+}  // namespace cellfuse

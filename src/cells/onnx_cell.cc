@@ -1,0 +1,123 @@
+#include "cells/onnx_cell.h"
+
+#include "cells/masks.h"
+#include "cells/weights.h"
+
+namespace cellfuse::cells {
+namespace {
+
+using Directions = std::vector<Cell>;
+
+// One entry for each direction along a new axis 0; null if no direction has any.
+template <class Part>
+Value* stackWeights(Builder& b, const Directions& directions, Part partOf) {
+  std::vector<std::optional<Tensor>> parts;
+  for (const Cell& cell : directions) parts.push_back(partOf(cell.spec));
+  const std::optional<Tensor>& some = parts.front() ? parts.front() : parts.back();
+  if (!some) return nullptr;
+  Ints dims = some->dims();
+  dims.insert(dims.begin(), 1);
+  std::vector<Tensor> tensors;
+  tensors.reserve(parts.size());
+  for (const std::optional<Tensor>& part : parts)
+    tensors.push_back(part ? part->reshaped(dims) : Tensor::zeros(some->dtype(), dims));
+  return b.constant(tensors.size() == 1 ? tensors[0] : compute(Op::Concat, tensors));
+}
+
+std::optional<Tensor> biasesOf(const CellSpec& spec) {
+  if (!spec.bias && !spec.recurrentBias) return std::nullopt;
+  const auto zeros = [&](int64_t count) { return Tensor::zeros(spec.w.dtype(), {count}); };
+  const int64_t rows = spec.w.dim(0);
+  return compute(Op::Concat, {spec.bias.value_or(zeros(rows)), zeros(rows - spec.units()),
+                              spec.recurrentBias.value_or(zeros(spec.units()))});
+}
+
+Value* stackStates(Builder& b, const Directions& directions, Value* Cell::* state) {
+  Value* some = directions.front().*state ? directions.front().*state : directions.back().*state;
+  if (!some) return nullptr;
+  Values parts;
+  for (const Cell& cell : directions)
+    parts.push_back(
+        b.unsqueeze(cell.*state ? cell.*state : b.fill(b.shapeOf(some), some->dtype(), 0), {0}));
+  return b.concat(parts, 0);
+}
+
+void setActivations(Attributes& attrs, const Directions& directions) {
+  const CellKind kind = directions.front().spec.kind;
+  Strings names;
+  Floats alphas;
+  Floats betas;
+  bool areUsual = true;
+  bool takeParameters = false;
+  for (const Cell& cell : directions) {
+    for (const Activation& activation : cell.spec.activations) {
+      const bool isGate = kind != CellKind::Rnn && &activation == cell.spec.activations.data();
+      areUsual &= activation.kind == (isGate ? Activation::Kind::Sigmoid : Activation::Kind::Tanh);
+      takeParameters |= activation.hasAlpha();
+      names.emplace_back(activation.name());
+      // ONNX Runtime's RNN looks these up by direction; its LSTM and GRU take them as needed.
+      if (activation.hasAlpha() || kind == CellKind::Rnn) alphas.push_back(activation.alpha);
+      if (activation.hasBeta() || kind == CellKind::Rnn) betas.push_back(activation.beta);
+    }
+  }
+  if (!areUsual) attrs.set("activations", names);
+  if (takeParameters) attrs.set("activation_alpha", alphas);
+  if (takeParameters && !betas.empty()) attrs.set("activation_beta", betas);
+}
+
+Attributes attributesOf(const Directions& directions) {
+  const CellSpec& spec = directions.front().spec;
+  Attributes attrs{{"hidden_size", spec.units()}};
+  if (directions.size() == 2 || spec.reverse)
+    attrs.set("direction", spec.reverse ? "reverse" : "bidirectional");
+  if (spec.clip) attrs.set("clip", *spec.clip);
+  if (spec.resetAfter) attrs.set("linear_before_reset", 1);
+  setActivations(attrs, directions);
+  return attrs;
+}
+
+}  // namespace
+
+bool canPair(const Cell& forward, const Cell& backward) {
+  const CellSpec& a = forward.spec;
+  const CellSpec& b = backward.spec;
+  return !a.reverse && b.reverse && forward.x == backward.x && forward.mask == backward.mask &&
+         a.kind == b.kind && a.w.dims() == b.w.dims() && a.clip == b.clip &&
+         a.resetAfter == b.resetAfter;
+}
+
+std::vector<Values> emitOnnxCell(Builder& b, const Directions& directions) {
+  const Cell& first = directions.front();
+  std::optional<Packing> packing;
+  if (first.mask) packing.emplace(b, first.mask);
+  Values operands{packing ? packing->pack(first.x) : first.x,
+                  stackWeights(b, directions, [](const CellSpec& spec) { return spec.w; }),
+                  stackWeights(b, directions, [](const CellSpec& spec) { return spec.r; }),
+                  stackWeights(b, directions, biasesOf),
+                  first.mask ? b.cast(validCountOf(b, first.mask), DType::I32) : nullptr,
+                  stackStates(b, directions, &Cell::h0),
+                  stackStates(b, directions, &Cell::c0),
+                  stackWeights(b, directions, [](const CellSpec& spec) { return spec.peepholes; })};
+  while (!operands.back()) operands.pop_back();
+  const Op op = first.spec.kind == CellKind::Lstm  ? Op::LSTM
+                : first.spec.kind == CellKind::Gru ? Op::GRU
+                                                   : Op::RNN;
+  const Node* node = b.addNode(op, operands, first.resultCount(), attributesOf(directions));
+
+  std::vector<Values> results;
+  for (const Cell& cell : directions) {
+    const int64_t index = std::ssize(results);
+    Value* y = b.pick(node->result(0), 1, index);
+    Values& own = results.emplace_back(Values{packing ? packing->unpack(y) : y});
+    for (int i = 1; i < cell.resultCount(); ++i) {
+      Value* initial = i == 1 ? cell.h0 : cell.c0;
+      Value*& last = own.emplace_back(b.pick(node->result(i), 0, index));
+      // A row of length 0 ends in zeros, not in its initial state.
+      if (cell.mask && initial && !cell.spec.zeroWhenEmpty)
+        last = b.add(Op::Where, {emptyRowsOf(b, cell.mask), initial, last});
+    }
+  }
+  return results;
+}
+
+}  // namespace cellfuse::cells

@@ -1,0 +1,125 @@
+#include "cells/step.h"
+
+#include <algorithm>
+
+#include "ir/indexing.h"
+#include "ir/query.h"
+
+namespace cellfuse::cells {
+namespace {
+
+// The axis of rows in a node's results, if each of their rows reads only the same row of an
+// operand.
+std::optional<int64_t> rowAxisAfter(const Use& use, int64_t axis) {
+  const Node& node = *use.user;
+  const Value* operand = node.operand(use.operand);
+  if (node.resultCount() == 0 || node.result()->rank() < 0 || !node.regions().empty())
+    return std::nullopt;
+  const int rank = node.result()->rank();
+  if (axis < 0) return axis;  // One row, or one flag for all rows.
+  if (isElementwise(node.op())) return axis + rank - operand->rank();
+  if (isReshape(node.op())) {
+    const bool keepsFirst = axis == 0 && operand->shape()[0].sameAs(node.result()->shape()[0]);
+    return keepsFirst ? std::optional(axis) : std::nullopt;
+  }
+  bool keepsRows = false;
+  switch (node.op()) {
+    case Op::Transpose: {
+      const Ints perm = permutationOf(node);
+      return perm.empty() ? std::nullopt : std::optional(inversePermutation(perm)[axis]);
+    }
+    case Op::Concat:
+    case Op::Split:
+      keepsRows = axisOf(node).value_or(axis) != axis;
+      break;
+    case Op::Slice:
+      keepsRows = use.operand == 0 &&
+                  !contains(constantAxes(node.operand(3), rank).value_or(Ints{axis}), axis);
+      break;
+    case Op::LayerNormalization:
+    case Op::LogSoftmax:
+    case Op::Softmax:
+      keepsRows = use.operand == 0 && axisOf(node, -1) > axis;
+      break;
+    case Op::MatMul:
+      keepsRows = rank == operand->rank() && rank >= 2 && axis != rank - 1 - use.operand;
+      break;
+    case Op::Gemm:
+      keepsRows = use.operand == 2 ? operand->rank() == 2
+                                   : axis == use.operand &&
+                                         node.attrs().getInt(axis == 0 ? "transA" : "transB") == 0;
+      break;
+    default:
+      break;
+  }
+  return keepsRows ? std::optional(axis) : std::nullopt;
+}
+
+// The user throws away the rows of its operand in which the flag is false.
+bool discardsSkippedRows(const Use& use, int64_t axis, RowFlag flag) {
+  const Node& node = *use.user;
+  if (node.is(Op::Shape) || node.is(Op::Size)) return true;
+  const bool selects = node.is(Op::Where) && use.operand > 0;
+  if ((!selects && !node.is(Op::Mul)) || node.result()->rank() != node.operand(use.operand)->rank())
+    return false;
+  flag.negated ^= use.operand == 2;
+  if (flag.rowAxis >= 0) flag.rowAxis = static_cast<int>(axis);
+  return rowFlagOf(node.operand(selects ? 0 : 1 - use.operand), node.result()->rank()) == flag;
+}
+
+int worthOf(const Refusal& refusal) {
+  if (refusal.reason == Reason::CheckFailed || refusal.reason == Reason::CellClip) return 3;
+  return refusal.reason == Reason::NotACell ? 0 : refusal.reason == Reason::Activation ? 1 : 2;
+}
+
+}  // namespace
+
+std::vector<Input> inputsOf(const NormalForm& form, const InputColumns& columns) {
+  std::vector<Input> inputs;
+  for (const auto& [role, read] : columns) {
+    const Rows& rows = form.inputs().at(role);
+    inputs.push_back({rows, read, form.isExpanded(rows.value)});
+  }
+  return inputs;
+}
+
+Status checkPrecision(DType dtype, const Location& loc) {
+  if (dtype == DType::F32 || dtype == DType::F16) return ok();
+  return refuse(Reason::Precision, loc,
+                "the cell computes in {}, for which ONNX Runtime has no fused kernel",
+                nameOf(dtype));
+}
+
+bool mattersOnlyUnder(const Rows& rows, const RowFlag& flag) {
+  constexpr size_t kMostValues = 4096;
+  std::vector<std::pair<const Value*, int64_t>> reached{
+      {rows.value, flag.rowAxis < 0 ? -1 : rows.axes[0]}};
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
+  for (size_t next = 0; next < reached.size(); ++next) {
+    const auto [value, axis] = reached[next];
+    for (const Use& use : value->uses()) {
+      if (discardsSkippedRows(use, axis, flag)) continue;
+      const std::optional<int64_t> after = rowAxisAfter(use, axis);
+      if (!after || reached.size() > kMostValues) return false;
+      for (const Value* result : use.user->results())
+        if (std::ranges::count(reached, std::pair(result, *after)) == 0)
+          reached.emplace_back(result, *after);
+    }
+  }
+  return true;
+}
+
+Value* initialState(Builder& b, Value* initial, const Rows& like, Value* x) {
+  if (!initial || isZeros(initial)) return nullptr;
+  return withBatch(b, toMatrix(b, initial, like), 0, x, 1);
+}
+
+Value* maskFor(Builder& b, Value* flags, Value* x) {
+  return flags->shape()[1].is(1) ? withBatch(b, flags, 1, x, 1) : flags;
+}
+
+void keepTelling(std::optional<Refusal>& kept, const Refusal& other) {
+  if (!kept || worthOf(other) > worthOf(*kept)) kept = other;
+}
+
+}  // namespace cellfuse::cells

@@ -1,0 +1,227 @@
+#include <algorithm>
+
+#include "cells/cells.h"
+#include "cells/masks.h"
+#include "cells/reversal.h"
+#include "cells/step.h"
+#include "ir/query.h"
+#include "rewrite/driver.h"
+
+namespace cellfuse {
+namespace cells {
+namespace {
+
+Patch replaceCell(Patch patch, Node& root, const Cell& cell) {
+  patch.replaceResults(root, patch.cell(cell)->results());
+  return patch;
+}
+
+Result<Patch> cancelReversals(Node& root) {
+  const std::optional<Reversal> reversal = reversalOf(root);
+  Patch patch(root);
+  Value* plain = reversal ? undoReversal(patch, root.operand(0), *reversal) : nullptr;
+  if (!plain) return noMatch();
+  patch.replace(root.result(), plain);
+  return patch;
+}
+
+// cell(reversed x)  =>  reversed(the opposite cell(x))
+Result<Patch> turnAround(Node& root) {
+  Cell cell = Cell::of(root);
+  Patch patch(root);
+  const Node* lengths = cell.mask ? cell.mask->producer(Op::LengthMask) : nullptr;
+  Reversal reversal;
+  if (lengths) {
+    Value* atLeastOne =
+        patch.add(Op::Max, {patch.cast(lengths->operand(0), DType::I64), patch.intScalar(1)});
+    reversal = {0, 1, atLeastOne};
+  } else if (cell.mask) {
+    Value* plain = undoReversal(patch, cell.mask, reversal);
+    if (!plain && lengthsBehind(patch, cell.mask)) return noMatch();
+    cell.mask = plain ? plain : patch.flip(cell.mask, 0);
+  }
+  cell.x = undoReversal(patch, cell.x, reversal);
+  if (!cell.x) return noMatch();
+  cell.spec.reverse = !cell.spec.reverse;
+  Values results = patch.cell(cell)->results();
+  results[0] = lengths ? patch.add(Op::ReverseSequence, {results[0], reversal.lengths})
+                       : patch.flip(results[0], 0);
+  patch.replaceResults(root, results);
+  return patch;
+}
+
+Value* lengthMask(Builder& b, Value* lengths, Value* sequence, bool isInRange) {
+  if (lengths->shape()[0].is(1)) lengths = withBatch(b, lengths, 0, sequence, 1);
+  return b.add(Op::LengthMask, {lengths, b.sizeOf(sequence, 0)}, {{"in_range", isInRange ? 1 : 0}});
+}
+
+// A cell and a cf.Hold both have the sequence first and the mask second.
+Patch withMask(Patch patch, Node& root, Value* mask) {
+  Values operands = root.operands();
+  operands[1] = mask;
+  patch.replaceResults(
+      root, patch.addNode(root.op(), operands, root.resultCount(), root.attrs())->results());
+  return patch;
+}
+
+Result<Patch> readLengths(Node& root) {
+  if (!root.operand(1) || root.operand(1)->producer(Op::LengthMask)) return noMatch();
+  Patch patch(root);
+  Value* lengths = lengthsBehind(patch, root.operand(1));
+  if (!lengths) return noMatch();
+  Value* mask = lengthMask(patch, lengths, root.operand(0), false);
+  return withMask(std::move(patch), root, mask);
+}
+
+bool areAllAtLeast(const Value* lengths, const Dim& steps) {
+  if (const std::optional<Dims>& all = lengths->contents())
+    return std::ranges::all_of(*all,
+                               [&](const Dim& length) { return provenAtMost(steps, length); });
+  if (const std::optional<Ints> all = constantInts(lengths))
+    return provenAtMost(steps, std::ranges::min(*all));
+  if (const std::optional<double> each = splatOf(lengths))
+    return provenAtMost(steps, static_cast<int64_t>(std::min(*each, 1e18)));
+  const Node* node = lengths->producer();
+  return node && (node->is(Op::Expand) || node->is(Op::Tile) || node->is(Op::Cast)) &&
+         areAllAtLeast(node->operand(0), steps);
+}
+
+Result<Patch> dropIdleMask(Node& root) {
+  const Value* mask = root.operand(1);
+  const Node* lengths = mask ? mask->producer(Op::LengthMask) : nullptr;
+  if (splatOf(mask) != 1.0 &&
+      !(lengths && areAllAtLeast(lengths->operand(0), root.operand(0)->shape()[0])))
+    return noMatch();
+  return root.is(Op::Hold) ? replaceWith(root, root.operand(0))
+                           : withMask(Patch(root), root, nullptr);
+}
+
+Result<Patch> dropZeroStates(Node& root) {
+  Cell cell = Cell::of(root);
+  if (!isZeros(cell.h0) && !isZeros(cell.c0)) return noMatch();
+  for (Value** state : {&cell.h0, &cell.c0})
+    if (isZeros(*state)) *state = nullptr;
+  return replaceCell(Patch(root), root, cell);
+}
+
+// The output of the last step taken is the final state, which needs no sequence.
+Result<Patch> readFinalState(Node& root) {
+  const Node* hold = root.operand(0)->producer(Op::Hold);
+  const Value* y = hold ? hold->operand(0) : root.operand(0);
+  const std::optional<int64_t> index = constantInt(root.operand(1));
+  if (!y->producer() || !isCell(y->producer()->op()) || y->index() != 0 || !index ||
+      root.operand(1)->rank() != 0 || axisOf(root) != 0)
+    return noMatch();
+  const Cell cell = Cell::of(*y->producer());
+  const bool isLast =
+      cell.spec.reverse ? *index == 0 && !hold : *index == -1 || y->shape()[0].is(*index + 1);
+  if (!isLast || cell.mask != (hold ? hold->operand(1) : nullptr)) return noMatch();
+  Patch patch(root);
+  Value* state = y->producer()->result(1);
+  if (hold && hold->operand(2) != (cell.spec.zeroWhenEmpty ? nullptr : cell.h0)) {
+    Value* first = hold->operand(2) ? hold->operand(2) : patch.scalar(y->dtype(), 0);
+    state = patch.add(Op::Where, {emptyRowsOf(patch, cell.mask), first, state});
+  }
+  patch.replace(root.result(), state);
+  return patch;
+}
+
+// Where(mask, y, 0), if y is zero at the masked steps already.
+Result<Patch> dropSecondZeroing(Node& root) {
+  const Node* cell = root.operand(1)->producer();
+  if (!cell || !isCell(cell->op()) || root.operand(1)->index() != 0 || !cell->operand(1) ||
+      !isZeros(root.operand(2)) || !haveSameShape(root.operand(1), root.result()))
+    return noMatch();
+  const Node* column = root.operand(0)->producer(Op::Unsqueeze);
+  if (!column || column->operand(0) != cell->operand(1) ||
+      constantAxes(column->operand(1), 3) != Ints{2})
+    return noMatch();
+  return replaceWith(root, root.operand(1));
+}
+
+// For each row of w, its only column that is not zero.
+std::optional<Ints> selectedColumns(const Tensor& w) {
+  Ints columns(w.dim(0), -1);
+  for (int64_t i = 0; i < w.size(); ++i) {
+    if (w.doubleAt(i) == 0) continue;
+    if (std::exchange(columns[i / w.dim(1)], i % w.dim(1)) >= 0) return std::nullopt;
+  }
+  std::ranges::replace(columns, -1, 0);
+  return columns;
+}
+
+// A source that multiplies the whole sequence by the input matrix first leaves the cell a matrix
+// that only selects columns. The product goes back in.
+Result<Patch> absorbInputProduct(Node& root) {
+  Cell cell = Cell::of(root);
+  CellSpec& spec = cell.spec;
+  const std::optional<Ints> selected = selectedColumns(spec.w);
+  if (!selected || cell.x->rank() != 3) return noMatch();
+  Rows x{cell.x, {0, 1}};
+  for (int64_t& axis : x.axes)
+    if (cell.x->shape()[axis].is(1)) axis = Rows::kSingle;
+  Atoms atoms;
+  NormalForm form(atoms, [](const Value*) { return false; });
+  CF_ASSIGN(const Ranges ranges, form.rangesOf(x));
+  const InputColumns columns = inputColumnsOf(ranges);
+  if (!form.isExpanded(cell.x) || columns.empty() || x.width() != spec.inputSize())
+    return noMatch();
+  CF_ASSIGN(const AffineMap map, affineMapOf(ranges, columns, 0));
+  // Not for a bottleneck, which is cheaper in two steps.
+  if (map.w.dim(1) * spec.w.dim(0) > map.w.size() + spec.w.size()) return noMatch();
+  const std::vector<Input> inputs = inputsOf(form, columns);
+  CF_ASSIGN(const float error, checkAffineMap(x, inputs, map));
+
+  const DType dtype = spec.w.dtype();
+  const Tensor rows = Tensor::ofInts(*selected);
+  const Tensor scales = compute(Op::ReduceSum, {spec.w.cast(DType::F32), Tensor::ofInts({1})});
+  Tensor bias =
+      compute(Op::Mul, {compute(Op::Gather, {map.bias, rows}), scales.reshaped({scales.size()})});
+  if (spec.bias) bias = compute(Op::Add, {bias, spec.bias->cast(DType::F32)});
+  spec.bias = unlessZero(bias.cast(dtype));
+  spec.w = compute(Op::Mul, {compute(Op::Gather, {map.w, rows}), scales}).cast(dtype);
+  cell.origin.error = std::max(cell.origin.error.value_or(0), error);
+
+  Patch patch(root);
+  Values parts;
+  for (const Input& input : inputs)
+    parts.push_back(
+        takeColumns(patch, toMatrix(patch, input.rows.value, input.rows), input.columns));
+  cell.x = patch.concat(parts, 2);
+  return replaceCell(std::move(patch), root, cell);
+}
+
+Result<Patch> countInsteadOfMask(Node& root) {
+  Value* mask = root.operand(1);
+  Patch patch(root);
+  // A mask that was flipped has its padding in front.
+  if (!mask || mask->producer(Op::LengthMask) || undoReversal(patch, mask, {})) return noMatch();
+  mask = lengthMask(patch, validCountOf(patch, mask), root.operand(0), true);
+  return withMask(std::move(patch), root, mask);
+}
+
+bool takesMask(Op op) { return isCell(op) || op == Op::Hold; }
+
+constexpr Rule kRules[] = {
+    {"cancel-reversals", on<Op::Flip, Op::ReverseSequence>, cancelReversals},
+    {"drop-zero-states", isCell, dropZeroStates},
+    {"drop-idle-mask", takesMask, dropIdleMask},
+    {"read-lengths", takesMask, readLengths},
+    {"turn-around", isCell, turnAround},
+    {"absorb-input-product", isCell, absorbInputProduct},
+    {"read-final-state", on<Op::Gather>, readFinalState},
+    {"drop-second-zeroing", on<Op::Where>, dropSecondZeroing},
+};
+
+}  // namespace
+}  // namespace cells
+
+bool tidyCells(Graph& graph) { return applyRules(graph, cells::kRules); }
+
+bool assumeRightPadding(Graph& graph) {
+  constexpr Rule kRules[] = {
+      {"count-instead-of-mask", cells::takesMask, cells::countInsteadOfMask}};
+  return applyRules(graph, kRules);
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+
+#include "cells/equations.h"
+
+// Turns affine expressions into the matrices of a cell.
+
+namespace cellfuse::cells {
+
+/// The columns of each input that are read, in rising order. Side by side they make the cell's x.
+using InputColumns = std::map<int, Ints>;
+
+InputColumns inputColumnsOf(const std::vector<Expr>& exprs);
+
+/// y = x w' + h r' + bias, in float32.
+struct AffineMap {
+  Tensor w;
+  Tensor r;
+  Tensor bias;
+};
+
+/// The map whose rows are the columns of `exprs`, one after the other. If no input is read, x is
+/// one column that counts for nothing.
+Result<AffineMap> affineMapOf(const std::vector<Expr>& exprs, const InputColumns& inputs,
+                              int64_t stateWidth);
+
+Result<CellSpec> specOf(const Equations& equations, int64_t stateWidth, DType dtype);
+
+/// Nothing if all elements are zero.
+std::optional<Tensor> unlessZero(const Tensor& tensor);
+/// Runs an operator on weights, whose shapes the caller has checked.
+Tensor compute(Op op, const std::vector<Tensor>& operands, const Attributes& attrs = {});
+/// `count` entries along axis 0.
+Tensor rowsOf(const Tensor& tensor, int64_t first, int64_t count);
+
+}  // namespace cellfuse::cells
