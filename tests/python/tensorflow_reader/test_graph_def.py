@@ -256,6 +256,15 @@ def test_conditionals_that_share_a_node_and_feed_each_other(graph):
     check_graph([first, second], {x: X, flag: True}, {x: X, flag: False})
 
 
+def test_a_merge_that_no_conditional_made_is_refused(graph):
+    x = placeholder()
+    gate = tf.raw_ops.Switch(data=x, pred=placeholder("flag", [], tf.bool))
+    tf.raw_ops.Merge(inputs=[gate.output_true, -x], name="y")
+    expect_refusal(
+        graph.as_graph_def(), "unsupported-feature", "--outputs", "y", mentions="tf.cond"
+    )
+
+
 @pytest.mark.parametrize("lowered", [False, True])
 def test_a_frozen_tf2_function(lowered):
     weights = tf.Variable(floats(3, 3))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <sstream>
 #include <unordered_set>
 
 #include "read/tensorflow/ops/lowering.h"
@@ -26,6 +27,16 @@ std::string plainOp(const std::string& op) {
   for (const char* plain : {"Enter", "Exit", "Identity", "Merge", "NextIteration", "Switch"})
     if (op.starts_with("Ref") && op.substr(3) == plain) return plain;
   return op == "_SwitchN" ? "Switch" : op;
+}
+
+// "a/b/" for "a/PartitionedCall_1/b": TensorFlow names most calls after their operator, which makes
+// no name clearer.
+std::string shortPrefix(const std::string& callName) {
+  std::string prefix;
+  std::istringstream parts(callName);
+  for (std::string part; std::getline(parts, part, '/');)
+    if (part.find("PartitionedCall") == std::string::npos) prefix += part + "/";
+  return prefix;
 }
 
 // Inside a function a tensor is "argument" or "node:result_name:index".
@@ -150,14 +161,17 @@ Result<Vertex*> FlowGraph::instantiate(const FunctionDef& function, const Vertex
     return refuse(Reason::Limit, call.name, "the graph has over {} nodes with its calls inlined",
                   kVertexLimit);
 
-  // TensorFlow names most calls after their operator, and a loop's nodes after the loop. Neither
-  // makes a name clearer.
-  const std::string outer = call.name.substr(0, call.name.rfind('/') + 1);
-  const std::string last = call.name.substr(outer.size());
+  const std::string prefix = shortPrefix(call.name);
   const auto nameOf = [&](const std::string& name) {
-    if (name.starts_with(call.name + "/")) return name;
-    const bool isShort = last.starts_with(call.op) || name.starts_with(last + "/");
-    return isShort && !find(outer + name) ? outer + name : call.name + "/" + name;
+    // The nodes of a loop or a branch often bear its name already.
+    const std::string last = call.name.substr(call.name.rfind('/') + 1) + "/";
+    std::string brief = prefix + name;
+    if (name.starts_with(call.name + "/")) {
+      brief = name;
+    } else if (name.starts_with(last) && prefix.ends_with(last)) {
+      brief = prefix + name.substr(last.size());
+    }
+    return find(brief) ? call.name + "/" + name : brief;
   };
 
   FunctionNames names;

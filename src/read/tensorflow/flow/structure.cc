@@ -154,6 +154,15 @@ class ScopeFinder {
     return ok();
   }
 
+  // Optimisers leave such merges where they only order other nodes, and there they do no harm.
+  Status giveUpOn(Vertex& merge) {
+    merge.defect = irregular(merge, "it does not join the branches of one conditional");
+    merge.scope = scopeOf(merge.inputs[0]);
+    for (const Edge& input : merge.inputs)
+      while (!merge.scope->contains(scopeOf(input))) merge.scope = merge.scope->parent;
+    return ok();
+  }
+
   Status visitMerge(Vertex& merge) {
     Edges& inputs = merge.inputs;
     if (isBackEdge(merge, inputs[0])) std::swap(inputs[0], inputs[1]);
@@ -173,7 +182,7 @@ class ScopeFinder {
       if (!scope.selector.from || scope.parent != first.parent ||
           scope.selector != first.selector || sorted.size() != inputs.size() + 1 ||
           scope.branch >= std::ssize(inputs) || sorted[1 + scope.branch].from)
-        return irregular(merge, "it does not join the branches of one conditional");
+        return giveUpOn(merge);
       sorted[1 + scope.branch] = input;
     }
     merge.role = Role::Choice;
