@@ -111,6 +111,8 @@ Result<Values> lowerOnComplex(Builder& b, const TfNode& node, const Lowering& re
 /// The operator is one of the IR's, with the same operands.
 template <Op op>
 Result<Values> sameAs(Builder& b, const TfNode& node) {
+  if (node.inputCount() > findLowering(node.op())->inputs)
+    return node.malformed("it has too many inputs");
   return Values{b.add(op, node.inputs())};
 }
 

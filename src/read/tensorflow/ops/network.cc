@@ -33,7 +33,7 @@ Result<Values> lowerRelu6(Builder& b, const TfNode& node) {
 }
 
 Result<Values> lowerLeakyRelu(Builder& b, const TfNode& node) {
-  return Values{b.add(Op::LeakyRelu, node.inputs(), {{"alpha", node.floatAttr("alpha", 0.2F)}})};
+  return Values{b.add(Op::LeakyRelu, {node.input(0)}, {{"alpha", node.floatAttr("alpha", 0.2F)}})};
 }
 
 Result<Values> lowerBatchNorm(Builder& b, const TfNode& node) {
