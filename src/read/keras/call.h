@@ -1,0 +1,111 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "read/keras/rejection.h"
+#include "read/keras/spec.h"
+#include "rewrite/builder.h"
+
+namespace cellfuse::keras {
+
+/// A tensor, and the mask that Keras passes along with it.
+struct KerasTensor {
+  Value* value = nullptr;
+  Value* mask = nullptr;  ///< Null if there is none.
+  /// Keras holds it in half precision, though we compute it in single.
+  bool isHalf = false;
+};
+using KerasTensors = std::vector<KerasTensor>;
+
+/// What a layer is called with: a tensor, a plain value, or a list or dictionary of arguments.
+struct Argument {
+  std::string key;  ///< For a keyword, and in a dictionary.
+  KerasTensor tensor;
+  const Config* plain = nullptr;  ///< Null for a tensor.
+  std::vector<Argument> items;
+
+  static Argument of(const KerasTensors& tensors);
+  bool isTensor() const { return tensor.value != nullptr; }
+  bool isAbsent() const { return !isTensor() && items.empty() && (!plain || plain->isNull()); }
+  /// Rejects a tensor. Null if absent.
+  const Config& config() const;
+  /// All the tensors in it, in order.
+  KerasTensors flattened() const;
+};
+
+struct Arguments {
+  std::vector<Argument> positional;
+  std::vector<Argument> keywords;
+  bool training = false;
+};
+
+/// What holds for a whole model.
+struct Context {
+  Version version;
+  bool fromTheano = false;
+  bool strict = false;
+  std::vector<Diagnostic> warnings;
+  int64_t callCount = 0;
+
+  /// Since Keras 3.16, recurrent layers and TimeDistributed use a mask but do not hand it on.
+  bool sequenceLayersKeepMasks() const { return version < Version{3, 16}; }
+};
+
+DType dtypeNamedInKeras(const std::string& name);
+
+/// One use of a layer.
+class Call {
+ public:
+  Call(Builder& builder, Context& shared, const LayerSpec& called, const Arguments& given);
+
+  Builder& b;
+  Context& context;
+  const LayerSpec& layer;
+  const Config& config;
+  const Arguments& arguments;
+
+  bool since(int generation, int release = 0) const {
+    return context.version >= Version{generation, release};
+  }
+  /// The float type that the layer computes in.
+  DType dtype() const { return dtype_; }
+  bool isHalf() const;
+  bool channelsFirst() const { return config["data_format"].says("channels_first"); }
+  /// Rejects a call with training=True, for a layer that then behaves differently.
+  void requireInference() const;
+
+  /// By position, or else by one of its names. Absent if it is not given. Pass kKeywordOnly to
+  /// ignore positions.
+  const Argument& argument(size_t position, std::initializer_list<std::string_view> names) const;
+  static constexpr size_t kKeywordOnly = ~size_t{0};
+  /// The tensors of the first argument, at least one.
+  KerasTensors uncastInputs() const;
+  /// The same with floats in dtype().
+  KerasTensors inputs() const;
+  KerasTensor input() const { return inputs().front(); }
+  /// The first input in dtype(), with at least `leastRank` axes.
+  Value* floats(int leastRank = 0) const;
+  /// The same with exactly `rank` axes.
+  Value* floatsOfRank(int rank) const;
+  /// The mask that the call names, or else the first input's.
+  Value* mask() const;
+
+  /// The weight in a slot, in dtype(). `dims` are its expected sizes, with -1 for any.
+  Tensor weight(size_t slot) const;
+  Tensor weight(size_t slot, const Ints& dims) const;
+
+  /// The results of a layer that hands its input's mask on, and of one that drops it.
+  KerasTensors keepingMask(Value* value) const { return {{value, mask()}}; }
+  static KerasTensors droppingMask(Value* value) { return {{value}}; }
+
+ private:
+  DType dtype_;
+};
+
+/// Adds what a layer computes.
+KerasTensors applyLayer(Builder& b, Context& context, const LayerSpec& layer,
+                        const Arguments& arguments, const Location& where);
+
+}  // namespace cellfuse::keras

@@ -1,0 +1,161 @@
+#include "read/keras/files/hdf5.h"
+
+#include <hdf5.h>
+#include <hdf5_hl.h>
+
+#include <cstring>
+#include <mutex>
+
+#include "read/keras/rejection.h"
+
+namespace cellfuse::keras {
+namespace {
+
+/// Deflate shrinks data by at most about this much.
+constexpr size_t kGreatestCompression = 1100;
+
+/// The library may have been built without thread safety.
+std::unique_lock<std::mutex> lockLibrary() {
+  static std::mutex mutex;
+  std::unique_lock lock(mutex);
+  // Its clean-up at exit complains about, or trips over, what a damaged file has left behind.
+  H5dont_atexit();
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  H5PLset_loading_state(0);
+  return lock;
+}
+
+[[noreturn]] void damaged(std::string_view what) {
+  malformed("the HDF5 file is cut short or damaged: {} cannot be read", what);
+}
+
+/// Owns any kind of identifier.
+class Handle {
+ public:
+  Handle(hid_t id, std::string_view what) : id_(id) {
+    if (id < 0) damaged(what);
+  }
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() { H5Idec_ref(id_); }
+  operator hid_t() const { return id_; }
+
+ private:
+  hid_t id_;
+};
+
+herr_t collectHardLink(hid_t /*group*/, const char* name, const H5L_info_t* info, void* paths) {
+  try {
+    if (info->type == H5L_TYPE_HARD) static_cast<std::set<std::string>*>(paths)->insert(name);
+    return 0;
+  } catch (const std::bad_alloc&) {
+    return -1;
+  }
+}
+
+std::vector<std::string> variableTexts(hid_t attribute, hid_t type, size_t count,
+                                       const std::string& name) {
+  std::vector<char*> pointers(count);
+  if (H5Aread(attribute, type, pointers.data()) < 0) damaged(name);
+  std::vector<std::string> texts;
+  for (char* pointer : pointers) {
+    texts.emplace_back(pointer ? pointer : "");
+    H5free_memory(pointer);
+  }
+  return texts;
+}
+
+std::vector<std::string> fixedTexts(hid_t attribute, hid_t type, size_t count,
+                                    const std::string& name) {
+  const size_t width = H5Tget_size(type);
+  std::string buffer(count * width, '\0');
+  if (H5Aread(attribute, type, buffer.data()) < 0) damaged(name);
+  std::vector<std::string> texts;
+  for (size_t i = 0; i < count; ++i)
+    texts.emplace_back(&buffer[i * width], strnlen(&buffer[i * width], width));
+  return texts;
+}
+
+}  // namespace
+
+bool looksLikeHdf5(std::string_view bytes) { return bytes.starts_with("\x89HDF\r\n\x1a\n"); }
+
+Hdf5File::Hdf5File(SharedBytes bytes) : bytes_(std::move(bytes)) {
+  const auto lock = lockLibrary();
+  file_ = H5LTopen_file_image(const_cast<char*>(bytes_.view.data()), bytes_.view.size(),
+                              H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE);
+  if (file_ < 0) damaged("its header");
+  if (H5Lvisit(file_, H5_INDEX_NAME, H5_ITER_NATIVE, collectHardLink, &paths_) < 0) {
+    H5Fclose(file_);
+    damaged("its list of contents");
+  }
+}
+
+Hdf5File::~Hdf5File() {
+  const auto lock = lockLibrary();
+  H5Fclose(file_);
+}
+
+std::optional<std::vector<std::string>> Hdf5File::texts(const std::string& object,
+                                                        const std::string& attribute) const {
+  if (!object.empty() && !paths_.contains(object)) return std::nullopt;
+  const auto lock = lockLibrary();
+  const std::string path = "/" + object;
+  const htri_t exists = H5Aexists_by_name(file_, path.c_str(), attribute.c_str(), H5P_DEFAULT);
+  if (exists == 0) return std::nullopt;
+  const Handle handle(
+      H5Aopen_by_name(file_, path.c_str(), attribute.c_str(), H5P_DEFAULT, H5P_DEFAULT), attribute);
+  const Handle type(H5Aget_type(handle), attribute);
+  const Handle space(H5Aget_space(handle), attribute);
+  const hssize_t count = H5Sget_simple_extent_npoints(space);
+  if (count == 0) return std::vector<std::string>();  // NumPy makes an empty list of floats.
+  const size_t width = H5Tget_size(type);
+  if (count < 0 || H5Tget_class(type) != H5T_STRING || width == 0 ||
+      static_cast<size_t>(count) > bytes_.view.size() / width)
+    damaged(attribute);
+  return H5Tis_variable_str(type) > 0 ? variableTexts(handle, type, count, attribute)
+                                      : fixedTexts(handle, type, count, attribute);
+}
+
+Tensor Hdf5File::tensor(const std::string& path) const {
+  if (!paths_.contains(path)) malformed("the weight {} is missing", path);
+  const auto lock = lockLibrary();
+  const Handle dataset(H5Dopen2(file_, path.c_str(), H5P_DEFAULT), path);
+  const Handle creation(H5Dget_create_plist(dataset), path);
+  if (H5Pget_external_count(creation) != 0 || H5Pget_layout(creation) == H5D_VIRTUAL)
+    unsupported("the weight {} is kept in another file", path);
+  const Handle type(H5Dget_type(dataset), path);
+  const H5T_class_t typeClass = H5Tget_class(type);
+  if (typeClass != H5T_FLOAT && typeClass != H5T_INTEGER)
+    unsupported("the weight {} is not of an ordinary number type", path);
+
+  const Handle space(H5Dget_space(dataset), path);
+  hsize_t sizes[H5S_MAX_RANK];
+  const int rank = H5Sget_simple_extent_dims(space, sizes, nullptr);
+  if (rank < 0) damaged(path);
+  const Ints dims(sizes, sizes + rank);
+  const auto count = checkedElementCount(dims);
+  if (!count || H5Sget_simple_extent_npoints(space) != *count ||
+      static_cast<size_t>(*count) / kGreatestCompression > bytes_.view.size())
+    damaged(path);
+
+  const DType dtype = typeClass == H5T_INTEGER ? DType::I64
+                      : H5Tget_size(type) == 8 ? DType::F64
+                                               : DType::F32;
+  const hid_t native = dtype == DType::I64   ? H5T_NATIVE_INT64
+                       : dtype == DType::F64 ? H5T_NATIVE_DOUBLE
+                                             : H5T_NATIVE_FLOAT;
+  const size_t size = byteSizeOf(dtype, *count);
+  if (const haddr_t offset = H5Dget_offset(dataset);
+      offset != HADDR_UNDEF && H5Tequal(type, native) > 0) {
+    if (offset > bytes_.view.size() || size > bytes_.view.size() - offset) damaged(path);
+    return Tensor::view(dtype, dims, bytes_.view.substr(offset, size), bytes_.owner);
+  }
+  Tensor tensor = Tensor::zeros(dtype, dims);
+  if (size > 0 &&
+      H5Dread(dataset, native, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.mutableBytes()) < 0)
+    damaged(path);
+  return tensor;
+}
+
+}  // namespace cellfuse::keras

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "read/keras/spec.h"
+#include "support/mapped_file.h"
+
+namespace cellfuse::keras {
+
+/// A model with its weights, whichever kind of file it came from.
+struct SavedKeras {
+  std::string format;
+  Version version;
+  bool fromTheano = false;
+  std::unique_ptr<Config> description;
+  std::shared_ptr<LayerSpec> model;
+};
+
+/// `file` is empty for an unpacked archive.
+SavedKeras loadKeras(const SharedBytes& file, const std::string& path);
+
+}  // namespace cellfuse::keras

@@ -1,0 +1,94 @@
+#include "read/keras/layers/operands.h"
+
+#include <algorithm>
+
+namespace cellfuse::keras {
+namespace {
+
+using enum Config::Kind;
+
+/// Nested lists of numbers.
+struct Literal {
+  Ints dims;
+  std::vector<double> numbers;
+  DType dtype = DType::Bool;
+
+  void add(const Config& value, size_t depth) {
+    if (!value.is(List)) {
+      if (depth != dims.size()) malformed("a constant is ragged");
+      numbers.push_back(value.real());
+      if (!value.is(Bool) && dtype != DType::F32)
+        dtype = value.is(Integer) ? DType::I32 : DType::F32;
+      return;
+    }
+    if (depth == dims.size() && numbers.empty()) dims.push_back(std::ssize(value.items()));
+    if (depth >= dims.size() || dims[depth] != std::ssize(value.items()))
+      malformed("a constant is ragged");
+    for (const Config& item : value.items()) add(item, depth + 1);
+  }
+};
+
+Tensor tensorOf(const Config& constant, std::optional<DType> dtype = std::nullopt) {
+  const bool isArray = constant.has("config");
+  Literal literal;
+  literal.add(isArray ? constant["config"].at("value") : constant, 0);
+  if (isArray && !dtype) dtype = dtypeNamedInKeras(constant["config"].at("dtype").text());
+  if (!isNumeric(dtype.value_or(literal.dtype))) unsupported("a constant is not of numbers");
+  return Tensor::fromDoubles(dtype.value_or(literal.dtype), literal.dims, literal.numbers);
+}
+
+int kindOf(DType dtype) { return isFloat(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
+
+}  // namespace
+
+Value* valueOf(Builder& b, const Argument& argument) {
+  if (argument.isAbsent()) malformed("an operand is missing");
+  return argument.isTensor() ? argument.tensor.value : b.constant(tensorOf(argument.config()));
+}
+
+Value* operandOf(Call& call, size_t position, Names names) {
+  return valueOf(call.b, call.argument(position, names));
+}
+
+Values promoted(Builder& b, const std::vector<const Argument*>& arguments) {
+  if (arguments.empty()) malformed("it has no operands");
+  // The higher kind wins; within a kind a tensor wins over a constant, and then the wider.
+  std::tuple<int, bool, int, DType> best{-1, false, 0, DType::Unknown};
+  for (const Argument* argument : arguments) {
+    const DType dtype = valueOf(b, *argument)->dtype();
+    if (!isNumeric(dtype)) unsupported("it works on {}", nameOf(dtype));
+    const int bits = argument->isTensor() ? bitsOf(dtype) : -bitsOf(dtype);
+    best = std::max(best, {kindOf(dtype), argument->isTensor(), bits, dtype});
+  }
+  DType common = std::get<DType>(best);
+  if (common == DType::F64 && !std::get<bool>(best)) common = DType::F32;
+  Values values;
+  for (const Argument* argument : arguments)
+    values.push_back(argument->isTensor() ? b.cast(argument->tensor.value, common)
+                                          : b.constant(tensorOf(argument->config(), common)));
+  return values;
+}
+
+const Config& optionOf(const Call& call, Names names) {
+  const Argument& keyword = call.argument(Call::kKeywordOnly, names);
+  if (keyword.isAbsent())
+    for (const std::string_view name : names)
+      // Keras 2 records the layer's own dtype there.
+      if (call.since(3) && call.config.has(name)) return call.config[name];
+  return keyword.config();
+}
+
+Value* sizesOf(Call& call, Names names) {
+  Builder& b = call.b;
+  const Argument& keyword = call.argument(1, names);
+  if (keyword.flattened().empty()) {
+    const Config& sizes = keyword.isAbsent() ? optionOf(call, names) : keyword.config();
+    return b.ints(sizes.integers());
+  }
+  if (keyword.isTensor()) return b.cast(keyword.tensor.value, DType::I64);
+  Values sizes;
+  for (const Argument& item : keyword.items) sizes.push_back(b.cast(valueOf(b, item), DType::I64));
+  return b.shapeFrom(sizes);
+}
+
+}  // namespace cellfuse::keras

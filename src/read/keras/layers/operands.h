@@ -1,0 +1,25 @@
+#pragma once
+
+#include "read/keras/call.h"
+
+// The arguments of operations. Keras 3 keeps an operation's options among its settings, where
+// Keras 2 passes them to TensorFlow's function by keyword.
+
+namespace cellfuse::keras {
+
+using Names = std::initializer_list<std::string_view>;
+
+/// A tensor or a constant, by position or name. Rejects one that is absent.
+Value* operandOf(Call& call, size_t position, Names names = {"x", "x1", "input", "tensor", "a"});
+/// Python's numbers become f32, i32 or bool.
+Value* valueOf(Builder& b, const Argument& argument);
+
+/// Casts to the dtype in which they meet. Python's numbers give way to tensors of their kind.
+Values promoted(Builder& b, const std::vector<const Argument*>& arguments);
+
+/// Null if it is not given.
+const Config& optionOf(const Call& call, Names names);
+/// An option that may be, or hold, a tensor, as an i64 vector.
+Value* sizesOf(Call& call, Names names);
+
+}  // namespace cellfuse::keras

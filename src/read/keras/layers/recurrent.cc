@@ -1,0 +1,296 @@
+#include <algorithm>
+
+#include "ir/indexing.h"
+#include "read/keras/layers/cells.h"
+#include "read/keras/layers/math.h"
+#include "read/keras/layers/table.h"
+#include "read/keras/layers/window.h"
+
+// A recurrent layer becomes a Scan over time-major input whose body spells its cells out. Fusing
+// them is left to the passes that all formats share.
+
+namespace cellfuse::keras {
+namespace {
+
+/// What a layer is run on, and the settings that Bidirectional overrides.
+struct Run {
+  Value* x = nullptr;
+  Value* mask = nullptr;
+  Values initialStates;
+  bool backwards = false;
+  bool zeroWhereMasked = false;
+};
+
+struct Outcome {
+  Value* output = nullptr;
+  Values states;
+};
+
+bool isConvolutional(const LayerSpec& layer) { return layer.className.starts_with("ConvLSTM"); }
+bool isTimeMajor(const LayerSpec& layer) { return layer.config()["time_major"].flag(); }
+bool returnsSequences(const LayerSpec& layer) { return layer.config()["return_sequences"].flag(); }
+
+Value* swapBatchAndTime(Builder& b, const LayerSpec& layer, Value* x) {
+  return isTimeMajor(layer) ? x : b.moveAxis(x, 1, 0);
+}
+
+/// The layer's cells from the first to the last; each feeds the next.
+void collectCells(Call& call, int64_t inputSize, std::vector<StepCell>& cells) {
+  const LayerSpec& layer = call.layer;
+  if (layer.weightProblem) throw Rejection(*layer.weightProblem);
+  if (layer.className == "RNN" || layer.className == "StackedRNNCells") {
+    if (layer.children.empty()) malformed("it has no cells");
+    for (const auto& child : layer.children) {
+      if (!child.layer->className.ends_with("Cell") && child.layer->className != "StackedRNNCells")
+        unsupported("{} cannot be converted as a cell", child.layer->className);
+      Call inner(call.b, call.context, *child.layer, call.arguments);
+      collectCells(inner, inputSize, cells);
+      inputSize = cells.back().stateSizes[0];
+    }
+  } else {
+    cells.push_back(isConvolutional(layer) ? convolutionalCell(call) : denseCell(call, inputSize));
+  }
+}
+
+/// `steps` is time-major, and has the states' shape but for axis 2.
+Values initialStatesOf(Call& call, const Run& run, const std::vector<StepCell>& cells,
+                       Value* steps) {
+  Builder& b = call.b;
+  Ints sizes;
+  for (const StepCell& cell : cells)
+    sizes.insert(sizes.end(), cell.stateSizes.begin(), cell.stateSizes.end());
+  if (!run.initialStates.empty() && run.initialStates.size() != sizes.size())
+    malformed("it is given {} initial states, but has {}", run.initialStates.size(), sizes.size());
+  Values states;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (run.initialStates.empty()) {
+      Values shape{b.sizeOf(steps, 1), b.intScalar(sizes[i])};
+      for (int axis = 3; axis < steps->rank(); ++axis) shape.push_back(b.sizeOf(steps, axis));
+      states.push_back(b.fill(b.shapeFrom(shape), call.dtype(), 0));
+      continue;
+    }
+    Value* state = b.cast(run.initialStates[i], call.dtype());
+    const bool rankFits = state->rank() == steps->rank() - 1;
+    if (rankFits && isConvolutional(call.layer)) state = toChannelsFirst(call, state);
+    if (!rankFits || (staticSize(state, 1) >= 0 && staticSize(state, 1) != sizes[i]))
+      malformed("initial state {} has the shape {}", i, run.initialStates[i]->shape().str());
+    states.push_back(state);
+  }
+  return states;
+}
+
+/// The final states, then the last cell's outputs. At a masked step the states are kept, and the
+/// output is zero or else the kept state.
+Values scan(Builder& b, const std::vector<StepCell>& cells, const Values& initial, Value* steps,
+            Value* mask, bool zeroWhereMasked) {
+  const auto elementOf = [](const Value* sequence) {
+    const Dims& dims = sequence->shape().dims();
+    return Type{sequence->dtype(), Dims(dims.begin() + 1, dims.end())};
+  };
+  auto body = b.newRegion();
+  for (const Value* state : initial) body->addArgument(state->type());
+  Value* x = body->addArgument(elementOf(steps));
+  Value* counts = mask ? body->addArgument(elementOf(mask)) : nullptr;
+  Builder inner(*body, b.loc());
+
+  Values results;
+  Value* output = nullptr;
+  for (const StepCell& cell : cells) {
+    const auto first = body->arguments().begin() + std::ssize(results);
+    const Values before(first, first + std::ssize(cell.stateSizes));
+    const Values after = cell.step(inner, x, before);
+    for (size_t i = 0; i < after.size(); ++i)
+      results.push_back(counts ? Term{inner, after[i]}.where(counts, before[i]) : after[i]);
+    x = after[0];
+    output = results[results.size() - after.size()];
+  }
+  results.push_back(counts && zeroWhereMasked ? Term{inner, x}.where(counts, 0.0) : output);
+  body->setResults(results);
+  return b.addScan(initial, mask ? Values{steps, mask} : Values{steps}, std::move(body))->results();
+}
+
+void noteStateReset(Call& call) {
+  if (!call.config["stateful"].flag()) return;
+  Refusal reset =
+      refuse(Reason::StateReset, call.b.loc(),
+             "the layer is stateful, but the result starts from a zero state at each call");
+  if (call.context.strict)
+    throw Rejection(
+        std::move(reset).note("pass the state in and out with initial_state and return_state"));
+  call.context.warnings.push_back(reset);
+}
+
+/// Time-major, with axes of size 1 for the features.
+Value* stepMaskOf(Call& call, Value* mask, int rank) {
+  if (mask->rank() < 2 || mask->rank() > rank || (mask->rank() > 2 && isConvolutional(call.layer)))
+    unsupported("its mask has the shape {}", mask->shape().str());
+  return withTrailingAxes(call.b, swapBatchAndTime(call.b, call.layer, mask), rank);
+}
+
+Outcome runLayer(Call& call, const Run& run) {
+  Builder& b = call.b;
+  const LayerSpec& layer = call.layer;
+  const int rank = 3 + layer.spatialRank();
+  if (run.x->rank() != rank)
+    malformed("{} needs {} axes, but gets {}", layer.className, rank, run.x->shape().str());
+  noteStateReset(call);
+  std::vector<StepCell> cells;
+  collectCells(call, staticSize(run.x, -1), cells);
+
+  Value* steps = swapBatchAndTime(b, layer, b.cast(run.x, call.dtype()));
+  if (isConvolutional(layer)) steps = convolveSteps(call, toChannelsFirst(call, steps, 2));
+  Value* forwardMask = run.mask ? stepMaskOf(call, run.mask, rank) : nullptr;
+  Value* mask = forwardMask && run.backwards ? b.flip(forwardMask, 0) : forwardMask;
+  if (run.backwards) steps = b.flip(steps, 0);
+
+  // Unrolled, Keras zeroes a backward layer's outputs with the mask that it has not flipped.
+  const bool zeroesOutOfStep =
+      mask && run.zeroWhereMasked && run.backwards && call.config["unroll"].flag();
+  const bool zeroesInStep = run.zeroWhereMasked && !zeroesOutOfStep;
+  Values states =
+      scan(b, cells, initialStatesOf(call, run, cells, steps), steps, mask, zeroesInStep);
+  Term output{b, states.back()};
+  states.pop_back();
+
+  // A masked step repeats the previous output, which is zero at first even if the state is not.
+  const bool startsFromZero = mask && !run.initialStates.empty();
+  if (!returnsSequences(layer)) {
+    output.value = states[states.size() - cells.back().stateSizes.size()];
+    if (mask && run.zeroWhereMasked) {
+      output.value = output.where(b.pick(mask, 0, -1), 0.0);
+    } else if (startsFromZero) {
+      output.value = output.where(anyAlong(b, mask, {0}), 0.0);
+    }
+  } else {
+    if (startsFromZero && !zeroesInStep) {
+      const Term seen = output.with(b.cast(mask, DType::I32)).apply(Op::CumSum, b.intScalar(0));
+      output.value = output.where(seen.apply(Op::Greater, 0.0), 0.0);
+    }
+    if (zeroesOutOfStep) output.value = output.where(forwardMask, 0.0);
+    output.value = swapBatchAndTime(b, layer, output);
+  }
+  if (isConvolutional(layer)) {
+    output.value = fromChannelsFirst(call, output, returnsSequences(layer) ? 2 : 1);
+    for (Value*& state : states) state = fromChannelsFirst(call, state);
+  }
+  return {output, states};
+}
+
+/// Before Keras 3 the initial states follow the sequence in the first argument.
+Run runOf(Call& call) {
+  const KerasTensors inputs = call.inputs();
+  const Argument& named = call.argument(1, {"initial_state"});
+  if (!named.isAbsent() && named.flattened().empty())
+    unsupported("its initial state is a constant rather than a layer's output");
+  if (call.config["num_constants"].integer(0) > 0) unsupported("it is given constants");
+  Run run{inputs[0].value, call.mask()};
+  for (size_t i = 1; i < inputs.size(); ++i) run.initialStates.push_back(inputs[i].value);
+  if (run.initialStates.empty())
+    for (const KerasTensor& state : named.flattened()) run.initialStates.push_back(state.value);
+  // Keras 3 passes a mask on by itself only to a layer that is given a single tensor.
+  const bool maskIsNamed = !call.argument(Call::kKeywordOnly, {"mask"}).flattened().empty();
+  if (call.since(3) && !run.initialStates.empty() && !maskIsNamed) run.mask = nullptr;
+  return run;
+}
+
+Value* outputMaskOf(const Call& call, const LayerSpec& layer) {
+  return returnsSequences(layer) && call.context.sequenceLayersKeepMasks() ? call.mask() : nullptr;
+}
+
+KerasTensors lowerRecurrent(Call& call) {
+  Run run = runOf(call);
+  run.backwards = call.config["go_backwards"].flag();
+  run.zeroWhereMasked = call.config["zero_output_for_mask"].flag();
+  const Outcome outcome = runLayer(call, run);
+  KerasTensors results{{outcome.output, outputMaskOf(call, call.layer)}};
+  if (call.config["return_state"].flag())
+    for (Value* state : outcome.states) results.push_back({state});
+  return results;
+}
+
+Values mergeDirections(Call& call, const Term& forward, Value* backward) {
+  const Config& mode = call.config["merge_mode"];
+  if (mode.says("concat") || !call.config.has("merge_mode"))
+    return {call.b.concat({forward, backward}, forward.value->rank() - 1)};
+  if (mode.isNull()) return {forward, backward};
+  checkBroadcast(forward, backward);
+  if (mode.says("sum")) return {forward + backward};
+  if (mode.says("mul")) return {forward * backward};
+  if (mode.says("ave")) return {(forward + backward) / 2.0};
+  malformed("'{}' is not a merge mode", mode.text());
+}
+
+KerasTensors lowerBidirectional(Call& call) {
+  Builder& b = call.b;
+  const Run whole = runOf(call);
+  const LayerSpec& first = *call.layer.children[0].layer;
+  std::vector<Outcome> outcomes;
+  for (const auto& child : call.layer.children) {
+    const LayerSpec& layer = *child.layer;
+    if (layer.kind->lower != lowerRecurrent)
+      unsupported("it wraps {}, not a recurrent layer", layer.className);
+    if (returnsSequences(layer) != returnsSequences(first))
+      malformed("its two layers do not match");
+    const bool isSecond = !outcomes.empty();
+    const bool isMirrored = isSecond && call.config["backward_layer"].isNull();
+    const auto middle = whole.initialStates.begin() + std::ssize(whole.initialStates) / 2;
+    const Run run{whole.x, whole.mask,
+                  isSecond ? Values(middle, whole.initialStates.end())
+                           : Values(whole.initialStates.begin(), middle),
+                  layer.config()["go_backwards"].flag() != isMirrored, returnsSequences(layer)};
+    Call inner(b, call.context, layer, call.arguments);
+    outcomes.push_back(runLayer(inner, run));
+  }
+  Value* backward = outcomes[1].output;
+  if (returnsSequences(first)) backward = b.flip(backward, isTimeMajor(first) ? 0 : 1);
+  KerasTensors results;
+  for (Value* output : mergeDirections(call, {b, outcomes[0].output}, backward))
+    results.push_back({output, outputMaskOf(call, first)});
+  for (const Outcome& outcome : outcomes)
+    for (Value* state : outcome.states)
+      if (first.config()["return_state"].flag()) results.push_back({state});
+  return results;
+}
+
+/// A cell that is called by itself gives its output, then its states.
+KerasTensors lowerCell(Call& call) {
+  Value* x = call.floatsOfRank(2);
+  std::vector<StepCell> cells;
+  collectCells(call, staticSize(x, 1), cells);
+  Run run;
+  for (const KerasTensor& state : call.argument(1, {"states"}).flattened())
+    run.initialStates.push_back(state.value);
+  const Values states =
+      cells[0].step(call.b, x, initialStatesOf(call, run, cells, call.b.unsqueeze(x, {0})));
+  KerasTensors results{{states[0]}};
+  for (Value* state : states) results.push_back({state});
+  return results;
+}
+
+Slots convLstmSlots(const LayerSpec& layer, Version /*version*/) {
+  return numberedSlots(layer.config()["use_bias"].flag(true) ? 3 : 2, 0, "cell/");
+}
+
+constexpr LayerKind kLayers[] = {
+    {"Bidirectional", lowerBidirectional},
+    {"ConvLSTM1D", lowerRecurrent, convLstmSlots},
+    {"ConvLSTM2D", lowerRecurrent, convLstmSlots},
+    {"ConvLSTM3D", lowerRecurrent, convLstmSlots},
+    {"CuDNNGRU", lowerRecurrent, denseCellSlots},
+    {"CuDNNLSTM", lowerRecurrent, denseCellSlots},
+    {"GRU", lowerRecurrent, denseCellSlots},
+    {"GRUCell", lowerCell, denseCellSlots},
+    {"LSTM", lowerRecurrent, denseCellSlots},
+    {"LSTMCell", lowerCell, denseCellSlots},
+    {"PeepholeLSTMCell", lowerCell, denseCellSlots},
+    {"RNN", lowerRecurrent},
+    {"SimpleRNN", lowerRecurrent, denseCellSlots},
+    {"SimpleRNNCell", lowerCell, denseCellSlots},
+    {"StackedRNNCells", nullptr},
+};
+
+}  // namespace
+
+std::span<const LayerKind> recurrentLayers() { return kLayers; }
+
+}  // namespace cellfuse::keras

@@ -1,0 +1,230 @@
+#include "read/keras/reader.h"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "read/common/inputs.h"
+#include "read/keras/files/saved_keras.h"
+#include "read/keras/topology.h"
+
+namespace cellfuse {
+namespace {
+
+using namespace keras;
+
+/// Each class that we cannot convert, and the first layer of it.
+using Unsupported = std::map<std::string, Location>;
+
+void collectUnsupported(const LayerSpec& layer, const Location& where,
+                        std::set<const LayerSpec*>& seen, Unsupported& found) {
+  if (!seen.insert(&layer).second) return;
+  if (!layer.kind) found.try_emplace(layer.className, where);
+  for (const auto& child : layer.children)
+    collectUnsupported(*child.layer, where + "/" + child.layer->name, seen, found);
+}
+
+Refusal refusalOf(const Unsupported& found) {
+  Refusal refusal =
+      refuse(Reason::UnsupportedOperator, found.size() == 1 ? found.begin()->second : "",
+             "the outputs need layers that cannot be converted from a Keras file");
+  for (const auto& [className, where] : found)
+    refusal.notes.push_back(fmt::format("{}, at {}", className, where));
+  return std::move(refusal)
+      .note("cellfuse never runs the code of a Lambda or a custom layer")
+      .note(
+          "export a SavedModel with model.export() and convert that, or leave these layers out "
+          "with --inputs and --outputs");
+}
+
+/// The settings that declare a Sequential's implicit input: those of its innermost first layer.
+const Config* inputSettingsOf(const LayerSpec& layer) {
+  const Config& config = layer.config();
+  if (!config["batch_input_shape"].isNull() || !config["batch_shape"].isNull()) return &config;
+  return layer.children.empty() ? nullptr : inputSettingsOf(*layer.children[0].layer);
+}
+
+/// Builds the graph of the outermost model, between the cuts.
+class ModelReader {
+ public:
+  ModelReader(const SavedKeras& saved, const ReadOptions& options)
+      : saved_(saved),
+        options_(options),
+        topology_(*saved.model, saved.version),
+        context_{saved.version, saved.fromTheano, options.strict} {}
+
+  Source read() && {
+    graph_->name = saved_.model->name;
+    std::vector<Endpoint> outputs = topology_.outputs();
+    if (!options_.outputs.empty()) outputs = endpointsNamed(options_.outputs);
+    const std::vector<Endpoint> inputs = chooseInputs(outputs);
+
+    Topology::Results given;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const std::string& name =
+          options_.inputs.empty() ? topology_.nodes()[inputs[i].node].name : options_.inputs[i];
+      Value* input = graph_->addInput(name, at(name, [&] { return typeOf(inputs[i], name); }));
+      given[inputs[i]] = {input};
+    }
+    orThrow(checkShapeNames(*graph_, options_));
+    Builder b(graph_->body());
+    addOutputs(b, outputs, topology_.evaluate(b, context_, outputs, given, "", false));
+    return {std::move(graph_), saved_.format, std::move(context_.warnings)};
+  }
+
+ private:
+  /// A layer's name, with _1, _2, ... for its further results.
+  Endpoint endpointNamed(const std::string& name) const {
+    const auto names = outputNames(topology_.outputs());
+    if (const auto own = std::ranges::find(names, name); own != names.end()) {
+      const Endpoint endpoint = topology_.outputs()[own - names.begin()];
+      return {endpoint.node, std::max(endpoint.index, 0)};
+    }
+    const auto& nodes = topology_.nodes();
+    auto found = std::ranges::find(nodes, name, &Topology::Node::name);
+    int index = 0;
+    if (const size_t cut = name.rfind('_'); found == nodes.end() && cut != std::string::npos) {
+      const char* end = name.data() + name.size();
+      if (std::from_chars(name.data() + cut + 1, end, index).ptr == end && index > 0)
+        found = std::ranges::find(nodes, name.substr(0, cut), &Topology::Node::name);
+    }
+    if (found != nodes.end()) return {static_cast<int>(found - nodes.begin()), index};
+    std::string layers;
+    for (const auto& child : saved_.model->children)
+      layers += (layers.empty() ? "" : ", ") + child.layer->name;
+    throw Rejection(refuse(Reason::UnknownTensor, name, "the model has no such layer")
+                        .note("its layers are " + layers));
+  }
+
+  std::vector<Endpoint> endpointsNamed(const Strings& names) const {
+    std::vector<Endpoint> endpoints;
+    for (const std::string& name : names) endpoints.push_back(endpointNamed(name));
+    return endpoints;
+  }
+
+  Strings outputNames(const std::vector<Endpoint>& outputs) const {
+    Strings names;
+    std::map<std::string, int> counts;
+    for (const Endpoint& output : outputs) {
+      const std::string& name = topology_.nodes()[output.node].name;
+      const int count = counts[name]++;
+      names.push_back(count == 0 ? name : fmt::format("{}_{}", name, count));
+    }
+    return names;
+  }
+
+  /// Also refuses the layers between the inputs and the outputs that cannot be converted.
+  std::vector<Endpoint> chooseInputs(const std::vector<Endpoint>& outputs) const {
+    const std::vector<Endpoint> cuts = endpointsNamed(options_.inputs);
+    const std::vector<int> needed =
+        topology_.schedule(outputs, [&](Endpoint e) { return std::ranges::count(cuts, e) > 0; });
+    Unsupported found;
+    std::set<const LayerSpec*> seen;
+    for (const int number : needed) {
+      const Topology::Node& node = topology_.nodes()[number];
+      if (node.layer) collectUnsupported(*node.layer, node.name, seen, found);
+      if (node.isInput() && !cuts.empty())
+        throw Rejection(refuse(Reason::AmbiguousInterface, node.name,
+                               "the outputs need this input too; add it to --inputs"));
+    }
+    if (!found.empty()) throw Rejection(refusalOf(found));
+    if (!cuts.empty()) return cuts;
+    std::vector<Endpoint> inputs = topology_.inputs();
+    if (!options_.outputs.empty())
+      std::erase_if(inputs, [&](Endpoint e) { return std::ranges::count(needed, e.node) == 0; });
+    return inputs;
+  }
+
+  Type typeOf(Endpoint input, const std::string& name) const {
+    const Topology::Node& node = topology_.nodes()[input.node];
+    Type type = node.isInput() ? declaredType(node) : typeAtCut(name);
+    if (type.shape.hasRank()) {
+      Dims dims = type.shape.dims();
+      for (size_t axis = 0; axis < dims.size(); ++axis)
+        if (!dims[axis].isConstant())
+          dims[axis] = Dim::symbol(axis == 0 ? "batch" : fmt::format("{}_axis{}", name, axis));
+      type.shape = dims;
+    }
+    type.shape = inputShape(options_, name, type.shape);
+    if (!type.shape.hasRank())
+      throw Rejection(refuse(Reason::UnknownRank, name, "the file does not give this input's shape")
+                          .note(fmt::format("give it, as in --shape {}=B,T,40", name)));
+    return type;
+  }
+
+  Type declaredType(const Topology::Node& input) const {
+    const LayerSpec& model = *saved_.model;
+    const Config* settings = input.layer ? &input.layer->config() : inputSettingsOf(model);
+    const Config* sizes = nullptr;
+    Type type{DType::F32, {}};
+    if (settings) {
+      if ((*settings)["ragged"].flag()) unsupported("ONNX has no ragged tensors");
+      if ((*settings)["dtype"].is(Config::Kind::Text))
+        type.dtype = dtypeNamedInKeras((*settings)["dtype"].text());
+      sizes = &(*settings)[settings->has("batch_shape") ? "batch_shape" : "batch_input_shape"];
+    } else {
+      sizes = model.config().has("build_input_shape")
+                  ? &model.config()["build_input_shape"]
+                  : &(*model.entry)["build_config"]["input_shape"];
+    }
+    if (!sizes->is(Config::Kind::List)) return type;
+    Dims dims;
+    for (const Config& size : sizes->items())
+      dims.push_back(size.integer(-1) < 0 ? Dim() : Dim(size.integer()));
+    type.shape = dims;
+    return type;
+  }
+
+  /// What the part that is cut away computes, if that part can be converted.
+  Type typeAtCut(const std::string& name) const {
+    ReadOptions upstream;
+    upstream.outputs = {name};
+    try {
+      return ModelReader(saved_, upstream).read().graph->body().results()[0]->type();
+    } catch (const Rejection&) {
+      return {DType::F32, {}};
+    }
+  }
+
+  void addOutputs(Builder& b, const std::vector<Endpoint>& outputs,
+                  const std::vector<KerasTensors>& results) {
+    std::vector<Endpoint> owners;
+    Values values;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      for (const KerasTensor& result : results[i]) {
+        const bool narrows = result.isHalf && isFloat(result.value->dtype());
+        owners.push_back(outputs[i]);
+        values.push_back(narrows ? b.cast(result.value, DType::F16) : result.value);
+      }
+    }
+    const Strings names = options_.outputs.empty() ? outputNames(owners) : options_.outputs;
+    for (size_t i = 0; i < values.size(); ++i) graph_->addOutput(names[i], values[i]);
+  }
+
+  const SavedKeras& saved_;
+  const ReadOptions& options_;
+  Topology topology_;
+  Context context_;
+  std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
+};
+
+}  // namespace
+
+Result<Source> readKeras(const SharedBytes& file, const std::string& path,
+                         const ReadOptions& options) {
+  try {
+    const SavedKeras saved = loadKeras(file, path);
+    if (!saved.model->kind || !saved.model->isModel())
+      return refuse(Reason::UnsupportedOperator, saved.model->name,
+                    "the model is of the class {}, whose code is not in the file",
+                    saved.model->className)
+          .note("export a SavedModel with model.export() and convert that");
+    Source source = ModelReader(saved, options).read();
+    CF_TRY(finishReading(*source.graph, options));
+    return source;
+  } catch (const Rejection& rejection) {
+    return rejection.refusal;
+  }
+}
+
+}  // namespace cellfuse

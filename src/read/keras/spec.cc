@@ -1,0 +1,120 @@
+#include "read/keras/spec.h"
+
+#include <cstdio>
+#include <map>
+
+#include "read/keras/layers/table.h"
+
+namespace cellfuse::keras {
+namespace {
+
+/// A user's class may have the name of a built-in one. Files in the .h5 format cannot tell.
+bool isUsersClass(const Config& entry) {
+  return entry.has("module") && !isFrameworkModule(entry["module"].text(""));
+}
+
+/// Add and Concatenate are both layers and operations, and only layers can be trainable.
+bool isKerasOperation(const Config& entry, Version version) {
+  if (entry.has("module")) return entry["module"].text("").find(".ops") != std::string::npos;
+  return version.generation >= 3 && !entry["config"].has("trainable") &&
+         findKerasOperation(entry["class_name"].text());
+}
+
+class Describer {
+ public:
+  explicit Describer(Version version) : version_(version) {}
+
+  std::shared_ptr<LayerSpec> describe(const Config& entry) {
+    const Config& id = entry["shared_object_id"];
+    const std::string& className = entry.at("class_name").text();
+    const std::string name = entry["config"]["name"].text(entry["name"].text(className));
+    const auto key = std::pair(id.real(0), name);
+    if (const auto known = shared_.find(key); known != shared_.end()) return known->second;
+
+    auto spec = std::make_shared<LayerSpec>(LayerSpec{className, name, &entry});
+    at(name, [&] { fill(*spec); });
+    if (!id.isNull()) shared_[key] = spec;
+    return spec;
+  }
+
+ private:
+  void fill(LayerSpec& spec) {
+    const Config& entry = *spec.entry;
+    const Config& config = spec.config();
+    const bool isFunction = spec.className == "TFOpLambda" || spec.className == "SlicingOpLambda";
+    spec.isOperation = isFunction || isKerasOperation(entry, version_);
+    if (isFunction) {
+      spec.className = "tf." + config.at("function").text();
+      spec.kind = findTensorFlowFunction(config.at("function").text());
+    } else if (!isUsersClass(entry)) {
+      spec.kind = spec.isOperation ? findKerasOperation(spec.className) : findLayer(spec.className);
+    }
+    if (spec.isModel() && !isGraphOfLayers(spec)) spec.kind = nullptr;
+    if (!spec.kind) return;
+    if (spec.kind->slots) spec.slots = spec.kind->slots(spec, version_);
+
+    if (spec.isModel())
+      addList(spec, "layers", config.is(Config::Kind::List) ? config : config["layers"]);
+    if (spec.className == "StackedRNNCells") addList(spec, "cells", config.at("cells"));
+    if (spec.className == "RNN") add(spec, "cell", config.at("cell"));
+    if (spec.className == "TimeDistributed" || spec.className == "SpectralNormalization")
+      add(spec, "layer", config.at("layer"));
+    if (spec.className == "Bidirectional") {
+      const Config& backward = config["backward_layer"];
+      add(spec, "forward_layer", config.at("layer"));
+      add(spec, "backward_layer", backward.isNull() ? config.at("layer") : backward);
+    }
+  }
+
+  /// A subclass of Model has its layers in its code, not in the file.
+  static bool isGraphOfLayers(const LayerSpec& spec) {
+    return spec.isModel() && (spec.config().is(Config::Kind::List) || spec.config().has("layers"));
+  }
+
+  void add(LayerSpec& parent, std::string attribute, const Config& entry) {
+    // The two directions are copies with weights of their own, whatever they were made from.
+    auto layer =
+        parent.className == "Bidirectional" ? Describer(version_).describe(entry) : describe(entry);
+    parent.children.push_back({std::move(attribute), false, &entry, std::move(layer)});
+  }
+
+  void addList(LayerSpec& parent, const std::string& attribute, const Config& entries) {
+    for (const Config& entry : entries.items())
+      parent.children.push_back({attribute, true, &entry, describe(entry)});
+  }
+
+  Version version_;
+  std::map<std::pair<double, std::string>, std::shared_ptr<LayerSpec>> shared_;
+};
+
+}  // namespace
+
+Version Version::parse(std::string_view text) {
+  Version version;
+  if (std::sscanf(std::string(text).c_str(), "%4d.%4d", &version.generation, &version.release) != 2)
+    malformed("'{}' is not a version of Keras", text);
+  // Keras Core, the preview of Keras 3, counted from 0.
+  return version.generation == 0 ? Version{3, 0} : version;
+}
+
+bool isFrameworkModule(std::string_view module) {
+  const std::string_view package = module.substr(0, module.find('.'));
+  return package == "keras" || package == "tf_keras" || package == "keras_core" ||
+         package == "tensorflow";
+}
+
+bool LayerSpec::isModel() const {
+  return className == "Sequential" || className == "Functional" || className == "Model";
+}
+
+int LayerSpec::spatialRank() const {
+  for (const int rank : {1, 2, 3})
+    if (className.find(fmt::format("{}D", rank)) != std::string::npos) return rank;
+  return 0;
+}
+
+std::shared_ptr<LayerSpec> describeModel(const Config& root, Version version) {
+  return Describer(version).describe(root);
+}
+
+}  // namespace cellfuse::keras

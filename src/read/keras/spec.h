@@ -1,0 +1,70 @@
+#pragma once
+
+#include <compare>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "read/keras/config.h"
+#include "support/result.h"
+
+namespace cellfuse::keras {
+
+struct LayerKind;
+
+/// The release that saved the model. Where releases compute differently, we follow that one.
+struct Version {
+  int generation = 1;
+  int release = 0;
+
+  /// "2.2.4-tf"
+  static Version parse(std::string_view text);
+  auto operator<=>(const Version&) const = default;
+};
+
+/// One of a layer's own weights.
+struct Slot {
+  std::string path;  ///< In a .keras file, below the layer's group.
+  bool trainable = true;
+};
+using Slots = std::vector<Slot>;
+
+/// A layer as the file describes it. A model is a layer too.
+struct LayerSpec {
+  struct Child {
+    /// Where a .keras file has its weights: "forward_layer", or the list that it is in, "layers".
+    std::string attribute;
+    bool isInList = false;
+    /// Its description, which for a model's layer says how it is called.
+    const Config* entry = nullptr;
+    /// A layer that several models share is one object.
+    std::shared_ptr<LayerSpec> layer;
+  };
+
+  std::string className;
+  std::string name;
+  const Config* entry = nullptr;
+  /// Null if we cannot convert it.
+  const LayerKind* kind = nullptr;
+  bool isOperation = false;  ///< A function that was applied to tensors, not a layer.
+  std::vector<Child> children;
+  Slots slots;
+
+  std::vector<Tensor> weights;  ///< One for each slot, once bound.
+  /// Why they could not be bound. It only matters if the layer is needed.
+  std::optional<Refusal> weightProblem;
+
+  const Config& config() const { return (*entry)["config"]; }
+  bool isModel() const;
+  /// 2 for Conv2D, and 0 if the class's name has no such number.
+  int spatialRank() const;
+};
+
+/// Whether a Python module is part of Keras or TensorFlow, rather than the user's.
+bool isFrameworkModule(std::string_view module);
+
+/// Reads the tree of layers. `root` must outlive it.
+std::shared_ptr<LayerSpec> describeModel(const Config& root, Version version);
+
+}  // namespace cellfuse::keras
