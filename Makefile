@@ -1,7 +1,7 @@
 # Each target installs what it needs first; see scripts/setup.sh.
 PYTHON := .venv/bin/python
 
-.PHONY: all configure demo test lint format clean
+.PHONY: all configure demo test lint format docs clean
 
 all: configure
 	cmake --build build --target cellfuse
@@ -28,6 +28,9 @@ lint: all
 format:
 	scripts/setup.sh lint
 	scripts/lint.sh --format
+
+docs: all
+	build/bin/cellfuse ops --markdown > docs/operators.md
 
 clean:
 	rm -rf build

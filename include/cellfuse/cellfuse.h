@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "cellfuse/options.h"
 #include "cellfuse/report.h"
@@ -18,6 +19,16 @@ Report convert(const std::string& modelPath, const std::string& outputPath,
 
 /// What convert() would report, without writing anything.
 Report inspect(const std::string& modelPath, const Options& options = {});
+
+/// One kind of thing that a reader converts.
+struct SupportedSet {
+  std::string key;  ///< "tensorflow", "keras", ...
+  std::string title;
+  std::vector<std::string> names;  ///< Sorted.
+};
+
+/// From the readers' own tables.
+std::vector<SupportedSet> supportedSets();
 
 std::string_view version();
 

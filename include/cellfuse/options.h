@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -26,6 +28,26 @@ struct Options {
   std::optional<int64_t> opset;
   /// Refuse rather than warn where the result would not be exact.
   bool strict = false;
+  /// Promises that every mask is true up to some step and false after it, which saves packing.
+  bool assumeRightPadded = false;
+
+  /// New names for all the inputs, or all the outputs, in order. Empty: they keep theirs.
+  std::vector<std::string> renameInputs;
+  std::vector<std::string> renameOutputs;
+  /// Inputs and outputs of four axes that the result has channels first, where the source has them
+  /// last.
+  std::vector<std::string> inputsAsNchw;
+  std::vector<std::string> outputsAsNchw;
+
+  /// Of a SavedModel: the tags of the graph and the name of the signature. Empty for the usual.
+  std::vector<std::string> tags;
+  std::string signature;
+  /// TensorFlow's PlaceholderWithDefault nodes that keep their default, or become plain inputs.
+  std::vector<std::string> useDefault;
+  std::vector<std::string> ignoreDefault;
+
+  /// Called after each stage with its name and the number of nodes. May be empty.
+  std::function<void(std::string_view stage, int64_t nodes)> onProgress;
   /// A folder in which to write the graph as text after each stage. Empty for none.
   std::string dumpFolder;
 };

@@ -11,13 +11,16 @@ namespace cellfuse::cli {
 enum ExitStatus : uint8_t { kSuccess = 0, kCannotConvert = 1, kWrongUsage = 2 };
 
 struct Command {
-  enum class Verb : uint8_t { Convert, Inspect };
+  enum class Verb : uint8_t { Convert, Inspect, Ops };
 
   Verb verb = Verb::Convert;
   std::string model;
   std::string output;
   std::string report;
   Options options;
+
+  std::string opsKey;  ///< Of the one set that `ops` lists; empty for all.
+  bool opsAsMarkdown = false;
 };
 
 /// The command, or the status to exit with once help or a complaint has been printed.

@@ -4,6 +4,7 @@
 
 #include "cellfuse/cellfuse.h"
 #include "cli/command.h"
+#include "cli/ops.h"
 #include "support/atomic_file.h"
 
 namespace cellfuse::cli {
@@ -35,6 +36,10 @@ ExitStatus fail(const Command& command, const Diagnostic& error) {
 }
 
 ExitStatus execute(const Command& command) {
+  if (command.verb == Command::Verb::Ops) {
+    std::cout << listSupported(command.opsKey, command.opsAsMarkdown);
+    return kSuccess;
+  }
   const auto reportFile = openReport(command);
   if (!reportFile) return fail(command, reportFile.error());
   const Report report = command.verb == Command::Verb::Convert

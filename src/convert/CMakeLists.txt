@@ -1,7 +1,7 @@
 find_package(nlohmann_json REQUIRED)
 
 cellfuse_component(convert USES
-  cellfuse_read_onnx cellfuse_read_tensorflow
+  cellfuse_read_keras cellfuse_read_onnx cellfuse_read_tensorflow
   cellfuse_write_onnx cellfuse_rewrite cellfuse_shapes cellfuse_ir
   cellfuse_support nlohmann_json::nlohmann_json)
 target_compile_definitions(cellfuse_convert PRIVATE CELLFUSE_VERSION="${PROJECT_VERSION}")
@@ -11,9 +11,3 @@ foreach(component passes loops cells)
     target_link_libraries(cellfuse_convert PRIVATE cellfuse_${component})
   endif()
 endforeach()
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/optimize.cc")
-  set_property(SOURCE pipeline.cc APPEND PROPERTY COMPILE_DEFINITIONS CELLFUSE_OPTIMIZES)
-endif()
-if(EXISTS "${PROJECT_SOURCE_DIR}/src/ir/text/print.cc")
-  set_property(SOURCE pipeline.cc APPEND PROPERTY COMPILE_DEFINITIONS CELLFUSE_PRINTS)
-endif()

@@ -4,6 +4,8 @@
 #include <cctype>
 #include <filesystem>
 
+#include "cellfuse/cellfuse.h"
+#include "read/keras/reader.h"
 #include "read/onnx/reader.h"
 #include "read/tensorflow/reader.h"
 #include "support/mapped_file.h"
@@ -24,15 +26,16 @@ struct Format {
   Result<Source> (*read)(const Candidate&, const ReadOptions&);
 };
 
-template <auto LooksLike, auto Read>
-constexpr Format kFileFormat{[](const Candidate& model) { return LooksLike(model.file.view); },
-                             [](const Candidate& model, const ReadOptions& options) {
-                               return Read(model.file, model.path, options);
-                             }};
-
 /// The first that claims a model reads it.
 constexpr Format kFormats[] = {
-    kFileFormat<looksLikeOnnx, readOnnx>,
+    {[](const Candidate& model) { return looksLikeOnnx(model.file.view); },
+     [](const Candidate& model, const ReadOptions& options) {
+       return readOnnx(model.file, model.path, options);
+     }},
+    {[](const Candidate& model) { return looksLikeKeras(model.file, model.path); },
+     [](const Candidate& model, const ReadOptions& options) {
+       return readKeras(model.file, model.path, options);
+     }},
     {[](const Candidate& model) { return isTensorFlowModel(model.path); },
      [](const Candidate& model, const ReadOptions& options) {
        return readTensorFlow(model.path, options);
@@ -97,6 +100,21 @@ Result<Source> readModel(const std::string& path, const ReadOptions& options) {
     return refuse(Reason::UnknownFormat, {}, "this folder holds no SavedModel and no checkpoint")
         .note("name the model's file");
   return file.error();
+}
+
+std::vector<SupportedSet> supportedSets() {
+  Strings onnx{"Constant", "Scatter", "Upsample"};  // These become something else on reading.
+  for (int op = 0; isOnnx(static_cast<Op>(op)); ++op)
+    onnx.emplace_back(nameOf(static_cast<Op>(op)));
+  std::ranges::sort(onnx);
+  KerasSupport keras = supportedByKerasReader();
+  for (std::string& function : keras.tensorFlowOps) function.insert(0, "tf.");
+  return {{"onnx", "ONNX operators", onnx},
+          {"tensorflow", "TensorFlow operators", supportedTensorFlowOps()},
+          {"keras", "Keras layers", keras.layers},
+          {"keras-activations", "Keras activations", keras.activations},
+          {"keras-ops", "keras.ops nodes in Keras 3 files", keras.kerasOps},
+          {"keras-functions", "TensorFlow functions in Keras 2 files", keras.tensorFlowOps}};
 }
 
 }  // namespace cellfuse

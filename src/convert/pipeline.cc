@@ -3,10 +3,10 @@
 
 #include "cellfuse/cellfuse.h"
 #include "convert/formats.h"
+#include "convert/interface.h"
 #include "convert/optimize.h"
-#ifdef CELLFUSE_PRINTS
+#include "ir/query.h"
 #include "ir/text/print.h"
-#endif
 #include "support/atomic_file.h"
 #include "write/onnx/writer.h"
 
@@ -33,6 +33,10 @@ Result<ReadOptions> readOptionsFor(const Options& options) {
   read.inputs = options.inputs;
   read.outputs = options.outputs;
   read.strict = options.strict;
+  read.tags = options.tags;
+  read.signature = options.signature;
+  read.useDefault = options.useDefault;
+  read.ignoreDefault = options.ignoreDefault;
   for (const ShapeOption& shape : options.shapes) {
     Dims dims;
     for (const Size& size : shape.sizes) {
@@ -62,24 +66,28 @@ std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& v
   return infos;
 }
 
-/// Writes the graph after each stage, as NN-STAGE.cfir.
-class Dumper {
+/// Reports each stage's end, and writes its graph as NN-STAGE.cfir.
+class StageObserver {
  public:
-  explicit Dumper(std::string folder) : folder_(std::move(folder)) {}
+  explicit StageObserver(const Options& options) : options_(options) {}
 
-  void dump([[maybe_unused]] std::string_view stage, [[maybe_unused]] const Graph& graph) {
-    if (folder_.empty() || !status_) return;
+  void operator()(std::string_view stage, const Graph& graph) {
+    if (options_.onProgress) {
+      int64_t nodes = 0;
+      walk(graph.body(), [&](const Node&) { ++nodes; });
+      options_.onProgress(stage, nodes);
+    }
+    const std::string& folder = options_.dumpFolder;
+    if (folder.empty() || !status_) return;
     std::error_code error;  // Writing reports it.
-    std::filesystem::create_directories(folder_, error);
-#ifdef CELLFUSE_PRINTS
-    status_ = writeFileAtomically(fmt::format("{}/{:02}-{}.cfir", folder_, count_++, stage),
+    std::filesystem::create_directories(folder, error);
+    status_ = writeFileAtomically(fmt::format("{}/{:02}-{}.cfir", folder, count_++, stage),
                                   printGraph(graph));
-#endif
   }
   const Status& status() const { return status_; }
 
  private:
-  std::string folder_;
+  const Options& options_;
   int count_ = 0;
   Status status_ = ok();
 };
@@ -98,17 +106,15 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   Graph& graph = *source.graph;
   report.sourceFormat = source.format;
   report.warnings = source.warnings;
+  CF_TRY(adaptInterface(graph, options, report.warnings));
 
-  Dumper dumper(options.dumpFolder);
-  dumper.dump("read", graph);
-#ifdef CELLFUSE_OPTIMIZES
+  StageObserver observer(options);
+  observer("read", graph);
   OptimizeOptions optimizeOptions;
-  optimizeOptions.afterStage = [&](std::string_view stage, const Graph& g) {
-    dumper.dump(stage, g);
-  };
+  optimizeOptions.afterStage = std::ref(observer);
+  optimizeOptions.assumeRightPadded = options.assumeRightPadded;
   CF_ASSIGN(report.layers, optimizeForOnnx(graph, optimizeOptions));
-#endif
-  CF_TRY(dumper.status());
+  CF_TRY(observer.status());
   report.inputs = describe(graph.inputs, graph.body().arguments());
   report.outputs = describe(graph.outputs, graph.body().results());
 

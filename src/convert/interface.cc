@@ -1,0 +1,106 @@
+#include "convert/interface.h"
+
+#include <algorithm>
+
+#include "rewrite/builder.h"
+
+namespace cellfuse {
+namespace {
+
+constexpr int kImageRank = 4;
+
+std::string namesOf(const std::vector<Port>& ports) {
+  std::string names;
+  for (const Port& port : ports) names += (names.empty() ? "" : ", ") + port.name;
+  return names;
+}
+
+/// The positions of the images that `option` lists, by their old names or their new ones.
+Result<std::vector<int>> findImages(std::string_view option, const Strings& listed,
+                                    const std::vector<Port>& ports, const Strings& newNames,
+                                    const Values& values, std::vector<Diagnostic>& warnings) {
+  std::vector<int> positions;
+  for (const std::string& name : listed) {
+    auto position = std::ranges::find_if(ports,
+                                         [&](const Port& port) {
+                                           return port.name == name || port.name == name + ":0" ||
+                                                  port.name + ":0" == name;
+                                         }) -
+                    ports.begin();
+    if (position == std::ssize(ports) && !newNames.empty())
+      position = std::ranges::find(newNames, name) - newNames.begin();
+    if (position == std::ssize(ports))
+      return refuse(Reason::UnknownTensor, name, "{} names none of {}", option, namesOf(ports));
+    const Value* value = values[position];
+    if (!value->type().isTensor() || value->rank() != kImageRank) {
+      warnings.push_back(refuse(Reason::Usage, name, "{} leaves it alone: {} does not have 4 axes",
+                                option, value->type().str()));
+    } else if (std::ranges::count(positions, position) == 0) {
+      positions.push_back(static_cast<int>(position));
+    }
+  }
+  return positions;
+}
+
+void takeChannelsFirst(Graph& graph, int index) {
+  Value* input = graph.body().argument(index);
+  const std::vector<Use> uses = input->uses();
+  const Shape last = input->shape();
+  input->setType({input->dtype(), Dims{last[0], last[3], last[1], last[2]}});
+  Builder b(*graph.body().front());
+  Value* restored = b.moveAxis(input, 1, 3);
+  for (const Use& use : uses) use.user->setOperand(use.operand, restored);
+
+  Port& port = graph.inputs[index];
+  port.declared = input->type();
+  port.passthrough.clear();  // It describes the old axes.
+  if (port.defaultValue)
+    port.defaultValue = *b.moveAxis(b.constant(*port.defaultValue), 3, 1)->constant();
+}
+
+void giveChannelsFirst(Graph& graph, int index) {
+  Region& body = graph.body();
+  Value* output = Builder(body).moveAxis(body.results()[index], 3, 1);
+  body.terminator().setOperand(index, output);
+  graph.outputs[index].declared = output->type();
+  graph.outputs[index].passthrough.clear();
+}
+
+Status checkCount(std::string_view option, const Strings& names, const std::vector<Port>& ports) {
+  if (names.empty() || names.size() == ports.size()) return ok();
+  return refuse(Reason::UnknownTensor, {}, "{} gives {} names for the {} that the model has: {}",
+                option, names.size(), ports.size(), namesOf(ports));
+}
+
+Status rename(Graph& graph, const Options& options) {
+  for (size_t i = 0; i < options.renameInputs.size(); ++i)
+    graph.inputs[i].name = options.renameInputs[i];
+  for (size_t i = 0; i < options.renameOutputs.size(); ++i)
+    graph.outputs[i].name = options.renameOutputs[i];
+  if (options.renameInputs.empty() && options.renameOutputs.empty()) return ok();
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const auto twin = std::ranges::find(graph.inputs, graph.outputs[i].name, &Port::name);
+    if (twin != graph.inputs.end() &&
+        graph.body().arguments()[twin - graph.inputs.begin()] != graph.body().results()[i])
+      return refuse(Reason::Usage, twin->name, "an input and an output would share this name");
+  }
+  return ok();
+}
+
+}  // namespace
+
+Status adaptInterface(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings) {
+  CF_TRY(checkCount("--rename-inputs", options.renameInputs, graph.inputs));
+  CF_TRY(checkCount("--rename-outputs", options.renameOutputs, graph.outputs));
+  CF_ASSIGN(const auto inputs,
+            findImages("--inputs-as-nchw", options.inputsAsNchw, graph.inputs, options.renameInputs,
+                       graph.body().arguments(), warnings));
+  CF_ASSIGN(const auto outputs,
+            findImages("--outputs-as-nchw", options.outputsAsNchw, graph.outputs,
+                       options.renameOutputs, graph.body().results(), warnings));
+  for (const int index : inputs) takeChannelsFirst(graph, index);
+  for (const int index : outputs) giveChannelsFirst(graph, index);
+  return rename(graph, options);
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "cellfuse/options.h"
+#include "ir/graph.h"
+
+namespace cellfuse {
+
+/// Applies the options that rename inputs and outputs, or move their channels to the front.
+Status adaptInterface(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings);
+
+}  // namespace cellfuse
