@@ -63,16 +63,16 @@ class FunctionNames {
   int positionOf(const Vertex& vertex, const std::string& result) {
     auto [entry, isNew] = resultNames_.try_emplace(&vertex);
     Strings& names = entry->second;
-    if (isNew) names = resultNamesOf(vertex.op);
+    if (isNew) names = resultNamesOf(vertex);
     const auto position = std::ranges::find(names, result) - names.begin();
     if (position == std::ssize(names)) names.push_back(result);
     return static_cast<int>(position);
   }
 
-  Strings resultNamesOf(const std::string& op) const {
-    if (op == "Switch") return {"output_false", "output_true"};
-    if (op == "Merge") return {"output", "value_index"};
-    return namedResultsOf(op);
+  static Strings resultNamesOf(const Vertex& vertex) {
+    if (vertex.op == "Switch" && vertex.caseCount == 0) return {"output_false", "output_true"};
+    if (vertex.op == "Merge") return {"output", "value_index"};
+    return namedResultsOf(vertex.op);
   }
 
   std::unordered_map<std::string, Vertex*> vertices_;
