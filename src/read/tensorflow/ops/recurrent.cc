@@ -36,6 +36,9 @@ using Step = std::function<StepResults(Builder&, Term x, const Terms& states)>;
 // Runs `step` over x: [T,B,I]. With `lengths` (one per row, or one for all), a later step keeps
 // the states and outputs zeros.
 StepResults scan(Builder& b, Value* x, const Values& initial, Value* lengths, const Step& step) {
+  // The operators demand one batch size, where the step's arithmetic would broadcast.
+  const Dim batch = initial.front()->shape()[0];
+  if (batch.isConstant() && !x->shape()[1].isConstant()) x = b.reshape(x, {0, batch.value(), 0});
   std::unique_ptr<Region> body = b.newRegion();
   Builder inside(*body, b.loc());
   Terms states;
