@@ -33,12 +33,15 @@ struct StepResults {
 };
 using Step = std::function<StepResults(Builder&, Term x, const Terms& states)>;
 
+// The operators demand that x: [T,B,I] has the states' batch size; a step's sums would broadcast.
+Value* withBatch(Builder& b, Value* x, const Dim& batch) {
+  return batch.isConstant() && !x->shape()[1].isConstant() ? b.reshape(x, {0, batch.value(), 0})
+                                                           : x;
+}
+
 // Runs `step` over x: [T,B,I]. With `lengths` (one per row, or one for all), a later step keeps
 // the states and outputs zeros.
 StepResults scan(Builder& b, Value* x, const Values& initial, Value* lengths, const Step& step) {
-  // The operators demand one batch size, where the step's arithmetic would broadcast.
-  const Dim batch = initial.front()->shape()[0];
-  if (batch.isConstant() && !x->shape()[1].isConstant()) x = b.reshape(x, {0, batch.value(), 0});
   std::unique_ptr<Region> body = b.newRegion();
   Builder inside(*body, b.loc());
   Terms states;
@@ -91,7 +94,7 @@ Result<Values> lowerLstmBlockCell(Builder& b, const TfNode& node) {
 }
 
 Result<Values> lowerBlockLstm(Builder& b, const TfNode& node) {
-  Value* x = node.input(1);
+  Value* x = withBatch(b, node.input(1), node.input(2)->shape()[0]);
   Value* limit = asScalarIndex(b, node.input(0));
   if (scalarContents(limit).sameAs(x->shape()[0])) limit = nullptr;
   const Step step = [&](Builder& inside, Term element, const Terms& states) {
@@ -242,7 +245,8 @@ Result<Values> lowerCudnnRnn(Builder& b, const TfNode& node) {
     return timeAxis == 0 ? state : swapLeadingSizes(b, state);
   };
 
-  Value* x = b.moveAxis(node.input(0), timeAxis, 0);
+  Value* x =
+      withBatch(b, b.moveAxis(node.input(0), timeAxis, 0), node.input(1)->shape()[1 - timeAxis]);
   std::vector<Values> finals(stateCount);
   for (int64_t layer = 0; layer < layout.layers; ++layer) {
     Values outputs;
