@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "ir/query.h"
 
@@ -11,22 +12,53 @@ namespace {
 // More than the most long-winded step has.
 constexpr size_t kMostNodes = 200;
 
-// The values that follow closely from some states. What lies further on may pass for an input: a
-// step's equations hold all the same.
+// How much lies between a state and a value, on the longest path.
+struct Depth {
+  int products = 0;
+  int activations = 0;
+  int gatings = 0;
+
+  void passThrough(const Node& node) {
+    const auto isConstant = [](const Value* operand) { return operand && operand->constant(); };
+    products += isProduct(node.op()) ? 1 : 0;
+    activations += node.is(Op::Clip) || Activation::named(nameOf(node.op())) ? 1 : 0;
+    gatings += isCell(node.op())                                                       ? 2
+               : node.is(Op::Mul) && std::ranges::none_of(node.operands(), isConstant) ? 1
+                                                                                       : 0;
+  }
+  void reach(const Depth& other) {
+    *this = {std::max(products, other.products), std::max(activations, other.activations),
+             std::max(gatings, other.gatings)};
+  }
+  bool fitsOneStep() const { return products <= 4 && activations <= 4 && gatings <= 2; }
+};
+
+// The values that follow from some states within one step. What lies further on may pass for an
+// input: a step's equations hold all the same.
 class Cone {
  public:
-  Cone(const Region& region, const Values& sources) : members_(sources.begin(), sources.end()) {
-    Values reached = sources;
-    std::unordered_set<const Node*> seen;
-    for (size_t next = 0; next < reached.size() && nodes.size() < kMostNodes; ++next) {
-      for (const Use& use : reached[next]->uses()) {
-        Node* user = use.user;
-        if (user->parent() != &region || user->is(Op::Shape) || !seen.insert(user).second) continue;
-        nodes.push_back(user);
-        for (Value* result : user->results()) members_.insert(reached.emplace_back(result));
-      }
+  Cone(const Region& region, const Values& sources) {
+    const auto comesFirst = [](const Node* a, const Node* b) { return a->isBefore(*b); };
+    std::set<Node*, decltype(comesFirst)> pending;
+    const auto follow = [&](const Value* value) {
+      for (const Use& use : value->uses())
+        if (use.user->parent() == &region && !use.user->is(Op::Shape)) pending.insert(use.user);
+    };
+    for (const Value* source : sources) {
+      members_[source] = {};
+      follow(source);
     }
-    std::ranges::sort(nodes, [](const Node* a, const Node* b) { return a->isBefore(*b); });
+    while (!pending.empty() && nodes.size() < kMostNodes) {
+      Node* node = pending.extract(pending.begin()).value();
+      Depth depth;
+      for (const Value* operand : node->operands())
+        if (has(operand)) depth.reach(members_[operand]);
+      depth.passThrough(*node);
+      for (const Value* result : node->results()) members_.emplace(result, depth);
+      if (!depth.fitsOneStep()) continue;
+      nodes.push_back(node);
+      for (const Value* result : node->results()) follow(result);
+    }
   }
 
   bool has(const Value* value) const { return members_.contains(value); }
@@ -37,7 +69,7 @@ class Cone {
   std::vector<Node*> nodes;
 
  private:
-  std::unordered_set<const Value*> members_;
+  std::unordered_map<const Value*, Depth> members_;
 };
 
 bool onlyRearranges(const Node& node) {
@@ -143,6 +175,7 @@ class Grower {
                                              ? matchLstm(*atoms_, meaning_.hNext, meaning_.cNext)
                                              : matchSingleState(*atoms_, meaning_.hNext));
     columns_ = inputColumnsOf(equations.gates);
+    isPlainRnn_ = equations.kind == CellKind::Rnn;
     model_.inputs = inputsOf(form, columns_);
     if (columns_.empty()) return noMatch();
 
@@ -254,6 +287,9 @@ class Grower {
     for (size_t side = 0; side < std::min(hChoices.size(), isLstm() ? cChoices.size() : 2);
          ++side) {
       const Step step{.hNext = hChoices[side], .cNext = cChoices[isLstm() ? side : 0]};
+      // A gate of an LSTM or a GRU looks like an RNN's step, but its state comes from elsewhere.
+      const Node* maker = step.hNext.value->producer();
+      if (isPlainRnn_ && (!maker || maker->op() != model_.hNext.value->producer()->op())) continue;
       const auto isHere = [&](const Value* v) {
         return v->producer() && v->region() == &region_ && v->rank() == model_.h.value->rank();
       };
@@ -270,14 +306,31 @@ class Grower {
     return std::nullopt;
   }
 
-  Values valuesBehind(Values values) const {
-    for (size_t next = 0; next < values.size() && values.size() < kMostNodes; ++next) {
-      if (!values[next]->producer() || values[next]->region() != &region_) continue;
-      for (Value* operand : values[next]->producer()->operands())
-        if (operand && isFloat(operand->dtype()) && std::ranges::count(values, operand) == 0)
-          values.push_back(operand);
+  // As far back as the operands of the first products.
+  Values valuesBehind(const Values& results) const {
+    constexpr size_t kMostValues = 64;
+    Values values = results;
+    Values operands;
+    const auto add = [](Values& list, Value* value) {
+      if (value && isFloat(value->dtype()) && std::ranges::count(list, value) == 0)
+        list.push_back(value);
+    };
+    for (size_t next = 0; next < values.size() && values.size() < kMostValues; ++next) {
+      const Node* node = values[next]->producer();
+      if (!node || node->parent() != &region_) continue;
+      for (Value* operand : node->operands())
+        add(isProduct(node->op()) || isCell(node->op()) ? operands : values, operand);
     }
-    return values;
+    // Only what is not computed within the step can be what it reads.
+    std::erase_if(values, [](const Value* value) {
+      return value->producer() && (value->producer(Op::Mul) || value->producer(Op::Add) ||
+                                   isProduct(value->producer()->op()));
+    });
+    Values origins;
+    for (Value* operand : operands)
+      for (Value* origin : originsOf(operand)) add(origins, origin);
+    for (Value* value : values) add(origins, value);
+    return origins;
   }
 
   // What the model's step means with these states.
@@ -318,6 +371,7 @@ class Grower {
   Step model_;
   Meaning meaning_;
   InputColumns columns_;
+  bool isPlainRnn_ = false;
   std::array<std::optional<Result<Meaning>>, 3> degenerate_;
 };
 

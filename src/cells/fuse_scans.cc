@@ -84,7 +84,7 @@ class ScanCell {
     Layer found{.name = node_.loc(), .form = "loop"};
     if (spec_.activations.empty()) return found;
     found.kind = nameOf(spec_.kind);
-    found.inputSize = spec_.inputSize();
+
     found.hiddenSize = spec_.units();
     return found;
   }
@@ -288,9 +288,18 @@ class ScanCell {
   const Value* readsSkippedStep_ = nullptr;
 };
 
+Value* unguarded(const Carried& state) {
+  const std::optional<Guard> guard =
+      guardOf(state.next, [&](Value* v) { return v == state.argument; });
+  return guard ? guard->taken : state.next;
+}
+
 // Tries each assignment of roles and rows. If none fits, `layer` says why.
 Result<Patch> fuseComponent(Node& node, States states, Layer& layer) {
   layer = {.name = node.loc(), .form = "loop"};
+  // An LSTM's h is computed from its new c. The likelier roles go first, for the better message.
+  if (states.size() == 2 && Dependence(node.region(), {unguarded(states[0])})(states[1].next))
+    std::ranges::reverse(states);
   std::optional<Refusal> refusal;
   for (size_t order = 0; order < states.size() && states.size() <= 2; ++order) {
     const std::vector<Rows> cellChoices =

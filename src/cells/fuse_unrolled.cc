@@ -273,8 +273,8 @@ std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region)
   for (const auto& [weights, products] : users) {
     const auto isExplained = [&](const Node* node) { return explained.contains(node); };
     if (products.size() < 3 || std::ranges::any_of(products, isExplained)) continue;
-    const Dependence follows(region, products[1]->results());
-    if (!follows(products.back()->result())) continue;
+    if (!Dependence(region, products[1]->results())(products.back()->result())) continue;
+    const Dependence follows(region, products[0]->results());
     for (const Node* node : nodesBehind(products.back()->results(), region))
       if (follows(node->result())) explained.insert(node);
 

@@ -126,7 +126,7 @@ Result<Ranges> NormalForm::cellStep(const Rows& rows) {
   if (!cell.x->shape()[0].is(1) || cell.mask || spec.clip || spec.projection ||
       rows.axes.size() != 1 || (rows.axes[0] >= 0 && rows.axes[0] != batchAxis) ||
       rows.width() != units)
-    return foreignToCells(node, "is more than one plain step");
+    return foreignToCells(node, "runs a whole layer within each step of this one");
   const auto rowsOf = [&](Value* value, int64_t axis) {
     return Rows{value, {rows.axes[0] < 0 ? rows.axes[0] : axis}};
   };

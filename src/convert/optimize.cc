@@ -36,7 +36,7 @@ Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& 
   CF_TRY(reached("raised"));
   settle(graph, {raiseLoops, fuseScans, fuseUnrolled});
   CF_TRY(reached("fused"));
-  settle(graph, {hoistStatelessWork, tidyCells});
+  settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseScans});
   if (options.assumeRightPadded) settle(graph, {assumeRightPadding});
   settle(graph, {foldProjections});
   CF_TRY(reached("tidied"));

@@ -138,16 +138,35 @@ Result<Patch> holdInsteadOfState(Node& root) {
   return noMatch();
 }
 
-// Concat(f(y[0]), f(y[1]), ...)  =>  f(y)
+Value* joinRegular(Builder& b, const Values& parts, int axis) {
+  Value* stack = parts.size() > 1 ? stackRegularSteps(b, parts) : nullptr;
+  if (!stack) return nullptr;
+  if (parts.front()->shape()[axis].is(1)) return b.moveAxis(b.squeeze(stack, {axis + 1}), 0, axis);
+  return b.mergeAxes(b.moveAxis(stack, 0, axis), axis);
+}
+
+// Concat(f(y[0]), f(y[1]), ...)  =>  f(y), for all the parts or for runs of them.
 Result<Patch> vectorizeConcat(Node& root) {
   const std::optional<int> axis = axisOf(root);
-  if (!axis || root.operandCount() < 2 || root.result()->contents()) return noMatch();
+  if (!axis || root.result()->contents()) return noMatch();
   Patch patch(root);
-  Value* stack = stackRegularSteps(patch, root.operands());
-  if (!stack) return noMatch();
-  const bool isUnit = root.operand(0)->shape()[*axis].is(1);
-  patch.replace(root.result(), isUnit ? patch.moveAxis(patch.squeeze(stack, {*axis + 1}), 0, *axis)
-                                      : patch.mergeAxes(patch.moveAxis(stack, 0, *axis), *axis));
+  const Values& all = root.operands();
+  if (Value* whole = joinRegular(patch, all, *axis)) {
+    patch.replace(root.result(), whole);
+    return patch;
+  }
+  Values parts;
+  for (auto first = all.begin(), last = first; first != all.end(); first = last) {
+    Patch scratch(root);
+    for (++last; last != all.end() && stackRegularSteps(scratch, {last[-1], last[0]});) ++last;
+    if (Value* run = joinRegular(patch, {first, last}, *axis)) {
+      parts.push_back(run);
+    } else {
+      parts.insert(parts.end(), first, last);
+    }
+  }
+  if (parts == all) return noMatch();
+  patch.replace(root.result(), patch.concat(parts, *axis));
   return patch;
 }
 

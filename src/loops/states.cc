@@ -98,6 +98,18 @@ Result<Patch> stackListWrites(Node& scan, const Carried& state) {
   });
 }
 
+// list[k] = x at every step leaves only the last x, as in Keras without return_sequences.
+Result<Patch> keepLastWrite(Node& scan, const Carried& state) {
+  const Node* write = soleUpdate(state, Op::ListSet);
+  if (!write || isDefinedIn(write->operand(1), scan.region()) ||
+      !hasOneShape(write->operand(2), scan))
+    return noMatch();
+  return stackInstead(scan, state, write->operand(2), [&](Builder& b, Value* stack) {
+    return b.add(Op::ListSet, {state.initial, write->operand(1), b.pick(stack, 0, -1)},
+                 write->attrs());
+  });
+}
+
 // sequence.append(x), or sequence.insert(0, x), to an empty sequence.
 Result<Patch> stackAppends(Node& scan, const Carried& state) {
   const Node* insert = soleUpdate(state, Op::SequenceInsert);
@@ -214,6 +226,7 @@ Result<Patch> unpackState(Node& scan, const Carried& state) {
 
 constexpr Rule kRules[] = {
     {"stack-list-writes", on<Op::Scan>, onEachState<stackListWrites>},
+    {"keep-last-write", on<Op::Scan>, onEachState<keepLastWrite>},
     {"stack-appends", on<Op::Scan>, onEachState<stackAppends>},
     {"stack-growth", on<Op::Scan>, onEachState<stackGrowth>},
     {"stack-slice-updates", on<Op::Scan>, onEachState<stackSliceUpdates>},

@@ -77,13 +77,21 @@ Result<Patch> multiplyWithoutFlattening(Node& root) {
   const Pattern product = MatMul(flat, weights);
   CF_TRY(match(root, Reshape(Either(product, Add(product, bias)), Any())));
   Value* x = beforeReshapes(*flat);
-  if (x == *flat || x->rank() < 2 || weights->rank() != 2 || (*bias && bias->rank() != 1) ||
-      !x->shape()[-1].sameAs(flat->shape()[-1]))
+  const int leading = root.result()->rank() - 1;
+  if (leading < 1 || x->rank() <= leading || flat->rank() > leading || weights->rank() != 2 ||
+      (*bias && bias->rank() != 1) || !flat->shape()[-1].isConstant())
     return noMatch();
+  for (int axis = 0; axis < leading; ++axis)
+    if (!x->shape()[axis].sameAs(root.result()->shape()[axis])) return noMatch();
   Patch patch(root);
+  Ints target(leading, 0);
+  target.push_back(flat->shape()[-1].value());
+  x = patch.reshape(x, target);
   Value* result = patch.add(Op::MatMul, {x, *weights});
   if (*bias) result = patch.add(Op::Add, {result, *bias});
-  if (!haveSameShape(result, root.result())) return noMatch();
+  if (!root.result()->shape()[-1].sameAs(weights->shape()[1]) ||
+      !haveSameShape(result, root.result()))
+    return noMatch();
   patch.replace(root.result(), result);
   return patch;
 }

@@ -136,12 +136,50 @@ Result<Patch> joinEntries(Node& root) {
   return patch;
 }
 
+// A loop that may take no step leaves its list in an If. Stacking it there needs no list.
+Result<Patch> stackInBranches(Node& root) {
+  Value* list = root.operand(0);
+  Node* branch = list->producer(Op::If);
+  if (!branch || branch->parent() != root.parent() || list->uses().size() != 1 ||
+      root.result()->rank() < 1 || !isNumeric(list->dtype()))
+    return noMatch();
+  Patch patch(*branch);
+  Regions regions;
+  for (const auto& source : branch->regions()) {
+    Builder b(*regions.emplace_back(patch.newRegion()), root.loc());
+    ValueMap map;
+    Values results = b.inlineRegion(*source, map);
+    Value*& own = results[list->index()];
+    if (const Node* fresh = own->producer(Op::ListNew)) {
+      Ints sizes;
+      for (const Dim& size : list->shape().dims())
+        sizes.push_back(size.isConstant() ? size.value() : 0);
+      own =
+          b.fill(b.shapeFrom({fresh->operand(0),
+                              fresh->operand(1) ? b.add(Op::Max, {fresh->operand(1), b.ints(sizes)})
+                                                : b.ints(sizes)}),
+                 list->dtype(), 0);
+    } else if (own->producer(Op::ListFromTensor)) {
+      own = own->producer()->operand(0);
+    } else {
+      return noMatch();
+    }
+    b.region().setResults(results);
+  }
+  const Values results =
+      patch.addIf(branch->operand(0), std::move(regions[0]), std::move(regions[1]))->results();
+  for (Value* result : branch->results())
+    patch.replace(result == list ? root.result() : result, results[result->index()]);
+  return patch;
+}
+
 constexpr Rule kRules[] = {
     {"spell-out-split", on<Op::SplitToSequence>, spellOutSplit},
     {"extend-construct", on<Op::SequenceInsert>, extendConstruct},
     {"read-entry", on<Op::SequenceAt, Op::ListGet>, readEntry},
     {"read-length", on<Op::SequenceLength, Op::ListLength>, readLength},
     {"join-entries", on<Op::ConcatFromSequence, Op::ListStack>, joinEntries},
+    {"stack-in-branches", on<Op::ListStack>, stackInBranches},
 };
 
 }  // namespace

@@ -86,7 +86,7 @@ class SizeReader {
     for (Value* argument : region.arguments()) note(argument);
     for (Node* node : region.nodes()) {
       for (const auto& nested : node->regions()) run(*nested);
-      if (node->is(Op::Shape) && node->isUsed()) redirect(*node);
+      if (node->resultCount() == 1 && node->isUsed() && isRoundabout(*node)) redirect(*node);
       for (Value* result : node->results()) note(result);
     }
     holders_.forgetSince(mark);
@@ -109,23 +109,32 @@ class SizeReader {
     }
   }
 
-  void redirect(Node& shape) {
-    const Value* tensor = shape.operand(0);
-    const std::optional<Dims> sizes = shape.result()->contents();
-    if (!sizes || tensor->rank() < 0) return;
+  // Whether the node only lists sizes, and could do so more directly or from earlier tensors.
+  bool isRoundabout(const Node& node) {
+    const Value* result = node.result();
+    const std::optional<Dims>& sizes = result->contents();
+    if (!sizes || result->dtype() != DType::I64 || !result->type().isTensor() || result->rank() > 1)
+      return false;
     int elsewhere = 0;
     int here = 0;
     for (const Dim& size : *sizes) {
       if (size.isConstant()) continue;
-      if (holders_.at(size.str()).empty()) return;
-      ++(holders_.at(size.str()).front().tensor == tensor ? here : elsewhere);
+      if (holders_.at(size.str()).empty()) return false;
+      ++(holders_.at(size.str()).front().tensor == node.operand(0) ? here : elsewhere);
     }
     // In a loop even a part is worth it: what is read outside does not depend on the step.
-    if (elsewhere == 0 || (here > 0 && !enclosingLoop(shape))) return;
+    if (node.is(Op::Shape)) return elsewhere > 0 && (here == 0 || enclosingLoop(node));
+    const auto isDirect = [](const Value* part) {
+      return !part || part->constant() || part->producer(Op::Shape);
+    };
+    return elsewhere + here > 0 &&
+           !(node.regions().empty() && std::ranges::all_of(node.operands(), isDirect));
+  }
 
-    Builder b(shape);
+  void redirect(Node& node) {
+    Builder b(node);
     Values parts;
-    for (const Dim& size : *sizes) {
+    for (const Dim& size : node.result()->contents().value_or(Dims())) {
       if (size.isConstant()) {
         parts.push_back(b.ints({size.value()}));
         continue;
@@ -133,7 +142,8 @@ class SizeReader {
       const auto [holder, axis] = holders_.at(size.str()).front();
       parts.push_back(b.add(Op::Shape, {holder}, {{"start", axis}, {"end", axis + 1}}));
     }
-    shape.result()->replaceAllUsesWith(b.concat(parts, 0));
+    Value* sizes = b.concat(parts, 0);
+    node.result()->replaceAllUsesWith(node.result()->rank() == 0 ? b.squeeze(sizes, {0}) : sizes);
     changed = true;
   }
 

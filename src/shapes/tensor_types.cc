@@ -281,9 +281,10 @@ std::optional<Shape> ofWindows(const Node& node) {
     const Dim pads = padding == "VALID" ? 0 : entry("pads", i, 0) + entry("pads", i + spatial, 0);
     if (padding.starts_with("SAME") && !entry("dilations", i, 1).is(1)) return std::nullopt;
     const Dim room = shape[i + 2] + (padding.starts_with("SAME") ? -1 : pads - reach);
-    // A formula that can be negative says less than a symbol, which cannot.
+    // Input too short for one window counts as no input, so a symbol says more than a formula that
+    // can reach 0.
     const Dim size = floorDiv(room, stride) + 1;
-    dims.push_back(provenAtMost(0, size) ? size : Dim());
+    dims.push_back(size.isConstant() || size.lowerBound(1) >= 1 ? size : Dim());
   }
   return dims;
 }
