@@ -67,9 +67,11 @@ class Merger {
     if (!contents || !value->type().isTensor() || !std::ranges::all_of(*contents, &Dim::isKnown))
       return;
     const std::string key = value->type().str() + Shape(*contents).str();
+    if (!value->isUsed()) return;
+    // A size that is read straight from a tensor is in its final form.
     if (numbers_.at(key).empty()) {
       numbers_.add(key, value);
-    } else if (value->isUsed()) {
+    } else if (!value->producer(Op::Shape) || numbers_.at(key).front()->producer(Op::Shape)) {
       value->replaceAllUsesWith(numbers_.at(key).front());
       changed = true;
     }
@@ -127,8 +129,9 @@ class SizeReader {
     const auto isDirect = [](const Value* part) {
       return !part || part->constant() || part->producer(Op::Shape);
     };
-    return elsewhere + here > 0 &&
-           !(node.regions().empty() && std::ranges::all_of(node.operands(), isDirect));
+    const bool isPlain = (node.is(Op::Concat) || node.is(Op::Squeeze)) &&
+                         std::ranges::all_of(node.operands(), isDirect);
+    return elsewhere + here > 0 && !isPlain;
   }
 
   void redirect(Node& node) {

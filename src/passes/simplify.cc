@@ -20,8 +20,7 @@ bool simplify(Graph& graph) {
   for (int round = 0; round < kMostRounds; ++round) {
     inferGraph(graph);
     changed |= applyRules(graph, rules);
-    const bool movedSizes = readSizesEarly(graph);
-    if (!mergeCommonValues(graph) && !movedSizes) break;
+    if (!mergeCommonValues(graph) && !readSizesEarly(graph)) break;
     changed = true;
   }
   return changed;
