@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("support")
 
 def pytest_addoption(parser):
     group = parser.getgroup("cellfuse", "seeded property tests")
-    group.addoption("--seeds", type=int, default=60, help="how many seeds each test runs")
+    group.addoption("--seeds", type=int, help="how many seeds each test runs; 60 by default")
     group.addoption("--first-seed", type=int, default=0, help="the first of those seeds")
 
 
@@ -16,5 +16,6 @@ def pytest_generate_tests(metafunc):
     """Runs a test that takes `random_seed` once for each seed that the options select."""
     if "random_seed" in metafunc.fixturenames:
         first = metafunc.config.getoption("--first-seed")
-        count = metafunc.config.getoption("--seeds")
+        marker = metafunc.definition.get_closest_marker("default_seeds")
+        count = metafunc.config.getoption("--seeds") or (marker.args[0] if marker else 60)
         metafunc.parametrize("random_seed", range(first, first + count))

@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "read/keras/rejection.h"
@@ -48,6 +49,8 @@ struct Context {
   bool strict = false;
   std::vector<Diagnostic> warnings;
   int64_t callCount = 0;
+  /// Tensors from which a layer has taken the mask, for every layer that runs after it.
+  std::unordered_set<const Value*> unmasked;
 
   /// Since Keras 3.16, recurrent layers and TimeDistributed use a mask but do not hand it on.
   bool sequenceLayersKeepMasks() const { return version < Version{3, 16}; }

@@ -1,6 +1,7 @@
 #include "read/keras/topology.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace cellfuse::keras {
 namespace {
@@ -22,22 +23,33 @@ void collectSources(const std::vector<Operand>& operands, std::vector<Endpoint>&
   }
 }
 
-KerasTensors resultsAt(Endpoint endpoint, const Topology::Results& results) {
+std::vector<Endpoint> sourcesOf(const Topology::Node& node) {
+  std::vector<Endpoint> sources;
+  collectSources(node.positional, sources);
+  collectSources(node.keywords, sources);
+  return sources;
+}
+
+KerasTensors resultsAt(Endpoint endpoint, const Topology::Results& results,
+                       const Context& context) {
   KerasTensors tensors;
   for (auto entry = results.lower_bound({endpoint.node, std::max(endpoint.index, 0)});
        entry != results.end() && entry->first.node == endpoint.node; ++entry)
     if (endpoint.index == kAllResults || entry->first == endpoint) tensors.push_back(entry->second);
   if (tensors.empty()) malformed("it reads result {} of a layer that has fewer", endpoint.index);
+  for (KerasTensor& tensor : tensors)
+    if (context.unmasked.contains(tensor.value)) tensor.mask = nullptr;
   return tensors;
 }
 
 std::vector<Argument> resolve(const std::vector<Operand>& operands,
-                              const Topology::Results& results) {
+                              const Topology::Results& results, const Context& context) {
   std::vector<Argument> arguments;
   for (const Operand& operand : operands) {
-    arguments.push_back(operand.source ? Argument::of(resultsAt(*operand.source, results))
-                                       : Argument{.plain = operand.plain,
-                                                  .items = resolve(operand.items, results)});
+    arguments.push_back(
+        operand.source
+            ? Argument::of(resultsAt(*operand.source, results, context))
+            : Argument{.plain = operand.plain, .items = resolve(operand.items, results, context)});
     arguments.back().key = operand.key;
   }
   return arguments;
@@ -212,25 +224,34 @@ std::vector<int> Topology::schedule(const std::vector<Endpoint>& wanted,
     } else if (states[node] == State::Unseen) {
       states[node] = State::Open;
       stack.emplace_back(node, true);
-      std::vector<Endpoint> sources;
-      collectSources(nodes_[node].positional, sources);
-      collectSources(nodes_[node].keywords, sources);
-      push(sources);
+      push(sourcesOf(nodes_[node]));
     }
   }
   return order;
 }
 
+// Keras runs first the nodes that are furthest from the outputs. It matters only where a layer
+// takes the mask off its input.
+std::vector<int> Topology::inKerasOrder(std::vector<int> scheduled) const {
+  std::vector<int> depths(nodes_.size());
+  for (const int node : std::views::reverse(scheduled))
+    for (const Endpoint& source : sourcesOf(nodes_[node]))
+      depths[source.node] = std::max(depths[source.node], depths[node] + 1);
+  std::ranges::sort(scheduled, {}, [&](int node) { return std::pair(-depths[node], node); });
+  return scheduled;
+}
+
 std::vector<KerasTensors> Topology::evaluate(Builder& b, Context& context,
                                              const std::vector<Endpoint>& wanted, Results results,
                                              const std::string& prefix, bool training) const {
-  for (const int number : schedule(wanted, [&](Endpoint e) { return results.contains(e); })) {
+  for (const int number :
+       inKerasOrder(schedule(wanted, [&](Endpoint e) { return results.contains(e); }))) {
     const Node& node = nodes_[number];
     const Location where = prefix + node.name;
     if (node.isInput()) malformed("the outputs need {}, which is not among the inputs", where);
     const Arguments arguments = at(where, [&] {
-      Arguments resolved{resolve(node.positional, results), resolve(node.keywords, results),
-                         training};
+      Arguments resolved{resolve(node.positional, results, context),
+                         resolve(node.keywords, results, context), training};
       for (const Argument& keyword : resolved.keywords)
         if (keyword.key == "training") resolved.training = keyword.config().flag(training);
       return resolved;
@@ -241,7 +262,7 @@ std::vector<KerasTensors> Topology::evaluate(Builder& b, Context& context,
   }
   std::vector<KerasTensors> tensors;
   tensors.reserve(wanted.size());
-  for (const Endpoint& endpoint : wanted) tensors.push_back(resultsAt(endpoint, results));
+  for (const Endpoint& endpoint : wanted) tensors.push_back(resultsAt(endpoint, results, context));
   return tensors;
 }
 

@@ -58,6 +58,7 @@ class Topology {
  private:
   friend class FunctionalParser;
   void chain(const LayerSpec& model);
+  std::vector<int> inKerasOrder(std::vector<int> scheduled) const;
 
   std::vector<Node> nodes_;
   std::vector<Endpoint> inputs_;

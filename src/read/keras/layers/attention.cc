@@ -177,6 +177,9 @@ KerasTensors lowerMultiHead(Call& call) {
     heads.value = heads * project(call, queries, "gate", 1).apply(Op::Sigmoid);
   KerasTensors results{{project(call, heads, "output", 2), query.mask}};
   if (returnsScores) results.push_back({weights});
+  if (call.since(3, 8) && call.layer.className == "MultiHeadAttention")
+    call.context.unmasked.insert(
+        {call.uncastInputs()[0].value, value.tensor.value, key.tensor.value});
   return results;
 }
 

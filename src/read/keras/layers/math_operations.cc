@@ -224,8 +224,7 @@ KerasTensors normalize(Call& call) {
 }
 
 constexpr OperationKind kOperations[] = {
-    {{"Abs", unary<Op::Abs>}, "math.abs"},
-    {{"Absolute", unary<Op::Abs>}},
+    {{"Absolute", unary<Op::Abs>}, "math.abs"},
     {{"Add", binary<Op::Add>}, "math.add __operators__.add"},
     {{"All", logicalReduction<allAlong>}, "math.reduce_all"},
     {{"Amax", reduction<Op::ReduceMax>}},
@@ -239,7 +238,7 @@ constexpr OperationKind kOperations[] = {
     {{"ConvertToTensor", cast}, "convert_to_tensor"},
     {{"Cos", floatUnary<Op::Cos>}, "math.cos"},
     {{"Cumsum", cumulativeSum}, "math.cumsum"},
-    {{"Divide", divide}, "math.divide"},
+    {{"Divide", divide}},
     {{"Einsum", einsum}},
     {{"Elu", withAlpha<Op::Elu>}, "nn.elu"},
     {{"Equal", binary<Op::Equal>}, "math.equal __operators__.eq"},

@@ -1,0 +1,133 @@
+"""Functions applied to Keras tensors: keras.ops in Keras 3, and TensorFlow's in Keras 2."""
+
+import json
+import operator
+
+import numpy as np
+
+from keras_reader.harness import check, model_of
+from support import run
+
+
+def operators(x, y):
+    binary = [operator.add, operator.sub, operator.mul, operator.gt, operator.le, operator.lt]
+    return [
+        *(f(x, y) for f in binary),
+        2 - x,
+        x >= 0.25,
+        x / (abs(y) + 1),
+        -(x**2),
+        x * np.arange(4, dtype=np.float32),
+        (x > 0) & ~(y > 0) | (x > 1),
+        x[:, -1],
+        x[:, 1:, ::2],
+        x[:, None, ::-1],
+        x[:, 3:0:-2, -3:-1],
+    ]
+
+
+def test_keras_ops(keras3):
+    ops = keras3.ops
+    unary = (
+        "abs absolute ceil copy cos elu erf exp floor gelu hard_sigmoid hard_silu leaky_relu "
+        "log_sigmoid log_softmax negative ones_like relu relu6 selu sigmoid sign silu sin softmax "
+        "softplus softsign square stop_gradient tanh zeros_like flip normalize"
+    )
+    reductions = "amax amin argmax argmin cumsum logsumexp max mean min prod std sum var"
+
+    def build(L, x, y):
+        positive = ops.abs(x) + 0.5
+        index = ops.argmax(x, axis=2)
+        return [
+            *operators(x, y),
+            *(getattr(ops, name)(x) for name in unary.split()),
+            *(f(positive) for f in [ops.log, ops.log1p, ops.reciprocal, ops.rsqrt, ops.sqrt]),
+            *(getattr(ops, name)(x, axis=1) for name in reductions.split()),
+            *(f(x, y) for f in [ops.maximum, ops.minimum, ops.equal, ops.not_equal]),
+            *(f(x > 0, axis=(1, 2), keepdims=True) for f in [ops.any, ops.all]),
+            x[..., 0],
+            ops.mean(x),
+            ops.divide(index, 2),
+            ops.true_divide(x, positive),
+            ops.gelu(x, approximate=False),
+            ops.where(x > 0, y, -1.0),
+            ops.clip(x, -0.5, 0.25),
+            ops.cast(x, "int32"),
+            ops.convert_to_tensor(index, "float32"),
+            ops.matmul(x, ops.swapaxes(y, 1, 2)),
+            ops.einsum("btc,bsc->bts", x, y),
+            ops.broadcast_to(ops.mean(x, axis=(0, 1)), (2, 4)),
+            ops.concatenate([x, y], axis=-1),
+            ops.stack([x, y], axis=-1),
+            ops.squeeze(ops.expand_dims(x, -1), -1),
+            ops.transpose(x, (0, 2, 1)),
+            ops.reshape(x, (-1, 2)),
+            ops.tile(x, (2, 3)),
+            ops.repeat(x, 2, axis=2),
+            ops.pad(x, ((0, 0), (1, 2), (0, 1)), constant_values=2.0),
+            ops.pad(x, ((0, 0), (1, 2), (0, 1)), mode="reflect"),
+            ops.take(x, np.array([3, 0]), axis=2),
+            ops.one_hot(index, 4),
+            *ops.split(x, 2, axis=2),
+            *ops.split(x, [1, 3], axis=2),
+            *ops.unstack(x, axis=2),
+        ]
+
+    model = model_of(keras3, build, (None, 4), (None, 4))
+    used = {layer["class_name"] for layer in model.get_config()["layers"]}
+    recorded_by_older_releases = {"Amax", "Amin"}
+    assert set(run("ops", "keras-ops").stdout.split()) <= used | recorded_by_older_releases
+    check(model)
+
+
+def test_tensorflow_functions(keras2):
+    import tensorflow as tf
+
+    m, nn = tf.math, tf.nn
+    unary = [m.ceil, m.cos, m.erf, m.exp, m.floor, m.sigmoid, m.sign, m.sin, m.softplus, m.square]
+    unary += [m.tanh, nn.elu, nn.gelu, nn.leaky_relu, nn.log_softmax, nn.relu, nn.relu6, nn.selu]
+    unary += [nn.silu, nn.softmax, nn.softsign, tf.identity, tf.stop_gradient, tf.ones_like]
+    unary += [tf.zeros_like, tf.shape, tf.convert_to_tensor]
+    reductions = [m.argmax, m.argmin, m.cumsum, m.l2_normalize, m.reduce_logsumexp, m.reduce_max]
+    reductions += [m.reduce_mean, m.reduce_min, m.reduce_prod, m.reduce_std, m.reduce_sum]
+    reductions += [m.reduce_variance]
+
+    def build(L, x, y):
+        positive = abs(x) + 0.5
+        return [
+            *operators(x, y),
+            *(f(x) for f in unary),
+            *(f(positive) for f in [m.log, m.log1p, m.reciprocal, m.rsqrt, m.sqrt]),
+            *(f(x, axis=1) for f in reductions),
+            *(f(x, y) for f in [m.add, m.maximum, m.minimum, m.equal, m.not_equal]),
+            *(f(x > 0, axis=(1, 2), keepdims=True) for f in [m.reduce_any, m.reduce_all]),
+            x == y,
+            x != y,
+            m.cumsum(x, axis=1, exclusive=True, reverse=True),
+            tf.where(x > 0, y, -1.0),
+            tf.clip_by_value(x, -0.5, 0.25),
+            tf.cast(x, tf.int32),
+            tf.matmul(x, y, transpose_b=True),
+            tf.broadcast_to(x[:, :1], tf.shape(y)),
+            tf.concat([x, y], axis=-1),
+            tf.stack([x, y], axis=-1),
+            tf.squeeze(tf.expand_dims(x, -1), -1),
+            tf.transpose(x, (0, 2, 1)),
+            tf.reshape(x, (tf.shape(x)[0], -1, 2)),
+            tf.reverse(x, [1]),
+            tf.tile(x, (1, 2, 3)),
+            tf.repeat(x, 2, axis=2),
+            tf.pad(x, ((0, 0), (1, 2), (0, 1)), constant_values=2.0),
+            tf.gather(x, [3, 0], axis=2),
+            tf.one_hot(m.argmax(x, axis=2), 4),
+            x[:, : tf.shape(y)[1] - 1],
+            *tf.split(x, 2, axis=2),
+            *tf.split(x, [1, -1, 1], axis=2),
+            *tf.unstack(x, axis=2),
+        ]
+
+    model = model_of(keras2, build, (None, 4), (None, 4))
+    layers = json.loads(model.to_json())["config"]["layers"]
+    used = {f"tf.{layer['config'].get('function')}".replace("compat.v1.", "") for layer in layers}
+    assert set(run("ops", "keras-functions").stdout.split()) <= used
+    check(model, files=["h5"])

@@ -1,0 +1,1 @@
+cellfuse_test(USES cellfuse_read_onnx cellfuse_write_onnx cellfuse_rewrite cellfuse_ir cellfuse_support)

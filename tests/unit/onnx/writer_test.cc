@@ -1,0 +1,78 @@
+#include "write/onnx/writer.h"
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+
+#include "ir/indexing.h"
+#include "read/onnx/reader.h"
+#include "rewrite/builder.h"
+
+namespace cellfuse {
+namespace {
+
+namespace fs = std::filesystem;
+
+Tensor weights(int64_t first) {
+  return Tensor::fromInts(DType::F32, {500}, countingFrom(first, 500));
+}
+
+void addTwoWeights(Graph& graph) {
+  Builder b(graph.body());
+  Value* x = graph.addInput("x", {DType::F32, Shape::of({500})});
+  Value* sum = b.add(Op::Add, {x, b.constant(weights(0))});
+  graph.addOutput("y", b.add(Op::Mul, {sum, b.constant(weights(7))}));
+}
+
+void expectTwoWeights(const Result<Source>& source) {
+  ASSERT_TRUE(source) << source.error().message;
+  const auto nodes = source->graph->body().nodes();
+  ASSERT_EQ(nodes.size(), 2U);
+  EXPECT_TRUE(*nodes[0]->operand(1)->constant() == weights(0));
+  EXPECT_TRUE(*nodes[1]->operand(1)->constant() == weights(7));
+}
+
+TEST(OnnxWriter, KeepsWeightsInASecondFilePastTheLimit) {
+  std::string folder = (fs::temp_directory_path() / "cellfuse-XXXXXX").string();
+  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  const std::string path = folder + "/model.onnx";
+  Graph graph;
+  addTwoWeights(graph);
+
+  const auto written = writeOnnx(graph, path, {.largestFile = 3000});
+  ASSERT_TRUE(written) << written.error().message;
+  EXPECT_EQ(written->externalData, path + ".data");
+  EXPECT_LT(fs::file_size(path), 1000U);
+  expectTwoWeights(readOnnx(*mapFile(path), path, {}));
+  fs::remove_all(folder);
+}
+
+TEST(OnnxWriter, SerializesIntoMemory) {
+  Graph graph;
+  addTwoWeights(graph);
+  const auto written = serializeOnnx(graph);
+  ASSERT_TRUE(written) << written.error().message;
+  EXPECT_EQ(written->opset, 17);
+  expectTwoWeights(readOnnx(SharedBytes::fromString(written->bytes), "", {}));
+}
+
+TEST(OnnxWriter, RefusesMemoryPastTheLimit) {
+  Graph graph;
+  addTwoWeights(graph);
+  const auto written = serializeOnnx(graph, {.largestFile = 3000});
+  ASSERT_FALSE(written);
+  EXPECT_EQ(written.error().reason, Reason::Limit);
+}
+
+TEST(OnnxWriter, RaisesTheOpsetOnlyAsFarAsNeeded) {
+  Graph graph;
+  Builder b(graph.body());
+  Value* x = graph.addInput("x", {DType::I32, Shape::of({2})});
+  graph.addOutput("y", b.add(Op::BitwiseNot, {x}));
+  const auto written = serializeOnnx(graph);
+  ASSERT_TRUE(written) << written.error().message;
+  EXPECT_EQ(written->opset, 18);
+}
+
+}  // namespace
+}  // namespace cellfuse
