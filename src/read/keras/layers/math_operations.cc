@@ -76,8 +76,8 @@ KerasTensors softmax(Call& call) {
 }
 
 Values pairOf(Call& call) {
-  return promoted(call.b,
-                  {&call.argument(0, {"x1", "x", "a"}), &call.argument(1, {"x2", "y", "b"})});
+  return promoted(
+      call.b, {&call.argument(0, {"x1", "x", "a"}), &call.argument(1, {"x2", "y", "b", "other"})});
 }
 
 template <Op kOp>
