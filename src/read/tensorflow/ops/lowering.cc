@@ -108,7 +108,8 @@ Result<Values> lower(Builder& b, const TfNode& node) {
   for (int i = 0; i < node.inputCount() && !takesAnyKind; ++i) {
     const Value* input = node.input(i);
     const bool isArrayHandle = i == 0 && row.list > 0;
-    if (!isArrayHandle && input->type().isTensor() == (i == row.list))
+    if (!isNumeric(input->dtype()) ||
+        (!isArrayHandle && input->type().isTensor() == (i == row.list)))
       return node.unsupported(fmt::format("{} as input {}", input->type().str(), i));
   }
   const bool onComplex = isComplex(node.typeAttr("T")) || isComplex(node.typeAttr("Tparams"));

@@ -236,6 +236,7 @@ Result<Values> lowerCanonicalToParams(Builder& b, const TfNode& node) {
 
 Result<Values> lowerCudnnRnn(Builder& b, const TfNode& node) {
   const int timeAxis = node.boolAttr("time_major", true) ? 0 : 1;
+  const Ints layoutChange{timeAxis, 1 - timeAxis, 2};
   CF_ASSIGN(const CudnnLayout layout, cudnnLayout(node, timeAxis));
   CF_ASSIGN(const std::vector<CudnnWeights> weights, unpackBlob(b, node, layout));
   Value* lengths = node.op() == "CudnnRNNV3" ? node.input(4) : nullptr;
@@ -246,7 +247,7 @@ Result<Values> lowerCudnnRnn(Builder& b, const TfNode& node) {
   };
 
   Value* x =
-      withBatch(b, b.moveAxis(node.input(0), timeAxis, 0), node.input(1)->shape()[1 - timeAxis]);
+      withBatch(b, b.transpose(node.input(0), layoutChange), node.input(1)->shape()[1 - timeAxis]);
   std::vector<Values> finals(stateCount);
   for (int64_t layer = 0; layer < layout.layers; ++layer) {
     Values outputs;
@@ -269,7 +270,7 @@ Result<Values> lowerCudnnRnn(Builder& b, const TfNode& node) {
     }
     x = b.concat(outputs, 2);
   }
-  Values results{b.moveAxis(x, 0, timeAxis)};
+  Values results{b.transpose(x, layoutChange)};
   for (const Values& parts : finals) results.push_back(swapped(b.concat(parts, 0)));
   return results;
 }

@@ -1,5 +1,6 @@
 // Reductions, arg, top-k and cumulative operators.
 
+#include "ir/indexing.h"
 #include "read/tensorflow/ops/lowering.h"
 #include "read/tensorflow/ops/term.h"
 
@@ -52,7 +53,7 @@ Result<Values> lowerCumsum(Builder& b, const TfNode& node) {
 
 // ONNX has CumProd only in its newest opsets, so this is a Scan.
 Result<Values> lowerCumprod(Builder& b, const TfNode& node) {
-  CF_TRY(node.rank(0));
+  CF_ASSIGN(const int rank, node.rank(0));
   CF_ASSIGN(const int64_t given, node.integer(1));
   CF_ASSIGN(const int axis, node.axisIn(0, given));
   const auto directed = [&](Value* x) { return node.boolAttr("reverse") ? b.flip(x, 0) : x; };
@@ -64,7 +65,7 @@ Result<Values> lowerCumprod(Builder& b, const TfNode& node) {
   Value* after = Builder(*body, b.loc()).add(Op::Mul, {before, body->addArgument(ones->type())});
   body->setResults({after, node.boolAttr("exclusive") ? before : after});
   Value* products = b.addScan({ones}, {factors}, std::move(body))->result(1);
-  return Values{b.moveAxis(directed(products), 0, axis)};
+  return Values{b.transpose(directed(products), movingAxis(rank, 0, axis))};
 }
 
 constexpr Lowering kLowerings[] = {
