@@ -101,8 +101,6 @@ def test_tensorflow_functions(keras2):
             *(f(x, axis=1) for f in reductions),
             *(f(x, y) for f in [m.add, m.maximum, m.minimum, m.equal, m.not_equal]),
             *(f(x > 0, axis=(1, 2), keepdims=True) for f in [m.reduce_any, m.reduce_all]),
-            x == y,
-            x != y,
             m.cumsum(x, axis=1, exclusive=True, reverse=True),
             tf.where(x > 0, y, -1.0),
             tf.clip_by_value(x, -0.5, 0.25),

@@ -6,7 +6,16 @@ from collections import Counter
 
 import pytest
 
-from keras_reader.harness import FILES, model_of, predict, random_inputs, randomize, run, save
+from keras_reader.harness import (
+    FILES,
+    is_keras3,
+    model_of,
+    predict,
+    random_inputs,
+    randomize,
+    run,
+    save,
+)
 from support import assert_close, convert
 
 OPERATORS = {"LSTM": "LSTM", "GRU": "GRU", "SimpleRNN": "RNN"}
@@ -41,10 +50,12 @@ class RandomModel:
     def between(self, L):
         choices = [
             lambda: L.Dense(self.rng.randint(2, 5), activation=self.rng.choice([None, "relu"])),
-            lambda: L.TimeDistributed(L.Dense(3, activation="tanh")),
             lambda: L.Dropout(0.3),
             L.BatchNormalization,
         ]
+        # With an open length, Keras 3 exports a TimeDistributed that takes the batch size for it.
+        if not is_keras3(self.keras):
+            choices.append(lambda: L.TimeDistributed(L.Dense(3, activation="tanh")))
         return [make() for make in self.rng.sample(choices, self.rng.randint(0, 2))]
 
     def cell_settings(self, kind):

@@ -76,8 +76,8 @@ KerasTensors softmax(Call& call) {
 }
 
 Values pairOf(Call& call) {
-  return promoted(
-      call.b, {&call.argument(0, {"x1", "x", "a"}), &call.argument(1, {"x2", "y", "b", "other"})});
+  return promoted(call.b,
+                  {&call.argument(0, {"x1", "x", "a"}), &call.argument(1, {"x2", "y", "b"})});
 }
 
 template <Op kOp>
@@ -241,7 +241,7 @@ constexpr OperationKind kOperations[] = {
     {{"Divide", divide}},
     {{"Einsum", einsum}},
     {{"Elu", withAlpha<Op::Elu>}, "nn.elu"},
-    {{"Equal", binary<Op::Equal>}, "math.equal __operators__.eq"},
+    {{"Equal", binary<Op::Equal>}, "math.equal"},
     {{"Erf", floatUnary<Op::Erf>}, "math.erf"},
     {{"Exp", floatUnary<Op::Exp>}, "math.exp"},
     {{"Floor", floatUnary<Op::Floor>}, "math.floor"},
@@ -270,7 +270,7 @@ constexpr OperationKind kOperations[] = {
     {{"Multiply", binary<Op::Mul>}, "math.multiply"},
     {{"Negative", unary<Op::Neg>}, "math.negative"},
     {{"Normalize", normalize}, "math.l2_normalize"},
-    {{"NotEqual", differs}, "math.not_equal __operators__.ne"},
+    {{"NotEqual", differs}, "math.not_equal"},
     {{"Power", binary<Op::Pow>}, "math.pow"},
     {{"Prod", reduction<Op::ReduceProd>}, "math.reduce_prod"},
     {{"Reciprocal", floatUnary<Op::Reciprocal>}, "math.reciprocal"},
