@@ -19,7 +19,7 @@ from keras_reader.harness import (
     run,
     save,
 )
-from support import assert_close, convert, expect_refusal
+from support import assert_close, convert, expect_refusal, program
 
 SEQUENCE = (None, 4)
 files = pytest.mark.parametrize("kind", FILES)
@@ -175,6 +175,24 @@ def test_cut_short(keras3, kind, tmp_path):
     whole = save(tagger(keras3), tmp_path, kind).read_bytes()
     for length in (100, len(whole) // 2, len(whole) - 10):
         expect_refusal(whole[:length], "malformed-model", mentions="cut short")
+
+
+@pytest.fixture(scope="module")
+def small_h5(tmp_path_factory):
+    path = tmp_path_factory.mktemp("small") / "model.h5"
+    settings = {"name": "a", "units": 3, "batch_input_shape": [None, None, 4]}
+    write_old_file(path, "2.2.4", [("SimpleRNN", settings, [(4, 3), (3, 3), (3,)])])
+    return path.read_bytes()
+
+
+def test_damaged_hdf5_never_crashes(random_seed, small_h5, tmp_path):
+    rng = np.random.default_rng(random_seed)
+    content = np.frombuffer(small_h5, np.uint8).copy()
+    content[rng.integers(8, len(content), 20)] = rng.choice([1, 128, 255], 20)
+    (tmp_path / "model.h5").write_bytes(content.tobytes())
+    done = program.run("inspect", tmp_path / "model.h5")
+    assert done.returncode in (0, 1)
+    assert "[internal]" not in done.stderr
 
 
 def test_bad_checksum(keras3, tmp_path):

@@ -114,7 +114,8 @@ def test_sequences_and_optionals():
 
 def test_outputs_that_are_inputs_constants_or_each_other():
     model = parse("""
-        main (float[2] x, float[2] unused) => (float[2] x, float[2] a, float[2] b, float[2] w, float[2] c)
+        main (float[2] x, float[2] unused)
+                => (float[2] x, float[2] a, float[2] b, float[2] w, float[2] c)
                 <float[2] w = {1, 2}> {
             a = Neg (x)
             b = Neg (x)

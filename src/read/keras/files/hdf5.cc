@@ -6,6 +6,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "read/keras/files/rehearsal.h"
 #include "read/keras/rejection.h"
 
 namespace cellfuse::keras {
@@ -81,7 +82,6 @@ std::vector<std::string> fixedTexts(hid_t attribute, hid_t type, size_t count,
 bool looksLikeHdf5(std::string_view bytes) { return bytes.starts_with("\x89HDF\r\n\x1a\n"); }
 
 Hdf5File::Hdf5File(SharedBytes bytes) : bytes_(std::move(bytes)) {
-  const auto lock = lockLibrary();
   file_ = H5LTopen_file_image(const_cast<char*>(bytes_.view.data()), bytes_.view.size(),
                               H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE);
   if (file_ < 0) damaged("its header");
@@ -91,15 +91,11 @@ Hdf5File::Hdf5File(SharedBytes bytes) : bytes_(std::move(bytes)) {
   }
 }
 
-Hdf5File::~Hdf5File() {
-  const auto lock = lockLibrary();
-  H5Fclose(file_);
-}
+Hdf5File::~Hdf5File() { H5Fclose(file_); }
 
 std::optional<std::vector<std::string>> Hdf5File::texts(const std::string& object,
                                                         const std::string& attribute) const {
   if (!object.empty() && !paths_.contains(object)) return std::nullopt;
-  const auto lock = lockLibrary();
   const std::string path = "/" + object;
   const htri_t exists = H5Aexists_by_name(file_, path.c_str(), attribute.c_str(), H5P_DEFAULT);
   if (exists == 0) return std::nullopt;
@@ -119,7 +115,6 @@ std::optional<std::vector<std::string>> Hdf5File::texts(const std::string& objec
 
 Tensor Hdf5File::tensor(const std::string& path) const {
   if (!paths_.contains(path)) malformed("the weight {} is missing", path);
-  const auto lock = lockLibrary();
   const Handle dataset(H5Dopen2(file_, path.c_str(), H5P_DEFAULT), path);
   const Handle creation(H5Dget_create_plist(dataset), path);
   if (H5Pget_external_count(creation) != 0 || H5Pget_layout(creation) == H5D_VIRTUAL)
@@ -156,6 +151,13 @@ Tensor Hdf5File::tensor(const std::string& path) const {
       H5Dread(dataset, native, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.mutableBytes()) < 0)
     damaged(path);
   return tensor;
+}
+
+void withHdf5(const SharedBytes& bytes, const std::function<void(const Hdf5File&)>& read) {
+  const auto lock = lockLibrary();
+  const auto work = [&] { read(Hdf5File(bytes)); };
+  if (!survivesRehearsal(work)) damaged("its structure");
+  work();
 }
 
 }  // namespace cellfuse::keras

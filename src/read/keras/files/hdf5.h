@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -16,7 +17,6 @@ bool looksLikeHdf5(std::string_view bytes);
 /// An HDF5 file in memory. Nothing in it can make us open another file.
 class Hdf5File {
  public:
-  explicit Hdf5File(SharedBytes bytes);
   Hdf5File(const Hdf5File&) = delete;
   Hdf5File& operator=(const Hdf5File&) = delete;
   ~Hdf5File();
@@ -31,9 +31,15 @@ class Hdf5File {
   Tensor tensor(const std::string& path) const;
 
  private:
+  friend void withHdf5(const SharedBytes&, const std::function<void(const Hdf5File&)>&);
+  explicit Hdf5File(SharedBytes bytes);
+
   SharedBytes bytes_;
   int64_t file_ = -1;
   std::set<std::string> paths_;
 };
+
+/// Calls `read` with the file. It is called twice, first in a process whose effects are lost.
+void withHdf5(const SharedBytes& bytes, const std::function<void(const Hdf5File&)>& read);
 
 }  // namespace cellfuse::keras

@@ -29,8 +29,7 @@ Refusal withoutDescription(const Hdf5File& file) {
       .note("build the model, call load_weights, and save all of it with model.save");
 }
 
-SavedKeras loadH5(const SharedBytes& bytes) {
-  const Hdf5File file(bytes);
+SavedKeras loadH5(const Hdf5File& file) {
   const auto json = rootText(file, "model_config");
   if (!json) throw Rejection(withoutDescription(file));
   SavedKeras saved{.format = "keras-h5",
@@ -53,14 +52,18 @@ SavedKeras loadArchive(const Archive& archive) {
   if (!archive.has(kWeights) && archive.has("model.weights.npz"))
     unsupported("its weights are in NumPy's format; save it again with the default, HDF5");
   saved.model = describeModel(*saved.description, saved.version);
-  bindWeightsByPath(*saved.model, Hdf5File(archive.read(kWeights)));
+  withHdf5(archive.read(kWeights),
+           [&](const Hdf5File& file) { bindWeightsByPath(*saved.model, file); });
   return saved;
 }
 
 }  // namespace
 
 SavedKeras loadKeras(const SharedBytes& file, const std::string& path) {
-  return looksLikeHdf5(file.view) ? loadH5(file) : loadArchive(Archive(file, path));
+  if (!looksLikeHdf5(file.view)) return loadArchive(Archive(file, path));
+  SavedKeras saved;
+  withHdf5(file, [&](const Hdf5File& opened) { saved = loadH5(opened); });
+  return saved;
 }
 
 }  // namespace keras
