@@ -14,6 +14,9 @@ namespace {
 
 /// Deflate shrinks data by at most about this much.
 constexpr size_t kGreatestCompression = 1100;
+// The time after which reading counts as stuck.
+constexpr size_t kLeastSeconds = 5;
+constexpr size_t kBytesPerSecond = 1 << 20;
 
 /// The library may have been built without thread safety.
 std::unique_lock<std::mutex> lockLibrary() {
@@ -156,7 +159,8 @@ Tensor Hdf5File::tensor(const std::string& path) const {
 void withHdf5(const SharedBytes& bytes, const std::function<void(const Hdf5File&)>& read) {
   const auto lock = lockLibrary();
   const auto work = [&] { read(Hdf5File(bytes)); };
-  if (!survivesRehearsal(work)) damaged("its structure");
+  if (!survivesRehearsal(work, kLeastSeconds + bytes.view.size() / kBytesPerSecond))
+    damaged("its structure");
   work();
 }
 

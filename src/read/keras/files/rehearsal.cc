@@ -9,11 +9,9 @@
 namespace cellfuse::keras {
 namespace {
 
-constexpr rlim_t kMostSeconds = 60;
-
-[[noreturn]] void rehearse(const std::function<void()>& work) {
+[[noreturn]] void rehearse(const std::function<void()>& work, size_t cpuSeconds) {
   const rlimit noCore{0, 0};
-  const rlimit time{kMostSeconds, kMostSeconds};
+  const rlimit time{cpuSeconds, cpuSeconds};
   setrlimit(RLIMIT_CORE, &noCore);
   setrlimit(RLIMIT_CPU, &time);
   close(STDERR_FILENO);
@@ -27,9 +25,9 @@ constexpr rlim_t kMostSeconds = 60;
 
 }  // namespace
 
-bool survivesRehearsal(const std::function<void()>& work) {
+bool survivesRehearsal(const std::function<void()>& work, size_t cpuSeconds) {
   const pid_t child = fork();
-  if (child == 0) rehearse(work);
+  if (child == 0) rehearse(work, cpuSeconds);
   int status = 0;
   while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 
 namespace cellfuse::keras {
 
 /// Runs `work` in a child process, and tells whether it ended without crashing or spinning. The
 /// HDF5 library does both on some damaged files. True if no process can be started.
-bool survivesRehearsal(const std::function<void()>& work);
+bool survivesRehearsal(const std::function<void()>& work, size_t cpuSeconds);
 
 }  // namespace cellfuse::keras
