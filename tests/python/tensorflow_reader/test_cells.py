@@ -126,7 +126,7 @@ def test_an_exported_keras_model_with_a_mask(api, tmp_path):
     layers = api.layers
     tokens = api.Input([None], dtype="int32", name="tokens")
     y = layers.Embedding(4, WIDTH, mask_zero=True)(tokens)
-    y = layers.Bidirectional(layers.LSTM(UNITS, return_sequences=True, dropout=0.5))(y)
+    y = layers.Bidirectional(layers.LSTM(UNITS, return_sequences=True))(y)
     model = api.Model(tokens, layers.Dense(2, "softmax")(layers.GRU(UNITS)(y)))
     model.set_weights([floats(*w.shape) * 0.5 for w in model.get_weights()])
     model.export(str(tmp_path))

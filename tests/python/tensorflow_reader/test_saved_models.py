@@ -1,6 +1,7 @@
 """SavedModels and checkpoints: finding their files, their variables, and their signatures."""
 
 import shutil
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,12 @@ def test_a_signature_must_exist_and_be_unambiguous(network, tmp_path):
     expect_refusal(tmp_path, "ambiguous-interface", mentions="no signature")
 
 
+def test_an_output_may_have_the_key_of_an_input(tmp_path):
+    step = tf.function(lambda state: {"state": state + 1}, input_signature=[ROWS])
+    tf.saved_model.save(tf.Module(), tmp_path, step)
+    assert_close(convert(tmp_path).run({"state": X}), [X + 1])
+
+
 def test_cuts_by_key_and_inside_a_function(saved, network):
     back = convert(saved, "--inputs", "hidden:0", "--outputs", "z")
     assert_close(back.run({"hidden:0": X}), [X @ network.second])
@@ -148,6 +155,37 @@ def test_files_that_are_cut_short(saved):
         content = path.read_bytes()
         path.write_bytes(content[: 20 if path == shard_of(saved) else len(content) // 2])
         expect_refusal(saved, "malformed-model", mentions="cut short")
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + varint(number // 128)
+
+
+def sealed(block, compression):
+    """A block of a checkpoint's index, with its trailer."""
+    crc = 0xFFFFFFFF
+    for byte in (*block, compression):
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    crc ^= 0xFFFFFFFF
+    return block + struct.pack("<BI", compression, ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+
+def test_an_index_with_snappy_blocks_as_early_versions_wrote(saved, network):
+    path = saved / "variables/variables.index"
+    content = path.read_bytes()
+    one_restart = struct.pack("<II", 0, 1)
+    # The only block of entries ends where the empty block of metadata begins.
+    entries = content[: content.rindex(sealed(one_restart, 0)) - 5]
+    literal = varint(len(entries)) + struct.pack("<BH", 61 << 2, len(entries) - 1) + entries
+    handle = varint(0) + varint(len(literal))
+    handles = bytes([0, 1, len(handle), 255]) + handle + one_restart
+    first = sealed(literal, 1)
+    footer = (varint(len(first)) + varint(len(handles))) * 2
+    path.write_bytes(first + sealed(handles, 0) + footer.ljust(40, b"\0") + content[-8:])
+    assert_close(tf.saved_model.load(saved).first.numpy(), network.first.numpy())
+    check_network(convert(saved), network)
 
 
 def test_variables_split_over_small_shards(network, tmp_path):
