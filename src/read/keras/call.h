@@ -52,6 +52,8 @@ struct Context {
   /// Tensors from which a layer has taken the mask, for every layer that runs after it.
   std::unordered_set<const Value*> unmasked;
 
+  /// In Keras 3.0 to 3.3, a layer that is given a list hands on no mask.
+  bool listLayersKeepMasks() const { return version < Version{3, 0} || version >= Version{3, 4}; }
   /// Since Keras 3.16, recurrent layers and TimeDistributed use a mask but do not hand it on.
   bool sequenceLayersKeepMasks() const { return version < Version{3, 16}; }
 };

@@ -41,6 +41,8 @@ class Describer {
   void fill(LayerSpec& spec) {
     const Config& entry = *spec.entry;
     const Config& config = spec.config();
+    // Some releases record the name that it is exported under.
+    if (spec.className == "GroupQueryAttention") spec.className = "GroupedQueryAttention";
     const bool isFunction = spec.className == "TFOpLambda" || spec.className == "SlicingOpLambda";
     spec.isOperation = isFunction || isKerasOperation(entry, version_);
     if (isFunction) {

@@ -154,6 +154,8 @@ constexpr LayerKind kLayers[] = {
 
 Term activate(const Term& x, std::string_view name, Version version) {
   if (name == "hard_sigmoid" && version.generation < 3) return hardSigmoid(x, 0.2F);
+  if (name == "sparsemax" && version < Version{3, 16})
+    unsupported("before Keras 3.16, sparsemax computed something else; export a SavedModel");
   // As TensorFlow's own functions are called.
   if (name == "softmax_v2" || name == "log_softmax_v2") name.remove_suffix(3);
   const auto* found = std::ranges::find(kActivations, name, &NamedActivation::name);

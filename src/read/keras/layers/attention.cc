@@ -78,7 +78,7 @@ KerasTensors lowerAttention(Call& call) {
       scores, {2}, mask, call.since(3, 16) ? call.context.version : Version{2, 0}, false);
   Term output = weights.apply(Op::MatMul, value);
   if (inputs[0].mask) output.value = output.where(spread(b, inputs[0].mask, 2), 0.0);
-  KerasTensors results{{output, inputs[0].mask}};
+  KerasTensors results{{output, call.context.listLayersKeepMasks() ? inputs[0].mask : nullptr}};
   if (flagOf(call, 3, "return_attention_scores")) results.push_back({weights});
   return results;
 }
@@ -186,7 +186,6 @@ KerasTensors lowerMultiHead(Call& call) {
 constexpr LayerKind kLayers[] = {
     {"AdditiveAttention", lowerAttention, attentionSlots},
     {"Attention", lowerAttention, attentionSlots},
-    {"GroupQueryAttention", lowerMultiHead, multiHeadSlots},
     {"GroupedQueryAttention", lowerMultiHead, multiHeadSlots},
     {"MultiHeadAttention", lowerMultiHead, multiHeadSlots},
 };

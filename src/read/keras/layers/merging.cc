@@ -4,7 +4,7 @@
 #include "read/keras/layers/math.h"
 #include "read/keras/layers/table.h"
 
-// Up to Keras 3.3 a merged step counts if it does in every input that has a mask. Since 3.4 it
+// In Keras 1 and 2 a merged step counts if it does in every input that has a mask. Since 3.4 it
 // counts if it does in any input, and one without a mask counts everywhere.
 
 namespace cellfuse::keras {
@@ -22,6 +22,7 @@ KerasTensors inputsOf(Call& call) {
 }
 
 Value* mergedMask(Call& call, const KerasTensors& inputs) {
+  if (!call.context.listLayersKeepMasks()) return nullptr;
   Value* merged = nullptr;
   for (const KerasTensor& input : inputs) {
     if (!input.mask && anyInputSuffices(call)) return nullptr;
@@ -97,7 +98,8 @@ KerasTensors lowerExtremum(Call& call) {
 Value* concatenatedMask(Call& call, const KerasTensors& inputs, int axis) {
   Builder& b = call.b;
   const int rank = inputs[0].value->rank();
-  if (std::ranges::none_of(inputs, &KerasTensor::mask)) return nullptr;
+  if (!call.context.listLayersKeepMasks() || std::ranges::none_of(inputs, &KerasTensor::mask))
+    return nullptr;
   if (axis == rank - 1) return mergedMask(call, inputs);
   Values masks;
   for (const KerasTensor& input : inputs) {
