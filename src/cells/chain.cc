@@ -155,6 +155,28 @@ Link linkOf(Step step) {
   return link;
 }
 
+// A last step whose states nobody needs has no selects for them. There is only the one that zeroes
+// its output, or that of the layers stacked on it.
+std::optional<RowFlag> outputFlagOf(const Step& step) {
+  if (!step.hNext.value) return std::nullopt;
+  const auto isEnough = [&](const RowFlag& flag) {
+    return (flag.rowAxis < 0 || flag.rowAxis == step.hNext.axes[0]) &&
+           mattersOnlyUnder(step.hNext, flag) &&
+           (!step.cNext.value || mattersOnlyUnder(step.cNext, flag));
+  };
+  Values reached{step.hNext.value};
+  for (size_t next = 0; next < std::min(reached.size(), kMostNodes); ++next) {
+    const Value* value = reached[next];
+    if (const auto guard = guardOf(value, isZeros); guard && isEnough(guard->flag))
+      return guard->flag;
+    for (const Use& use : value->uses())
+      for (Value* result : use.user->results())
+        if (use.user->parent() == value->region() && std::ranges::count(reached, result) == 0)
+          reached.push_back(result);
+  }
+  return std::nullopt;
+}
+
 // What a step computes, with its states and inputs named by their roles.
 struct Meaning {
   Expr hNext, cNext;
@@ -187,12 +209,15 @@ class Grower {
     while (chain.links.back().hOut.value) {
       const std::optional<Step> step = stepAfter(chain.links.back());
       if (!step) break;
-      const Link link = linkOf(*step);
+      Link link = linkOf(*step);
+      const bool isLast = chain.links[0].step.flag && !link.step.flag;
+      if (isLast) link.step.flag = outputFlagOf(*step);
       if (!isFedBack) isFedBack.emplace(region_, resultsOf(chain.links.front().step));
       if (readsAny(link.step, *isFedBack) ||
           link.step.flag.has_value() != chain.links[0].step.flag.has_value())
         break;
       chain.links.push_back(link);
+      if (isLast) break;
     }
     return chain;
   }

@@ -55,9 +55,13 @@ def static(make, x, lengths):
     return tf.stack(outputs, 1), state
 
 
+def static_outputs(make, x, lengths):
+    return static(make, x, lengths)[0]
+
+
 def check_network(driver, cell, with_lengths=False, functional=False):
     """Freezes a network with random weights, and compares the result at several sizes."""
-    steps = STEPS if driver is static else None
+    steps = STEPS if driver in (static, static_outputs) else None
     with new_graph(functional) as graph:
         x = v1.placeholder(tf.float32, [None, steps, WIDTH])
         lengths = v1.placeholder(tf.int32, [None])
@@ -94,6 +98,11 @@ def test_one_direction(driver, cell, with_lengths):
 @pytest.mark.parametrize("cell", ["basic_lstm", "gru"])
 def test_two_directions(cell, functional, with_lengths):
     assert check_network(bidirectional, cell, with_lengths, functional).bidirectional == 1
+
+
+@pytest.mark.parametrize("cell", ["basic_lstm", "gru", "rnn", "stacked"])
+def test_the_last_unrolled_step_joins_the_others_if_no_final_state_is_needed(cell):
+    assert check_network(static_outputs, cell, with_lengths=True).ops["MatMul"] == 0
 
 
 def test_a_clipped_cell_says_why_it_stays_a_loop():
