@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 
 #include "ir/query.h"
@@ -74,7 +75,7 @@ class Cone {
 
 bool onlyRearranges(const Node& node) {
   return isReshape(node.op()) || node.is(Op::Transpose) || node.is(Op::Concat) ||
-         node.is(Op::Split) || node.is(Op::Slice);
+         node.is(Op::Split) || node.is(Op::Slice) || node.is(Op::Gather);
 }
 
 bool onlyScales(const Node& node) {
@@ -126,53 +127,46 @@ std::vector<Rows> resultsIn(const Cone& cone, int64_t width) {
   return results;
 }
 
-// Fills in a link's outputs: the step's results, or the selects that keep the old states for some
-// rows.
-Link linkOf(Step step) {
-  const auto guardAfter = [](const Rows& next,
-                             const Rows& old) -> std::optional<std::pair<Value*, RowFlag>> {
-    const auto isOld = [&](Value* v) {
-      return v == old.value || ((!old.value || isZeros(old.value)) && isZeros(v));
-    };
-    for (const Use& use : next.value->uses()) {
-      const auto guard =
-          use.user->is(Op::Where) ? guardOf(use.user->result(), isOld) : std::nullopt;
-      if (guard && guard->taken == next.value &&
-          (guard->flag.rowAxis < 0 || guard->flag.rowAxis == next.axes[0]) &&
-          use.user->parent() == next.value->region() &&
-          Rows{use.user->result(), next.axes}.oneRow() == next.oneRow())
-        return std::pair(use.user->result(), guard->flag);
-    }
-    return std::nullopt;
-  };
+using Select = std::pair<Value*, RowFlag>;
+
+// The select between `next` and `old`, or zeros if `old` is null.
+std::optional<Select> selectAfter(const Rows& next, const Value* old) {
+  const auto isOld = [&](Value* v) { return v == old || ((!old || isZeros(old)) && isZeros(v)); };
+  for (const Use& use : next.value ? next.value->uses() : std::vector<Use>()) {
+    const auto guard = use.user->is(Op::Where) ? guardOf(use.user->result(), isOld) : std::nullopt;
+    if (guard && guard->taken == next.value &&
+        (guard->flag.rowAxis < 0 || guard->flag.rowAxis == next.axes[0]) &&
+        use.user->parent() == next.value->region() &&
+        Rows{use.user->result(), next.axes}.oneRow() == next.oneRow())
+      return Select(use.user->result(), guard->flag);
+  }
+  return std::nullopt;
+}
+
+// A step with the selects that keep the old states for some rows. In a masked chain, the last
+// step has only those that something reads.
+Link linkOf(const Step& step, bool isMasked = false) {
+  const std::optional<Select> h = selectAfter(step.hNext, step.h.value);
+  std::optional<Select> c = selectAfter(step.cNext, step.c.value);
+  if (h && c && c->second != h->second) c.reset();
+  const std::optional<Select> any = h ? h : c ? c : selectAfter(step.hNext, nullptr);
   Link link{step, step.hNext, step.cNext};
-  const auto h = step.hNext.value ? guardAfter(step.hNext, step.h) : std::nullopt;
-  const auto c = step.cNext.value ? guardAfter(step.cNext, step.c) : std::nullopt;
-  if (!h || (step.cNext.value && (!c || c->second != h->second))) return link;
-  link.step.flag = h->second;
-  link.hOut.value = h->first;
-  if (c) link.cOut.value = c->first;
+  if (!any || (!isMasked && !(h && (c || !step.cNext.value)))) return link;
+  link.step.flag = any->second;
+  link.hOut.value = h ? h->first : nullptr;
+  link.cOut.value = c ? c->first : nullptr;
   return link;
 }
 
-// A last step whose states nobody needs has no selects for them. There is only the one that zeroes
-// its output, or that of the layers stacked on it.
-std::optional<RowFlag> outputFlagOf(const Step& step) {
-  if (!step.hNext.value) return std::nullopt;
-  const auto isEnough = [&](const RowFlag& flag) {
-    return (flag.rowAxis < 0 || flag.rowAxis == step.hNext.axes[0]) &&
-           mattersOnlyUnder(step.hNext, flag) &&
-           (!step.cNext.value || mattersOnlyUnder(step.cNext, flag));
-  };
-  Values reached{step.hNext.value};
-  for (size_t next = 0; next < std::min(reached.size(), kMostNodes); ++next) {
-    const Value* value = reached[next];
-    if (const auto guard = guardOf(value, isZeros); guard && isEnough(guard->flag))
-      return guard->flag;
-    for (const Use& use : value->uses())
-      for (Value* result : use.user->results())
-        if (use.user->parent() == value->region() && std::ranges::count(reached, result) == 0)
-          reached.push_back(result);
+// The nearest value that several inputs are all pieces or multiples of.
+std::optional<Value*> commonOrigin(const std::vector<Rows>& inputs) {
+  if (inputs.size() < 2) return std::nullopt;
+  const Values nearest = originsOf(inputs.front().value);
+  for (Value* origin : std::views::reverse(nearest)) {
+    const auto comesFrom = [&](const Rows& input) {
+      return std::ranges::count(originsOf(input.value), origin) > 0;
+    };
+    if (std::ranges::all_of(inputs, comesFrom)) return origin;
   }
   return std::nullopt;
 }
@@ -181,6 +175,11 @@ std::optional<RowFlag> outputFlagOf(const Step& step) {
 struct Meaning {
   Expr hNext, cNext;
   bool operator==(const Meaning&) const = default;
+};
+
+struct Reading {
+  Meaning meaning;
+  std::vector<Input> inputs;
 };
 
 // Grows a chain from one step, by looking for steps that mean the same.
@@ -192,30 +191,30 @@ class Grower {
   Result<Chain> grow() {
     const Cone cone(region_, statesOf(model_));
     NormalForm form = formOver(cone, model_, hLeaf(), cLeaf());
-    CF_ASSIGN(meaning_, meaningOf(form, model_));
-    CF_ASSIGN(const Equations equations, isLstm()
-                                             ? matchLstm(*atoms_, meaning_.hNext, meaning_.cNext)
-                                             : matchSingleState(*atoms_, meaning_.hNext));
+    CF_ASSIGN(spelled_, meaningOf(form, model_));
+    CF_ASSIGN(reading_, read(model_, form, hLeaf(), cLeaf()));
+    const Meaning& meaning = reading_.meaning;
+    CF_ASSIGN(const Equations equations, isLstm() ? matchLstm(*atoms_, meaning.hNext, meaning.cNext)
+                                                  : matchSingleState(*atoms_, meaning.hNext));
     columns_ = inputColumnsOf(equations.gates);
     isPlainRnn_ = equations.kind == CellKind::Rnn;
-    model_.inputs = inputsOf(form, columns_);
     if (columns_.empty()) return noMatch();
+    model_.inputs = selectInputs(reading_.inputs, columns_);
 
-    Chain chain{equations, {linkOf(model_)}, atoms_};
-    if (const std::optional<Link> first = linkBefore();
-        first && first->step.flag.has_value() == chain.links[0].step.flag.has_value())
-      chain.links.insert(chain.links.begin(), *first);
+    Chain chain{equations, {}, atoms_};
+    const std::optional<Link> first = linkBefore();
+    const bool isMasked = (first ? *first : linkOf(model_)).step.flag.has_value();
+    if (first && linkOf(model_, isMasked).step.flag.has_value() == isMasked)
+      chain.links.push_back(*first);
+    chain.links.push_back(linkOf(model_, !chain.links.empty() && isMasked));
     std::optional<Dependence> isFedBack;
-    while (chain.links.back().hOut.value) {
+    while (chain.links.back().hOut.value && (chain.links.back().cOut.value || !isLstm())) {
       const std::optional<Step> step = stepAfter(chain.links.back());
       if (!step) break;
-      Link link = linkOf(*step);
-      const bool isLast = chain.links[0].step.flag && !link.step.flag;
-      if (isLast) link.step.flag = outputFlagOf(*step);
+      const bool hasFlags = chain.links[0].step.flag.has_value();
+      const Link link = linkOf(*step, hasFlags);
       if (!isFedBack) isFedBack.emplace(region_, resultsOf(chain.links.front().step));
-      if (readsAny(link.step, *isFedBack) ||
-          link.step.flag.has_value() != chain.links[0].step.flag.has_value())
-        break;
+      if (readsAny(link.step, *isFedBack) || link.step.flag.has_value() != hasFlags) break;
       chain.links.push_back(link);
       if (isLast) break;
     }
@@ -255,14 +254,38 @@ class Grower {
     if (isLstm()) {
       CF_ASSIGN(meaning.cNext, form.of(step.cNext));
     }
-    CF_ASSIGN(meaning.hNext, form.of(step.hNext));
+    if (step.hNext.value) {
+      CF_ASSIGN(meaning.hNext, form.of(step.hNext));
+    }
     return meaning;
   }
 
+  Result<Reading> readFrom(const Rows& origin, const Step& step, const Expr& h, const Expr& c) {
+    Values sources = statesOf(step);
+    sources.push_back(origin.value);
+    const Cone cone(region_, sources);
+    NormalForm form = formOver(cone, step, h, c);
+    form.bind(origin, form.addInput(origin));
+    CF_ASSIGN(const Meaning meaning, meaningOf(form, step));
+    return Reading{meaning, inputsOf(form)};
+  }
+
+  // What `form` makes of the step, but from one input if all of them come from one.
+  Result<Reading> read(const Step& step, NormalForm& form, const Expr& h, const Expr& c) {
+    CF_ASSIGN(const Meaning meaning, meaningOf(form, step));
+    if (const std::optional<Value*> origin = commonOrigin(form.inputs())) {
+      for (const Rows& rows : rowChoices(*origin)) {
+        if ((rows.axes[0] < 0) != (form.inputs()[0].axes[0] < 0)) continue;
+        if (Result<Reading> reading = readFrom(rows, step, h, c)) return reading;
+      }
+    }
+    return Reading{meaning, inputsOf(form)};
+  }
+
   // Whether the step's inputs can be stacked with the model's.
-  bool takeInputs(const NormalForm& form, Step& step) const {
-    if (columns_.rbegin()->first >= std::ssize(form.inputs())) return false;
-    step.inputs = inputsOf(form, columns_);
+  bool takeInputs(const std::vector<Input>& inputs, Step& step) const {
+    if (columns_.rbegin()->first >= std::ssize(inputs)) return false;
+    step.inputs = selectInputs(inputs, columns_);
     return std::ranges::equal(step.inputs, model_.inputs, [](const Input& a, const Input& b) {
       return a.rows.axes == b.rows.axes && a.rows.oneRow() == b.rows.oneRow();
     });
@@ -286,15 +309,16 @@ class Grower {
     };
     for (const Rows& first : resultsLike(cone, isLstm() ? model_.cNext : model_.hNext)) {
       NormalForm form = formOver(cone, step, hLeaf(), cLeaf());
-      if (!means(form, first, isLstm() ? meaning_.cNext : meaning_.hNext)) continue;
+      if (!means(form, first, isLstm() ? spelled_.cNext : spelled_.hNext)) continue;
       (isLstm() ? step.cNext : step.hNext) = first;
       for (const Rows& second : isLstm() ? resultsLike(cone, model_.hNext) : std::vector<Rows>()) {
         NormalForm further = form;
-        if (!means(further, second, meaning_.hNext)) continue;
-        step.hNext = second;
-        return takeInputs(further, step) ? std::optional(step) : std::nullopt;
+        if (!step.hNext.value && means(further, second, spelled_.hNext)) step.hNext = second;
       }
-      return takeInputs(form, step) ? std::optional(step) : std::nullopt;
+      const Result<Reading> reading = read(step, form, hLeaf(), cLeaf());
+      const bool isSame = reading && reading->meaning.cNext == reading_.meaning.cNext &&
+                          (!step.hNext.value || reading->meaning.hNext == reading_.meaning.hNext);
+      return isSame && takeInputs(reading->inputs, step) ? std::optional(step) : std::nullopt;
     }
     return std::nullopt;
   }
@@ -358,34 +382,39 @@ class Grower {
     return origins;
   }
 
-  // What the model's step means with these states.
-  const Result<Meaning>& meaningFrom(bool hasH, bool hasC) {
-    std::optional<Result<Meaning>>& known = degenerate_[(hasH ? 1 : 0) + (hasC ? 1 : 0)];
+  // What the model's step means from these states: zeros, or h, or h as both.
+  const Result<Reading>& readingFrom(bool hasH, bool hasC) {
+    std::optional<Result<Reading>>& known = degenerate_[(hasH ? 1 : 0) + (hasC ? 1 : 0)];
     if (known) return *known;
+    const Expr h = hLeaf() * (hasH ? 1 : 0);
+    const Expr c = hasC ? hLeaf() : cLeaf() * 0;
     const Cone cone(region_, statesOf(model_));
-    NormalForm form =
-        formOver(cone, model_, hLeaf() * (hasH ? 1 : 0), hasC ? hLeaf() : cLeaf() * 0);
-    return known.emplace(meaningOf(form, model_));
+    NormalForm form = formOver(cone, model_, h, c);
+    return known.emplace(read(model_, form, h, c));
+  }
+
+  Result<Reading> readFromState(const Step& step) {
+    const Cone cone(region_, statesOf(step));
+    NormalForm form = formOver(cone, step, hLeaf(), hLeaf());
+    return read(step, form, hLeaf(), hLeaf());
   }
 
   std::optional<Step> stepFrom(Value* source, const Step& results) {
     for (const Rows& rows : rowChoices(source)) {
       const bool mayBeState = rows.width() == model_.h.width();
-      const bool mayBeInput = columns_.size() == 1 && columns_.begin()->first == 0 &&
-                              rows.width() == model_.inputs[0].rows.width();
-      if (!mayBeState && !mayBeInput) continue;
-      const Cone cone(region_, {source});
+      const bool mayBeInput =
+          reading_.inputs.size() == 1 && rows.width() == model_.inputs[0].rows.width();
       for (const auto& [hasH, hasC] : {std::pair(false, false), {true, true}, {true, false}}) {
         if (hasH ? !mayBeState : !mayBeInput) continue;
         if (hasC && (!isLstm() || model_.c.width() != rows.width())) continue;
         Step step = results;
         if (hasH) step.h = rows;
         if (hasC) step.c = rows;
-        NormalForm form = formOver(cone, step, hLeaf(), hLeaf());
-        if (!hasH) form.bind(rows, form.addInput(rows));
-        const Result<Meaning> meaning = meaningOf(form, step);
-        const Result<Meaning>& wanted = meaningFrom(hasH, hasC);
-        if (meaning && wanted && *meaning == *wanted && takeInputs(form, step)) return step;
+        const Result<Reading> reading = hasH ? readFromState(step) : readFrom(rows, step, {}, {});
+        const Result<Reading>& wanted = readingFrom(hasH, hasC);
+        if (reading && wanted && reading->meaning == wanted->meaning &&
+            takeInputs(reading->inputs, step))
+          return step;
       }
     }
     return std::nullopt;
@@ -394,10 +423,11 @@ class Grower {
   const Region& region_;
   std::shared_ptr<Atoms> atoms_;
   Step model_;
-  Meaning meaning_;
+  Meaning spelled_;  // With the inputs as the step spells them.
+  Reading reading_;
   InputColumns columns_;
   bool isPlainRnn_ = false;
-  std::array<std::optional<Result<Meaning>>, 3> degenerate_;
+  std::array<std::optional<Result<Reading>>, 3> degenerate_;
 };
 
 // Tries one value as the hidden state.
@@ -494,8 +524,8 @@ std::vector<Node*> nodesOf(const Link& link) {
              return input.rows.value == value;
            });
   };
-  return nodesBehind({link.hOut.value, link.cOut.value},
-                     *(link.hOut.value ? link.hOut : link.cOut).value->region(), isGiven);
+  return nodesBehind({link.hOut.value, link.cOut.value, step.hNext.value, step.cNext.value},
+                     *link.lastNode().parent(), isGiven);
 }
 
 }  // namespace cellfuse::cells

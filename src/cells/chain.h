@@ -6,10 +6,12 @@
 
 namespace cellfuse::cells {
 
-/// A step, and its states after the selects that let rows skip it.
+/// A step, and its states after the selects that let rows skip it. A last step may lack those.
 struct Link {
   Step step;
   Rows hOut, cOut;
+
+  Node& lastNode() const { return *(step.hNext.value ? step.hNext : step.cNext).value->producer(); }
 };
 
 /// Steps with equal weights, each of which continues the one before.

@@ -216,6 +216,18 @@ Result<CellUpdate> cellUpdateOf(Atoms& atoms, const Expr& cNext) {
   return refusal;
 }
 
+// The m for which expr = m P + b.
+std::optional<Expr> operandOfProducts(const Expr& expr) {
+  const std::vector<const Atom*> all = expr.atoms();
+  const auto isLikeFirst = [&](const Atom* atom) {
+    return atom->kind == Atom::Kind::Map && atom->argument == all[0]->argument;
+  };
+  if (all.empty() || expr.terms.back().factors.size() != 1 ||
+      !std::ranges::all_of(all, isLikeFirst))
+    return std::nullopt;
+  return all[0]->argument;
+}
+
 }  // namespace
 
 Result<Equations> matchSingleState(Atoms& atoms, const Expr& hNext) {
@@ -232,13 +244,16 @@ Status matchCellUpdate(Atoms& atoms, const Expr& cNext) {
 Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext) {
   CF_ASSIGN(const CellUpdate update, cellUpdateOf(atoms, cNext));
   Equations equations{.kind = CellKind::Lstm};
-  Expr output = hNext;
-  if (const auto all = hNext.atoms(); all.size() == 1 && all[0]->kind == Atom::Kind::Map &&
-                                      hNext.terms.back().factors.size() == 1) {
-    output = all[0]->argument;
-    equations.projection = atoms.map(atoms.leaf(kHiddenState, output.width), all[0]->block) *
-                               Expr::constant(hNext.terms.back().scale) +
-                           Expr::constant(hNext.constantTerm());
+  const std::optional<Expr> projected = operandOfProducts(hNext);
+  const Expr& output = projected ? *projected : hNext;
+  if (projected) {
+    Expr projection = Expr::constant(hNext.constantTerm());
+    for (const Term& term : hNext.terms)
+      for (const Atom* product : term.factors)
+        projection =
+            projection + atoms.map(atoms.leaf(kHiddenState, output.width), product->block) *
+                             Expr::constant(term.scale);
+    equations.projection = projection;
   }
   Refusal refusal = differs("the output is not a gate times an activation of the new cell state");
   if (output.width != cNext.width) return refusal;

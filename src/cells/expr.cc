@@ -55,9 +55,7 @@ bool areEqual(const Block& a, const Block& b) {
     return true;
   for (size_t i = 0; i < a.rows.size(); ++i)
     for (size_t j = 0; j < a.columns.size(); ++j)
-      if (a.elements.doubleAt(a.rows[i] + a.columns[j]) !=
-          b.elements.doubleAt(b.rows[i] + b.columns[j]))
-        return false;
+      if (a.at(i, j) != b.at(i, j)) return false;
   return true;
 }
 
@@ -205,6 +203,13 @@ Expr Atoms::activate(Activation activation, const Expr& argument, const Location
 
 Expr Atoms::map(const Expr& argument, Block block) {
   const int64_t width = std::ssize(block.columns);
+  // A product of some columns is one of all, so that a sum of partial products shows its operand.
+  if (const auto& part = argument.selection; part && !argument.isLinear()) {
+    Ints rows(part->whole.width, -1);
+    for (size_t i = 0; i < part->columns.size(); ++i) rows[part->columns[i]] = block.rows[i];
+    if (std::ssize(rows) - std::ranges::count(rows, -1) == argument.width)
+      return map(part->whole, {block.elements, rows, block.columns});
+  }
   if (!argument.isConstant())
     return Expr::of(intern({.kind = Atom::Kind::Map,
                             .width = width,
@@ -214,7 +219,7 @@ Expr Atoms::map(const Expr& argument, Block block) {
   Coefficients product(width);
   for (size_t i = 0; i < numbers.size(); ++i)
     for (int64_t j = 0; j < width && numbers[i] != 0; ++j)
-      product[j] += numbers[i] * block.elements.doubleAt(block.rows[i] + block.columns[j]);
+      product[j] += numbers[i] * block.at(i, j);
   return Expr::constant(std::move(product));
 }
 
@@ -237,6 +242,9 @@ Expr Atoms::select(const Expr& expr, const Ints& columns) {
     for (const Atom* atom : term.factors) product = product * select(atom, columns);
     sum = sum + product;
   }
+  const auto& outer = expr.selection;
+  sum.selection = std::make_shared<const Selection>(
+      outer ? Selection{outer->whole, picked(outer->columns, columns)} : Selection{expr, columns});
   return sum;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -12,6 +13,7 @@
 namespace cellfuse::cells {
 
 struct Atom;
+struct Selection;
 
 /// One number for each column.
 using Coefficients = std::vector<double>;
@@ -25,6 +27,8 @@ struct Expr {
   int64_t width = 0;
   /// Ordered by their factors, of which no two have the same. None is zero.
   std::vector<Term> terms;
+  /// Set if this is nothing but some columns of a wider expression.
+  std::shared_ptr<const Selection> selection;
 
   static Expr constant(Coefficients numbers);
   static Expr uniform(int64_t width, double number) {
@@ -40,12 +44,21 @@ struct Expr {
   std::vector<const Atom*> atoms() const;
 };
 
+struct Selection {
+  Expr whole;
+  Ints columns;
+};
+
 /// A matrix whose element (i, j) is `elements[rows[i] + columns[j]]`, so that no block, transpose
 /// or reordering of some weights needs a copy.
 struct Block {
   Tensor elements;
-  Ints rows;
+  Ints rows;  ///< Negative for a row of zeros.
   Ints columns;
+
+  double at(size_t i, size_t j) const {
+    return rows[i] < 0 ? 0 : elements.doubleAt(rows[i] + columns[j]);
+  }
 };
 
 /// What a leaf stands for: an input, numbered from 0, or one of these.

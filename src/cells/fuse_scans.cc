@@ -126,7 +126,7 @@ class ScanCell {
     CF_ASSIGN(hNext_, form_.of(step_.hNext));
     CF_ASSIGN(const Equations equations,
               step_.c.value ? matchLstm(atoms_, hNext_, cNext) : matchSingleState(atoms_, hNext_));
-    step_.inputs = inputsOf(form_, inputColumnsOf(equations.gates));
+    step_.inputs = selectInputs(inputsOf(form_), inputColumnsOf(equations.gates));
     CF_ASSIGN(spec_, specOf(equations, step_.h.width(), step_.h.value->dtype()));
     return ok();
   }

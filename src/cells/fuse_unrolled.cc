@@ -20,10 +20,6 @@ bool mayReadState(const Node& node) {
   return isProduct(node.op()) || (isCell(node.op()) && node.operand(0)->shape()[0].is(1));
 }
 
-Node& lastNodeOf(const Link& link) {
-  return *(link.hOut.value ? link.hOut : link.cOut).value->producer();
-}
-
 // How many operators lie between a value and the graph input that it is a piece of.
 std::optional<int> distanceToInput(const Value* value) {
   if (value->isArgument()) return 0;
@@ -47,7 +43,7 @@ bool isWorthFusing(const Chain& chain) {
   const Link& link = chain.links.front();
   const auto isFused = [](const Node* node) { return isCell(node->op()); };
   // Inside a loop that stays, one fused step only adds the cost of a call.
-  if (enclosingLoop(lastNodeOf(link)) || std::ranges::any_of(nodesOf(link), isFused)) return false;
+  if (enclosingLoop(link.lastNode()) || std::ranges::any_of(nodesOf(link), isFused)) return false;
   // Any dense layer on two inputs looks like an RNN's step.
   return chain.equations.kind != CellKind::Rnn ||
          (distanceToInput(link.step.h.value) && reachesOutput(link.hOut.value));
@@ -80,14 +76,14 @@ std::vector<Chain> chainsIn(const Region& region) {
   NodeSet taken;
   std::erase_if(found, [&](const Chain& chain) {
     if (std::ranges::any_of(chain.links,
-                            [&](const Link& link) { return taken.contains(&lastNodeOf(link)); }))
+                            [&](const Link& link) { return taken.contains(&link.lastNode()); }))
       return true;
     for (const Link& link : chain.links)
       for (const Node* member : nodesOf(link)) taken.insert(member);
     return false;
   });
   std::ranges::sort(found, [](const Chain& a, const Chain& b) {
-    return lastNodeOf(a.links[0]).isBefore(lastNodeOf(b.links[0]));
+    return a.links[0].lastNode().isBefore(b.links[0].lastNode());
   });
   return found;
 }
@@ -112,7 +108,7 @@ Values outputsOf(const Step& step) {
 // The chain cut after each step whose cell state is needed elsewhere.
 Result<std::vector<Links>> cutAtEscapes(const Links& links) {
   constexpr size_t kMostParts = 3;
-  if (!links[0].cOut.value) return std::vector<Links>{links};
+  if (!links[0].step.cNext.value) return std::vector<Links>{links};
   NodeSet inside;
   std::unordered_set<const Value*> replaced{links.back().cOut.value};
   for (const Link& link : links) {
@@ -139,7 +135,7 @@ Result<std::vector<Links>> cutAtEscapes(const Links& links) {
   std::vector<Links> parts(1);
   for (const Link& link : links) {
     parts.back().push_back(link);
-    if (needed.contains(link.cOut.value)) parts.emplace_back();
+    if (&link != &links.back() && needed.contains(link.cOut.value)) parts.emplace_back();
     if (parts.size() > kMostParts)
       return refuse(Reason::StateEscapes, locationOf(link.cOut.value),
                     "the cell state is needed at many steps, and ONNX's LSTM gives only the last");
@@ -220,8 +216,8 @@ bool isIntact(const Fusion& fusion, const ValueMap& current) {
 
 bool apply(const Fusion& fusion, ValueMap& current) {
   if (!isIntact(fusion, current)) return false;
-  Patch patch(lastNodeOf(fusion.links.back()));
-  patch.setLoc(lastNodeOf(fusion.links.front()).loc());
+  Patch patch(fusion.links.back().lastNode());
+  patch.setLoc(fusion.links.front().lastNode().loc());
   const Cell cell = cellOf(patch, fusion, current);
   const Node* fused = patch.cell(cell);
   Value* held =

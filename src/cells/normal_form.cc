@@ -151,6 +151,12 @@ Result<Ranges> NormalForm::classify(const Rows& rows, bool isFactor) {
 }
 
 Result<Ranges> NormalForm::input(const Rows& rows, bool isFactor) {
+  const Node* node = rows.value->producer();
+  // Not through a sum of two tensors, which would make two inputs of one.
+  if (followsAffineInputs_ && node && isAffine(*node) &&
+      (!isElementwise(node->op()) ||
+       std::ranges::count_if(node->operands(), [](const Value* v) { return !v->constant(); }) == 1))
+    if (Result<Ranges> expanded = expand(rows, isFactor)) return expanded;
   int budget = 64;
   if (!isFactor && isWorthExpanding(rows.value, budget)) {
     const bool isOutermost = !std::exchange(isSearchingInput_, true);

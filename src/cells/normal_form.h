@@ -22,13 +22,18 @@ class NormalForm {
   NormalForm(Atoms& atoms, Predicate dependsOnState)
       : atoms_(atoms), dependsOnState_(std::move(dependsOnState)) {}
 
+  /// Follows an input through its scales, pieces and Concats too, with or without a product behind.
+  void followAffineInputs() { followsAffineInputs_ = true; }
   void bind(const Rows& rows, Expr expr);
   /// Binds `rows` to the next input's leaf.
   Expr addInput(const Rows& rows);
 
   /// Refuses, with the node that stands in the way, what has no normal form.
   Result<Expr> of(const Rows& rows);
-  Result<Ranges> rangesOf(const Rows& rows) { return evaluate(rows, false); }
+  /// With `stopsAtProducts`, a product that does not depend on a state is an input too.
+  Result<Ranges> rangesOf(const Rows& rows, bool stopsAtProducts = false) {
+    return evaluate(rows, stopsAtProducts);
+  }
 
   /// By the number of their leaves, which is the order in which they were met.
   const std::vector<Rows>& inputs() const { return inputs_; }
@@ -70,6 +75,7 @@ class NormalForm {
   std::unordered_set<const Value*> expanded_;
   int depth_ = 0;
   bool isSearchingInput_ = false;
+  bool followsAffineInputs_ = false;
 };
 
 /// The refusal for a node that no cell has.

@@ -74,12 +74,15 @@ int worthOf(const Refusal& refusal) {
 
 }  // namespace
 
-std::vector<Input> inputsOf(const NormalForm& form, const InputColumns& columns) {
+std::vector<Input> inputsOf(const NormalForm& form) {
   std::vector<Input> inputs;
-  for (const auto& [role, read] : columns) {
-    const Rows& rows = form.inputs().at(role);
-    inputs.push_back({rows, read, form.isExpanded(rows.value)});
-  }
+  for (const Rows& rows : form.inputs()) inputs.push_back({rows, {}, form.isExpanded(rows.value)});
+  return inputs;
+}
+
+std::vector<Input> selectInputs(const std::vector<Input>& all, const InputColumns& columns) {
+  std::vector<Input> inputs;
+  for (const auto& [role, read] : columns) inputs.emplace_back(all.at(role)).columns = read;
   return inputs;
 }
 

@@ -16,7 +16,10 @@ struct Input {
   bool isDerived = false;
 };
 
-std::vector<Input> inputsOf(const NormalForm& form, const InputColumns& columns);
+/// Every input that `form` has met, by its role.
+std::vector<Input> inputsOf(const NormalForm& form);
+/// Those of which `columns` are read.
+std::vector<Input> selectInputs(const std::vector<Input>& all, const InputColumns& columns);
 
 /// Only an LSTM has c. A last step may lack hNext.
 struct Step {

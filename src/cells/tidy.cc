@@ -1,20 +1,17 @@
 #include <algorithm>
 
 #include "cells/cells.h"
+#include "cells/input_map.h"
 #include "cells/masks.h"
 #include "cells/reversal.h"
-#include "cells/step.h"
+#include "cells/rows.h"
+#include "ir/cell.h"
 #include "ir/query.h"
 #include "rewrite/driver.h"
 
 namespace cellfuse {
 namespace cells {
 namespace {
-
-Patch replaceCell(Patch patch, Node& root, const Cell& cell) {
-  patch.replaceResults(root, patch.cell(cell)->results());
-  return patch;
-}
 
 Result<Patch> cancelReversals(Node& root) {
   const std::optional<Reversal> reversal = reversalOf(root);
@@ -101,7 +98,9 @@ Result<Patch> dropZeroStates(Node& root) {
   if (!isZeros(cell.h0) && !isZeros(cell.c0)) return noMatch();
   for (Value** state : {&cell.h0, &cell.c0})
     if (isZeros(*state)) *state = nullptr;
-  return replaceCell(Patch(root), root, cell);
+  Patch patch(root);
+  patch.replaceResults(root, patch.cell(cell)->results());
+  return patch;
 }
 
 // The output of the last step taken is the final state, which needs no sequence.
@@ -139,58 +138,6 @@ Result<Patch> dropSecondZeroing(Node& root) {
   return replaceWith(root, root.operand(1));
 }
 
-// For each row of w, its only column that is not zero.
-std::optional<Ints> selectedColumns(const Tensor& w) {
-  Ints columns(w.dim(0), -1);
-  for (int64_t i = 0; i < w.size(); ++i) {
-    if (w.doubleAt(i) == 0) continue;
-    if (std::exchange(columns[i / w.dim(1)], i % w.dim(1)) >= 0) return std::nullopt;
-  }
-  std::ranges::replace(columns, -1, 0);
-  return columns;
-}
-
-// A source that multiplies the whole sequence by the input matrix first leaves the cell a matrix
-// that only selects columns. The product goes back in.
-Result<Patch> absorbInputProduct(Node& root) {
-  Cell cell = Cell::of(root);
-  CellSpec& spec = cell.spec;
-  const std::optional<Ints> selected = selectedColumns(spec.w);
-  if (!selected || cell.x->rank() != 3) return noMatch();
-  Rows x{cell.x, {0, 1}};
-  for (int64_t& axis : x.axes)
-    if (cell.x->shape()[axis].is(1)) axis = Rows::kSingle;
-  Atoms atoms;
-  NormalForm form(atoms, [](const Value*) { return false; });
-  CF_ASSIGN(const Ranges ranges, form.rangesOf(x));
-  const InputColumns columns = inputColumnsOf(ranges);
-  if (!form.isExpanded(cell.x) || columns.empty() || x.width() != spec.inputSize())
-    return noMatch();
-  CF_ASSIGN(const AffineMap map, affineMapOf(ranges, columns, 0));
-  // Not for a bottleneck, which is cheaper in two steps.
-  if (map.w.dim(1) * spec.w.dim(0) > map.w.size() + spec.w.size()) return noMatch();
-  const std::vector<Input> inputs = inputsOf(form, columns);
-  CF_ASSIGN(const float error, checkAffineMap(x, inputs, map));
-
-  const DType dtype = spec.w.dtype();
-  const Tensor rows = Tensor::ofInts(*selected);
-  const Tensor scales = compute(Op::ReduceSum, {spec.w.cast(DType::F32), Tensor::ofInts({1})});
-  Tensor bias =
-      compute(Op::Mul, {compute(Op::Gather, {map.bias, rows}), scales.reshaped({scales.size()})});
-  if (spec.bias) bias = compute(Op::Add, {bias, spec.bias->cast(DType::F32)});
-  spec.bias = unlessZero(bias.cast(dtype));
-  spec.w = compute(Op::Mul, {compute(Op::Gather, {map.w, rows}), scales}).cast(dtype);
-  cell.origin.error = std::max(cell.origin.error.value_or(0), error);
-
-  Patch patch(root);
-  Values parts;
-  for (const Input& input : inputs)
-    parts.push_back(
-        takeColumns(patch, toMatrix(patch, input.rows.value, input.rows), input.columns));
-  cell.x = patch.concat(parts, 2);
-  return replaceCell(std::move(patch), root, cell);
-}
-
 Result<Patch> countInsteadOfMask(Node& root) {
   Value* mask = root.operand(1);
   Patch patch(root);
@@ -208,7 +155,7 @@ constexpr Rule kRules[] = {
     {"drop-idle-mask", takesMask, dropIdleMask},
     {"read-lengths", takesMask, readLengths},
     {"turn-around", isCell, turnAround},
-    {"absorb-input-product", isCell, absorbInputProduct},
+    {"absorb-input-map", isCell, absorbInputMap},
     {"read-final-state", on<Op::Gather>, readFinalState},
     {"drop-second-zeroing", on<Op::Where>, dropSecondZeroing},
 };

@@ -91,8 +91,9 @@ class MapWriter {
     std::vector<float> scaled(outer * inner);
     for (int64_t j = 0; j < outer; ++j)
       for (int64_t k = 0; k < inner; ++k)
-        scaled[j * inner + k] =
-            static_cast<float>(elements[block.rows[k] + block.columns[j]] * route.scale[j]);
+        if (block.rows[k] >= 0)
+          scaled[j * inner + k] =
+              static_cast<float>(elements[block.rows[k] + block.columns[j]] * route.scale[j]);
     if (route.matrix.empty()) return Route{route.rows, {}, std::move(scaled)};
     std::vector<float> product(route.rows * inner);
     addProduct({route.matrix.data(), route.rows, outer}, {scaled.data(), outer, inner}, false,

@@ -1,0 +1,85 @@
+"""What a random cell computes. Nothing here says how it is written down."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+GATES = {"LSTM": "iofn", "GRU": "zrn", "RNN": "n"}
+SIGMOID, TANH = ("Sigmoid",), ("Tanh",)
+ACTIVATIONS = [
+    SIGMOID,
+    TANH,
+    ("Relu",),
+    ("Affine", 0.6, 0.1),
+    ("LeakyRelu", 0.15),
+    ("ThresholdedRelu", 0.05),
+    ("ScaledTanh", 1.3, 0.7),
+    ("HardSigmoid", 0.2, 0.5),
+    ("HardSigmoid", 0.3, 0.4),
+    ("Elu", 0.8),
+    ("Softsign",),
+    ("Softplus",),
+]
+
+# Each changes the mathematics in one place.
+TWISTS = {
+    "LSTM": ["leaky-cell", "clipped-cell", "gate-reads-cell", "old-cell-output", "cell-offset"],
+    "GRU": ["uneven-blend", "reset-on-input", "reset-squared"],
+    "RNN": ["leaky-state"],
+}
+COMMON_TWISTS = ["odd-gate", "zoneout", "cubic-term", "scaled-output", "batch-mean", "drift"]
+
+
+@dataclass
+class Mathematics:
+    kind: str
+    inputs: int
+    units: int
+    width: int  # Of h; that of a projection, if there is one.
+    activations: list
+    w: dict = field(default_factory=dict)  # By gate: [inputs, units].
+    r: dict = field(default_factory=dict)
+    bias: dict = field(default_factory=dict)
+    inner_bias: np.ndarray | None = None  # Of a GRU that resets after the matrix.
+    peepholes: dict = field(default_factory=dict)
+    projection: np.ndarray | None = None
+    projection_bias: np.ndarray | None = None
+    coupled: str | None = None  # The gate that is one minus the other.
+    reset_after: bool = False
+    clip: float | None = None
+
+
+def draw_mathematics(rng):
+    def weights(*shape):
+        return rng.uniform(-0.6, 0.6, shape).astype(np.float32)
+
+    kind = str(rng.choice(["LSTM", "GRU", "RNN"], p=[0.45, 0.35, 0.2]))
+    inputs, units = (int(n) for n in rng.integers(2, 7, 2))
+    usual = {"LSTM": [SIGMOID, TANH, TANH], "GRU": [SIGMOID, TANH], "RNN": [TANH]}[kind]
+    activations = [
+        ACTIVATIONS[rng.integers(len(ACTIVATIONS))] if rng.random() < 0.25 else a for a in usual
+    ]
+    cell = Mathematics(kind, inputs, units, units, activations)
+    if kind == "LSTM" and rng.random() < 0.2:
+        cell.width = int(rng.integers(2, 7))
+        cell.projection = weights(units, cell.width)
+        cell.projection_bias = weights(cell.width) if rng.random() < 0.3 else None
+    has_bias = rng.random() < 0.85
+    for gate in GATES[kind]:
+        cell.w[gate], cell.r[gate] = weights(inputs, units), weights(cell.width, units)
+        cell.bias[gate] = weights(units) * has_bias
+    if kind == "GRU" and rng.random() < 0.5:
+        cell.reset_after, cell.inner_bias = True, weights(units) * has_bias
+    # These need gates that are sigmoids, as they are in every framework that has them.
+    if kind == "LSTM" and activations[0] == SIGMOID:
+        if rng.random() < 0.25:
+            cell.peepholes = {gate: weights(units) for gate in "iof"}
+        if rng.random() < 0.15:
+            cell.coupled = str(rng.choice(["i", "f"]))
+    if activations == usual and rng.random() < 0.08:
+        cell.clip = 0.7
+    return cell
+
+
+def draw_twist(rng, kind):
+    return str(rng.choice(TWISTS[kind] + COMMON_TWISTS))

@@ -1,0 +1,22 @@
+"""A cell is recognised by what it computes. `--seeds N` runs more than the quick sample."""
+
+from cells.respelled import Respelled
+from support import assert_same, convert
+
+
+def test_every_spelling_fuses_and_agrees(random_seed):
+    case = Respelled(random_seed)
+    result = convert(case.model)
+    assert (result.fused, result.loops, result.reasons) == ({case.cell.kind: 1}, 0, []), case
+    # One step that stayed outside would still give the right numbers.
+    assert not result.ops.keys() & {"Sigmoid", "Tanh", "Exp", "Split"}, case
+    assert result.report["layers"][0]["input_size"] == case.cell.inputs, case
+    assert_same(case.model, result.model, *case.feeds())
+
+
+def test_changed_mathematics_still_agrees(random_seed):
+    case = Respelled(random_seed, twisted=True)
+    assert case.model != Respelled(random_seed).model
+    result = convert(case.model)
+    assert "check-failed" not in result.reasons, case
+    assert_same(case.model, result.model, *case.feeds())
