@@ -78,21 +78,24 @@ bool onlyRearranges(const Node& node) {
          node.is(Op::Split) || node.is(Op::Slice) || node.is(Op::Gather);
 }
 
-bool onlyScales(const Node& node) {
+bool onlyScalesOrShifts(const Node& node) {
   const auto isConstant = [](const Value* operand) { return operand->constant() != nullptr; };
-  return node.is(Op::Neg) || ((node.is(Op::Mul) || node.is(Op::Div)) &&
+  const bool isArithmetic = node.is(Op::Mul) || node.is(Op::Div) || node.is(Op::Add) ||
+                            node.is(Op::Sub) || node.is(Op::Sum);
+  return node.is(Op::Neg) || (isArithmetic && node.operandCount() == 2 &&
                               std::ranges::any_of(node.operands(), isConstant));
 }
 
-// `value` and what it is a rearranged or scaled copy of, the earliest first.
+// `value` and what it is a rearranged, scaled or shifted copy of, the earliest first.
 Values originsOf(Value* value) {
-  constexpr size_t kMostOrigins = 8;
+  constexpr size_t kMostOrigins = 12;
   Values origins{value};
   for (size_t next = 0; next < origins.size() && origins.size() < kMostOrigins; ++next) {
     const Node* node = origins[next]->producer();
-    if (!node || !(onlyRearranges(*node) || onlyScales(*node))) continue;
+    if (!node || !(onlyRearranges(*node) || onlyScalesOrShifts(*node))) continue;
     for (Value* operand : node->operands())
-      if (operand && isFloat(operand->dtype()) && !(onlyScales(*node) && operand->constant()))
+      if (operand && isFloat(operand->dtype()) &&
+          !(onlyScalesOrShifts(*node) && operand->constant()))
         origins.push_back(operand);
   }
   std::ranges::reverse(origins);
@@ -116,31 +119,42 @@ Values cellStateCandidates(const Cone& cone) {
 }
 
 // The values that might be a next state, in each of the ways to see them as rows of `width`.
+// Those that a select reads come first, because the mask is part of the step.
 std::vector<Rows> resultsIn(const Cone& cone, int64_t width) {
+  const auto isSelected = [](const Rows& rows) {
+    return std::ranges::any_of(rows.value->uses(),
+                               [](const Use& use) { return use.user->is(Op::Where); });
+  };
   std::vector<Rows> results;
-  for (const Node* node : cone.nodes) {
-    if (onlyRearranges(*node)) continue;
+  for (const Node* node : cone.nodes)
     for (Value* result : node->results())
       for (const Rows& rows : rowChoices(result))
-        if (result->isUsed() && rows.width() == width) results.push_back(rows);
-  }
+        if (result->isUsed() && rows.width() == width &&
+            (!onlyRearranges(*node) || isSelected(rows)))
+          results.push_back(rows);
+  std::ranges::stable_partition(results, isSelected);
   return results;
 }
 
 using Select = std::pair<Value*, RowFlag>;
 
-// The select between `next` and `old`, or zeros if `old` is null.
+// The select between `next` and `old`, or zeros if `old` is null. If `old` is zeros, the output
+// has such a select too; the state's is the one that the next step reads.
 std::optional<Select> selectAfter(const Rows& next, const Value* old) {
   const auto isOld = [&](Value* v) { return v == old || ((!old || isZeros(old)) && isZeros(v)); };
+  std::optional<Select> best;
   for (const Use& use : next.value ? next.value->uses() : std::vector<Use>()) {
     const auto guard = use.user->is(Op::Where) ? guardOf(use.user->result(), isOld) : std::nullopt;
-    if (guard && guard->taken == next.value &&
-        (guard->flag.rowAxis < 0 || guard->flag.rowAxis == next.axes[0]) &&
-        use.user->parent() == next.value->region() &&
-        Rows{use.user->result(), next.axes}.oneRow() == next.oneRow())
-      return Select(use.user->result(), guard->flag);
+    if (!guard || guard->taken != next.value ||
+        (guard->flag.rowAxis >= 0 && guard->flag.rowAxis != next.axes[0]))
+      continue;
+    Value* select = use.user->result();
+    if (select->region() == next.value->region() &&
+        Rows{select, next.axes}.oneRow() == next.oneRow() &&
+        (!best || select->uses().size() > best->first->uses().size()))
+      best = Select(select, guard->flag);
   }
-  return std::nullopt;
+  return best;
 }
 
 // A step with the selects that keep the old states for some rows. In a masked chain, the last
@@ -370,11 +384,7 @@ class Grower {
       for (Value* operand : node->operands())
         add(isProduct(node->op()) || isCell(node->op()) ? operands : values, operand);
     }
-    // Only what is not computed within the step can be what it reads.
-    std::erase_if(values, [](const Value* value) {
-      return value->producer() && (value->producer(Op::Mul) || value->producer(Op::Add) ||
-                                   isProduct(value->producer()->op()));
-    });
+
     Values origins;
     for (Value* operand : operands)
       for (Value* origin : originsOf(operand)) add(origins, origin);

@@ -27,7 +27,10 @@ std::vector<std::pair<Expr, Expr>> factorizationsOf(const Expr& expr) {
   for (const Atom* atom : expr.atoms()) {
     Expr second = coefficientOf(expr, atom);
     const std::optional<Expr> first = second.isConstant() ? std::nullopt : divide(expr, second);
-    if (first) all.emplace_back(*first, std::move(second));
+    if (!first) continue;
+    // In this order the second factor has no scale of its own, which is the plainest.
+    all.emplace_back(second, *first);
+    all.emplace_back(*first, std::move(second));
   }
   return all;
 }

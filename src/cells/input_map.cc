@@ -31,14 +31,14 @@ Result<Patch> absorbInputMap(Node& root) {
   Cell cell = Cell::of(root);
   CellSpec& spec = cell.spec;
   const std::optional<Ints> selected = selectedColumns(spec.w);
-  if ((!selected && !cell.x->producer(Op::Concat)) || cell.x->rank() != 3) return noMatch();
+  if (cell.x->rank() != 3) return noMatch();
   Rows x{cell.x, {0, 1}};
   for (int64_t& axis : x.axes)
     if (cell.x->shape()[axis].is(1)) axis = Rows::kSingle;
   Atoms atoms;
   NormalForm form(atoms, [](const Value*) { return false; });
   form.followAffineInputs();
-  CF_ASSIGN(const Ranges ranges, form.rangesOf(x, !selected));
+  CF_ASSIGN(const Ranges ranges, form.rangesOf(x));
   const InputColumns columns = inputColumnsOf(ranges);
   if (columns.empty() || x.width() != spec.inputSize()) return noMatch();
 
@@ -47,6 +47,8 @@ Result<Patch> absorbInputMap(Node& root) {
   const auto multiplies = [](const Expr& range) {
     return std::ranges::count(range.atoms(), Atom::Kind::Map, &Atom::kind) > 0;
   };
+  // A dense layer of the user's own stays one.
+  if (!selected && (ranges.size() == 1 || width >= x.width())) return noMatch();
   // A bottleneck is cheaper in two steps.
   const int64_t productCost = std::ranges::any_of(ranges, multiplies) ? width * x.width() : 0;
   if (width * spec.w.dim(0) >= spec.w.size() + productCost) return noMatch();

@@ -43,7 +43,8 @@ bool isAffine(const Node& node) {
   if (op == Mul || op == Div)
     return node.operand(1)->constant() || (op == Mul && node.operand(0)->constant());
   return isReshape(op) || op == Add || op == Sub || op == Sum || op == Neg || op == Transpose ||
-         op == Concat || op == Split || op == Slice || op == Gather || op == Expand || op == Tile;
+         op == Flip || op == Concat || op == Split || op == Slice || op == Gather || op == Expand ||
+         op == Tile;
 }
 
 // Whether an affine path leads to a product with constant weights, or to nothing but a constant.
@@ -140,8 +141,9 @@ Result<Ranges> NormalForm::classify(const Rows& rows, bool isFactor) {
     if (axes == rows.axes || (lacksRows(axes) && lacksRows(rows.axes))) return Ranges{expr};
     return refuse(Reason::NotACell, locationOf(value), "the step mixes the rows of its batch");
   }
-  if (const std::optional<double> number = splatOf(value); number && std::isfinite(*number))
-    return Ranges{Expr::uniform(rows.width(), *number)};
+  // A state may happen to be uniform, and what is made of it must still show as the state.
+  const std::optional<double> number = dependsOnState_(value) ? std::nullopt : splatOf(value);
+  if (number && std::isfinite(*number)) return Ranges{Expr::uniform(rows.width(), *number)};
   if (value->constant())
     if (auto row = sharedRow(rows, *oneRow)) return Ranges{Expr::constant(std::move(*row))};
   if (!dependsOnState_(value)) return input(rows, isFactor);

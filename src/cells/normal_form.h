@@ -30,10 +30,7 @@ class NormalForm {
 
   /// Refuses, with the node that stands in the way, what has no normal form.
   Result<Expr> of(const Rows& rows);
-  /// With `stopsAtProducts`, a product that does not depend on a state is an input too.
-  Result<Ranges> rangesOf(const Rows& rows, bool stopsAtProducts = false) {
-    return evaluate(rows, stopsAtProducts);
-  }
+  Result<Ranges> rangesOf(const Rows& rows) { return evaluate(rows, false); }
 
   /// By the number of their leaves, which is the order in which they were met.
   const std::vector<Rows>& inputs() const { return inputs_; }

@@ -15,7 +15,10 @@ bool keepsItsShape(const Carried& state) {
 
 Result<Patch> loopInsteadOfScan(Node& root) {
   const ScanView scan(root);
-  if (std::ranges::all_of(scan.states, keepsItsShape)) return noMatch();
+  const auto isRanked = [](const Stacked& output) { return output.element->rank() >= 0; };
+  if (std::ranges::all_of(scan.states, keepsItsShape) &&
+      std::ranges::all_of(scan.outputs, isRanked))
+    return noMatch();
   Patch patch(root);
   LoopRebuilder loop(patch, root, Op::Loop);
   loop.setTripCount(patch.sizeOf(scan.inputs.front().sequence, 0));

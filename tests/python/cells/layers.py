@@ -15,7 +15,8 @@ def scan(g, step, xs, states, backwards, steps):
     def body(*arguments):
         *old, t, x = arguments
         output, *new = step(t, x, *old)
-        return [*new, output]
+        # ONNX Runtime must know the rank, and does not infer it through outer constants.
+        return [*new, g.Reshape(output, g.Constant(value_ints=[0, 0]))]
 
     way = int(backwards)
     times = g.Range(0, g.size(xs, 0), 1)

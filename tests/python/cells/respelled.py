@@ -33,6 +33,12 @@ class Respelled:
         made = {name: getattr(v, "__name__", v) for name, v in self.choices.made.items() if v}
         return f"{self.cell.kind} {self.cell.activations}, twist {self.twist}, {made}"
 
+    @property
+    def hides_its_first_state(self):
+        """Folding merges a constant state that is not zero into the first unrolled step."""
+        is_constant = self.choices.made["initial"] == "learned" and self.batch != "B"
+        return is_constant and self.form in layers.UNROLLED
+
     def _sequence_shape(self, *rest):
         return [*([self.batch, self.time] if self.batch_first else [self.time, self.batch]), *rest]
 
