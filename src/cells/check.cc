@@ -12,20 +12,30 @@
 namespace cellfuse::cells {
 namespace {
 
-// Every symbolic size in a step is its batch.
-constexpr int64_t kBatch = 3;
+constexpr int64_t kUsualBatch = 3;
 constexpr int kTrials = 2;
+
+// Every symbolic size in a step is its batch, which some operand may fix.
+int64_t batchOf(const Step& step) {
+  std::vector<Rows> all{step.h, step.c, step.hNext, step.cNext};
+  for (const Input& input : step.inputs) all.push_back(input.rows);
+  for (const Rows& rows : all) {
+    const Dim size = rows.value && rows.axes[0] >= 0 ? rows.value->shape()[rows.axes[0]] : Dim();
+    if (size.isConstant()) return size.value();
+  }
+  return kUsualBatch;
+}
 
 // Runs the part of the graph that lies between some random values and those that are asked for.
 class Trial {
  public:
-  explicit Trial(int seed) : random_(seed) {}
+  Trial(int seed, int64_t batch) : random_(seed), batch_(batch) {}
 
   void draw(const Value* value, double magnitude) {
     if (bindings_.contains(value) || value->constant() || isZeros(value)) return;
     Ints dims;
     for (const Dim& size : value->shape().dims())
-      dims.push_back(std::max<int64_t>(numberOf(size).value_or(kBatch), 1));
+      dims.push_back(std::max<int64_t>(numberOf(size), 1));
     Tensor tensor = Tensor::uninitialized(value->dtype(), dims);
     // Not a standard distribution, whose numbers differ between libraries.
     for (int64_t i = 0; i < tensor.size(); ++i)
@@ -69,8 +79,8 @@ class Trial {
   }
 
  private:
-  static std::optional<int64_t> numberOf(const Dim& size) {
-    return size.evaluate([](const std::string&) { return kBatch; });
+  int64_t numberOf(const Dim& size) const {
+    return size.evaluate([&](const std::string&) { return batch_; }).value_or(batch_);
   }
 
   // Sizes come from what inference knows of them, not from the tensors that they were read from.
@@ -79,7 +89,7 @@ class Trial {
     const std::optional<Ints> dims = value->shape().constant();
     if (!contents || !dims || !isInteger(value->dtype())) return false;
     Ints numbers;
-    for (const Dim& element : *contents) numbers.push_back(numberOf(element).value_or(kBatch));
+    for (const Dim& element : *contents) numbers.push_back(numberOf(element));
     bindings_[value] = Tensor::fromInts(value->dtype(), *dims, numbers);
     return true;
   }
@@ -101,6 +111,7 @@ class Trial {
   }
 
   std::mt19937 random_;
+  int64_t batch_;
   Bindings bindings_;
   int visited_ = 0;
 };
@@ -138,7 +149,7 @@ Result<float> compare(const Tensor& got, const Tensor& want, const Rows& source)
 }
 
 Result<float> checkOnce(const Step& step, const CellSpec& spec, int seed) {
-  Trial trial(seed);
+  Trial trial(seed, batchOf(step));
   const bool isLstm = spec.kind == CellKind::Lstm;
   if (step.h.value) trial.draw(step.h.value, magnitudeFor(spec.r));
   if (step.c.value) trial.draw(step.c.value, 1);
@@ -177,7 +188,7 @@ Result<float> checkStep(const Step& step, const CellSpec& spec) {
 
 Result<float> checkAffineMap(const Rows& rows, const std::vector<Input>& inputs,
                              const AffineMap& map) {
-  Trial trial(1);
+  Trial trial(1, kUsualBatch);
   for (const Input& input : inputs)
     if (!input.isDerived) trial.draw(input.rows.value, magnitudeFor(map.w));
   CF_ASSIGN(const Tensor want, trial.matrixOf(rows));

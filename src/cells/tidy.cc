@@ -106,16 +106,24 @@ Result<Patch> dropZeroStates(Node& root) {
 // The output of the last step taken is the final state, which needs no sequence.
 Result<Patch> readFinalState(Node& root) {
   const Node* hold = root.operand(0)->producer(Op::Hold);
-  const Value* y = hold ? hold->operand(0) : root.operand(0);
+  const auto beforeFlip = [](Value* value) {
+    const Node* flip = value->producer(Op::Flip);
+    return flip && axisOf(*flip) == 0 ? flip->operand(0) : nullptr;
+  };
+  const bool isFlipped = hold && beforeFlip(hold->operand(0));
+  Value* y = isFlipped ? beforeFlip(hold->operand(0)) : hold ? hold->operand(0) : root.operand(0);
   const std::optional<int64_t> index = constantInt(root.operand(1));
   if (!y->producer() || !isCell(y->producer()->op()) || y->index() != 0 || !index ||
       root.operand(1)->rank() != 0 || axisOf(root) != 0)
     return noMatch();
   const Cell cell = Cell::of(*y->producer());
-  const bool isLast =
-      cell.spec.reverse ? *index == 0 && !hold : *index == -1 || y->shape()[0].is(*index + 1);
-  if (!isLast || cell.mask != (hold ? hold->operand(1) : nullptr)) return noMatch();
+  const bool isAtEnd = *index == -1 || y->shape()[0].is(*index + 1);
+  if (cell.spec.reverse == isFlipped ? !isAtEnd : *index != 0 || hold) return noMatch();
   Patch patch(root);
+  Value* mask = hold ? hold->operand(1) : nullptr;
+  if (isFlipped ? !cell.mask || (beforeFlip(mask) != cell.mask && beforeFlip(cell.mask) != mask)
+                : mask != cell.mask)
+    return noMatch();
   Value* state = y->producer()->result(1);
   if (hold && hold->operand(2) != (cell.spec.zeroWhenEmpty ? nullptr : cell.h0)) {
     Value* first = hold->operand(2) ? hold->operand(2) : patch.scalar(y->dtype(), 0);

@@ -7,7 +7,7 @@
 #include "loops/step_guard.h"
 #include "rewrite/loop_rebuilder.h"
 
-// Rules on one state of a Scan.
+// Rules on one state of a loop.
 
 namespace cellfuse::loops {
 namespace {
@@ -16,7 +16,7 @@ using StateRule = Result<Patch> (*)(Node& scan, const Carried& state);
 
 template <StateRule kRule>
 Result<Patch> onEachState(Node& root) {
-  for (const Carried& state : ScanView(root).states)
+  for (const Carried& state : statesOf(root))
     if (Result<Patch> patch = kRule(root, state)) return patch;
   return noMatch();
 }
@@ -96,6 +96,18 @@ Result<Patch> stackListWrites(Node& scan, const Carried& state) {
     }
     return b.add(Op::ListFromTensor, {stack});
   });
+}
+
+// list[t] = x, into an empty list that grows, in a Loop that stops when it will.
+Result<Patch> stackGrowingWrites(Node& loop, const Carried& state) {
+  const Node* write = soleUpdate(state, Op::ListSet);
+  const Node* fresh = state.initial->producer(Op::ListNew);
+  if (!write || !fresh || constantInt(fresh->operand(0)) != 0 ||
+      !canStack(write->operand(2), state, loop) ||
+      !scalarContents(write->operand(1)).sameAs(scalarContents(LoopView(loop).iteration)))
+    return noMatch();
+  return stackInstead(loop, state, write->operand(2),
+                      [](Builder& b, Value* stack) { return b.add(Op::ListFromTensor, {stack}); });
 }
 
 // list[k] = x at every step leaves only the last x, as in Keras without return_sequences.
@@ -226,6 +238,7 @@ Result<Patch> unpackState(Node& scan, const Carried& state) {
 
 constexpr Rule kRules[] = {
     {"stack-list-writes", on<Op::Scan>, onEachState<stackListWrites>},
+    {"stack-growing-writes", on<Op::Loop>, onEachState<stackGrowingWrites>},
     {"keep-last-write", on<Op::Scan>, onEachState<keepLastWrite>},
     {"stack-appends", on<Op::Scan>, onEachState<stackAppends>},
     {"stack-growth", on<Op::Scan>, onEachState<stackGrowth>},

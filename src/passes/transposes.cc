@@ -104,7 +104,10 @@ Result<Patch> sinkPastDroppedAxes(Node& root) {
   if (perm.empty() || !axes || axes->empty()) return noMatch();
   for (int64_t& axis : *axes) axis = perm[axis];
   const Ints rest = without(perm, *axes);
-  if (!std::ranges::is_sorted(rest) && root.operand(0)->uses().size() > 1) return noMatch();
+  // Masks are small, and two spellings of one must meet.
+  const bool isFree = std::ranges::is_sorted(rest) ||
+                      (root.is(Op::Squeeze) && root.result()->dtype() == DType::Bool);
+  if (!isFree && root.operand(0)->uses().size() > 1) return noMatch();
   Patch patch(root);
   Value* x = transpose->operand(0);
   Value* smaller = root.is(Op::Squeeze)
