@@ -13,6 +13,10 @@ namespace {
 // More than the most long-winded step has.
 constexpr size_t kMostNodes = 200;
 
+bool isActivation(const Node& node) {
+  return node.is(Op::Clip) || Activation::named(nameOf(node.op()));
+}
+
 // How much lies between a state and a value, on the longest path.
 struct Depth {
   int products = 0;
@@ -22,7 +26,7 @@ struct Depth {
   void passThrough(const Node& node) {
     const auto isConstant = [](const Value* operand) { return operand && operand->constant(); };
     products += isProduct(node.op()) ? 1 : 0;
-    activations += node.is(Op::Clip) || Activation::named(nameOf(node.op())) ? 1 : 0;
+    activations += isActivation(node) ? 1 : 0;
     gatings += isCell(node.op())                                                       ? 2
                : node.is(Op::Mul) && std::ranges::none_of(node.operands(), isConstant) ? 1
                                                                                        : 0;
@@ -129,8 +133,8 @@ std::vector<Rows> resultsIn(const Cone& cone, int64_t width) {
   for (const Node* node : cone.nodes)
     for (Value* result : node->results())
       for (const Rows& rows : rowChoices(result))
-        if (result->isUsed() && rows.width() == width &&
-            (!onlyRearranges(*node) || isSelected(rows)))
+        if ((result->isUsed() || (isCell(node->op()) && result->index() > 0)) &&
+            rows.width() == width && (!onlyRearranges(*node) || isSelected(rows)))
           results.push_back(rows);
   std::ranges::stable_partition(results, isSelected);
   return results;
@@ -157,16 +161,32 @@ std::optional<Select> selectAfter(const Rows& next, const Value* old) {
   return best;
 }
 
+// A flag, from a select soon after `next`, without which `next` does not matter.
+std::optional<RowFlag> flagAfter(const Rows& next) {
+  if (!next.value) return std::nullopt;
+  for (const Node* node : Cone(*next.value->region(), {next.value}).nodes) {
+    if (!node->is(Op::Where)) continue;
+    for (const int kept : {2, 1}) {
+      const auto guard =
+          guardOf(node->result(), [&](Value* v) { return v == node->operand(kept); });
+      if (guard && (guard->flag.rowAxis < 0 || guard->flag.rowAxis == next.axes[0]) &&
+          mattersOnlyUnder(next, guard->flag))
+        return guard->flag;
+    }
+  }
+  return std::nullopt;
+}
+
 // A step with the selects that keep the old states for some rows. In a masked chain, the last
 // step has only those that something reads.
 Link linkOf(const Step& step, bool isMasked = false) {
   const std::optional<Select> h = selectAfter(step.hNext, step.h.value);
   std::optional<Select> c = selectAfter(step.cNext, step.c.value);
   if (h && c && c->second != h->second) c.reset();
-  const std::optional<Select> any = h ? h : c ? c : selectAfter(step.hNext, nullptr);
   Link link{step, step.hNext, step.cNext};
-  if (!any || (!isMasked && !(h && (c || !step.cNext.value)))) return link;
-  link.step.flag = any->second;
+  if (!isMasked && !(h && (c || !step.cNext.value))) return link;
+  link.step.flag = h ? h->second : c ? c->second : flagAfter(step.hNext);
+  if (!link.step.flag) return link;
   link.hOut.value = h ? h->first : nullptr;
   link.cOut.value = c ? c->first : nullptr;
   return link;
@@ -443,17 +463,22 @@ class Grower {
 // Tries one value as the hidden state.
 class Search {
  public:
-  explicit Search(const Region& region) : region_(region) {}
+  // Every partial sum looks like a linear RNN's step, so those are tried only for repeated weights.
+  Search(const Region& region, bool isRepeated) : region_(region), isRepeated_(isRepeated) {}
 
   void tryState(const Rows& h) {
     const Cone cone(region_, {h.value});
     const auto atoms = std::make_shared<Atoms>();
     NormalForm form(*atoms, cone.predicate());
     form.bind(h, atoms->leaf(kHiddenState, h.width()));
+    // Where an activation follows, a sum is that activation's argument and not a state.
+    const bool mayBeLinear =
+        isRepeated_ && std::ranges::none_of(cone.nodes | std::views::take(24),
+                                            [](const Node* node) { return isActivation(*node); });
     for (const Rows& next : resultsIn(cone, h.width())) {
       const Result<Expr> expr = form.of(next);
       if (!expr) note(expr.error());
-      if (expr && !expr->isLinear() && matchSingleState(*atoms, *expr))
+      if (expr && (mayBeLinear || !expr->isLinear()) && matchSingleState(*atoms, *expr))
         tryStep({.h = h, .hNext = next});
     }
     for (Value* candidate : cellStateCandidates(cone))
@@ -503,6 +528,7 @@ class Search {
   }
 
   const Region& region_;
+  bool isRepeated_;
   std::optional<Chain> best_;
   std::optional<Refusal> refusal_;
 };
@@ -510,7 +536,11 @@ class Search {
 }  // namespace
 
 Result<Chain> chainFrom(const Node& product) {
-  Search search(*product.parent());
+  const auto isSharedMatrix = [](const Value* v) {
+    return v && v->constant() && v->rank() >= 2 && v->uses().size() > 1;
+  };
+  Search search(*product.parent(),
+                isSharedMatrix(product.operand(0)) || isSharedMatrix(product.operand(1)));
   Values operands;
   if (isCell(product.op())) {
     operands = {product.operand(2)};

@@ -57,16 +57,33 @@ int implausibilityOf(const Chain& chain) {
   return std::abs(distanceToInput(step.h.value).value_or(-9) - cell);
 }
 
+// A chain that takes a projection's operand for its state misses the first step, unless that starts
+// from zero. The reading with the projection's result as the state deserves its own try.
+bool mayStartEarlier(const Chain& chain) {
+  const auto isProductOfProduct = [](const Atom* atom) {
+    return std::ranges::count(atom->argument.atoms(), Atom::Kind::Map, &Atom::kind) > 0;
+  };
+  return chain.links[0].step.h.value &&
+         std::ranges::any_of(chain.equations.gates[0].atoms(), isProductOfProduct);
+}
+
 // The longest chains that share no step.
 std::vector<Chain> chainsIn(const Region& region) {
   std::vector<Chain> found;
   NodeSet covered;
-  for (const Node* node : region.nodes()) {
-    if (!mayReadState(*node) || covered.contains(node)) continue;
+  std::vector<Node*> anchors = region.nodes();
+  std::erase_if(anchors, [](const Node* node) { return !mayReadState(*node); });
+  // Zeros say nothing of a state's scale, so a first step is best found from the second.
+  std::ranges::stable_partition(anchors, [](const Node* node) {
+    return !isZeros(node->operand(0)) && !isZeros(node->operand(1));
+  });
+  for (const Node* node : anchors) {
+    if (covered.contains(node)) continue;
     Result<Chain> chain = chainFrom(*node);
     if (!chain || !isWorthFusing(*chain)) continue;
-    for (const Link& link : chain->links.size() > 1 ? chain->links : Links())
-      for (const Node* member : nodesOf(link)) covered.insert(member);
+    for (size_t t = mayStartEarlier(*chain) ? 1 : 0;
+         t < chain->links.size() && chain->links.size() > 1; ++t)
+      for (const Node* member : nodesOf(chain->links[t])) covered.insert(member);
     found.push_back(*std::move(chain));
   }
   std::ranges::reverse(found);  // Of two readings, the later operand is more often the state.

@@ -5,6 +5,7 @@
 #include "cells/explain.h"
 #include "cells/masks.h"
 #include "cells/onnx_cell.h"
+#include "ir/query.h"
 #include "loops/loops.h"
 #include "rewrite/driver.h"
 
@@ -39,16 +40,16 @@ Layer describe(const std::vector<Cell>& directions, const Location& name) {
   return layer;
 }
 
-// Fails if one of the cells needs a result of the other.
-Result<Layer> legalize(const std::vector<Node*>& nodes) {
+Layer legalize(const std::vector<Node*>& nodes) {
   std::vector<Cell> directions;
   directions.reserve(nodes.size());
   for (const Node* node : nodes) directions.push_back(Cell::of(*node));
-  const Layer layer = describe(directions, nodes.front()->loc());
+  Layer layer = describe(directions, nodes.front()->loc());
   Patch patch(*nodes.front());
   const std::vector<Values> results = emitOnnxCell(patch, directions);
   for (size_t i = 0; i < nodes.size(); ++i) patch.replaceResults(*nodes[i], results[i]);
-  CF_TRY(std::move(patch).apply());
+  const Status applied = std::move(patch).apply();
+  CF_ASSERT(applied);
   return layer;
 }
 
@@ -62,10 +63,11 @@ Layer legalizeWithPartner(Node& node) {
   for (Node* other : others) {
     const std::vector<Node*> pair =
         cell.spec.reverse ? std::vector{other, &node} : std::vector{&node, other};
-    if (!canPair(Cell::of(*pair[0]), Cell::of(*pair[1]))) continue;
-    if (const Result<Layer> layer = legalize(pair)) return *layer;
+    if (canPair(Cell::of(*pair[0]), Cell::of(*pair[1])) &&
+        !Dependence(*node.parent(), node.results())(other->result()))
+      return legalize(pair);
   }
-  return *legalize({&node});
+  return legalize({&node});
 }
 
 void legalizeIn(const Region& region, std::vector<Layer>& layers) {

@@ -2,6 +2,7 @@
 
 #include "cells/normal_form.h"
 #include "ir/indexing.h"
+#include "ir/query.h"
 
 // The operators that multiply by weights.
 
@@ -86,7 +87,8 @@ Result<Ranges> NormalForm::product(const Rows& rows) {
     return refuse(Reason::VariableWeights, node.loc(),
                   "{} multiplies the state by a matrix that is not a constant", node.opName());
   }
-  const int weightIndex = isWeights(1) ? 1 : 0;
+  // Of two constants, one is a first step's state, and most often zeros.
+  const int weightIndex = isWeights(1) && !(isWeights(0) && isZeros(node.operand(1))) ? 1 : 0;
   const Tensor& weights = *node.operand(weightIndex)->constant();
   const std::string& weightLabels = labels->operands[weightIndex];
   const std::string& dataLabels = labels->operands[1 - weightIndex];

@@ -31,7 +31,7 @@ Status verifyNode(const Node& node) {
   for (const Value* result : node.results())
     for (const Use& use : result->uses())
       if (use.user->operand(use.operand) != result || !ancestorIn(*use.user, *node.parent()))
-        return broken(node, "has a stale use");
+        return broken(node, "has a result that is used outside its region");
   if (node.is(Op::Yield) && !arePresent(node, 0)) return broken(node, "lacks a value");
   if (!regionsFit(node)) return broken(node, "does not fit its regions");
   if (isCell(node.op())) CF_TRY(verifyCell(node));

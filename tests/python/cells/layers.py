@@ -16,7 +16,7 @@ def scan(g, step, xs, states, backwards, steps):
         *old, t, x = arguments
         output, *new = step(t, x, *old)
         # ONNX Runtime must know the rank, and does not infer it through outer constants.
-        return [*new, g.Reshape(output, g.Constant(value_ints=[0, 0]))]
+        return [g.Reshape(y, g.Constant(value_ints=[0, 0])) for y in (*new, output)]
 
     way = int(backwards)
     times = g.Range(0, g.size(xs, 0), 1)

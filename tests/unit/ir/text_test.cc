@@ -38,7 +38,7 @@ TEST(Verifier, RefusesAValueFromAnotherRegion) {
   EXPECT_EQ(errorOf(R"(graph(%c: bool[], %x: f32[2]) {
       %y = If(%c) do () { %inner = Tanh(%x) yield %inner } do () { yield %inner }
       return %y })"),
-            "invalid IR: yield uses a value that is not defined before it");
+            "invalid IR: Tanh has a result that is used outside its region");
 }
 
 TEST(Verifier, RefusesRegionsAndWeightsThatDoNotFit) {

@@ -1,0 +1,296 @@
+"""Cells among other things: stacked, paired, masked, and with values that escape."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from cells import layers
+from cells.plain import (
+    INPUTS,
+    OUTPUTS,
+    SEQUENCE,
+    STATE,
+    UNITS,
+    checked,
+    fused,
+    gru,
+    lengths,
+    lstm,
+    scanned,
+    zeros,
+)
+from support import Graph
+
+
+@pytest.mark.parametrize("form", [layers.counted_loop, layers.unrolled_gathers])
+@pytest.mark.parametrize("masked", [False, True])
+def test_stacked_cells_with_a_residual(form, masked):
+    g = Graph()
+    xs = g.input("x", [4, "B", INPUTS])
+    column = g.unsqueeze(g.input("lengths", ["B"], np.int64), 1)
+    first, second = lstm(g), gru(g, UNITS)
+
+    def step(t, x, *old):
+        h, c = first(x, *old[:2])
+        (top,) = second(h, old[2])
+        if not masked:
+            return h + top, h, c, top
+        flag = g.Less(t, column)
+        kept = [g.Where(flag, a, b) for a, b in zip((h, c, top), old, strict=True)]
+        return g.Where(flag, h + top, 0.0), *kept
+
+    ys, last = form(g, step, xs, [zeros(g, xs)] * 3, False, 4)
+    g.output("y", ys, [4, "B", UNITS])
+    g.output("c", last[1], STATE)
+    result = checked(g, lengths=lengths())
+    assert (result.fused, result.loops, result.ops["Sigmoid"]) == ({"LSTM": 1, "GRU": 1}, 0, 0)
+
+
+def test_cell_after_a_recurrence_that_is_none():
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), gru(g)
+
+    def body(peak, h, x):
+        peak = g.Max(peak * 0.9, x)
+        return [peak, *cell(peak, h)]
+
+    _, h = g.scan(body, [g.Gather(xs, 0), zeros(g, xs)], [xs])
+    g.output("h", h, STATE)
+    result = checked(g)
+    assert (result.fused, result.loops, result.reasons) == ({"GRU": 1}, 1, ["not-a-cell"])
+
+
+def test_previous_state_and_a_gate_as_outputs():
+    g = Graph()
+    xs, cell, gate = g.input("x", SEQUENCE), lstm(g), g.random(UNITS, UNITS)
+    states = [g.input("h0", STATE), zeros(g, xs)]
+    *_, olds, gates = g.scan(lambda h, c, x: [*cell(x, h, c), h, g.Tanh(h @ gate)], states, [xs])
+    g.output("olds", olds, OUTPUTS)
+    g.output("gates", gates, OUTPUTS)
+    result = checked(g)
+    assert (result.fused, result.loops) == ({"LSTM": 1}, 0)
+
+
+@pytest.mark.parametrize("cell, count, kinds", [(gru, 1, {"GRU": 1}), (lstm, 2, {})])
+def test_output_of_a_skipped_step_is_kept(cell, count, kinds):
+    """The source computes a value at a masked step too, and here it does not drop it."""
+    g = Graph()
+    xs, step = g.input("x", SEQUENCE), cell(g)
+    mask = g.input("mask", ["T", "B", 1], np.bool_)
+
+    def body(*arguments):
+        *old, x, flag = arguments
+        new = step(x, *old)
+        return [*(g.Where(flag, a, b) for a, b in zip(new, old, strict=True)), new[0]]
+
+    g.output("y", g.scan(body, [zeros(g, xs)] * count, [xs, mask])[-1], OUTPUTS)
+    result = checked(g)
+    assert (result.fused, result.reasons) == (kinds, [] if kinds else ["mask"])
+
+
+def test_skipped_rows_that_leak_into_the_others_are_kept():
+    g = Graph()
+    xs, step = g.input("x", SEQUENCE), lstm(g)
+    mask = g.input("mask", ["T", "B", 1], np.bool_)
+
+    def body(h, c, x, flag):
+        new = step(x, h, c)
+        output = g.Where(flag, g.Softmax(new[0], axis=0), 0.0)
+        return [g.Where(flag, new[0], h), g.Where(flag, new[1], c), output]
+
+    g.output("y", g.scan(body, [zeros(g, xs)] * 2, [xs, mask])[-1], OUTPUTS)
+    assert checked(g).reasons == ["mask"]
+
+
+def test_conditional_that_skips_a_step():
+    g = Graph()
+    xs, step = g.input("x", SEQUENCE), gru(g)
+
+    def body(h, x, flag):
+        return g.branch(flag, lambda: step(x, h), lambda: [h])
+
+    (h,) = g.scan(body, [g.input("h0", STATE)], [xs, g.input("take", ["T"], np.bool_)])
+    g.output("h", h, STATE)
+    result = checked(g)
+    assert (result.fused, result.loops, result.ops["If"]) == ({"GRU": 1}, 0, 0)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_states_packed_in_one_tensor(axis):
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), lstm(g)
+    shape = [2, "B", UNITS] if axis == 0 else ["B", 2 * UNITS]
+
+    def body(state, x):
+        if axis == 1:
+            return [g.Concat(*cell(x, *g.split(state, [UNITS] * 2, 1)), axis=1)]
+        new = cell(x, g.Gather(state, 0), g.Gather(state, 1))
+        return [g.Concat(*(g.unsqueeze(part, 0) for part in new), axis=0)]
+
+    g.output("last", g.scan(body, [g.input("state", shape)], [xs])[0], shape)
+    result = checked(g)
+    assert (result.fused, result.loops) == ({"LSTM": 1}, 0)
+
+
+@pytest.mark.parametrize("form", [layers.counted_loop, layers.unrolled_gathers])
+def test_steps_that_are_fused_operators_each(form):
+    g = Graph()
+    xs = g.input("x", [4, "B", INPUTS])
+    weights = g.random(1, 4 * UNITS, INPUTS), g.random(1, 4 * UNITS, UNITS)
+
+    def step(t, x, h, c):
+        x, h, c = (g.unsqueeze(v, 0) for v in (x, h, c))
+        _, h, c = g.LSTM(x, *weights, None, None, h, c, outputs=3, hidden_size=UNITS)
+        return g.squeeze(h, 0), g.squeeze(h, 0), g.squeeze(c, 0)
+
+    g.output("y", form(g, step, xs, [zeros(g, xs)] * 2, False, 4)[0], [4, "B", UNITS])
+    result = checked(g)
+    assert (result.fused, result.loops) == ({"LSTM": 1}, 0)
+
+
+@pytest.mark.parametrize("kind, cell", [("LSTM", lstm), ("GRU", gru), ("RNN", None)])
+def test_single_step_with_its_state_in_and_out(kind, cell):
+    g = Graph()
+    x, states = g.input("x", ["B", INPUTS]), [g.input("h0", STATE), g.input("c0", STATE)]
+    if cell:
+        new = cell(g)(x, *states[: 1 + (kind == "LSTM")])
+    else:
+        new = [g.Tanh(x @ g.random(INPUTS, UNITS) + states[0] @ g.random(UNITS, UNITS))]
+    for name, state in zip("hc", new, strict=False):
+        g.output(name, state, STATE)
+    result = checked(g)
+    assert (result.fused, result.report["layers"][0]["form"]) == ({kind: 1}, "step")
+
+
+def test_one_escaping_cell_state_parts_the_chain():
+    g = Graph()
+    xs, cell = g.input("x", [6, "B", INPUTS]), lstm(g)
+    state = [zeros(g, xs)] * 2
+    for t in range(6):
+        state = cell(g.Gather(xs, t), *state)
+        if t == 2:
+            g.output("c", state[1], STATE)
+    g.output("h", state[0], STATE)
+    result = checked(g)
+    assert (result.fused, result.ops["Sigmoid"]) == ({"LSTM": 2}, 0)
+
+
+def test_dense_layer_on_each_unrolled_output_becomes_one():
+    g = Graph()
+    xs, cell, dense = g.input("x", [5, "B", INPUTS]), gru(g), g.random(UNITS, 2)
+
+    def step(t, x, h):
+        (h,) = cell(x, h)
+        return g.Softmax(h @ dense), h
+
+    g.output("y", layers.unrolled_split(g, step, xs, [zeros(g, xs)], False, 5)[0], [5, "B", 2])
+    result = checked(g)
+    assert (result.fused, result.ops["MatMul"], result.ops["Softmax"]) == ({"GRU": 1}, 1, 1)
+
+
+def test_row_of_an_initial_state_that_broadcasts():
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), gru(g)
+    step = lambda t, x, h: cell(x, h) * 2  # noqa: E731
+    g.output("y", layers.counted_loop(g, step, xs, [g.random(1, UNITS)], False, 0)[0], OUTPUTS)
+    result = checked(g)
+    assert (result.fused, result.loops) == ({"GRU": 1}, 0)
+
+
+def test_loop_that_may_take_no_step():
+    g = Graph()
+    xs, cell, count = g.input("x", SEQUENCE), gru(g), g.input("count", [], np.int64)
+    body = lambda t, go, h: [go, *cell(g.Gather(xs, t), h)]  # noqa: E731
+    g.output("h", g.loop(body, count, True, [g.input("h0", STATE)])[0], STATE)
+    result = checked(g, count=lambda rng, steps, batch: np.int64(steps - 2))
+    assert (result.fused, result.loops) == ({"GRU": 1}, 0)
+
+
+def test_float64_stays_a_loop():
+    g = Graph()
+    xs = g.input("x", SEQUENCE, np.float64)
+    w, r = (g.Cast(g.random(n, UNITS), to=TensorProto.DOUBLE) for n in (INPUTS, UNITS))
+    step = lambda x, h: [g.Tanh(x @ w + h @ r)]  # noqa: E731
+    g.output("y", scanned(g, step, xs, [g.input("h0", STATE, np.float64)])[0], OUTPUTS, np.float64)
+    assert checked(g).reasons == ["precision"]
+
+
+@pytest.mark.parametrize("op", ["LSTM", "GRU", "RNN"])
+@pytest.mark.parametrize("reversal", ["attribute", "flip", "lengths"])
+def test_two_fused_directions_become_one_node(op, reversal):
+    g = Graph()
+    xs, h0 = g.input("x", SEQUENCE), g.input("h0", [1, "B", UNITS])
+    counts = g.input("lengths", ["B"], np.int32) if reversal != "flip" else None
+
+    def reverse(x):
+        if reversal == "lengths":
+            return g.ReverseSequence(x, g.Cast(counts, to=TensorProto.INT64))
+        return g.flip(x, 0) if reversal == "flip" else x
+
+    forward = fused(g, op, xs, counts)
+    way = "reverse" if reversal == "attribute" else "forward"
+    backward = fused(g, op, reverse(xs), counts, h0, direction=way)
+    halves = g.squeeze(forward[0], 1), reverse(g.squeeze(backward[0], 1))
+    g.output("y", g.Concat(*halves, axis=2), ["T", "B", 2 * UNITS])
+    g.output("h", backward[1], [1, "B", UNITS])
+    given = {"lengths": lengths(np.int32, least=int(reversal == "lengths"))} if counts else {}
+    result = checked(g, **given)
+    assert (result.fused, result.bidirectional) == ({op: 1}, 1)
+    assert not result.ops.keys() & {"Slice", "ReverseSequence"}
+
+
+def test_flip_over_padding_is_no_direction():
+    """Flipping the whole axis puts the padding first, which the lengths then do not describe."""
+    g = Graph()
+    xs, counts = g.input("x", SEQUENCE), g.input("lengths", ["B"], np.int32)
+    backward = g.flip(fused(g, "GRU", g.flip(xs, 0), counts)[0], 0)
+    g.output("y", fused(g, "GRU", xs, counts)[0] + backward, ["T", 1, "B", UNITS])
+    assert checked(g, lengths=lengths(np.int32)).bidirectional == 0
+
+
+def test_direction_that_starts_from_the_other_stays_apart():
+    g = Graph()
+    xs = g.input("x", SEQUENCE)
+    h = fused(g, "GRU", xs)[1]
+    g.output("y", fused(g, "GRU", xs, None, h, direction="reverse")[0], ["T", 1, "B", UNITS])
+    assert checked(g).fused == {"GRU": 2}
+
+
+@pytest.mark.parametrize(
+    "op, attributes",
+    [
+        ("LSTM", {"input_forget": 1}),
+        ("LSTM", {"clip": 0.3}),
+        ("GRU", {"linear_before_reset": 1}),
+        (
+            "GRU",
+            {
+                "activations": ["HardSigmoid", "Elu", "Sigmoid", "LeakyRelu"],
+                "activation_alpha": [0.3, 0.7, 0.2],
+                "activation_beta": [0.4],
+            },
+        ),
+        ("RNN", {"activations": ["Tanh", "LeakyRelu"], "activation_alpha": [0.0, 0.3]}),
+        ("RNN", {"activations": ["Elu", "Elu"]}),
+    ],
+)
+def test_fused_operator_comes_through(op, attributes):
+    g = Graph()
+    rest = g.input("lengths", ["B"], np.int32), g.input("h0", [2, "B", UNITS])
+    xs = g.input("x", SEQUENCE)
+    y, h, *_ = fused(g, op, xs, *rest, directions=2, direction="bidirectional", **attributes)
+    g.output("y", y, ["T", 2, "B", UNITS])
+    g.output("h", h, [2, "B", UNITS])
+    result = checked(g, lengths=lengths(np.int32))
+    assert (result.fused, result.bidirectional) == ({op: 1}, 1)
+    assert result.ops.keys() <= {op, "Identity"}
+
+
+def test_written_form_is_the_plainest():
+    g = Graph()
+    xs = g.input("x", SEQUENCE)
+    full = g.Cast(g.Expand(g.size(xs, 0), g.Gather(g.Shape(xs), [1])), to=TensorProto.INT32)
+    y, _ = fused(g, "GRU", xs, full, g.unsqueeze(zeros(g, xs), 0), linear_before_reset=0)
+    g.output("y", y, ["T", 1, "B", UNITS])
+    (node,) = checked(g).nodes
+    assert (len(node.input), [a.name for a in node.attribute]) == (4, ["hidden_size"])
