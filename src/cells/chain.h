@@ -19,6 +19,7 @@ struct Chain {
   Equations equations;
   std::vector<Link> links;
   std::shared_ptr<Atoms> atoms;  ///< Keeps the equations' atoms alive.
+  Ints demerits;  ///< Of two readings of the same steps, the one that sorts first is fused.
 };
 
 /// The longest chain that starts with the step in which `product` reads a state. `product` is a

@@ -57,54 +57,6 @@ int implausibilityOf(const Chain& chain) {
   return std::abs(distanceToInput(step.h.value).value_or(-9) - cell);
 }
 
-// A chain that takes a projection's operand for its state misses the first step, unless that starts
-// from zero. The reading with the projection's result as the state deserves its own try.
-bool mayStartEarlier(const Chain& chain) {
-  const auto isProductOfProduct = [](const Atom* atom) {
-    return std::ranges::count(atom->argument.atoms(), Atom::Kind::Map, &Atom::kind) > 0;
-  };
-  return chain.links[0].step.h.value &&
-         std::ranges::any_of(chain.equations.gates[0].atoms(), isProductOfProduct);
-}
-
-// The longest chains that share no step.
-std::vector<Chain> chainsIn(const Region& region) {
-  std::vector<Chain> found;
-  NodeSet covered;
-  std::vector<Node*> anchors = region.nodes();
-  std::erase_if(anchors, [](const Node* node) { return !mayReadState(*node); });
-  // Zeros say nothing of a state's scale, so a first step is best found from the second.
-  std::ranges::stable_partition(anchors, [](const Node* node) {
-    return !isZeros(node->operand(0)) && !isZeros(node->operand(1));
-  });
-  for (const Node* node : anchors) {
-    if (covered.contains(node)) continue;
-    Result<Chain> chain = chainFrom(*node);
-    if (!chain || !isWorthFusing(*chain)) continue;
-    for (size_t t = mayStartEarlier(*chain) ? 1 : 0;
-         t < chain->links.size() && chain->links.size() > 1; ++t)
-      for (const Node* member : nodesOf(chain->links[t])) covered.insert(member);
-    found.push_back(*std::move(chain));
-  }
-  std::ranges::reverse(found);  // Of two readings, the later operand is more often the state.
-  std::ranges::stable_sort(found, {}, [](const Chain& chain) {
-    return std::pair(-std::ssize(chain.links), implausibilityOf(chain));
-  });
-  NodeSet taken;
-  std::erase_if(found, [&](const Chain& chain) {
-    if (std::ranges::any_of(chain.links,
-                            [&](const Link& link) { return taken.contains(&link.lastNode()); }))
-      return true;
-    for (const Link& link : chain.links)
-      for (const Node* member : nodesOf(link)) taken.insert(member);
-    return false;
-  });
-  std::ranges::sort(found, [](const Chain& a, const Chain& b) {
-    return a.links[0].lastNode().isBefore(b.links[0].lastNode());
-  });
-  return found;
-}
-
 // The values that a fused cell's y can stand for at this step.
 Values outputsOf(const Step& step) {
   if (!step.hNext.value) return {};
@@ -158,6 +110,57 @@ Result<std::vector<Links>> cutAtEscapes(const Links& links) {
                     "the cell state is needed at many steps, and ONNX's LSTM gives only the last");
   }
   return parts;
+}
+
+// A chain that takes a projection's operand for its state misses the first step, unless that starts
+// from zero. The reading with the projection's result as the state deserves its own try.
+bool mayStartEarlier(const Chain& chain) {
+  const auto isProductOfProduct = [](const Atom* atom) {
+    return std::ranges::count(atom->argument.atoms(), Atom::Kind::Map, &Atom::kind) > 0;
+  };
+  return chain.links[0].step.h.value &&
+         std::ranges::any_of(chain.equations.gates[0].atoms(), isProductOfProduct);
+}
+
+// The longest chains that share no step.
+std::vector<Chain> chainsIn(const Region& region) {
+  std::vector<Chain> found;
+  NodeSet covered;
+  std::vector<Node*> anchors = region.nodes();
+  std::erase_if(anchors, [](const Node* node) { return !mayReadState(*node); });
+  // Zeros say nothing of a state's scale, so a first step is best found from the second.
+  std::ranges::stable_partition(anchors, [](const Node* node) {
+    return !isZeros(node->operand(0)) && !isZeros(node->operand(1));
+  });
+  for (const Node* node : anchors) {
+    if (covered.contains(node)) continue;
+    Result<Chain> chain = chainFrom(*node);
+    if (!chain || !isWorthFusing(*chain)) continue;
+    for (size_t t = mayStartEarlier(*chain) ? 1 : 0;
+         t < chain->links.size() && chain->links.size() > 1; ++t)
+      for (const Node* member : nodesOf(chain->links[t])) covered.insert(member);
+    found.push_back(*std::move(chain));
+  }
+  std::ranges::reverse(found);  // Of two readings, the later operand is more often the state.
+  for (Chain& chain : found) {
+    const auto parts = cutAtEscapes(chain.links);
+    chain.demerits = {-std::ssize(chain.links), parts ? std::ssize(*parts) : INT64_MAX,
+                      implausibilityOf(chain)};
+  }
+  std::ranges::stable_sort(found, {}, &Chain::demerits);
+  NodeSet taken;
+  std::erase_if(found, [&](const Chain& chain) {
+    if (std::ranges::any_of(chain.links,
+                            [&](const Link& link) { return taken.contains(&link.lastNode()); }))
+      return true;
+    for (const Link& link : chain.links)
+      for (const Node* member : nodesOf(link)) taken.insert(member);
+    return false;
+  });
+  std::ranges::sort(found, [](const Chain& a, const Chain& b) {
+    return a.links[0].lastNode().isBefore(b.links[0].lastNode());
+  });
+  return found;
 }
 
 // A run of steps that has passed the check.
