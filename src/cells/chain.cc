@@ -250,7 +250,6 @@ class Grower {
       if (!isFedBack) isFedBack.emplace(region_, resultsOf(chain.links.front().step));
       if (readsAny(link.step, *isFedBack) || link.step.flag.has_value() != hasFlags) break;
       chain.links.push_back(link);
-      if (isLast) break;
     }
     return chain;
   }
