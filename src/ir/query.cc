@@ -201,6 +201,20 @@ Ints permutationOf(const Node& transpose) {
   return std::ranges::is_permutation(perm, axes) ? perm : Ints();
 }
 
+bool splitsIntoSlices(const Node& split) {
+  const Value* size = split.operand(1);
+  return !size || (size->rank() == 0 && constantInt(size) == 1);
+}
+
+bool isZeroOrOne(const Value* value) {
+  while (value && value->dtype() != DType::Bool) {
+    const Node* node = value->producer();
+    value =
+        node && (node->is(Op::Cast) || onlyMovesElements(node->op())) ? node->operand(0) : nullptr;
+  }
+  return value != nullptr;
+}
+
 bool haveSameShape(const Value* a, const Value* b) {
   return a && b && a->type().isTensor() && b->type().isTensor() && a->shape().sameAs(b->shape());
 }

@@ -68,6 +68,11 @@ std::optional<int> axisOf(const Node& node, int64_t otherwise = 0);
 /// A Transpose's permutation; empty if it is malformed or the rank is unknown.
 Ints permutationOf(const Node& transpose);
 
+/// Whether a SplitToSequence makes one entry of each position. ONNX Runtime then heeds keepdims
+/// even if the size 1 is given, and PyTorch's unbind relies on that.
+bool splitsIntoSlices(const Node& split);
+/// Whether every element is 0 or 1, because it is a bool or was cast from one.
+bool isZeroOrOne(const Value* value);
 /// Both are tensors, and their shapes are proven equal.
 bool haveSameShape(const Value* a, const Value* b);
 /// The innermost Loop or Scan that `node` lies in, if any.

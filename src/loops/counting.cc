@@ -120,7 +120,10 @@ Result<Patch> findTripCount(Node& root) {
     return patch.add(Op::Max, {x, patch.intScalar(low)});
   };
   const bool isWhile = startsLikeWhile(view, countdowns);
-  Value* count = view.tripCount ? number(view.tripCount) : nullptr;
+  // Exporters write the largest integer for "no limit".
+  const bool isLimited =
+      view.tripCount && (countdowns.empty() || constantInt(view.tripCount) != INT64_MAX);
+  Value* count = isLimited ? number(view.tripCount) : nullptr;
   for (const auto& [test, before, stride] : countdowns) {
     Value* room =
         patch.add(Op::Sub, {number(firstStep.copy(test.high)), number(firstStep.copy(test.low))});
@@ -163,17 +166,37 @@ Result<Patch> gatherCurrentStep(Node& root) {
   return patch;
 }
 
-// Results are promised for inputs of one step or more, so a size of the input counts as at least 1.
-// Inside another loop, other sizes may well be 0 at some of its steps.
+// Its result's sizes are 0 only if its operand is empty, or too short to count as an input.
+bool keepsSteps(Op op) {
+  using enum Op;
+  return op == AveragePool || op == Conv || op == ConvTranspose || op == LpPool || op == MaxPool ||
+         op == Reshape || op == Resize || op == STFT;
+}
+
+// Whether a symbol is the size of an input, or of what a front end makes of one.
+bool countsSteps(const Dim& symbol, const Graph& graph) {
+  const auto has = [&](const Value* value) {
+    const bool isLength =
+        value->type().kind == Type::Kind::Sequence && value->contents() == Dims{symbol};
+    return isLength || std::ranges::count(value->shape().dims(), symbol) > 0;
+  };
+  if (std::ranges::any_of(graph.body().arguments(), has)) return true;
+  std::optional<bool> isFromFrontEnd;
+  walk(graph.body(), [&](const Node& node) {
+    if (!isFromFrontEnd && std::ranges::any_of(node.results(), has))
+      isFromFrontEnd = keepsSteps(node.op()) && !enclosingLoop(node);
+  });
+  return isFromFrontEnd.value_or(false);
+}
+
+// Results are promised for inputs of one step or more. A size that the data decides may still be 0.
 bool runsAtLeastOnce(const Node& loop) {
   const Dim count = scalarContents(loop.operand(0));
   if (provenAtMost(1, count)) return true;
-  if (count.lowerBound(1).value_or(0) < 1) return false;
-  return !enclosingLoop(loop) || std::ranges::all_of(count.symbols(), [&](const std::string& name) {
-    return std::ranges::any_of(loop.graph().body().arguments(), [&](const Value* input) {
-      return std::ranges::count(input->shape().dims(), Dim::symbol(name)) > 0;
-    });
-  });
+  return count.lowerBound(1).value_or(0) >= 1 &&
+         std::ranges::all_of(count.symbols(), [&](const std::string& name) {
+           return countsSteps(Dim::symbol(name), loop.graph());
+         });
 }
 
 Values scanOf(Builder& b, const Node& source, const Values& wanted) {

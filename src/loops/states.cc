@@ -153,18 +153,58 @@ Result<Patch> stackGrowth(Node& scan, const Carried& state) {
   });
 }
 
-// y[t] = x, for every t.
+// The axis along which a tensor holds 0, 1, ..., size - 1, and is the same along all others.
+std::optional<int> axisCountedBy(const Value* indices, const Dim& size) {
+  if (const std::optional<Progression> numbers = progressionOf(indices)) {
+    const Dims& dims = indices->shape().dims();
+    if (!numbers->countsUpFromZero() || !numbers->count.sameAs(size) || size.is(1))
+      return std::nullopt;
+    return static_cast<int>(std::ranges::find(dims, size) - dims.begin());
+  }
+  const Node* node = indices->producer();
+  if (!node || (!node->is(Op::Expand) && !node->is(Op::Unsqueeze))) return std::nullopt;
+  const std::optional<int> axis = axisCountedBy(node->operand(0), size);
+  if (axis && node->is(Op::Expand)) return *axis + indices->rank() - node->operand(0)->rank();
+  return constantAxes(node->operand(1), indices->rank()) == Ints{indices->rank() - 1}
+             ? axis
+             : std::nullopt;
+}
+
+const Value* beforeBroadcasts(Value* value) {
+  const Node* expand = beforeReshapes(value)->producer(Op::Expand);
+  return expand ? beforeBroadcasts(expand->operand(0)) : beforeReshapes(value);
+}
+
+// y[t] = x or y[:, t] = x, for every t. The indices list one coordinate after the other.
 Result<Patch> stackSliceUpdates(Node& scan, const Carried& state) {
   const Node* scatter = soleUpdate(state, Op::ScatterND);
-  if (!scatter || scatter->operand(0) != state.argument || scatter->operand(1)->rank() < 1 ||
+  if (!scatter || scatter->operand(0) != state.argument || scatter->operand(2)->rank() < 0 ||
       scatter->attrs().getString("reduction", "none") != "none")
     return noMatch();
-  const std::optional<Progression> steps = stepsOf(scatter->operand(1), scan);
-  const std::optional<bool> backwards = isBackwards(steps);
-  if (!steps || !backwards || !steps->count.sameAs(state.initial->shape()[0])) return noMatch();
+  Value* indices = scatter->operand(1);
+  const Node* list = indices->producer(Op::Concat);
+  const Values coordinates =
+      list && axisOf(*list) == indices->rank() - 1 ? list->operands() : Values{indices};
+  const Shape& shape = state.initial->shape();
+  const int count = static_cast<int>(coordinates.size());
+  const bool isOneIndex = count == 1 && indices->rank() == 1;
+  if (!indices->shape()[-1].is(count) || (indices->rank() != count + 1 && !isOneIndex))
+    return noMatch();
+  std::optional<int> timeAxis;
+  std::optional<bool> backwards;
+  for (int axis = 0; axis < count; ++axis) {
+    if (axisCountedBy(coordinates[axis], shape[axis]) == axis) continue;
+    const std::optional<Progression> steps = stepsOf(beforeBroadcasts(coordinates[axis]), scan);
+    backwards = isBackwards(steps);
+    if (timeAxis || !backwards || !steps->count.sameAs(shape[axis]) ||
+        !indices->shape()[axis].is(1))
+      return noMatch();
+    timeAxis = axis;
+  }
+  if (!timeAxis) return noMatch();
   return stackInstead(scan, state, scatter->operand(2), [&](Builder& b, Value* stack) {
-    stack = b.squeeze(stack, countingFrom(1, scatter->operand(1)->rank() - 1));
-    return *backwards ? b.flip(stack, 0) : stack;
+    if (indices->rank() > 1) stack = b.squeeze(stack, {*timeAxis + 1});
+    return b.moveAxis(*backwards ? b.flip(stack, 0) : stack, 0, *timeAxis);
   });
 }
 

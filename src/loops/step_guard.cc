@@ -17,11 +17,6 @@ std::optional<int> longAxisOf(const Value* value) {
   return found;
 }
 
-bool isZeroOrOne(Value* value) {
-  const Node* cast = beforeReshapes(value)->producer(Op::Cast);
-  return value->dtype() == DType::Bool || (cast && isZeroOrOne(cast->operand(0)));
-}
-
 // Tile repeats a flag as broadcasting would only along axes of size 1.
 bool onlyBroadcasts(const Node& node) {
   if (node.is(Op::Expand)) return true;

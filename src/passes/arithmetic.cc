@@ -53,6 +53,19 @@ Result<Patch> mergeCasts(Node& root) {
   return patch;
 }
 
+// Cast(Expand(x))  =>  Expand(Cast(x)), for flags: it meets the cast that made them numbers.
+Result<Patch> castFlagsFirst(Node& root) {
+  const Node* mover = root.operand(0)->producer();
+  if (root.result()->dtype() != DType::Bool || !isZeroOrOne(root.operand(0)) || !mover ||
+      !(isReshape(mover->op()) || mover->is(Op::Expand) || mover->is(Op::Tile)))
+    return noMatch();
+  Patch patch(root);
+  Values operands = mover->operands();
+  operands[0] = patch.cast(operands[0], DType::Bool);
+  patch.replace(root.result(), patch.add(mover->op(), operands, mover->attrs()));
+  return patch;
+}
+
 Result<Patch> spellOutCastLike(Node& root) {
   if (!isNumeric(root.operand(1)->dtype())) return noMatch();
   Patch patch(root);
@@ -60,17 +73,28 @@ Result<Patch> spellOutCastLike(Node& root) {
   return patch;
 }
 
-// A bool behind a cast and unit axes: the number is 0 or 1.
-bool isFlag(const Value* value) {
-  const Node* cast = beforeReshapes(const_cast<Value*>(value))->producer(Op::Cast);
-  return cast && cast->operand(0)->dtype() == DType::Bool;
+// PyTorch computes a range's length in floats, which hold any number of steps exactly.
+Result<Patch> countInIntegers(Node& root) {
+  Capture count;
+  CF_TRY(match(root, Cast(Ceil(Either(Cast(count), Div(Cast(count), Is(-1)))))));
+  const Value* quotient = root.operand(0)->producer()->operand(0);
+  const Dim number = scalarContents(*count);
+  const bool isSize = number.lowerBound() || (number * -1).lowerBound();
+  if (!isSize || count->dtype() != DType::I64 || root.result()->dtype() != DType::I64 ||
+      (quotient->dtype() != DType::F32 && quotient->dtype() != DType::F64) ||
+      !haveSameShape(*count, root.result()))
+    return noMatch();
+  Patch patch(root);
+  patch.replace(root.result(), quotient->producer(Op::Div) ? patch.add(Op::Neg, {*count}) : *count);
+  return patch;
 }
 
 // m * a + (1 - m) * b  =>  Where(m, a, b), if m is 0 or 1.
 Result<Patch> selectInsteadOfBlend(Node& root) {
   Capture m, a, b, flag;
-  const Pattern mask = Bind(m, Satisfies(isFlag));
-  CF_TRY(match(root, Either(Add(Mul(mask, a), Mul(Sub(Is(1), m), b)), Add(b, Mul(mask, Sub(a, b))),
+  const Pattern mask = Bind(m, Satisfies(isZeroOrOne));
+  CF_TRY(match(root, Either(Add(Mul(mask, a), Mul(Either(Sub(Is(1), m), Add(Neg(m), Is(1))), b)),
+                            Add(b, Mul(mask, Sub(a, b))),
                             Add(Mul(Bind(m, Cast(flag)), a), Mul(Cast(Not(flag)), b)))));
   if (root.result()->dtype() != DType::F32 || m->rank() > root.result()->rank()) return noMatch();
   Patch patch(root);
@@ -125,6 +149,8 @@ constexpr Rule kRules[] = {
     {"drop-idle-broadcast", on<Op::Expand, Op::Tile>, dropIdleBroadcast},
     {"drop-idle-pad", on<Op::Pad>, dropIdlePad},
     {"merge-casts", on<Op::Cast>, mergeCasts},
+    {"count-in-integers", on<Op::Cast>, countInIntegers},
+    {"cast-flags-first", on<Op::Cast>, castFlagsFirst},
     {"spell-out-cast-like", on<Op::CastLike>, spellOutCastLike},
     {"select-instead-of-blend", on<Op::Add>, selectInsteadOfBlend},
     {"fold-idle-dropout-mask", on<Op::Floor, Op::GreaterOrEqual>, foldIdleDropoutMask},

@@ -20,13 +20,8 @@ std::optional<Unstacked> unstackedOf(const Value* list) {
     return Unstacked{node->operand(0), 0, false};
   const Node* split = list->producer(Op::SplitToSequence);
   const std::optional<int> axis = split ? axisOf(*split) : std::nullopt;
-  if (!axis) return std::nullopt;
-  if (!split->operand(1))
-    return Unstacked{split->operand(0), *axis, split->attrs().getInt("keepdims", 1) != 0};
-  // With a size and without keepdims, runtimes do not agree on the rank.
-  const bool isPlain = split->operand(1)->rank() == 0 && constantInt(split->operand(1)) == 1 &&
-                       split->attrs().getInt("keepdims", 1) != 0;
-  return isPlain ? std::optional(Unstacked{split->operand(0), *axis, true}) : std::nullopt;
+  if (!axis || !splitsIntoSlices(*split)) return std::nullopt;
+  return Unstacked{split->operand(0), *axis, split->attrs().getInt("keepdims", 1) != 0};
 }
 
 // The entries of a list, with null for those of a cf.ListNew that were never written.

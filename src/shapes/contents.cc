@@ -180,7 +180,7 @@ Dim lengthOfResult(const Node& node) {
     case Op::ListFromTensor: return first->shape()[0];
     // clang-format on
     case Op::SplitToSequence:
-      return node.operand(1) ? Dim() : first->shape()[node.attrs().getInt("axis")];
+      return !splitsIntoSlices(node) ? Dim() : first->shape()[node.attrs().getInt("axis")];
     case Op::ListSet:
       if (node.attrs().getInt("grow") == 0) return lengthOf(first);
       return maxOf(lengthOf(first), scalarContents(node.operand(1)) + 1);

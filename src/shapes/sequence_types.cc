@@ -62,7 +62,7 @@ std::optional<Types> sequenceTypes(const Node& node) {
     case Op::ListFromTensor:
       return Types{pieces(first, 0, 1, false)};
     case Op::SplitToSequence:
-      if (node.operand(1)) return Types{pieces(first, attrs.getInt("axis"), {}, true)};
+      if (!splitsIntoSlices(node)) return Types{pieces(first, attrs.getInt("axis"), {}, true)};
       return Types{pieces(first, attrs.getInt("axis"), 1, attrs.getInt("keepdims", 1) != 0)};
     case Op::SequenceConstruct: {
       Type type = sequenceOf(first->dtype(), first->shape());

@@ -5,6 +5,7 @@ gives the stacked outputs and the last states. `xs` is time-major.
 """
 
 import numpy as np
+from onnx import TensorProto
 
 
 def _position(g, xs, count, backwards):
@@ -77,6 +78,27 @@ def growing_loop(g, step, xs, states, backwards, steps):
     empty = g.ConstantOfShape(g.Concat([0], g.Shape(states[0]), axis=0))
     ys, *last = g.loop(body, g.size(xs, 0), True, [empty, *states])
     return ys, last
+
+
+def updating_loop(g, step, xs, states, backwards, steps):
+    """ys[:, t] = output, as PyTorch writes it. Its trip count comes through floats."""
+    total, batch = g.size(xs, 0), g.size(xs, 1)
+    rows = g.unsqueeze(g.Range(0, batch, 1), 1)
+
+    def body(count, condition, ys, *old):
+        t = _position(g, xs, count, backwards)
+        output, *new = step(t, g.Gather(xs, t), *old)
+        coordinates = [g.unsqueeze(v, -1) for v in (rows, g.Expand(t, g.Shape(rows)))]
+        return [
+            condition,
+            g.ScatterND(ys, g.Concat(*coordinates, axis=-1), g.unsqueeze(output, 1)),
+            *new,
+        ]
+
+    sizes = [g.unsqueeze(n, 0) for n in (batch, total, g.size(states[0], 1))]
+    count = g.Cast(g.Ceil(g.Cast(-total, to=TensorProto.FLOAT) / -1.0), to=TensorProto.INT64)
+    ys, *last = g.loop(body, count, True, [g.ConstantOfShape(g.Concat(*sizes, axis=0)), *states])
+    return g.Transpose(ys, perm=[1, 0, 2]), last
 
 
 def _unrolled(g, step, items, states, backwards):

@@ -197,12 +197,51 @@ def test_row_of_an_initial_state_that_broadcasts():
     assert (result.fused, result.loops) == ({"GRU": 1}, 0)
 
 
+@pytest.mark.parametrize("backwards", [False, True])
+def test_outputs_written_into_a_tensor_under_a_widened_mask(backwards):
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), lstm(g)
+    counts = g.input("lengths", ["B"], np.int64)
+
+    def step(t, x, *old):
+        new = cell(x, *old)
+        weight = g.unsqueeze(g.Cast(g.Less(t, counts), to=TensorProto.FLOAT), 1)
+        weight = g.Expand(weight, g.Shape(new[0]))
+        kept = [a * weight + b * (-weight + 1.0) for a, b in zip(new, old, strict=True)]
+        return new[0] * weight, *kept
+
+    g.output("y", layers.updating_loop(g, step, xs, [zeros(g, xs)] * 2, backwards, 0)[0], OUTPUTS)
+    result = checked(g, lengths=lengths())
+    assert (result.fused, result.loops, result.ops["If"]) == ({"LSTM": 1}, 0, 0)
+
+
+def test_unbinding_with_a_size_of_one():
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), gru(g)
+    items = g.SplitToSequence(xs, 1, keepdims=0)
+    body = lambda t, go, h: [go, *cell(g.Reshape(g.SequenceAt(items, t), [0, -1]), h)]  # noqa: E731
+    g.output("h", g.loop(body, g.SequenceLength(items), True, [zeros(g, xs)])[0], STATE)
+    result = checked(g)
+    assert (result.fused, result.loops) == ({"GRU": 1}, 0)
+
+
 def test_loop_that_may_take_no_step():
     g = Graph()
     xs, cell, count = g.input("x", SEQUENCE), gru(g), g.input("count", [], np.int64)
     body = lambda t, go, h: [go, *cell(g.Gather(xs, t), h)]  # noqa: E731
     g.output("h", g.loop(body, count, True, [g.input("h0", STATE)])[0], STATE)
     result = checked(g, count=lambda rng, steps, batch: np.int64(steps - 2))
+    assert (result.fused, result.loops) == ({"GRU": 1}, 0)
+
+
+def test_sequence_that_the_data_may_leave_empty():
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), gru(g)
+    xs = g.Slice(xs, [0], g.input("end", [1], np.int64), [0])
+    step = lambda t, x, h: cell(x, h) * 2  # noqa: E731
+    _, (h,) = layers.counted_loop(g, step, xs, [g.input("h0", STATE)], False, 0)
+    g.output("h", h, STATE)
+    result = checked(g, end=lambda rng, steps, batch: [steps - 2])
     assert (result.fused, result.loops) == ({"GRU": 1}, 0)
 
 
