@@ -165,13 +165,12 @@ std::optional<Select> selectAfter(const Rows& next, const Value* old) {
 std::optional<RowFlag> flagAfter(const Rows& next) {
   if (!next.value) return std::nullopt;
   for (const Node* node : Cone(*next.value->region(), {next.value}).nodes) {
-    if (!node->is(Op::Where)) continue;
-    for (const int kept : {2, 1}) {
-      const auto guard =
-          guardOf(node->result(), [&](Value* v) { return v == node->operand(kept); });
-      if (guard && (guard->flag.rowAxis < 0 || guard->flag.rowAxis == next.axes[0]) &&
-          mattersOnlyUnder(next, guard->flag))
-        return guard->flag;
+    for (int i = 0; i < (node->is(Op::Where) ? 1 : node->is(Op::Mul) ? 2 : 0); ++i) {
+      std::optional<RowFlag> flag = rowFlagOf(node->operand(i), node->result()->rank());
+      if (!flag || (flag->rowAxis >= 0 && flag->rowAxis != next.axes[0])) continue;
+      if (mattersOnlyUnder(next, *flag)) return flag;
+      flag->negated ^= true;
+      if (mattersOnlyUnder(next, *flag)) return flag;
     }
   }
   return std::nullopt;
