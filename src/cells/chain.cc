@@ -3,193 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <ranges>
-#include <set>
 
+#include "cells/cone.h"
 #include "ir/query.h"
 
 namespace cellfuse::cells {
 namespace {
-
-// More than the most long-winded step has.
-constexpr size_t kMostNodes = 200;
-
-bool isActivation(const Node& node) {
-  return node.is(Op::Clip) || Activation::named(nameOf(node.op()));
-}
-
-// How much lies between a state and a value, on the longest path.
-struct Depth {
-  int products = 0;
-  int activations = 0;
-  int gatings = 0;
-
-  void passThrough(const Node& node) {
-    const auto isConstant = [](const Value* operand) { return operand && operand->constant(); };
-    products += isProduct(node.op()) ? 1 : 0;
-    activations += isActivation(node) ? 1 : 0;
-    gatings += isCell(node.op())                                                       ? 2
-               : node.is(Op::Mul) && std::ranges::none_of(node.operands(), isConstant) ? 1
-                                                                                       : 0;
-  }
-  void reach(const Depth& other) {
-    *this = {std::max(products, other.products), std::max(activations, other.activations),
-             std::max(gatings, other.gatings)};
-  }
-  bool fitsOneStep() const { return products <= 4 && activations <= 4 && gatings <= 2; }
-};
-
-// The values that follow from some states within one step. What lies further on may pass for an
-// input: a step's equations hold all the same.
-class Cone {
- public:
-  Cone(const Region& region, const Values& sources) {
-    const auto comesFirst = [](const Node* a, const Node* b) { return a->isBefore(*b); };
-    std::set<Node*, decltype(comesFirst)> pending;
-    const auto follow = [&](const Value* value) {
-      for (const Use& use : value->uses())
-        if (use.user->parent() == &region && !use.user->is(Op::Shape)) pending.insert(use.user);
-    };
-    for (const Value* source : sources) {
-      members_[source] = {};
-      follow(source);
-    }
-    while (!pending.empty() && nodes.size() < kMostNodes) {
-      Node* node = pending.extract(pending.begin()).value();
-      Depth depth;
-      for (const Value* operand : node->operands())
-        if (has(operand)) depth.reach(members_[operand]);
-      depth.passThrough(*node);
-      for (const Value* result : node->results()) members_.emplace(result, depth);
-      if (!depth.fitsOneStep()) continue;
-      nodes.push_back(node);
-      for (const Value* result : node->results()) follow(result);
-    }
-  }
-
-  bool has(const Value* value) const { return members_.contains(value); }
-  NormalForm::Predicate predicate() const {
-    return [this](const Value* value) { return has(value); };
-  }
-
-  std::vector<Node*> nodes;
-
- private:
-  std::unordered_map<const Value*, Depth> members_;
-};
-
-bool onlyRearranges(const Node& node) {
-  return isReshape(node.op()) || node.is(Op::Transpose) || node.is(Op::Concat) ||
-         node.is(Op::Split) || node.is(Op::Slice) || node.is(Op::Gather);
-}
-
-bool onlyScalesOrShifts(const Node& node) {
-  const auto isConstant = [](const Value* operand) { return operand->constant() != nullptr; };
-  const bool isArithmetic = node.is(Op::Mul) || node.is(Op::Div) || node.is(Op::Add) ||
-                            node.is(Op::Sub) || node.is(Op::Sum);
-  return node.is(Op::Neg) || (isArithmetic && node.operandCount() == 2 &&
-                              std::ranges::any_of(node.operands(), isConstant));
-}
-
-// `value` and what it is a rearranged, scaled or shifted copy of, the earliest first.
-Values originsOf(Value* value) {
-  constexpr size_t kMostOrigins = 12;
-  Values origins{value};
-  for (size_t next = 0; next < origins.size() && origins.size() < kMostOrigins; ++next) {
-    const Node* node = origins[next]->producer();
-    if (!node || !(onlyRearranges(*node) || onlyScalesOrShifts(*node))) continue;
-    for (Value* operand : node->operands())
-      if (operand && isFloat(operand->dtype()) &&
-          !(onlyScalesOrShifts(*node) && operand->constant()))
-        origins.push_back(operand);
-  }
-  std::ranges::reverse(origins);
-  return origins;
-}
-
-// What a gate may be scaling, from outside the cone.
-Values cellStateCandidates(const Cone& cone) {
-  constexpr size_t kMostCandidates = 12;
-  Values candidates;
-  for (const Node* node : cone.nodes) {
-    if (!node->is(Op::Mul) && !node->is(Op::LstmCell)) continue;
-    Value* other = node->is(Op::LstmCell) ? node->operand(3)
-                                          : node->operand(cone.has(node->operand(0)) ? 1 : 0);
-    if (!other || cone.has(other) || (other->constant() && other->rank() < 2)) continue;
-    for (Value* origin : originsOf(other))
-      if (std::ranges::count(candidates, origin) == 0 && candidates.size() < kMostCandidates)
-        candidates.push_back(origin);
-  }
-  return candidates;
-}
-
-// The values that might be a next state, in each of the ways to see them as rows of `width`.
-// Those that a select reads come first, because the mask is part of the step.
-std::vector<Rows> resultsIn(const Cone& cone, int64_t width) {
-  const auto isSelected = [](const Rows& rows) {
-    return std::ranges::any_of(rows.value->uses(),
-                               [](const Use& use) { return use.user->is(Op::Where); });
-  };
-  std::vector<Rows> results;
-  for (const Node* node : cone.nodes)
-    for (Value* result : node->results())
-      for (const Rows& rows : rowChoices(result))
-        if ((result->isUsed() || (isCell(node->op()) && result->index() > 0)) &&
-            rows.width() == width && (!onlyRearranges(*node) || isSelected(rows)))
-          results.push_back(rows);
-  std::ranges::stable_partition(results, isSelected);
-  return results;
-}
-
-using Select = std::pair<Value*, RowFlag>;
-
-// The select between `next` and `old`, or zeros if `old` is null. If `old` is zeros, the output
-// has such a select too; the state's is the one that the next step reads.
-std::optional<Select> selectAfter(const Rows& next, const Value* old) {
-  const auto isOld = [&](Value* v) { return v == old || ((!old || isZeros(old)) && isZeros(v)); };
-  std::optional<Select> best;
-  for (const Use& use : next.value ? next.value->uses() : std::vector<Use>()) {
-    const auto guard = use.user->is(Op::Where) ? guardOf(use.user->result(), isOld) : std::nullopt;
-    if (!guard || guard->taken != next.value ||
-        (guard->flag.rowAxis >= 0 && guard->flag.rowAxis != next.axes[0]))
-      continue;
-    Value* select = use.user->result();
-    if (select->region() == next.value->region() &&
-        Rows{select, next.axes}.oneRow() == next.oneRow() &&
-        (!best || select->uses().size() > best->first->uses().size()))
-      best = Select(select, guard->flag);
-  }
-  return best;
-}
-
-// A flag, from a select soon after `next`, without which `next` does not matter.
-std::optional<RowFlag> flagAfter(const Rows& next) {
-  if (!next.value) return std::nullopt;
-  for (const Node* node : Cone(*next.value->region(), {next.value}).nodes) {
-    for (int i = 0; i < (node->is(Op::Where) ? 1 : node->is(Op::Mul) ? 2 : 0); ++i) {
-      std::optional<RowFlag> flag = rowFlagOf(node->operand(i), node->result()->rank());
-      if (!flag || (flag->rowAxis >= 0 && flag->rowAxis != next.axes[0])) continue;
-      if (mattersOnlyUnder(next, *flag)) return flag;
-      flag->negated ^= true;
-      if (mattersOnlyUnder(next, *flag)) return flag;
-    }
-  }
-  return std::nullopt;
-}
-
-// A step with the selects that keep the old states for some rows. In a masked chain, the last
-// step has only those that something reads.
-Link linkOf(const Step& step, bool isMasked = false) {
-  const std::optional<Select> h = selectAfter(step.hNext, step.h.value);
-  std::optional<Select> c = selectAfter(step.cNext, step.c.value);
-  if (h && c && c->second != h->second) c.reset();
-  Link link{step, step.hNext, step.cNext};
-  if (!isMasked && !(h && (c || !step.cNext.value))) return link;
-  link.step.flag = h ? h->second : c ? c->second : flagAfter(step.hNext);
-  if (!link.step.flag) return link;
-  link.hOut.value = h ? h->first : nullptr;
-  link.cOut.value = c ? c->first : nullptr;
-  return link;
-}
 
 // The nearest value that several inputs are all pieces or multiples of.
 std::optional<Value*> commonOrigin(const std::vector<Rows>& inputs) {
@@ -324,7 +143,7 @@ class Grower {
   }
 
   std::vector<Rows> resultsLike(const Cone& cone, const Rows& like) const {
-    std::vector<Rows> results = resultsIn(cone, like.width());
+    std::vector<Rows> results = cone.results(like.width());
     std::erase_if(results, [&](const Rows& rows) {
       return rows.value->producer()->op() != like.value->producer()->op() ||
              (rows.axes[0] < 0) != (like.axes[0] < 0);
@@ -458,112 +277,10 @@ class Grower {
   std::array<std::optional<Result<Reading>>, 3> degenerate_;
 };
 
-// Tries one value as the hidden state.
-class Search {
- public:
-  // Every partial sum looks like a linear RNN's step, so those are tried only for repeated weights.
-  Search(const Region& region, bool isRepeated) : region_(region), isRepeated_(isRepeated) {}
-
-  void tryState(const Rows& h) {
-    const Cone cone(region_, {h.value});
-    const auto atoms = std::make_shared<Atoms>();
-    NormalForm form(*atoms, cone.predicate());
-    form.bind(h, atoms->leaf(kHiddenState, h.width()));
-    // Where an activation follows, a sum is that activation's argument and not a state.
-    const bool mayBeLinear =
-        isRepeated_ && std::ranges::none_of(cone.nodes | std::views::take(24),
-                                            [](const Node* node) { return isActivation(*node); });
-    for (const Rows& next : resultsIn(cone, h.width())) {
-      const Result<Expr> expr = form.of(next);
-      if (!expr) note(expr.error());
-      if (expr && (mayBeLinear || !expr->isLinear()) && matchSingleState(*atoms, *expr))
-        tryStep({.h = h, .hNext = next});
-    }
-    for (Value* candidate : cellStateCandidates(cone))
-      for (const Rows& c : rowChoices(candidate)) tryStates(h, c);
-  }
-
-  Result<Chain> result() {
-    const bool isOnlyAGate =
-        best_ && best_->links.size() == 1 && best_->equations.kind == CellKind::Rnn;
-    if (best_ && !(isOnlyAGate && refusal_)) return *best_;
-    return refusal_.value_or(noMatch());
-  }
-
- private:
-  void tryStates(const Rows& h, const Rows& c) {
-    const Cone cone(region_, {h.value, c.value});
-    Atoms atoms;
-    NormalForm form(atoms, cone.predicate());
-    form.bind(h, atoms.leaf(kHiddenState, h.width()));
-    form.bind(c, atoms.leaf(kCellState, c.width()));
-    for (const Rows& cNext : resultsIn(cone, c.width())) {
-      const Result<Expr> update = form.of(cNext);
-      if (!update) continue;
-      if (const Status status = matchCellUpdate(atoms, *update); !status) {
-        if (status.error().reason == Reason::CellClip) note(status.error());
-        continue;
-      }
-      for (const Rows& hNext : resultsIn(cone, h.width())) {
-        const Result<Expr> output = form.of(hNext);
-        if (output && matchLstm(atoms, *output, *update)) tryStep({h, c, hNext, cNext});
-      }
-    }
-  }
-
-  void tryStep(const Step& step) {
-    Result<Chain> chain = Grower(region_, std::make_shared<Atoms>(), step).grow();
-    // Every gate looks like a lone RNN step.
-    const auto worthOf = [](const Chain& c) {
-      return std::pair(c.links.size(), c.equations.kind != CellKind::Rnn);
-    };
-    if (chain && (!best_ || worthOf(*chain) > worthOf(*best_))) best_ = *std::move(chain);
-  }
-
-  void note(const Refusal& refusal) {
-    if (refusal.reason == Reason::CellClip || refusal.reason == Reason::VariableWeights)
-      keepTelling(refusal_, refusal);
-  }
-
-  const Region& region_;
-  bool isRepeated_;
-  std::optional<Chain> best_;
-  std::optional<Refusal> refusal_;
-};
-
 }  // namespace
 
-Result<Chain> chainFrom(const Node& product) {
-  const auto isSharedMatrix = [](const Value* v) {
-    return v && v->constant() && v->rank() >= 2 && v->uses().size() > 1;
-  };
-  Search search(*product.parent(),
-                isSharedMatrix(product.operand(0)) || isSharedMatrix(product.operand(1)));
-  Values operands;
-  if (isCell(product.op())) {
-    operands = {product.operand(2)};
-  } else if (product.operandCount() >= 2 && product.operand(1)->constant()) {
-    operands = {product.operand(0)};
-  } else if (product.operand(0)->constant()) {
-    operands = {product.operand(1)};
-  }
-  std::erase(operands, nullptr);
-  for (Value* operand : operands)
-    for (Value* origin : originsOf(operand))
-      for (const Rows& h : rowChoices(origin)) search.tryState(h);
-  return search.result();
-}
-
-std::vector<Node*> nodesOf(const Link& link) {
-  const Step& step = link.step;
-  const auto isGiven = [&](const Value* value) {
-    return value == step.h.value || value == step.c.value || !isFloat(value->dtype()) ||
-           splatOf(value) || std::ranges::any_of(step.inputs, [&](const Input& input) {
-             return input.rows.value == value;
-           });
-  };
-  return nodesBehind({link.hOut.value, link.cOut.value, step.hNext.value, step.cNext.value},
-                     *link.lastNode().parent(), isGiven);
+Result<Chain> growChain(const Region& region, const Step& step) {
+  return Grower(region, std::make_shared<Atoms>(), step).grow();
 }
 
 }  // namespace cellfuse::cells

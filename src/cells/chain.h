@@ -1,18 +1,10 @@
 #pragma once
 
-#include "cells/step.h"
+#include "cells/link.h"
 
 // Finds the steps of an unrolled network.
 
 namespace cellfuse::cells {
-
-/// A step, and its states after the selects that let rows skip it. A last step may lack those.
-struct Link {
-  Step step;
-  Rows hOut, cOut;
-
-  Node& lastNode() const { return *(step.hNext.value ? step.hNext : step.cNext).value->producer(); }
-};
 
 /// Steps with equal weights, each of which continues the one before.
 struct Chain {
@@ -26,7 +18,7 @@ struct Chain {
 /// matrix product with constant weights, or a cell of one step.
 Result<Chain> chainFrom(const Node& product);
 
-/// The nodes that compute a step from its states and inputs.
-std::vector<Node*> nodesOf(const Link& link);
+/// `step`, a first step before it that hides its state, and the equal steps that follow.
+Result<Chain> growChain(const Region& region, const Step& step);
 
 }  // namespace cellfuse::cells

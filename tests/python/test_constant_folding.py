@@ -1,4 +1,4 @@
-"""The interpreter folds constants and checks fusions, so ONNX Runtime is the oracle of its kernels."""
+"""The interpreter folds constants and checks fusions. ONNX Runtime is its oracle."""
 
 import numpy as np
 import onnx
