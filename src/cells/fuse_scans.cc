@@ -240,7 +240,8 @@ class ScanCell {
       before.askForStack(step_.flag->negated ? b.add(Op::Not, {flags}) : flags);
     }
     const Values sequences = before.finish();
-    return {sequences[0], step_.flag ? maskFor(patch, sequences[1], sequences[0]) : nullptr};
+    Value* x = inputFor(patch, sequences[0], states_[0].initial, step_.h);
+    return {x, step_.flag ? maskFor(patch, sequences[1], x) : nullptr};
   }
 
   static Value* sequenceFor(Builder& b, const Cut& cut, const Cell& cell, const Node& fused) {

@@ -203,7 +203,7 @@ Cell cellOf(Builder& b, const Fusion& fusion, const ValueMap& current) {
                     first.inputs[i].columns));
   }
   Cell cell{.spec = fusion.spec,
-            .x = b.concat(parts, 2),
+            .x = inputFor(b, b.concat(parts, 2), current(first.h.value), first.h),
             .origin = {fusion.links.size() > 1 ? "unrolled" : "step", fusion.error}};
   Values flags;
   for (const Link& link : fusion.links) {

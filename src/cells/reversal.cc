@@ -68,7 +68,7 @@ std::optional<int> axisBefore(const Node& node, int operand, int axis) {
     case Op::LayerNormalization:
     case Op::LogSoftmax:
     case Op::Softmax:
-      return unless(axisOf(node, -1) <= axis);
+      return operand > 0 && axisOf(node, -1) > axis ? aligned() : unless(axisOf(node, -1) <= axis);
     case Op::MatMul:
       return unless(node.operand(1)->rank() != 2 || axis == rank - 1);
     case Op::Gather: {

@@ -117,6 +117,14 @@ Value* initialState(Builder& b, Value* initial, const Rows& like, Value* x) {
   return withBatch(b, toMatrix(b, initial, like), 0, x, 1);
 }
 
+Value* inputFor(Builder& b, Value* x, Value* initial, const Rows& like) {
+  const int64_t axis = initial ? like.axes[0] : Rows::kSingle;
+  if (axis < 0 || initial->shape()[axis].is(1)) return x;
+  return isZeros(initial) || initial->shape()[axis].isConstant()
+             ? withBatch(b, x, 1, initial, static_cast<int>(axis))
+             : x;
+}
+
 Value* maskFor(Builder& b, Value* flags, Value* x) {
   return flags->shape()[1].is(1) ? withBatch(b, flags, 1, x, 1) : flags;
 }

@@ -45,6 +45,9 @@ bool mattersOnlyUnder(const Rows& rows, const RowFlag& flag);
 
 /// A cell's initial state: null for zeros, else [batch, width] for the batch of `x`.
 Value* initialState(Builder& b, Value* initial, const Rows& like, Value* x);
+/// `x`, spread over the batch of a state that no runtime will hold against it: one that is zero and
+/// so left out, or one of a fixed size.
+Value* inputFor(Builder& b, Value* x, Value* initial, const Rows& like);
 /// `flags`, one for each row or one for all at each step, as a mask for `x`.
 Value* maskFor(Builder& b, Value* flags, Value* x);
 

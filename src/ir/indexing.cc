@@ -8,6 +8,8 @@ namespace cellfuse {
 
 IndexRange sliceRange(int64_t size, int64_t start, int64_t end, int64_t step) {
   if (size == 0) return {};
+  // ONNX Runtime reads the largest integers as "no end" in either direction.
+  if (step < 0 && (end == INT32_MAX || end == INT64_MAX)) end = -size - 1;
   if (start < 0) start += size;
   if (end < 0) end += size;
   step = std::clamp(step, -size, size);

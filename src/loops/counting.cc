@@ -119,6 +119,15 @@ Result<Patch> findTripCount(Node& root) {
   const auto atLeast = [&](Value* x, int64_t low) {
     return patch.add(Op::Max, {x, patch.intScalar(low)});
   };
+  // A limit that is fed may be the largest integer, and the count must not overflow.
+  const auto bounded = [&](Value* value) {
+    constexpr int64_t kEndless = int64_t{1} << 61;
+    const bool isSmall = value->dtype() != DType::I64 ||
+                         (!constantInt(value) && isMadeOfSizes(scalarContents(value)));
+    return isSmall ? number(value)
+                   : patch.add(Op::Clip, {number(value), patch.intScalar(-kEndless),
+                                          patch.intScalar(kEndless)});
+  };
   const bool isWhile = startsLikeWhile(view, countdowns);
   // Exporters write the largest integer for "no limit".
   const bool isLimited =
@@ -126,7 +135,7 @@ Result<Patch> findTripCount(Node& root) {
   Value* count = isLimited ? number(view.tripCount) : nullptr;
   for (const auto& [test, before, stride] : countdowns) {
     Value* room =
-        patch.add(Op::Sub, {number(firstStep.copy(test.high)), number(firstStep.copy(test.low))});
+        patch.add(Op::Sub, {bounded(firstStep.copy(test.high)), bounded(firstStep.copy(test.low))});
     room =
         atLeast(patch.add(Op::Add, {room, patch.intScalar(test.slack + stride)}), isWhile ? 0 : 1);
     Value* steps = patch.add(Op::Div, {patch.add(Op::Add, {room, patch.intScalar(stride - 1)}),

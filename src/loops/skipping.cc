@@ -36,6 +36,16 @@ Dim extremeOf(const Value* lengths, Op reduction) {
   return {};
 }
 
+// Whether it fails depends on the shapes of its operands, not on their numbers.
+bool isSafeToRun(const Node* node) {
+  const Op op = node->op();
+  if (op == Op::Div || op == Op::Mod) return isFloat(node->result()->dtype());
+  if (op == Op::Gather) return constantInt(node->operand(1)) && node->operand(0)->contents();
+  return isElementwise(op) || isProduct(op) || isReshape(op) || op == Op::Concat ||
+         op == Op::Split || op == Op::Slice || op == Op::Transpose || op == Op::Shape ||
+         op == Op::ConstantOfShape || op == Op::Expand || op == Op::Tile;
+}
+
 // The lengths beyond which a step leaves `state` as it is.
 Value* lengthsThatFreeze(const Carried& state, const Dim& step) {
   std::optional<Guard> guard = guardOf(state.next, [&](Value* v) { return v == state.argument; });
@@ -73,9 +83,9 @@ Result<Patch> runIdleSteps(Node& root) {
                !isDefinedIn(node->operand(0), view.body)) {
       read = node;
       limits.push_back(node->operand(0)->shape()[node->attrs().getInt("axis")]);
-    } else if (!isElementwise(node->op()) && !isReshape(node->op()) &&
+    } else if ((!isSafeToRun(node) || node->is(Op::Slice)) &&
                std::ranges::any_of(inputsOf(*node), [&](const Value* input) {
-                 return followsStep(input) && scalarContents(input).isKnown();
+                 return followsStep(input) && isInteger(input->dtype());
                })) {
       return noMatch();
     }
@@ -96,16 +106,6 @@ Result<Patch> runIdleSteps(Node& root) {
   loop.setTripCount(patch.sizeOf(read->operand(0), axis));
   loop.finishAndReplace(patch);
   return patch;
-}
-
-// It cannot fail on operands for which the source would not have run it.
-bool isSafeToRun(const Node* node) {
-  const Op op = node->op();
-  if (op == Op::Div || op == Op::Mod) return isFloat(node->result()->dtype());
-  if (op == Op::Gather) return constantInt(node->operand(1)) && node->operand(0)->contents();
-  return isElementwise(op) || isProduct(op) || isReshape(op) || op == Op::Concat ||
-         op == Op::Split || op == Op::Slice || op == Op::Transpose || op == Op::Shape ||
-         op == Op::ConstantOfShape || op == Op::Expand || op == Op::Tile;
 }
 
 bool isSameOrZeros(Value* a, Value* b) { return a == b || (isZeros(a) && isZeros(b)); }
@@ -145,6 +145,28 @@ Result<Patch> dropShortcut(Node& root) {
   return noMatch();
 }
 
+// Whether a branch sees the same shapes at every step, so that it runs at all if it runs at one.
+bool hasSteadyShapes(const Region& branch, const Region& body) {
+  const auto isSteady = [&](const std::string& name) {
+    const Dim symbol = Dim::symbol(name);
+    const auto has = [&](const Value* argument) {
+      return std::ranges::count(argument->shape().dims(), symbol) > 0;
+    };
+    return std::ranges::any_of(body.arguments(), has) ||
+           (isInvariant(symbol, body) && isInvariant(symbol, branch));
+  };
+  for (const Node* node : branch.nodes()) {
+    Values values = inputsOf(*node);
+    values.insert(values.end(), node->results().begin(), node->results().end());
+    for (const Value* value : values) {
+      if (value->rank() < 0) return false;
+      for (const Dim& size : value->shape().dims())
+        if (!std::ranges::all_of(size.symbols(), isSteady)) return false;
+    }
+  }
+  return true;
+}
+
 // In a Scan:  If(c) { step } else { the old states }  =>  Where(c, step, old)
 Result<Patch> selectInsteadOfSkip(Node& root) {
   const Region& body = *root.parent();
@@ -155,7 +177,9 @@ Result<Patch> selectInsteadOfSkip(Node& root) {
   const auto multiplies = [](const Node* node) { return isProduct(node->op()); };
   bool skips = false;
   for (const int idle : {0, 1}) {
-    if (!std::ranges::all_of(root.region(idle).nodes(), isSafeToRun)) return noMatch();
+    if (!std::ranges::all_of(root.region(idle).nodes(), isSafeToRun) ||
+        !hasSteadyShapes(root.region(idle), body))
+      return noMatch();
     skips |= std::ranges::all_of(root.region(idle).results(), isIdle) &&
              std::ranges::any_of(root.region(1 - idle).nodes(), multiplies);
   }

@@ -1,6 +1,7 @@
 #include "ir/query.h"
 #include "passes/rules.h"
 #include "rewrite/pattern.h"
+#include "shapes/infer.h"
 
 namespace cellfuse::passes {
 namespace {
@@ -79,8 +80,8 @@ Result<Patch> countInIntegers(Node& root) {
   CF_TRY(match(root, Cast(Ceil(Either(Cast(count), Div(Cast(count), Is(-1)))))));
   const Value* quotient = root.operand(0)->producer()->operand(0);
   const Dim number = scalarContents(*count);
-  const bool isSize = number.lowerBound() || (number * -1).lowerBound();
-  if (!isSize || count->dtype() != DType::I64 || root.result()->dtype() != DType::I64 ||
+  if (!isMadeOfSizes(number) || count->dtype() != DType::I64 ||
+      root.result()->dtype() != DType::I64 ||
       (quotient->dtype() != DType::F32 && quotient->dtype() != DType::F64) ||
       !haveSameShape(*count, root.result()))
     return noMatch();

@@ -3,6 +3,7 @@
 #include "eval/eval.h"
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "shapes/infer.h"
 #include "shapes/rules.h"
 
 namespace cellfuse::shapes {
@@ -108,6 +109,10 @@ Dim applyElementwise(const Node& node, const Dims& operands) {
   const Dim& x = operands[0];
   switch (node.op()) {
     case Op::Cast:
+      // Unlike sizes, data may well not fit.
+      if (node.operand(0)->dtype() == DType::I64 && node.result()->dtype() == DType::I32 &&
+          !isMadeOfSizes(x))
+        return {};
       return node.result()->dtype() == DType::Bool ? (x.is(0)              ? Dim(0)
                                                       : isLess(0, x).is(1) ? Dim(1)
                                                                            : Dim())

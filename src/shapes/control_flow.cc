@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/piece.h"
 #include "ir/query.h"
 #include "ir/verify.h"
 #include "shapes/infer.h"
@@ -69,10 +70,13 @@ std::vector<Facts> loopFacts(const Region& body, const std::vector<Carried>& sta
   return facts;
 }
 
+Dims stepNumberOf(const Value* argument) {
+  return {Dim::symbol(fmt::format("?{}_step", argument->id()))};
+}
+
 std::vector<Facts> ofLoop(const Node& node) {
   const LoopView loop(node);
-  const Dim iteration = Dim::symbol(fmt::format("?{}_step", loop.iteration->id()));
-  assign(loop.iteration, {{DType::I64, Shape::scalar()}, Dims{iteration}});
+  assign(loop.iteration, {{DType::I64, Shape::scalar()}, stepNumberOf(loop.iteration)});
   assign(loop.conditionArgument, {{DType::Bool, Shape::scalar()}});
   const bool starts = !loop.initialCondition || constantInt(loop.initialCondition) == 1;
   const bool goesOn = loop.nextCondition == loop.conditionArgument ||
@@ -89,7 +93,10 @@ std::vector<Facts> ofScan(const Node& node) {
     if (!steps.isKnown() || shape[0].isConstant()) steps = shape[0];
     const Shape element =
         shape.rank() < 1 ? Shape() : Dims(shape.dims().begin() + 1, shape.dims().end());
-    assign(input.element, {{input.sequence->dtype(), element}});
+    const std::optional<Progression> numbers = progressionOf(input.sequence);
+    const bool isStep = numbers && numbers->countsUpFromZero() && element.elementCount().is(1);
+    assign(input.element, {{input.sequence->dtype(), element},
+                           isStep ? std::optional(stepNumberOf(input.element)) : std::nullopt});
   }
   return loopFacts(scan.body, scan.states, scan.outputs, steps);
 }

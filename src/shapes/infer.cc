@@ -103,6 +103,13 @@ bool inferNode(Node& node) {
   return changed;
 }
 
+bool isMadeOfSizes(const Dim& number) {
+  const auto isElement = [](const std::string& name) {
+    return shapes::ownerOf(name) && name.find("_at") != std::string::npos;
+  };
+  return number.isKnown() && std::ranges::none_of(number.symbols(), isElement);
+}
+
 void inferGraph(Graph& graph) {
   for (Value* input : graph.body().arguments()) shapes::assign(input, {input->type()});
   shapes::inferRegion(graph.body());

@@ -21,4 +21,7 @@ void inferGraph(Graph& graph);
 /// two runs of the region.
 bool mentionsValuesOf(const Dim& number, const Region& region);
 
+/// Whether `number` is known in terms of sizes and step numbers alone, and of no data.
+bool isMadeOfSizes(const Dim& number);
+
 }  // namespace cellfuse

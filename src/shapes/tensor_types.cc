@@ -284,7 +284,7 @@ std::optional<Shape> ofWindows(const Node& node) {
     // Input too short for one window counts as no input, so a symbol says more than a formula that
     // can reach 0.
     const Dim size = floorDiv(room, stride) + 1;
-    dims.push_back(size.isConstant() || size.lowerBound(1) >= 1 ? size : Dim());
+    dims.push_back(size.lowerBound(1) >= 1 ? size : Dim());
   }
   return dims;
 }

@@ -1,0 +1,71 @@
+"""Inputs at which a careless rewrite of a loop would differ from its source."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from cells import layers
+from cells.plain import INPUTS, SEQUENCE, STATE, UNITS, checked, gru, scanned, zeros
+from support import Graph, assert_same, convert, random_feeds
+
+LARGEST = np.iinfo(np.int64).max
+
+
+def test_step_that_would_fail_stays_under_its_condition():
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), gru(g, 2 * INPUTS)
+
+    def body(t, go, h):
+        def step():
+            start = g.unsqueeze(t, 0)
+            window = g.Transpose(g.Slice(xs, start, start + 2, [0]), perm=[1, 0, 2])
+            return cell(g.Reshape(window, [0, 2 * INPUTS]), h)
+
+        return [go, *g.branch(g.Less(t + 1, g.size(xs, 0)), step, lambda: [h])]
+
+    g.output("h", g.loop(body, g.size(xs, 0), True, [zeros(g, xs)])[0], STATE)
+    assert checked(g).ops["If"] == 1
+
+
+@pytest.mark.parametrize("limit", [LARGEST, 2, -LARGEST])
+def test_limit_that_is_fed_does_not_overflow(limit):
+    g = Graph()
+    xs, cell, n = g.input("x", SEQUENCE), gru(g), g.input("n", [], np.int64)
+
+    def body(t, _, h):
+        return [g.Less(t, n), *cell(g.Gather(xs, t), h)]
+
+    g.output("h", g.loop(body, g.size(xs, 0), True, [zeros(g, xs)])[0], STATE)
+    assert checked(g, n=lambda *_: np.int64(limit)).fused == {"GRU": 1}
+
+
+def test_flip_does_not_pass_a_scale_that_varies_along_it():
+    g = Graph()
+    normal = g.LayerNormalization(g.flip(g.input("x", [5, 4]), 0), g.random(5, 4))
+    g.output("y", g.flip(normal, 0), [5, 4])
+    assert checked(g).ops["Slice"] == 2
+
+
+def test_narrowing_cast_of_data_stays():
+    g = Graph()
+    narrow = g.Cast(g.input("n", [1], np.int64), to=TensorProto.INT32)
+    g.output("y", g.Cast(narrow, to=TensorProto.INT64), [1], np.int64)
+    assert checked(g, n=lambda *_: [2**40 + 5]).ops["Cast"] == 2
+
+
+def test_zero_state_with_more_rows_than_the_input():
+    g = Graph()
+    _, h = scanned(g, gru(g), g.input("x", SEQUENCE), [np.zeros((3, UNITS), np.float32)])
+    g.output("h", h, [3, UNITS])
+    result = convert(g.model())
+    assert result.fused == {"GRU": 1}
+    assert_same(g.model(), result.model, *(random_feeds(g.model(), T=4, B=n) for n in (1, 3)))
+
+
+def test_backward_slice_with_no_end():
+    g = Graph()
+    xs = g.Slice(g.input("x", [4, "B", INPUTS]), [-1], [LARGEST], [0], [-1])
+    cell = gru(g)
+    ys, _ = layers.counted_loop(g, lambda t, x, h: cell(x, h) * 2, xs, [zeros(g, xs)], False, 4)
+    g.output("y", ys, [4, "B", UNITS])
+    assert checked(g).fused == {"GRU": 1}
