@@ -55,12 +55,24 @@ std::optional<int64_t> rowAxisAfter(const Use& use, int64_t axis) {
   return keepsRows ? std::optional(axis) : std::nullopt;
 }
 
+// It gives finite numbers for the zeros of a skipped step.
+bool keepsFinite(const Node& node) {
+  using enum Op;
+  const Op op = node.op();
+  if (op == Div) return node.operand(1)->constant() != nullptr;
+  return isReshape(op) || isProduct(op) || Activation::named(nameOf(op)) || op == Add ||
+         op == Sub || op == Mul || op == Sum || op == Neg || op == Clip || op == Where ||
+         op == Concat || op == Split || op == Slice || op == Transpose || op == Softmax;
+}
+
 // The user throws away the rows of its operand in which the flag is false.
-bool discardsSkippedRows(const Use& use, int64_t axis, RowFlag flag) {
+// Multiplying by the flag does so only for finite numbers.
+bool discardsSkippedRows(const Use& use, int64_t axis, bool isFinite, RowFlag flag) {
   const Node& node = *use.user;
   if (node.is(Op::Shape) || node.is(Op::Size)) return true;
   const bool selects = node.is(Op::Where) && use.operand > 0;
-  if ((!selects && !node.is(Op::Mul)) || node.result()->rank() != node.operand(use.operand)->rank())
+  if ((!selects && !(node.is(Op::Mul) && isFinite)) ||
+      node.result()->rank() != node.operand(use.operand)->rank())
     return false;
   flag.negated ^= use.operand == 2;
   if (flag.rowAxis >= 0) flag.rowAxis = static_cast<int>(axis);
@@ -95,18 +107,24 @@ Status checkPrecision(DType dtype, const Location& loc) {
 
 bool mattersOnlyUnder(const Rows& rows, const RowFlag& flag) {
   constexpr size_t kMostValues = 4096;
-  std::vector<std::pair<const Value*, int64_t>> reached{
-      {rows.value, flag.rowAxis < 0 ? -1 : rows.axes[0]}};
+  struct Reached {
+    const Value* value;
+    int64_t axis;
+    bool isFinite;
+    bool operator==(const Reached&) const = default;
+  };
+  std::vector<Reached> reached{{rows.value, flag.rowAxis < 0 ? -1 : rows.axes[0], true}};
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
   for (size_t next = 0; next < reached.size(); ++next) {
-    const auto [value, axis] = reached[next];
+    const auto [value, axis, isFinite] = reached[next];
     for (const Use& use : value->uses()) {
-      if (discardsSkippedRows(use, axis, flag)) continue;
+      if (discardsSkippedRows(use, axis, isFinite, flag)) continue;
       const std::optional<int64_t> after = rowAxisAfter(use, axis);
       if (!after || reached.size() > kMostValues) return false;
-      for (const Value* result : use.user->results())
-        if (std::ranges::count(reached, std::pair(result, *after)) == 0)
-          reached.emplace_back(result, *after);
+      for (const Value* result : use.user->results()) {
+        const Reached further{result, *after, isFinite && keepsFinite(*use.user)};
+        if (std::ranges::count(reached, further) == 0) reached.push_back(further);
+      }
     }
   }
   return true;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/query.h"
 #include "passes/rules.h"
 #include "rewrite/pattern.h"
@@ -9,6 +11,21 @@ namespace cellfuse::passes {
 namespace {
 
 using namespace pattern;
+
+// A runtime's Sigmoid is accurate to a small absolute error, which is enough for a gate but not for
+// a logarithm or a divisor. The primitives that spell it are relatively accurate.
+bool needsSmallValues(const Value* value, int depth = 4) {
+  return std::ranges::any_of(value->uses(), [&](const Use& use) {
+    const Node& user = *use.user;
+    if (user.is(Op::Log) || user.is(Op::Pow) || user.is(Op::Reciprocal) || user.is(Op::Sqrt))
+      return true;
+    if (user.is(Op::Div) && use.operand == 1) return true;
+    const bool passesOn =
+        isReshape(user.op()) || user.is(Op::Transpose) || user.is(Op::Clip) || user.is(Op::Max) ||
+        (isElementwise(user.op()) && constantScalar(user.operand(use.operand == 0 ? 1 : 0)));
+    return passesOn && depth > 0 && needsSmallValues(user.result(), depth - 1);
+  });
+}
 
 // scale * op(inner * x). Runtimes have all of these for float32 only.
 Result<Patch> activate(Node& root, Op op, Value* x, Attributes attrs = {}, double inner = 1,
@@ -30,6 +47,7 @@ Pattern Negated(Capture& x) { return Either(Neg(x), Mul(x, Is(-1)), Sub(Is(0), x
 Result<Patch> foldSigmoid(Node& root) {
   Capture x;
   Scalar scale;
+  if (needsSmallValues(root.result())) return noMatch();
   const Pattern onePlusExp = Add(Exp(x), Is(1));
   if (match(root, Div(Exp(x), onePlusExp))) return activate(root, Op::Sigmoid, *x);
   CF_TRY(

@@ -69,3 +69,23 @@ def test_backward_slice_with_no_end():
     ys, _ = layers.counted_loop(g, lambda t, x, h: cell(x, h) * 2, xs, [zeros(g, xs)], False, 4)
     g.output("y", ys, [4, "B", UNITS])
     assert checked(g).fused == {"GRU": 1}
+
+
+def test_output_that_is_not_finite_at_zero_is_not_zeroed_by_a_product():
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), gru(g)
+
+    def body(h, x, flag):
+        (new,) = cell(x, h)
+        unit = new / g.Abs(new)
+        return [g.Where(flag, new, h), unit * g.Cast(flag, to=TensorProto.FLOAT)]
+
+    mask = g.input("mask", ["T", "B", 1], np.bool_)
+    g.output("y", g.scan(body, [zeros(g, xs)], [xs, mask])[1], ["T", "B", UNITS])
+    assert checked(g).fused == {"GRU": 1}
+
+
+def test_sigmoid_under_a_logarithm_keeps_its_small_values():
+    g = Graph()
+    g.output("y", g.Log(1.0 / (1.0 + g.Exp(-g.input("x", [3])))), [3])
+    assert checked(g, x=lambda *_: np.float32([-12, -17, -30])).ops["Sigmoid"] == 0

@@ -141,6 +141,8 @@ SHAPES = [
     case(lambda x: [raw.ZerosLike(x=x), raw.OnesLike(x=x)], ints(2, 3)),
     case(lambda a, b: [tf.range(a, b, 2), tf.range(b, a, -3), tf.range(a, a)], i32(1), i32(8)),
     case(lambda a, b: tf.range(a, b, 0.25), f32(1), f32(2.1)),
+    case(lambda a, b: [tf.range(0.0, a, 0.1), tf.range(0.0, b, 0.1)], f32(0.3), f32(1.2)),
+    case(each("FloorDiv"), i32([-(2**31), 2**31 - 1]), i32([3, -3])),
     case(lambda a, n: raw.LinSpace(start=a, stop=3.0, num=n), floats(), i32(5)),
     case(
         lambda x, p: [tf.pad(x, p), tf.pad(x, p, constant_values=2.5)],
@@ -187,7 +189,7 @@ INDEXING = [
     case(lambda x: [x[1], x[-1], x[:, -1], x[1, 2, 3], x[:, 1, :2], x[0, :, -2]], floats(3, 4, 5)),
     case(lambda x: [x[1:], x[:-1], x[:, 1:99], x[::2, 1::3], x[2:1], x[-99:2]], floats(3, 4, 5)),
     case(lambda x: [x[::-1], x[:, ::-2], x[2:0:-1], x[:, :1:-1], x[-2::-1]], floats(3, 4, 5)),
-    case(lambda x: [x[-9::-1], x[99::-1], x[:-99:-1]], floats(3, 4)),
+    case(lambda x: [x[-9::-1], x[99::-1], x[:-99:-1], x[: 2**31 - 1 : -1]], floats(3, 4)),
     case(lambda x: [x[..., 1], x[0, ..., 1:], x[..., 1, :], x[...]], floats(2, 3, 4, 5)),
     case(
         lambda x: [x[None], x[:, None, 1], x[..., None], x[1, None, ..., None, 2, ::-1]],

@@ -90,6 +90,9 @@ void addRange(Builder& b, const TfNode& node, int entry, int64_t axis, int64_t s
                                                   : elementOf(b, node.input(1), entry);
   Value* end = isSet(node, "end_mask", entry) ? b.intScalar(step > 0 ? kEnd : kBeforeStart)
                                               : elementOf(b, node.input(2), entry);
+  // ONNX Runtime would read the largest integer as "to the start".
+  if (step < 0 && !provenAtMost(scalarContents(end), kFarIndex - 1))
+    end = b.add(Op::Min, {end, b.intScalar(kFarIndex - 1)});
   if (step < 0 && !provenAtMost(-1, scalarContents(start))) {
     // Backwards from before the start there is nothing, but ONNX would take the first element.
     const Term size(b, b.sizeOf(node.input(0), axis));

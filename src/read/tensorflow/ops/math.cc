@@ -72,7 +72,10 @@ Term floorMod(Term x, Term y) {
 
 Term floorDivide(Term x, Term y) {
   if (isFloat(x->dtype())) return (x / y).apply(Op::Floor);
-  return isProvenNonNegative(x) && isProvenNonNegative(y) ? x / y : (x - floorMod(x, y)) / y;
+  const Term quotient = x / y;
+  if (isProvenNonNegative(x) && isProvenNonNegative(y)) return quotient;
+  // Subtracting the remainder first could overflow.
+  return (x - quotient * y).apply(Op::Equal, floorMod(x, y)).select(quotient, quotient - 1);
 }
 
 Term truncateDivide(Term x, Term y) {

@@ -233,6 +233,15 @@ Result<Values> lowerDeviceIndex(Builder& b, const TfNode& node) {
   return Values{b.scalar(DType::I32, static_cast<double>(index))};
 }
 
+// TensorFlow counts a range of floats in their own type, and ONNX Runtime in doubles.
+Result<Values> lowerRange(Builder& b, const TfNode& node) {
+  const Term start(b, node.input(0));
+  const Term delta(b, node.input(2));
+  if (!isFloat(start->dtype())) return Values{b.add(Op::Range, {start, node.input(1), delta})};
+  const Term count = ((Term(b, node.input(1)) - start) / delta).apply(Op::Ceil);
+  return Values{start + Term(b, b.cast(b.iota(b.cast(count, DType::I64)), start->dtype())) * delta};
+}
+
 constexpr Lowering kLowerings[] = {
     {"BroadcastArgs", 2, lowerBroadcastArgs},
     {"BroadcastTo", 2, lowerBroadcastTo},
@@ -253,7 +262,7 @@ constexpr Lowering kLowerings[] = {
     {"PlaceholderWithDefault", 1, passOn<0>},
     {"PreventGradient", 1, passOn<0>},
     {"Print", 1, passOn<0>},
-    {"Range", 3, sameAs<Op::Range>},
+    {"Range", 3, lowerRange},
     {"Rank", 1, lowerRank},
     {"Reshape", 2, lowerReshape},
     {"ReverseSequence", 2, lowerReverseSequence},
