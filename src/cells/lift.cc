@@ -21,7 +21,7 @@ std::string directionOf(const Node& node) { return node.attrs().getString("direc
 int directionCountOf(const Node& node) { return directionOf(node) == "bidirectional" ? 2 : 1; }
 
 // For all directions, one after the other.
-std::optional<std::vector<Activation>> activationsOf(const Node& node) {
+std::optional<std::vector<Activation>> activationsOf(const Node& node, bool areByDirection) {
   const Strings usual = node.is(Op::LSTM)  ? Strings{"Sigmoid", "Tanh", "Tanh"}
                         : node.is(Op::GRU) ? Strings{"Sigmoid", "Tanh"}
                                            : Strings{"Tanh"};
@@ -39,7 +39,7 @@ std::optional<std::vector<Activation>> activationsOf(const Node& node) {
   std::vector<Activation> activations;
   for (const std::string& name : names) {
     std::optional<Activation> activation = Activation::named(name);
-    if (node.is(Op::RNN)) nextAlpha = nextBeta = activations.size();
+    if (areByDirection) nextAlpha = nextBeta = activations.size();
     if (!activation || (activation->hasAlpha() && nextAlpha >= alphas.size()) ||
         (activation->hasBeta() && nextBeta >= betas.size()))
       return std::nullopt;
@@ -102,7 +102,9 @@ CellSpec specOf(const Node& node, int direction, const std::vector<Activation>& 
 }
 
 Result<Patch> lift(Node& root) {
-  const std::optional<std::vector<Activation>> activations = activationsOf(root);
+  const std::optional<std::vector<Activation>> activations = activationsOf(root, false);
+  // Versions of ONNX Runtime differ in how they hand out an RNN's alphas and betas.
+  if (root.is(Op::RNN) && activationsOf(root, true) != activations) return noMatch();
   Value* x = root.operand(kX);
   const std::string direction = directionOf(root);
   if (!activations || x->dtype() != DType::F32 || x->rank() != 3 || !hasPlainWeights(root) ||

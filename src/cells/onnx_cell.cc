@@ -48,21 +48,25 @@ void setActivations(Attributes& attrs, const Directions& directions) {
   Floats alphas;
   Floats betas;
   bool areUsual = true;
-  bool takeParameters = false;
+
   for (const Cell& cell : directions) {
     for (const Activation& activation : cell.spec.activations) {
       const bool isGate = kind != CellKind::Rnn && &activation == cell.spec.activations.data();
       areUsual &= activation.kind == (isGate ? Activation::Kind::Sigmoid : Activation::Kind::Tanh);
-      takeParameters |= activation.hasAlpha();
+
       names.emplace_back(activation.name());
-      // ONNX Runtime's RNN looks these up by direction; its LSTM and GRU take them as needed.
-      if (activation.hasAlpha() || kind == CellKind::Rnn) alphas.push_back(activation.alpha);
-      if (activation.hasBeta() || kind == CellKind::Rnn) betas.push_back(activation.beta);
+      if (activation.hasAlpha()) alphas.push_back(activation.alpha);
+      if (activation.hasBeta()) betas.push_back(activation.beta);
     }
   }
+  // Some versions of ONNX Runtime look an RNN's parameters up by direction, and others take them as
+  // needed. A lone one that is written twice is right for both.
+  for (Floats* list : {&alphas, &betas})
+    if (kind == CellKind::Rnn && !list->empty())
+      list->resize(directions.size(), float{list->front()});
   if (!areUsual) attrs.set("activations", names);
-  if (takeParameters) attrs.set("activation_alpha", alphas);
-  if (takeParameters && !betas.empty()) attrs.set("activation_beta", betas);
+  if (!alphas.empty()) attrs.set("activation_alpha", alphas);
+  if (!betas.empty()) attrs.set("activation_beta", betas);
 }
 
 Attributes attributesOf(const Directions& directions) {

@@ -278,6 +278,18 @@ def test_two_fused_directions_become_one_node(op, reversal):
     assert not result.ops.keys() & {"Slice", "ReverseSequence"}
 
 
+@pytest.mark.parametrize("first", ["Tanh", "LeakyRelu", "HardSigmoid"])
+@pytest.mark.parametrize("second", ["Tanh", "LeakyRelu", "HardSigmoid"])
+def test_directions_keep_their_own_parameters(first, second):
+    g = Graph()
+    xs = g.input("x", SEQUENCE)
+    for name, way, alpha in (first, "forward", 0.15), (second, "reverse", 0.35):
+        parameters = {"activation_alpha": [alpha], "activation_beta": [alpha + 0.2]}
+        y, _ = fused(g, "RNN", xs, direction=way, activations=[name], **parameters)
+        g.output(way, y, ["T", 1, "B", UNITS])
+    assert checked(g).bidirectional == 1
+
+
 def test_flip_over_padding_is_no_direction():
     """Flipping the whole axis puts the padding first, which the lengths then do not describe."""
     g = Graph()
@@ -311,6 +323,14 @@ def test_direction_that_starts_from_the_other_stays_apart():
         ),
         ("RNN", {"activations": ["Tanh", "LeakyRelu"], "activation_alpha": [0.0, 0.3]}),
         ("RNN", {"activations": ["Elu", "Elu"]}),
+        (
+            "RNN",
+            {
+                "activations": ["LeakyRelu", "HardSigmoid"],
+                "activation_alpha": [0.1, 0.3],
+                "activation_beta": [0.2, 0.4],
+            },
+        ),
     ],
 )
 def test_fused_operator_comes_through(op, attributes):
