@@ -77,12 +77,21 @@ Status rename(Graph& graph, const Options& options) {
     graph.inputs[i].name = options.renameInputs[i];
   for (size_t i = 0; i < options.renameOutputs.size(); ++i)
     graph.outputs[i].name = options.renameOutputs[i];
-  if (options.renameInputs.empty() && options.renameOutputs.empty()) return ok();
+  const auto isTaken = [&](const std::string& name) {
+    return std::ranges::count(graph.inputs, name, &Port::name) > 0 ||
+           std::ranges::count(graph.outputs, name, &Port::name) > 0;
+  };
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const auto twin = std::ranges::find(graph.inputs, graph.outputs[i].name, &Port::name);
-    if (twin != graph.inputs.end() &&
-        graph.body().arguments()[twin - graph.inputs.begin()] != graph.body().results()[i])
+    if (twin == graph.inputs.end() ||
+        graph.body().arguments()[twin - graph.inputs.begin()] == graph.body().results()[i])
+      continue;
+    if (!options.renameInputs.empty() || !options.renameOutputs.empty())
       return refuse(Reason::Usage, twin->name, "an input and an output would share this name");
+    // A signature may use one key for both; in the result, a name is one value.
+    int suffix = 1;
+    while (isTaken(fmt::format("{}_{}", twin->name, suffix))) ++suffix;
+    graph.outputs[i].name = fmt::format("{}_{}", twin->name, suffix);
   }
   return ok();
 }

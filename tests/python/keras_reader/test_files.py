@@ -95,6 +95,14 @@ def test_frozen_layers_in_a_nested_model(keras, frozen):
     check(model_of(keras, build, SEQUENCE))
 
 
+@pytest.mark.parametrize("frozen", ["forward_layer", "backward_layer"])
+def test_one_frozen_direction(keras, frozen):
+    layer = keras.layers.Bidirectional(keras.layers.GRU(3))
+    model = model_of(keras, lambda L, x: layer(x), SEQUENCE)
+    getattr(layer, frozen).trainable = False
+    check(model)
+
+
 def test_many_layers_of_one_class(keras):
     check(keras.Sequential([keras.Input((3,)), *(keras.layers.Dense(3) for _ in range(12))]))
 

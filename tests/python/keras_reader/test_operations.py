@@ -23,6 +23,7 @@ def operators(x, y):
         x[:, 1:, ::2],
         x[:, None, ::-1],
         x[:, 3:0:-2, -3:-1],
+        x[:, -7::-1],
     ]
 
 
@@ -47,6 +48,7 @@ def test_keras_ops(keras3):
             *(f(x > 0, axis=(1, 2), keepdims=True) for f in [ops.any, ops.all]),
             x[..., 0],
             ops.mean(x),
+            ops.sum(ops.cast(x > -1, "uint8") * 100, axis=2),
             ops.divide(index, 2),
             ops.true_divide(x, positive),
             ops.gelu(x, approximate=False),

@@ -8,10 +8,13 @@
 namespace cellfuse::keras {
 namespace {
 
+enum class Direction : uint8_t { None, Forward, Backward };
+
 struct Place {
   LayerSpec* layer;
   size_t slot;
   bool trainable;
+  Direction direction = Direction::None;
 };
 
 /// Every weight in and below `layer`, in the order of the layers.
@@ -21,7 +24,32 @@ void collectPlaces(LayerSpec& layer, bool frozen, std::unordered_set<const Layer
   frozen |= !layer.isModel() && !layer.config()["trainable"].flag(true);
   for (size_t i = 0; i < layer.slots.size(); ++i)
     places.push_back({&layer, i, !frozen && layer.slots[i].trainable});
-  for (const auto& child : layer.children) collectPlaces(*child.layer, frozen, seen, places);
+  for (const auto& child : layer.children) {
+    const size_t first = places.size();
+    collectPlaces(*child.layer, frozen, seen, places);
+    for (size_t i = first; layer.className == "Bidirectional" && i < places.size(); ++i)
+      places[i].direction =
+          child.attribute == "forward_layer" ? Direction::Forward : Direction::Backward;
+  }
+}
+
+Direction directionNamedIn(const std::string& name) {
+  // One more than the position, so that "not found" is the least.
+  const size_t forward = ("/" + name).rfind("/forward_") + 1;
+  const size_t backward = ("/" + name).rfind("/backward_") + 1;
+  if (forward == backward) return Direction::None;
+  return forward > backward ? Direction::Forward : Direction::Backward;
+}
+
+/// Keras 2 does not record that one direction is frozen, though that moves its weights.
+bool directionsLineUp(const std::vector<Place>& places, const Strings& names) {
+  if (std::ranges::all_of(places, [](const Place& p) { return p.direction == Direction::None; }))
+    return true;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Direction named = directionNamedIn(names[i]);
+    if (named != Direction::None && named != places[i].direction) return false;
+  }
+  return true;
 }
 
 /// Names cannot place a weight, but they do show which ones are batch statistics.
@@ -49,6 +77,11 @@ void bindLayer(LayerSpec& layer, const std::string& group, const Hdf5File& file)
   std::vector<Place> byLayer;
   collectPlaces(layer, false, seen, byLayer);
   const Strings names = listAt(file, group, "weight_names");
+  const auto isLowRank = [](const std::string& name) {
+    return name.find("/lora_") != std::string::npos;
+  };
+  if (names.size() != byLayer.size() && std::ranges::any_of(names, isLowRank))
+    unsupported("it has LoRA weights; save the model as .keras, which merges them");
   if (names.size() != byLayer.size())
     malformed("the file has {} weights for this layer, whose settings call for {}", names.size(),
               byLayer.size());
@@ -59,7 +92,11 @@ void bindLayer(LayerSpec& layer, const std::string& group, const Hdf5File& file)
   const bool isFrozenModel = layer.isModel() && !layer.config()["trainable"].flag(true);
   if (!statisticsLineUp(places, names) || (isFrozenModel && statisticsLineUp(byLayer, names)))
     places = byLayer;
-  if (!statisticsLineUp(places, names))
+  if (!directionsLineUp(places, names))
+    std::ranges::stable_partition(places, [](const Place& place) {
+      return place.trainable && place.direction != Direction::Forward;
+    });
+  if (!statisticsLineUp(places, names) || !directionsLineUp(places, names))
     malformed("the order of this layer's weights does not fit which of them are frozen");
 
   for (size_t i = 0; i < places.size(); ++i) {

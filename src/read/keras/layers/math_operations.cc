@@ -174,7 +174,9 @@ KerasTensors reduction(Call& call) {
   if (kOp == Op::ReduceLogSumExp || (kOp == Op::ReduceMean && call.since(3)))
     x.value = asFloat(call, x);
   const bool counts = kOp == Op::ReduceSum || kOp == Op::ReduceProd;
-  if (counts && x.value->dtype() == DType::Bool) x.value = call.b.cast(x, DType::I32);
+  const DType dtype = x.value->dtype();
+  if (counts && call.since(3) && !isFloat(dtype) && bitsOf(dtype) < 32)
+    x.value = call.b.cast(x, dtype == DType::U8 || dtype == DType::U16 ? DType::U32 : DType::I32);
   return {{x.reduce(kOp, reducedAxes(call, x), keepsDims(call))}};
 }
 

@@ -235,6 +235,11 @@ Value* sliced(Builder& b, Value* x, int axis, const Argument& bounds) {
   Value* start = bound("start", step > 0 ? 0 : -1);
   Value* stop = bound("stop", step > 0 ? kFar : -kFar);
   if (isWhole && std::abs(step) == 1) return step == 1 ? x : b.flip(x, axis);
+  // Backwards from before the beginning, Python takes nothing, where ONNX takes the first entry.
+  if (step < 0) {
+    const Term from = Term{b, start} + b.sizeOf(x, axis);
+    stop = from.with(stop).where(from.apply(Op::GreaterOrEqual, 0.0), 0.0);
+  }
   return b.add(Op::Slice, {x, start, stop, b.ints({axis}), b.ints({step})});
 }
 
