@@ -17,7 +17,6 @@ find_package(Eigen3 REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(libonnx REQUIRED)
 
-include(cmake/libonnx_inliner.cmake)
 include(cmake/components.cmake)
 
 # Each folder is one library, and lists the ones that it may use.

@@ -23,8 +23,9 @@ std::optional<Piece> sliced(const Node& node) {
   const std::optional<int64_t> start = constantInt(node.operand(1));
   const std::optional<int64_t> end = constantInt(node.operand(2));
   const std::optional<int64_t> named = node.operand(3) ? constantInt(node.operand(3)) : 0;
-  const std::optional<int> axis = named ? normalizeAxis(*named, source->rank()) : std::nullopt;
-  if (!start || !end || !axis || !source->shape()[*axis].isConstant()) return std::nullopt;
+  if (!start || !end || !named) return std::nullopt;
+  const std::optional<int> axis = normalizeAxis(*named, source->rank());
+  if (!axis || !source->shape()[*axis].isConstant()) return std::nullopt;
   if (node.operand(4) && constantInt(node.operand(4)) != 1) return std::nullopt;
   const IndexRange range = sliceRange(source->shape()[*axis].value(), *start, *end, 1);
   return Piece{source, *axis, range.start, range.count};
