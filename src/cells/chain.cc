@@ -49,7 +49,7 @@ class Grower {
     CF_ASSIGN(const Equations equations, isLstm() ? matchLstm(*atoms_, meaning.hNext, meaning.cNext)
                                                   : matchSingleState(*atoms_, meaning.hNext));
     columns_ = inputColumnsOf(equations.gates);
-    isPlainRnn_ = equations.kind == CellKind::Rnn;
+    isGru_ = equations.kind == CellKind::Gru;
     if (columns_.empty()) return noMatch();
     model_.inputs = selectInputs(reading_.inputs, columns_);
 
@@ -187,9 +187,9 @@ class Grower {
     for (size_t side = 0; side < std::min(hChoices.size(), isLstm() ? cChoices.size() : 2);
          ++side) {
       const Step step{.hNext = hChoices[side], .cNext = cChoices[isLstm() ? side : 0]};
-      // A gate of an LSTM or a GRU looks like an RNN's step, but its state comes from elsewhere.
+      // Only a GRU's last operator can be lost with a zero state.
       const Node* maker = step.hNext.value->producer();
-      if (isPlainRnn_ && (!maker || maker->op() != model_.hNext.value->producer()->op())) continue;
+      if (!isGru_ && (!maker || maker->op() != model_.hNext.value->producer()->op())) continue;
       const auto isHere = [&](const Value* v) {
         return v->producer() && v->region() == &region_ && v->rank() == model_.h.value->rank();
       };
@@ -273,7 +273,7 @@ class Grower {
   Meaning spelled_;  // With the inputs as the step spells them.
   Reading reading_;
   InputColumns columns_;
-  bool isPlainRnn_ = false;
+  bool isGru_ = false;
   std::array<std::optional<Result<Reading>>, 3> degenerate_;
 };
 

@@ -33,6 +33,9 @@ class Search {
 
   void tryState(const Rows& h) {
     const Cone cone(region_, {h.value});
+    for (Value* candidate : cellStateCandidates(cone))
+      for (const Rows& c : rowChoices(candidate)) tryStates(h, c);
+    if (best_ && best_->equations.kind == CellKind::Lstm) return;
     const auto atoms = std::make_shared<Atoms>();
     NormalForm form(*atoms, cone.predicate());
     form.bind(h, atoms->leaf(kHiddenState, h.width()));
@@ -46,8 +49,6 @@ class Search {
       if (expr && (mayBeLinear || !expr->isLinear()) && matchSingleState(*atoms, *expr))
         tryStep({.h = h, .hNext = next});
     }
-    for (Value* candidate : cellStateCandidates(cone))
-      for (const Rows& c : rowChoices(candidate)) tryStates(h, c);
   }
 
   Result<Chain> result() {
