@@ -226,6 +226,10 @@ class Grower {
     for (Value* operand : operands)
       for (Value* origin : originsOf(operand)) add(origins, origin);
     for (Value* value : values) add(origins, value);
+    // Of several equal values, the one that is spelled like the model's input stacks with it.
+    const Node* spelling = model_.inputs[0].rows.value->producer();
+    std::ranges::stable_partition(
+        origins, [&](const Value* value) { return spelling && value->producer(spelling->op()); });
     return origins;
   }
 

@@ -231,6 +231,15 @@ std::optional<Expr> operandOfProducts(const Expr& expr) {
   return all[0]->argument;
 }
 
+// m P + b with another m.
+Expr withOperand(Atoms& atoms, const Expr& products, const Expr& operand) {
+  Expr sum = Expr::constant(products.constantTerm());
+  for (const Term& term : products.terms)
+    for (const Atom* product : term.factors)
+      sum = sum + atoms.map(operand, product->block) * Expr::constant(term.scale);
+  return sum;
+}
+
 }  // namespace
 
 Result<Equations> matchSingleState(Atoms& atoms, const Expr& hNext) {
@@ -249,24 +258,26 @@ Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext) 
   Equations equations{.kind = CellKind::Lstm};
   const std::optional<Expr> projected = operandOfProducts(hNext);
   const Expr& output = projected ? *projected : hNext;
-  if (projected) {
-    Expr projection = Expr::constant(hNext.constantTerm());
-    for (const Term& term : hNext.terms)
-      for (const Atom* product : term.factors)
-        projection =
-            projection + atoms.map(atoms.leaf(kHiddenState, output.width), product->block) *
-                             Expr::constant(term.scale);
-    equations.projection = projection;
-  }
   Refusal refusal = differs("the output is not a gate times an activation of the new cell state");
   if (output.width != cNext.width) return refusal;
   for (const auto& [o, rest] : factorizationsOf(output)) {
     GateReader reader = update.reader;
     const std::optional<Fit> fit = fitScaled(o, update.f);
     const std::optional<Expr> argument = fit ? reader.unclipped(fit->argument) : std::nullopt;
-    const std::optional<Activation> k =
-        fit ? activationBetween(rest * Expr::constant(fit->scale), cNext) : std::nullopt;
-    if (!argument || !k) continue;
+    if (!fit || !argument) continue;
+    const Expr shown = rest * Expr::constant(fit->scale);
+    Expr scale = Expr::uniform(output.width, 1);
+    std::optional<Activation> k = activationBetween(shown, cNext);
+    // A projection takes up a scale that the activation has no parameter for.
+    if (!k && projected && !shown.isConstant()) {
+      scale = Expr::constant(shown.terms.back().scale);
+      if (const std::optional<Expr> plain = divide(shown, scale))
+        k = activationBetween(*plain, cNext);
+    }
+    if (!k) continue;
+    if (projected)
+      equations.projection =
+          withOperand(atoms, hNext, atoms.leaf(kHiddenState, output.width) * scale);
     const Peeping gate = withoutPeephole(*argument, cNext);
     equations.gates = {update.input.gate, gate.gate, update.forget.gate, update.candidate};
     equations.activations = {update.f, update.g, *k};

@@ -1,6 +1,7 @@
 #include "ir/query.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace cellfuse {
@@ -27,6 +28,9 @@ std::optional<double> splatWithin(const Value* value, int depth) {
     const std::optional<double> number = splatWithin(node->operand(0), depth - 1);
     return isNumeric(value->dtype()) && (number == 0.0 || number == 1.0) ? number : std::nullopt;
   }
+  if ((node->is(Op::Mul) || node->is(Op::Div)) &&
+      std::isnormal(constantScalar(node->operand(1)).value_or(0)))
+    return splatWithin(node->operand(0), depth - 1) == 0.0 ? std::optional(0.0) : std::nullopt;
   if (!node->is(Op::Concat)) return std::nullopt;
   const std::optional<double> first = splatWithin(node->operand(0), depth / 2);
   const auto agrees = [&](const Value* part) { return splatWithin(part, depth / 2) == first; };

@@ -33,12 +33,6 @@ class Respelled:
         made = {name: getattr(v, "__name__", v) for name, v in self.choices.made.items() if v}
         return f"{self.cell.kind} {self.cell.activations}, twist {self.twist}, {made}"
 
-    @property
-    def hides_its_first_state(self):
-        """Folding merges a constant state that is not zero into the first unrolled step."""
-        is_constant = self.choices.made["initial"] == "learned" and self.batch != "B"
-        return is_constant and self.form in layers.UNROLLED
-
     def _sequence_shape(self, *rest):
         return [*([self.batch, self.time] if self.batch_first else [self.time, self.batch]), *rest]
 
@@ -48,7 +42,10 @@ class Respelled:
     def _initial_state(self, name, xs, width):
         g = self.g
         form = self.choices.pick("initial", ["zeros", "zeros", "fed", "learned"])
-        if form == "fed":
+        # Folding would merge a constant state into the first unrolled step; see docs/fusion.md.
+        if form == "fed" or (
+            form == "learned" and self.batch != "B" and self.form in layers.UNROLLED
+        ):
             return g.input(name, [self.batch, width])
         shape = g.Concat(g.unsqueeze(g.size(xs, 1), 0), [width], axis=0)
         return g.ConstantOfShape(shape) if form == "zeros" else g.Expand(g.random(1, width), shape)

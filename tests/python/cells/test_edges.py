@@ -89,3 +89,12 @@ def test_sigmoid_under_a_logarithm_keeps_its_small_values():
     g = Graph()
     g.output("y", g.Log(1.0 / (1.0 + g.Exp(-g.input("x", [3])))), [3])
     assert checked(g, x=lambda *_: np.float32([-12, -17, -30])).ops["Sigmoid"] == 0
+
+
+def test_constant_state_that_is_folded_into_the_first_step():
+    g = Graph()
+    xs, cell = g.input("x", [4, 2, INPUTS]), gru(g)
+    state = g.Expand(g.random(1, UNITS), [2, UNITS])
+    step = lambda t, x, h: cell(x, h) * 2  # noqa: E731
+    g.output("y", layers.unrolled_gathers(g, step, xs, [state], False, 4)[0], [4, 2, UNITS])
+    assert checked(g).fused["GRU"] >= 1
