@@ -6,6 +6,8 @@
 
 #include "cells/cone.h"
 #include "ir/query.h"
+#include "loops/vectorize.h"
+#include "rewrite/patch.h"
 
 namespace cellfuse::cells {
 namespace {
@@ -194,14 +196,22 @@ class Grower {
         return v->producer() && v->region() == &region_ && v->rank() == model_.h.value->rank();
       };
       if (!std::ranges::all_of(resultsOf(step), isHere)) continue;
+      std::optional<Link> found;
       for (Value* source : valuesBehind(resultsOf(step))) {
         const std::optional<Step> first = stepFrom(source, step);
         if (!first) continue;
         const Link link = linkOf(*first);
-        if (link.hOut == model_.h && link.cOut == model_.c &&
-            !readsAny(model_, Dependence(region_, resultsOf(*first))))
+        if (link.hOut != model_.h || link.cOut != model_.c ||
+            readsAny(model_, Dependence(region_, resultsOf(*first))))
+          continue;
+        // Several values may be equal to the input. The best is the one that stacks with the
+        // model's.
+        Patch scratch(link.lastNode());
+        if (stackRegularSteps(scratch, {first->inputs[0].rows.value, model_.inputs[0].rows.value}))
           return link;
+        if (!found) found = link;
       }
+      if (found) return found;
     }
     return std::nullopt;
   }
@@ -226,10 +236,6 @@ class Grower {
     for (Value* operand : operands)
       for (Value* origin : originsOf(operand)) add(origins, origin);
     for (Value* value : values) add(origins, value);
-    // Of several equal values, the one that is spelled like the model's input stacks with it.
-    const Node* spelling = model_.inputs[0].rows.value->producer();
-    std::ranges::stable_partition(
-        origins, [&](const Value* value) { return spelling && value->producer(spelling->op()); });
     return origins;
   }
 

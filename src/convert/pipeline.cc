@@ -84,7 +84,7 @@ class StageObserver {
     status_ = writeFileAtomically(fmt::format("{}/{:02}-{}.cfir", folder, count_++, stage),
                                   printGraph(graph));
   }
-  const Status& status() const { return status_; }
+  Status status() const { return status_; }
 
  private:
   const Options& options_;

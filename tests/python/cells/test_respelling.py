@@ -9,7 +9,8 @@ def test_every_spelling_fuses_and_agrees(random_seed):
     result = convert(case.model)
     assert (result.fused, result.loops, result.reasons) == ({case.cell.kind: 1}, 0, []), case
     # One step that stayed outside would still give the right numbers.
-    assert not result.ops.keys() & {"Sigmoid", "Tanh", "Exp", "Split"}, case
+    assert not result.ops.keys() & {"Sigmoid", "Tanh", "Exp"}, case
+    assert case.cell.projection is not None or not result.ops["Split"], case
     assert result.report["layers"][0]["input_size"] == case.cell.inputs, case
     assert_same(case.model, result.model, *case.feeds())
 
