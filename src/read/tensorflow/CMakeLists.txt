@@ -1,17 +1,6 @@
 find_package(Snappy REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
 
-set(generated "${CMAKE_BINARY_DIR}/generated")
-set(schema read/tensorflow/schema/messages)
-add_custom_command(
-  OUTPUT "${generated}/${schema}.pb.cc" "${generated}/${schema}.pb.h"
-  COMMAND "${CMAKE_COMMAND}" -E make_directory "${generated}"
-  COMMAND protobuf::protoc "-I${PROJECT_SOURCE_DIR}/src" "--cpp_out=${generated}" "${schema}.proto"
-  DEPENDS schema/messages.proto)
-add_library(cellfuse_tensorflow_schema STATIC "${generated}/${schema}.pb.cc")
-target_include_directories(cellfuse_tensorflow_schema SYSTEM PUBLIC "${generated}")
-target_link_libraries(cellfuse_tensorflow_schema PUBLIC protobuf::libprotobuf)
-
 cellfuse_component(read_tensorflow USES
   cellfuse_read_common cellfuse_rewrite cellfuse_shapes cellfuse_ir cellfuse_support
   cellfuse_tensorflow_schema Snappy::snappy "${ISAL_LIBRARY}")

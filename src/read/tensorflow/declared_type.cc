@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "read/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/lowering.h"
 
 namespace cellfuse::tf {
 namespace {

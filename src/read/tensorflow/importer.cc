@@ -6,8 +6,8 @@
 
 #include "ir/query.h"
 #include "read/common/demanded_rank.h"
-#include "read/tensorflow/ops/lowering.h"
-#include "read/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/term.h"
 #include "read/tensorflow/unsupported.h"
 #include "shapes/infer.h"
 
@@ -395,7 +395,7 @@ class Importer final : Surroundings {
   }
 
   std::optional<TfNode> producer(const TfNode& node, int input) const override {
-    const Vertex& from = *node.vertex().inputs.at(input).from;
+    const Vertex& from = *static_cast<const Vertex&>(node.operation()).inputs.at(input).from;
     if (from.role != Role::Operator) return std::nullopt;
     Result<Values> inputs = lookUp(*current_, from.inputs);
     if (!inputs) return std::nullopt;

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "read/common/tensorflow/ops/lowering.h"
 #include "read/tensorflow/flow/calls.h"
-#include "read/tensorflow/ops/lowering.h"
 
 namespace cellfuse::tf {
 namespace {

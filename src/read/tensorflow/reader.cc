@@ -4,6 +4,7 @@
 #include <set>
 
 #include "read/common/inputs.h"
+#include "read/common/tensorflow/ops/lowering.h"
 #include "read/tensorflow/declared_type.h"
 #include "read/tensorflow/flow/calls.h"
 #include "read/tensorflow/flow/growing_lists.h"
@@ -11,7 +12,6 @@
 #include "read/tensorflow/flow/variables.h"
 #include "read/tensorflow/importer.h"
 #include "read/tensorflow/interface.h"
-#include "read/tensorflow/ops/lowering.h"
 #include "read/tensorflow/saved_variables.h"
 
 namespace cellfuse {

@@ -7,9 +7,9 @@
 #include <set>
 #include <unordered_set>
 
+#include "read/common/tensorflow/ops/lowering.h"
 #include "read/tensorflow/declared_type.h"
 #include "read/tensorflow/flow/structure.h"
-#include "read/tensorflow/ops/lowering.h"
 
 namespace cellfuse::tf {
 namespace {

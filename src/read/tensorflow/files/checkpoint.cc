@@ -7,8 +7,8 @@
 #include <sstream>
 
 #include "ir/indexing.h"
-#include "read/tensorflow/schema/messages.pb.h"
-#include "read/tensorflow/schema/node_def.h"
+#include "read/common/tensorflow/schema/messages.pb.h"
+#include "read/common/tensorflow/schema/node_def.h"
 
 namespace cellfuse::tf {
 namespace {

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <filesystem>
 
-#include "read/tensorflow/schema/messages.pb.h"
-#include "read/tensorflow/schema/parse.h"
+#include "read/common/tensorflow/schema/messages.pb.h"
+#include "read/common/tensorflow/schema/parse.h"
 #include "support/mapped_file.h"
 #include "support/wire.h"
 

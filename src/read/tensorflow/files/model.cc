@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "read/tensorflow/schema/messages.pb.h"
-#include "read/tensorflow/schema/parse.h"
+#include "read/common/tensorflow/schema/messages.pb.h"
+#include "read/common/tensorflow/schema/parse.h"
 
 namespace cellfuse::tf {
 namespace {

@@ -3,9 +3,9 @@
 #include <map>
 #include <memory>
 
+#include "read/common/tensorflow/schema/node_def.h"
 #include "read/source.h"
 #include "read/tensorflow/files/locate.h"
-#include "read/tensorflow/schema/node_def.h"
 
 namespace cellfuse::tf {
 

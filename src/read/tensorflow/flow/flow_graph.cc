@@ -5,7 +5,7 @@
 #include <sstream>
 #include <unordered_set>
 
-#include "read/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/lowering.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -122,11 +122,13 @@ const FunctionDef* FlowGraph::function(const std::string& name) const {
 }
 
 Vertex* FlowGraph::add(std::string name, std::string op, Edges inputs, Vertices after) {
-  return &vertices_.emplace_back(Vertex{.id = static_cast<int>(vertices_.size()),
-                                        .name = std::move(name),
-                                        .op = std::move(op),
-                                        .inputs = std::move(inputs),
-                                        .after = std::move(after)});
+  Vertex& vertex = vertices_.emplace_back();
+  vertex.id = static_cast<int>(vertices_.size()) - 1;
+  vertex.name = std::move(name);
+  vertex.op = std::move(op);
+  vertex.inputs = std::move(inputs);
+  vertex.after = std::move(after);
+  return &vertex;
 }
 
 Vertex* FlowGraph::addNode(const NodeDef& def, std::string name) {

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "read/tensorflow/schema/node_def.h"
+#include "read/common/tensorflow/ops/operation.h"
 
 // A TensorFlow graph as one flat dataflow graph. Function calls are inlined, and While, If and Case
 // are spelled in TF1's primitives, so that pruning and the search for structure exist only once.
@@ -41,11 +41,8 @@ enum class Role : uint8_t {
   Choice,    ///< A conditional's result: (selector, the value from each branch).
 };
 
-struct Vertex {
+struct Vertex : Operation {
   int id = 0;
-  std::string name;
-  std::string op;
-  NodeDef def;
   Role role = Role::Operator;
   Edges inputs;
   /// Control inputs.
@@ -54,8 +51,6 @@ struct Vertex {
   std::string frame;
   /// Of a Switch or a Choice that selects by index, not by truth.
   int caseCount = 0;
-  /// Of a TensorListSetItem: an index past the end is allowed, whatever its attributes say.
-  bool lengthensList = false;
   /// Why it cannot be converted. This is an error only if an output needs it.
   std::optional<Refusal> defect;
 

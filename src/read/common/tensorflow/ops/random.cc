@@ -1,7 +1,7 @@
 // Random numbers have TensorFlow's distributions, but not its sequences.
 
-#include "read/tensorflow/ops/lowering.h"
-#include "read/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/term.h"
 
 namespace cellfuse::tf {
 namespace {

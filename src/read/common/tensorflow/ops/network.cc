@@ -1,8 +1,8 @@
 // Activations, normalisation, simulated quantisation and resizing.
 
 #include "ir/indexing.h"
-#include "read/tensorflow/ops/lowering.h"
-#include "read/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/term.h"
 
 namespace cellfuse::tf {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "read/tensorflow/ops/lowering.h"
-#include "read/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/term.h"
 
 namespace cellfuse::tf {
 namespace {

@@ -1,10 +1,9 @@
-#include "read/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/lowering.h"
 
 #include <map>
 #include <sstream>
 
 #include "ir/query.h"
-#include "read/tensorflow/flow/flow_graph.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -27,14 +26,14 @@ const std::map<std::string_view, const Lowering*>& table() {
 
 }  // namespace
 
-TfNode::TfNode(const Vertex& vertex, Values inputs, Surroundings& surroundings)
-    : NodeDef(vertex.def),
-      vertex_(&vertex),
+TfNode::TfNode(const Operation& operation, Values inputs, Surroundings& surroundings)
+    : NodeDef(operation.def),
+      operation_(&operation),
       inputs_(std::move(inputs)),
       surroundings_(&surroundings) {}
 
-const std::string& TfNode::op() const { return vertex_->op; }
-const Location& TfNode::loc() const { return vertex_->name; }
+const std::string& TfNode::op() const { return operation_->op; }
+const Location& TfNode::loc() const { return operation_->name; }
 
 Result<int> TfNode::rank(int input) const {
   if (inputs_.at(input)->rank() >= 0) return inputs_[input]->rank();

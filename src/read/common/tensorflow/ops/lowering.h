@@ -3,10 +3,11 @@
 #include <span>
 #include <string_view>
 
-#include "read/tensorflow/schema/node_def.h"
+#include "read/common/tensorflow/ops/operation.h"
 #include "rewrite/builder.h"
 
-// A lowering says in the IR what one TensorFlow operator means.
+// A lowering says in the IR what one TensorFlow operator means. Most of TFLite's operators are
+// TensorFlow's too, so both readers use them.
 
 namespace cellfuse::tf {
 
@@ -31,21 +32,21 @@ class Surroundings {
   virtual const ListOrigin* originOf(const Value* list) const = 0;
 };
 
-struct Vertex;
-
 /// A node with the values of its inputs.
 class TfNode : public NodeDef {
  public:
-  TfNode(const Vertex& vertex, Values inputs, Surroundings& surroundings);
+  TfNode(const Operation& operation, Values inputs, Surroundings& surroundings);
 
-  const Vertex& vertex() const { return *vertex_; }
+  const Operation& operation() const { return *operation_; }
   Surroundings& surroundings() const { return *surroundings_; }
   const std::string& op() const;
   const Location& loc() const;
   const Values& inputs() const { return inputs_; }
   int inputCount() const { return static_cast<int>(inputs_.size()); }
   Value* input(int index) const { return inputs_.at(index); }
-  TfNode withInputs(Values inputs) const { return {*vertex_, std::move(inputs), *surroundings_}; }
+  TfNode withInputs(Values inputs) const {
+    return {*operation_, std::move(inputs), *surroundings_};
+  }
   std::optional<TfNode> producer(int input) const { return surroundings_->producer(*this, input); }
 
   // Each refuses if the answer is not known while converting.
@@ -63,7 +64,7 @@ class TfNode : public NodeDef {
   Refusal malformed(std::string_view what) const;
 
  private:
-  const Vertex* vertex_;
+  const Operation* operation_;
   Values inputs_;
   Surroundings* surroundings_;
 };

@@ -2,9 +2,8 @@
 // to put them in order; here the flow is the list, and the handle is not used.
 
 #include "ir/query.h"
-#include "read/tensorflow/flow/flow_graph.h"
-#include "read/tensorflow/ops/lowering.h"
-#include "read/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/term.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -157,7 +156,7 @@ Result<Values> lowerFromTensor(Builder& b, const TfNode& node) {
 Result<Values> lowerSetItem(Builder& b, const TfNode& node) {
   return Values{
       write(b, node.input(0), node.input(1), node.input(2),
-            node.boolAttr("resize_if_index_out_of_bounds") || node.vertex().lengthensList)};
+            node.boolAttr("resize_if_index_out_of_bounds") || node.operation().lengthensList)};
 }
 
 Result<Values> lowerPushBack(Builder& b, const TfNode& node) {

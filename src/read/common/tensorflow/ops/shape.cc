@@ -4,8 +4,8 @@
 
 #include "ir/indexing.h"
 #include "ir/query.h"
-#include "read/tensorflow/ops/lowering.h"
-#include "read/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/term.h"
 
 namespace cellfuse::tf {
 namespace {

@@ -1,8 +1,8 @@
 // Reductions, arg, top-k and cumulative operators.
 
 #include "ir/indexing.h"
-#include "read/tensorflow/ops/lowering.h"
-#include "read/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/term.h"
 
 namespace cellfuse::tf {
 namespace {

@@ -1,4 +1,4 @@
-#include "read/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/term.h"
 
 #include <algorithm>
 #include <numbers>

@@ -1,10 +1,10 @@
-#include "read/tensorflow/schema/node_def.h"
+#include "read/common/tensorflow/schema/node_def.h"
 
 #include <algorithm>
 #include <cstring>
 #include <unordered_map>
 
-#include "read/tensorflow/schema/messages.pb.h"
+#include "read/common/tensorflow/schema/messages.pb.h"
 
 namespace cellfuse::tf {
 namespace {

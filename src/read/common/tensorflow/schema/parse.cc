@@ -1,4 +1,4 @@
-#include "read/tensorflow/schema/parse.h"
+#include "read/common/tensorflow/schema/parse.h"
 
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <climits>
 
-#include "read/tensorflow/schema/messages.pb.h"
+#include "read/common/tensorflow/schema/messages.pb.h"
 #include "support/wire.h"
 
 namespace cellfuse::tf {
