@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cellfuse/cellfuse.h"
+#include "read/cntk/reader.h"
 #include "read/keras/reader.h"
 #include "read/onnx/reader.h"
 #include "read/tensorflow/reader.h"
@@ -28,6 +29,10 @@ struct Format {
 
 /// The first that claims a model reads it.
 constexpr Format kFormats[] = {
+    {[](const Candidate& model) { return looksLikeCntk(model.file.view); },
+     [](const Candidate& model, const ReadOptions& options) {
+       return readCntk(model.file, options);
+     }},
     {[](const Candidate& model) { return looksLikeOnnx(model.file.view); },
      [](const Candidate& model, const ReadOptions& options) {
        return readOnnx(model.file, model.path, options);
@@ -55,7 +60,8 @@ constexpr Lookalike kLookalikes[] = {
      "fetch the model with `git lfs pull`"},
     {4, "TFL3", "a TFLite model, which cellfuse does not read yet",
      "convert the Keras file or SavedModel that it was made from"},
-    {0, "B\0C\0N\0"sv, "a CNTK model, which cellfuse does not read yet", "export it to ONNX"},
+    {0, "B\0C\0N\0"sv, "a CNTK model in the legacy v1 format, which cellfuse does not read",
+     "load it in CNTK 2 and save it again, which writes the v2 format"},
     {4, "ORTM", "in ONNX Runtime's own format", "convert the .onnx file that it was made from"},
     {0, "\x1f\x8b", "a gzip archive", "unpack it first"},
     {257, "ustar", "a tar archive", "unpack it first"},
@@ -114,7 +120,8 @@ std::vector<SupportedSet> supportedSets() {
           {"keras", "Keras layers", keras.layers},
           {"keras-activations", "Keras activations", keras.activations},
           {"keras-ops", "keras.ops nodes in Keras 3 files", keras.kerasOps},
-          {"keras-functions", "TensorFlow functions in Keras 2 files", keras.tensorFlowOps}};
+          {"keras-functions", "TensorFlow functions in Keras 2 files", keras.tensorFlowOps},
+          {"cntk", "CNTK primitives", supportedCntkPrimitives()}};
 }
 
 }  // namespace cellfuse

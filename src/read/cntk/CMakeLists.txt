@@ -1,0 +1,2 @@
+cellfuse_component(read_cntk USES
+  cellfuse_read_common cellfuse_rewrite cellfuse_shapes cellfuse_ir cellfuse_support)

@@ -1,0 +1,119 @@
+#include "read/cntk/ops/lowering.h"
+
+#include <algorithm>
+
+#include "ir/indexing.h"
+
+namespace cellfuse::cntk {
+namespace {
+
+std::optional<int64_t> smallInteger(const Entry& entry) {
+  const std::optional<int64_t> value = entry.integer();
+  return value && *value >= -kFarIndex && *value <= kFarIndex ? value : std::nullopt;
+}
+
+template <class T, class Read>
+std::optional<std::vector<T>> each(const Entry& entry, Read read) {
+  std::vector<T> values;
+  for (const Entry& element : entry.list().value_or(std::vector{entry})) {
+    const std::optional<T> value = read(element);
+    if (!value) return std::nullopt;
+    values.push_back(*value);
+  }
+  return values;
+}
+
+/// Constants take the type of the data that they meet.
+DType commonType(const Flows& operands) {
+  const auto data =
+      std::ranges::find_if(operands, [](const Flow& x) { return !x.value->constant(); });
+  if (data != operands.end()) return data->value->dtype();
+  for (const Flow& x : operands)
+    if (x.value->dtype() != DType::F32) return x.value->dtype();
+  return DType::F32;
+}
+
+}  // namespace
+
+Refusal Call::refusal(Reason reason, const std::string& what) const {
+  return refuse(reason, function.location(), "{}: {}", function.opName, what);
+}
+
+template <class T>
+Result<T> Call::attribute(std::string_view key, std::optional<T> found,
+                          std::optional<T> otherwise) const {
+  if (found) return std::move(*found);
+  if (otherwise && !has(key)) return std::move(*otherwise);
+  return malformed("the attribute '{}' is missing or damaged", key);
+}
+
+bool Call::flag(std::string_view key, bool otherwise) const {
+  return function.attributes[key].integer().value_or(otherwise) != 0;
+}
+
+Result<int64_t> Call::integer(std::string_view key, std::optional<int64_t> otherwise) const {
+  return attribute(key, smallInteger(function.attributes[key]), otherwise);
+}
+
+Result<double> Call::real(std::string_view key) const {
+  return attribute(key, function.attributes[key].real(), {});
+}
+
+Result<std::string> Call::text(std::string_view key) const {
+  return attribute(key, function.attributes[key].text(), {});
+}
+
+Result<Ints> Call::shape(std::string_view key, std::optional<Ints> otherwise) const {
+  return attribute(key, function.attributes[key].shape(), std::move(otherwise));
+}
+
+Result<Ints> Call::integers(std::string_view key, std::optional<Ints> otherwise) const {
+  return attribute(key, each<int64_t>(function.attributes[key], smallInteger),
+                   std::move(otherwise));
+}
+
+Result<std::vector<Axis>> Call::axes(std::string_view key) const {
+  const auto read = [](const Entry& entry) { return entry.axis(); };
+  return attribute(key, each<Axis>(function.attributes[key], read), {});
+}
+
+Result<int> Call::staticIndex(const Axis& axis, int rank) const {
+  constexpr int kMostAxes = 32;
+  if (axis.kind == Axis::Kind::PastLastStatic) return rank;
+  if (axis.kind != Axis::Kind::Static) return malformed("the axis {} is not static", axis.name);
+  const int64_t index = axis.index < 0 ? axis.index + rank : axis.index;
+  if (index < 0 || index >= kMostAxes) return malformed("there is no axis {}", axis.index);
+  return static_cast<int>(index);
+}
+
+Result<int> Call::staticIndex(std::string_view key, int rank) const {
+  CF_ASSIGN(const Axis axis, attribute(key, function.attributes[key].axis(), {}));
+  return staticIndex(axis, rank);
+}
+
+const Lowering* findLowering(Primitive op) {
+  for (const Lowerings table :
+       {elementwiseLowerings(), matrixLowerings(), reductionLowerings(), rnnStackLowerings(),
+        sequenceLowerings(), shapeLowerings(), windowLowerings()})
+    if (const auto found = std::ranges::find(table, op, &Lowering::op); found != table.end())
+      return &*found;
+  return nullptr;
+}
+
+Result<Flows> lower(Call call) {
+  const Lowering* lowering = findLowering(call.function.op);
+  CF_ASSERT(lowering);
+  const size_t count = call.operands.size();
+  if (count < lowering->fewestOperands || count > lowering->mostOperands)
+    return call.malformed("it cannot take {} operands", count);
+  call.b.setLoc(call.function.location());
+  const DType dtype = commonType(call.operands);
+  for (Flow& x : call.operands) x.value = call.b.cast(x.value, dtype);
+  CF_ASSIGN(Flows results, lowering->lower(call));
+  CF_ASSERT(results.size() >= call.function.results.size());
+  for (const Flow& result : results)
+    if (result.staticRank() < 0) return call.malformed("its operands' shapes do not fit");
+  return results;
+}
+
+}  // namespace cellfuse::cntk

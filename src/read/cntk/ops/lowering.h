@@ -1,0 +1,86 @@
+#pragma once
+
+#include <span>
+
+#include "read/cntk/flow.h"
+#include "read/cntk/network.h"
+
+// What each primitive means. A lowering sees one function and knows nothing of cycles: inside one,
+// it is given a single step, which has only the batch axis.
+
+namespace cellfuse::cntk {
+
+/// One function with its operands, which all have one element type.
+class Call {
+ public:
+  Call(Builder& builder, const Function& called, Flows given)
+      : b(builder), function(called), operands(std::move(given)) {}
+
+  Builder& b;
+  const Function& function;
+  Flows operands;
+  /// Whether this is one step of a recurrence.
+  bool isStep = false;
+  /// Whether the result is added to a recurrence's gates, and so is best left a matrix product.
+  bool feedsGates = false;
+
+  const Flow& operator[](size_t index) const { return operands.at(index); }
+  Value* number(double value) const { return b.scalar(operands.front().value->dtype(), value); }
+
+  // Attributes. One that is absent and has no `otherwise`, or is damaged, is refused.
+  bool has(std::string_view key) const { return static_cast<bool>(function.attributes[key]); }
+  bool flag(std::string_view key, bool otherwise = false) const;
+  /// It fits 32 bits.
+  Result<int64_t> integer(std::string_view key, std::optional<int64_t> otherwise = {}) const;
+  Result<double> real(std::string_view key) const;
+  Result<std::string> text(std::string_view key) const;
+  Result<Ints> shape(std::string_view key, std::optional<Ints> otherwise = {}) const;
+  /// Of a list, or of a lone value.
+  Result<Ints> integers(std::string_view key, std::optional<Ints> otherwise = {}) const;
+  Result<std::vector<Axis>> axes(std::string_view key) const;
+  /// A static axis in CNTK's order, fastest first, among `rank`. It may lie past them.
+  Result<int> staticIndex(const Axis& axis, int rank) const;
+  Result<int> staticIndex(std::string_view key, int rank) const;
+
+  template <class... Args>
+  Refusal malformed(fmt::format_string<Args...> what, Args&&... args) const {
+    return refusal(Reason::MalformedModel, fmt::format(what, std::forward<Args>(args)...));
+  }
+  template <class... Args>
+  Refusal unsupported(fmt::format_string<Args...> what, Args&&... args) const {
+    return refusal(Reason::UnsupportedFeature, fmt::format(what, std::forward<Args>(args)...));
+  }
+
+ private:
+  Refusal refusal(Reason reason, const std::string& what) const;
+  template <class T>
+  Result<T> attribute(std::string_view key, std::optional<T> found,
+                      std::optional<T> otherwise) const;
+};
+
+struct Lowering {
+  static constexpr size_t kAny = SIZE_MAX;
+
+  Primitive op;
+  size_t fewestOperands;
+  size_t mostOperands;
+  Result<Flows> (*lower)(Call&);
+};
+
+using Lowerings = std::span<const Lowering>;
+
+Lowerings elementwiseLowerings();
+Lowerings matrixLowerings();
+Lowerings reductionLowerings();
+Lowerings rnnStackLowerings();
+Lowerings sequenceLowerings();
+Lowerings shapeLowerings();
+Lowerings windowLowerings();
+
+/// Null for a primitive that is not supported.
+const Lowering* findLowering(Primitive op);
+
+/// Checks the operands' count, gives them one type, lowers the function and checks its results.
+Result<Flows> lower(Call call);
+
+}  // namespace cellfuse::cntk

@@ -1,0 +1,139 @@
+#include "read/cntk/prediction.h"
+
+#include <algorithm>
+
+#include "read/cntk/schedule.h"
+
+namespace cellfuse::cntk {
+namespace {
+
+// As primitives or as blocks.
+constexpr std::string_view kLosses[] = {"BinaryCrossEntropy",
+                                        "ClassificationError",
+                                        "CrossEntropyWithSoftmax",
+                                        "EditDistanceError",
+                                        "ForwardBackward",
+                                        "LambdaRank",
+                                        "LatticeSequenceWithSoftmax",
+                                        "Logistic",
+                                        "NDCG",
+                                        "SquaredError",
+                                        "WeightedBinaryCrossEntropy"};
+
+bool isLoss(const Function* function) {
+  return function && std::ranges::count(kLosses, function->opName) > 0;
+}
+
+/// The sum over a minibatch that a trainer adds to its loss or metric.
+bool isAggregate(const Variable* variable) {
+  return variable->producer &&
+         (variable->name == "aggregateLoss" || variable->name == "aggregateEvalMetric");
+}
+
+/// Follows the primitives' edges, forwards or backwards.
+class Reach {
+ public:
+  explicit Reach(const Network& network) {
+    for (const Function& function : network.functions)
+      if (function.op != Primitive::Block && function.op != Primitive::Combine)
+        for (const Variable* input : function.inputs) users_[input->source].push_back(&function);
+  }
+
+  VariableSet after(std::vector<const Variable*> pending) {
+    VariableSet reached(pending.begin(), pending.end());
+    while (!pending.empty()) {
+      const Functions& users = users_[pending.back()];
+      pending.pop_back();
+      for (const Function* user : users)
+        for (const Variable* result : user->results)
+          if (reached.insert(result).second) pending.push_back(result);
+    }
+    return reached;
+  }
+
+  static VariableSet before(const Variables& variables) {
+    VariableSet reached(variables.begin(), variables.end());
+    for (const Group& group : schedule(variables, [](const Variable*) { return false; }))
+      for (const Function* function : group.functions)
+        for (const Variable* input : function->inputs) reached.insert(input->source);
+    return reached;
+  }
+
+ private:
+  std::unordered_map<const Variable*, Functions> users_;
+};
+
+std::vector<const Variable*> ofKind(const Network& network, Variable::Kind kind) {
+  std::vector<const Variable*> variables;
+  for (const Variable& variable : network.variables)
+    if (variable.kind == kind) variables.push_back(&variable);
+  return variables;
+}
+
+/// The inputs that pass through no layer.
+std::vector<const Variable*> labelsOf(const Network& network, const VariableSet& learned,
+                                      const VariableSet& fed) {
+  Variables layers;
+  for (const Function& function : network.functions) {
+    const bool multiplies = function.op == Primitive::Times ||
+                            function.op == Primitive::Convolution ||
+                            function.op == Primitive::OptimizedRNNStack;
+    if (multiplies && std::ranges::any_of(function.inputs, [&](const Variable* input) {
+          return learned.contains(input->source) && !fed.contains(input->source);
+        }))
+      layers.push_back(function.results.front());
+  }
+  const VariableSet features = Reach::before(layers);
+  std::vector<const Variable*> labels = ofKind(network, Variable::Kind::Input);
+  std::erase_if(labels, [&](const Variable* input) { return features.contains(input); });
+  return labels;
+}
+
+}  // namespace
+
+bool isRootedAtLoss(const Network& network) {
+  const Variables& outputs = network.root->results;
+  return std::ranges::any_of(outputs, isAggregate) ||
+         std::ranges::all_of(outputs, isLoss, &Variable::producer);
+}
+
+Predictions findPredictions(const Network& network) {
+  // A trainer that was given the model lists its outputs beside the loss and the metric.
+  Variables listed = network.root->results;
+  for (const Variable* output : network.root->results) {
+    if (isAggregate(output) || isLoss(output->producer)) std::erase(listed, output);
+    if (isAggregate(output))
+      for (const Variable* summed : output->producer->inputs) std::erase(listed, summed);
+  }
+  Reach reach(network);
+  const VariableSet learned = reach.after(ofKind(network, Variable::Kind::Parameter));
+  const VariableSet fed = reach.after(ofKind(network, Variable::Kind::Input));
+  const VariableSet labelled = reach.after(labelsOf(network, learned, fed));
+  const auto isPrediction = [&](const Variable* variable) {
+    return learned.contains(variable->source) && fed.contains(variable->source) &&
+           !labelled.contains(variable->source);
+  };
+  if (std::ranges::any_of(listed, isPrediction)) {
+    std::erase_if(listed, [&](const Variable* v) { return labelled.contains(v->source); });
+    return {listed, true};
+  }
+
+  // Otherwise it is what a known loss reads, or else what first meets the labels.
+  const auto readBy = [&](const auto& isReader) {
+    Variables found;
+    VariableSet seen;
+    for (const Function& function : network.functions)
+      if (!function.block && function.op != Primitive::Combine && isReader(function))
+        for (Variable* input : function.inputs)
+          if (isPrediction(input) && seen.insert(input->source).second) found.push_back(input);
+    return found;
+  };
+  Variables found = readBy([](const Function& function) { return isLoss(&function); });
+  if (found.empty())
+    found = readBy([&](const Function& function) {
+      return !function.results.empty() && labelled.contains(function.results.front()->source);
+    });
+  return {found, found.size() == 1};
+}
+
+}  // namespace cellfuse::cntk
