@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <map>
 #include <new>
 
 #include "cellfuse/cellfuse.h"
@@ -100,12 +101,15 @@ Status run(const std::string* outputPath, const Options& options, Report& report
     return refuse(Reason::Usage, {}, "cellfuse does not write TFLite yet; name an .onnx file");
   if (outputPath && outputPath->empty())
     return refuse(Reason::Usage, {}, "the output's name is empty");
-  CF_ASSIGN(const ReadOptions readOptions, readOptionsFor(options));
+  CF_ASSIGN(ReadOptions readOptions, readOptionsFor(options));
+  std::map<std::string, Diagnostic> overrides;
+  readOptions.onOverride = [&](const Diagnostic& warning) { overrides[warning.node] = warning; };
 
   CF_ASSIGN(const Source source, readModel(report.sourcePath, readOptions));
   Graph& graph = *source.graph;
   report.sourceFormat = source.format;
   report.warnings = source.warnings;
+  for (const auto& [input, warning] : overrides) report.warnings.push_back(warning);
   CF_TRY(adaptInterface(graph, options, report.warnings));
 
   StageObserver observer(options);

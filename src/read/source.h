@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -32,6 +33,9 @@ struct ReadOptions {
   /// unless `useDefault` does. Otherwise it has its default value.
   std::vector<std::string> useDefault;
   std::vector<std::string> ignoreDefault;
+
+  /// Is told if `shapes` contradicts what the file declares, perhaps more than once. May be empty.
+  std::function<void(const Diagnostic&)> onOverride;
 };
 
 struct Source {

@@ -12,6 +12,13 @@ namespace {
 
 bool lacksRank(const Value* value) { return value->type().isTensor() && !value->shape().hasRank(); }
 
+bool contradicts(const Shape& requested, const Shape& declared) {
+  if (!declared.hasRank()) return false;
+  for (int axis = 0; axis < declared.rank(); ++axis)
+    if (declared[axis].isConstant() && declared[axis] != requested[axis]) return true;
+  return requested.rank() != declared.rank();
+}
+
 bool settleRank(Value* input, Port& port) {
   const std::optional<int> rank = demandedRank(input);
   if (!rank) return false;
@@ -23,8 +30,15 @@ bool settleRank(Value* input, Port& port) {
 }  // namespace
 
 Shape inputShape(const ReadOptions& options, const std::string& name, const Shape& declared) {
-  for (const InputShape& requested : std::views::reverse(options.shapes))
-    if (requested.name == name) return requested.shape;
+  for (const InputShape& requested : std::views::reverse(options.shapes)) {
+    if (requested.name != name) continue;
+    if (options.onOverride && contradicts(requested.shape, declared))
+      options.onOverride(refuse(Reason::Usage, name,
+                                "the shape {} replaces {}, which the model declares",
+                                requested.shape.str(), declared.str())
+                             .note("sizes that the model holds as constants stay as they are"));
+    return requested.shape;
+  }
   return declared;
 }
 
