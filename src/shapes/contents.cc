@@ -79,12 +79,19 @@ bool fits(const Dim& number, DType dtype) {
   return Tensor::fromInts(dtype, {}, {number.value()}).intAt(0) == number.value();
 }
 
+// Unlike sizes, data may well wrap around: hashes are computed that way.
+Dim product(const Dim& a, const Dim& b, DType dtype) {
+  const auto isUnit = [](const Dim& factor) { return factor.is(1) || factor.is(-1); };
+  const Dim exact = a * b;
+  return dtype != DType::I32 || isUnit(a) || isUnit(b) || isMadeOfSizes(exact) ? exact : Dim();
+}
+
 Dim combine(const Node& node, const Dim& a, const Dim& b) {
   const bool arePositive = provenAtMost(0, a) && provenAtMost(0, b);
   switch (node.op()) {
       // clang-format off
     case Op::Add: case Op::Sum: case Op::ReduceSum: return a + b;
-    case Op::Mul: case Op::ReduceProd: return a * b;
+    case Op::Mul: case Op::ReduceProd: return product(a, b, node.result()->dtype());
     case Op::Max: case Op::ReduceMax: return maxOf(a, b);
     case Op::Min: case Op::ReduceMin: return minOf(a, b);
     case Op::Sub: return a - b;
