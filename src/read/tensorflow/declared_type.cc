@@ -57,6 +57,13 @@ Type declaredType(const Edge& tensor, const Vertices& others) {
   if (type.dtype == DType::Unknown) type.dtype = def.typeAttr("T", DType::Unknown, tensor.index);
   for (const char* attribute : {"shape", "output_shapes", "_output_shapes"})
     if (!type.shape.hasRank()) type.shape = def.shapeAttr(attribute, tensor.index);
+  if (tensor.from->op == "DecodeWav" && !type.shape.hasRank()) {
+    const auto size = [&](const char* name) {
+      return def.intAttr(name, -1) < 0 ? Dim() : Dim(def.intAttr(name));
+    };
+    type.shape =
+        tensor.index == 0 ? Dims{size("desired_samples"), size("desired_channels")} : Dims{};
+  }
   return type;
 }
 

@@ -73,7 +73,7 @@ class Reading {
 
     CF_ASSIGN(structure_, findStructure(*graph_, program.outputs));
     program.structure = structure_.get();
-    written_ = orderVariables(*structure_);
+    written_ = orderVariables(*graph_, *structure_);
     dropChangingSeeds(*structure_, written_);
     joinResizesWithWrites(*structure_);
 

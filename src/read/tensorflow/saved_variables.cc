@@ -1,5 +1,6 @@
 #include "read/tensorflow/saved_variables.h"
 
+#include "ir/query.h"
 #include "read/tensorflow/flow/calls.h"
 #include "read/tensorflow/flow/variables.h"
 #include "read/tensorflow/importer.h"
@@ -9,9 +10,10 @@ namespace {
 
 using Assignments = std::unordered_map<std::string, Edge>;
 
-// (prefix, keys, slices) -> one tensor for each key.
+// (prefix, keys, slices) -> one tensor for each key. The oldest form has no slices.
 bool isRestore(const Vertex& vertex) {
-  return vertex.op == "RestoreV2" && vertex.inputs.size() == 3;
+  if (vertex.op == "Restore") return vertex.inputs.size() == 2;
+  return (vertex.op == "RestoreV2" || vertex.op == "RestoreSlice") && vertex.inputs.size() == 3;
 }
 
 std::optional<std::string> stringAt(const Edge& strings, int index) {
@@ -32,6 +34,14 @@ Assignments assignmentsOf(FlowGraph& graph, const std::string& restoreOp) {
       assignments[variableKey(variable)] = beforeIdentities(assign->inputs[1]);
   }
   return assignments;
+}
+
+// Null if there is none.
+Vertex* initializer(FlowGraph& graph, const Model& model) {
+  const std::optional<Edge> root = graph.findTensor(model.initOp);
+  if (!root) return nullptr;
+  expandCalls(graph, {root->from});
+  return root->from;
 }
 
 bool fits(const Tensor& value, const Vertex& variable) {
@@ -56,7 +66,8 @@ Status SavedVariables::open() {
 
 Result<Tensor> SavedVariables::restored(const Edge& result) {
   const std::optional<std::string> key = stringAt(result.from->inputs[1], result.index);
-  const std::optional<std::string> slice = stringAt(result.from->inputs[2], result.index);
+  const std::optional<std::string> slice =
+      result.from->op == "Restore" ? "" : stringAt(result.from->inputs[2], result.index);
   if (key && slice && checkpoint_) return checkpoint_->read(*key, *slice);
   return refuse(Reason::UnsupportedFeature, result.from->name, "its keys are not constants");
 }
@@ -86,7 +97,42 @@ Result<Tensor> SavedVariables::computed(const std::string& key) {
   return value ? Result<Tensor>(*value) : unknown;
 }
 
+// A read after the initialising operation is converted like a model, which folds it.
+Result<Tensor> SavedVariables::initializedValueOf(const Vertex& variable) {
+  CF_ASSIGN(const std::unique_ptr<FlowGraph> graph, FlowGraph::build(model_.graph));
+  Vertex* output = graph->add({}, "_Output", {}, {initializer(*graph, model_)});
+  output->role = Role::Output;
+  for (Vertex& vertex : graph->vertices())
+    if (vertex.role == Role::Variable && variableKey(vertex) == variableKey(variable))
+      output->inputs = {{&vertex, 0}};
+  CF_ASSIGN(const std::unique_ptr<Structure> structure, findStructure(*graph, {output}));
+  orderVariables(*graph, *structure);
+  const auto valueOf = [&](const Vertex& source) { return restoredValueOf(source); };
+  CF_ASSIGN(const Imported imported, importProgram({structure.get(), {}, {output}, valueOf}));
+  if (const Tensor* value = imported.graph->body().results().front()->constant()) return *value;
+  const Value* value = imported.graph->body().results().front();
+  const std::optional<Ints> dims = value->shape().constant();
+  if (const std::optional<double> splat = splatOf(value); splat && dims)
+    return Tensor::filled(value->dtype(), *dims, *splat);
+  return refuse(Reason::UnsupportedFeature, variable.name,
+                "{} gives this variable a value that is not a constant when the model is loaded",
+                model_.initOp)
+      .note(fmt::format("--inputs {}:0 makes it an input", variable.name));
+}
+
 Result<Tensor> SavedVariables::valueOf(const Vertex& variable) {
+  if (!initialized_) {
+    CF_ASSIGN(const std::unique_ptr<FlowGraph> graph, FlowGraph::build(model_.graph));
+    initialized_.emplace();
+    if (Vertex* root = initializer(*graph, model_))
+      for (const Vertex* vertex : verticesBehind({root}, Follow::DataAndControl))
+        if (vertex->role == Role::Variable) initialized_->insert(variableKey(*vertex));
+  }
+  return initialized_->contains(variableKey(variable)) ? initializedValueOf(variable)
+                                                       : restoredValueOf(variable);
+}
+
+Result<Tensor> SavedVariables::restoredValueOf(const Vertex& variable) {
   const std::string advice = fmt::format("--inputs {}:0 makes it an input", variable.name);
   if (prefix_.empty())
     return refuse(Reason::UnsupportedFeature, variable.name,

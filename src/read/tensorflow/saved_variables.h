@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <unordered_map>
 
 #include "read/tensorflow/files/checkpoint.h"
@@ -10,7 +11,8 @@
 namespace cellfuse::tf {
 
 /// Gives variables their values as TensorFlow's own loader does: the graph's restore operation says
-/// which entry of the checkpoint each one gets. A variable's name says nothing about that.
+/// which entry of the checkpoint each one gets, and a SavedModel's initialising operation may then
+/// change it. A variable's name says nothing about that.
 class SavedVariables {
  public:
   /// `prefix` is empty if there is no checkpoint. Nothing is opened before a value is asked for.
@@ -21,6 +23,8 @@ class SavedVariables {
 
  private:
   Status open();
+  Result<Tensor> restoredValueOf(const Vertex& variable);
+  Result<Tensor> initializedValueOf(const Vertex& variable);
   Result<Tensor> restored(const Edge& result);
   Result<Tensor> computed(const std::string& key);
 
@@ -30,6 +34,8 @@ class SavedVariables {
   std::unique_ptr<FlowGraph> restoration_;
   /// What the restore operation assigns, by variableKey().
   std::unordered_map<std::string, Edge> assigned_;
+  /// The keys of the variables that the initialising operation touches.
+  std::optional<std::set<std::string>> initialized_;
 };
 
 }  // namespace cellfuse::tf

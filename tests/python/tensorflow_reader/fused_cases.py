@@ -199,7 +199,34 @@ def canonical_gru():
     )
 
 
+def skipped_input(mode, input_mode, holds_matrices=False, bias=0.0):
+    """The first layer has no matrix: its input goes to every gate."""
+    first, second = CudnnCell(mode, UNITS), CudnnCell(mode, UNITS)
+    gates = len(first.matrices()) // 2
+    unused = first.matrices()[:gates] if holds_matrices else []
+    first.arrays[0] = np.tile(np.eye(UNITS, dtype=np.float32), gates)
+    first.arrays[2][0] = bias
+
+    def build(x, h):
+        matrices = unused + first.matrices()[gates:] + second.matrices()
+        params = canonical_to_params(matrices, first.biases() + second.biases(), [-1], True)
+        h = tf.reshape(h, [2, BATCH, UNITS])
+        return raw.CudnnRNN(
+            input=x, input_h=h, input_c=h, params=params, rnn_mode=mode, input_mode=input_mode
+        )[0]
+
+    def reference(x, h):
+        for cell, state in ((first, h[0]), (second, h[1])):
+            states = [state] * (2 if mode == "lstm" else 1)
+            x, _ = cell.run(x, states, tf.constant([STEPS] * BATCH), backwards=False)
+        return x
+
+    return case(build, floats(STEPS, BATCH, UNITS), floats(2, BATCH, UNITS), reference=reference)
+
+
 CUDNN = [
+    skipped_input("lstm", "skip_input"),
+    skipped_input("gru", "auto_select", holds_matrices=True),
     projected_lstm(),
     canonical_gru(),
     cudnn(raw.CudnnRNN, "lstm"),

@@ -29,6 +29,9 @@ ARITHMETIC = [
     case(each("Log", "Sqrt", "Rsqrt", "Acosh", "Inv", "Reciprocal"), floats(5, low=1.1, high=9)),
     case(each("Floor", "Ceil", "Round", "Rint", "IsNan", "IsInf", "IsFinite"), SPECIAL),
     case(each("Log1p", "Expm1"), f32([1e-9, -1e-9, 1e-5, 0, 30, np.inf, -1]), atol=0),
+    case(each("Erfc"), f32([*np.linspace(-3, 9, 49), np.inf, -np.inf, np.nan]), atol=0),
+    case(lambda x: tf.nn.gelu(x * 3), floats(3, 4)),
+    case(lambda n: [tf.cast(n * 65536, tf.int64) - tf.cast(n, tf.int64) * 65536], i32(70_000)),
     case(each("Abs", "Neg", "Sign", "Square"), ints(3, 4)),
     case(each("Add", "AddV2", "Sub", "Mul", "Div", "RealDiv"), floats(2, 3, 4), floats(4)),
     case(each("Maximum", "Minimum", "SquaredDifference"), floats(2, 1, 4), floats(3, 4)),
@@ -107,6 +110,7 @@ REDUCTIONS = [
     case(lambda x, axis: tf.reduce_sum(x, axis, keepdims=True), floats(2, 3, 4), i32([1])),
     case(lambda x: [tf.argmax(x, 1), tf.argmin(x, -1, tf.int32)], floats(2, 3, 4)),
     case(lambda x: [tf.argmax(x, 1), tf.argmin(x, 0)], ints(5, 6, low=0, high=2)),
+    case(lambda x: [tf.math.top_k(x, 0), tf.math.cumprod(x[:0])], floats(2, 3)),
     case(lambda x, k: tf.math.top_k(x, k), floats(2, 3, 6), i32(4)),
     case(
         lambda x: [
@@ -166,6 +170,17 @@ SHAPES = [
 ]
 
 INDEXING = [
+    case(
+        lambda x, row: raw.TensorStridedSliceUpdate(
+            input=x, begin=[0, 1], end=[0, 2], strides=[-2, 1], value=row, begin_mask=1, end_mask=1
+        ),
+        floats(5, 3, 2),
+        floats(3, 1, 2),
+    ),
+    case(
+        lambda x: [raw.Bucketize(input=x, boundaries=b) for b in ([], [0], [-1, 0, 0.5, 0.5, 1])],
+        SPECIAL,
+    ),
     case(lambda x, p: tf.dynamic_partition(x, p, 3), floats(2, 2, 3), i32([[2, 0], [2, 2]])),
     case(
         lambda i, x, y: tf.dynamic_stitch([i, 1], [x, y]),
@@ -308,7 +323,7 @@ NETWORK = [
     case(
         lambda x: [
             op(images=x, size=size, **options)
-            for op in (raw.ResizeBilinear, raw.ResizeNearestNeighbor)
+            for op in (raw.ResizeBicubic, raw.ResizeBilinear, raw.ResizeNearestNeighbor)
             for size in ([9, 4], [2, 14], [1, 5])
             for options in RESIZINGS
         ],
@@ -411,7 +426,32 @@ def rearranged(z):
     ]
 
 
+def mfcc(x, rate, **options):
+    power = raw.AudioSpectrogram(input=x, window_size=200, stride=80, magnitude_squared=True)
+    return raw.Mfcc(spectrogram=power, sample_rate=rate, **options)
+
+
 SIGNALS = [
+    case(
+        lambda x: [
+            raw.AudioSpectrogram(input=x, window_size=width, stride=stride)
+            for width, stride in ((16, 8), (10, 13), (50, 1), (51, 7))
+        ],
+        floats(50, 2),
+    ),
+    case(mfcc, floats(500, 2), i32(8000)),
+    case(lambda x: mfcc(x, 8000), floats(300, 1) * 0),
+    case(
+        lambda x: mfcc(
+            x,
+            16000,
+            lower_frequency_limit=125,
+            upper_frequency_limit=7500,
+            filterbank_channel_count=12,
+            dct_coefficient_count=10,
+        ),
+        floats(400, 1),
+    ),
     case(lambda x: parts([tf.signal.rfft(x, [n]) for n in (12, 9, 16)]), floats(2, 3, 12)),
     case(lambda x: [tf.signal.irfft(complex_of(x), [n]) for n in (12, 13, 8, 16)], floats(2, 7)),
     case(

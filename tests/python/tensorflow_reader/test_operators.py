@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import convert, run
+from support import convert, expect_refusal, run
 from tensorflow_reader import control_flow_cases, fused_cases, operator_cases, variable_cases
 from tensorflow_reader.harness import (
     build_cases,
@@ -96,6 +96,32 @@ def test_transposes_between_convolutions_cancel():
             y = tf.raw_ops.FusedBatchNormV3(x=y, **operator_cases.NORM, is_training=False).y
             y = tf.nn.max_pool2d(tf.nn.relu(y), 2, 1, "SAME")
     assert check_graph(y, {x: floats(2, 8, 8, 3)}).ops["Transpose"] == 2
+
+
+def test_an_array_has_zeros_past_what_was_unstacked():
+    with new_graph():
+        x, size = v1.placeholder(tf.float32, [None, 3]), v1.placeholder(tf.int32, [])
+        y = tf.TensorArray(tf.float32, size, element_shape=[3]).unstack(x).read(size - 1)
+    check_graph(y, *({x: floats(2, 3), size: i32(n)} for n in (2, 4)))
+
+
+def test_keyword_spotting_is_cut_after_the_audio_file():
+    with new_graph() as graph:
+        audio, rate = tf.audio.decode_wav(v1.placeholder(tf.string, []), 1, 400)
+        y = operator_cases.mfcc(audio, rate)
+    message = expect_refusal(graph.as_graph_def(), "unsupported-operator")
+    cut = message.split("--inputs ")[-1].strip()
+    check_graph(y, {audio: floats(400, 1), rate: i32(16000)}, options=["--inputs", cut])
+
+
+def test_a_shape_that_contradicts_the_model_is_taken_with_a_warning():
+    with new_graph():
+        x = v1.placeholder(tf.float32, [2, None], "x")
+        y = tf.tanh(x)
+    assert not check_graph(y, {x: floats(2, 3)}, options=["--shape", "x=2,3"]).report["warnings"]
+    result = convert(y.graph.as_graph_def(), "--shape", "x=B,3")
+    assert "[B,3] replaces [2,?]" in result.stderr
+    assert result.run({"x:0": floats(5, 3)})[0].shape == (5, 3)
 
 
 def operators_behind(outputs):

@@ -1,5 +1,6 @@
 """SavedModels and checkpoints: finding their files, their variables, and their signatures."""
 
+import random
 import shutil
 import struct
 from pathlib import Path
@@ -302,20 +303,98 @@ def test_a_stateful_layer_starts_from_its_saved_state(tmp_path):
     assert "[state-reset]" in result.stderr
 
 
-def test_a_variable_that_a_loop_assigns_is_refused(tmp_path):
+def random_statements(rng, variables, depth=0):
+    """A function of a row that assigns and reads variables, in loops and branches."""
+    a, b = rng.choice(variables), rng.choice(variables)
+    kind = rng.choice(["assign", "add", "read"] + ["for", "while", "if", "case"] * 2 * (depth < 2))
+    inner = [
+        random_statements(rng, variables, depth + 1)
+        for _ in range(0 if kind in ("assign", "add", "read") else 3)
+    ]
+    rest = random_statements(rng, variables, depth) if rng.random() < 0.4 else lambda x: x
+    column = rng.randrange(3)
+
+    def goes_on(i, _):
+        a.assign(a * 0.5)
+        return i < 2
+
+    def run(x):
+        if kind == "assign":
+            a.assign(tf.sin(b + x))
+        elif kind == "add":
+            a.assign_add(x)
+        elif kind == "read":
+            x = tf.sin(x + a)
+        elif kind == "if":
+            x = tf.cond(b[column] > 0, lambda: inner[0](x), lambda: inner[1](x))
+        elif kind == "case":
+            x = tf.switch_case(tf.argmax(x, 0, tf.int32), [lambda f=f: f(x) for f in inner])
+        else:
+            condition = goes_on if kind == "while" else lambda i, _: i < column
+            x = tf.while_loop(condition, lambda i, y: (i + 1, inner[0](y)), (0, x))[1]
+        return rest(x)
+
+    return run
+
+
+@pytest.mark.default_seeds(8)
+def test_variables_that_loops_and_branches_assign(random_seed, tmp_path):
     module = tf.Module()
-    module.total = tf.Variable(floats(3), name="total")
-
-    @tf.function(input_signature=[ROWS])
-    def accumulate(x):
-        for row in x:
-            module.total.assign_add(row)
-        return module.total + 0
-
-    tf.saved_model.save(module, tmp_path, accumulate)
-    expect_refusal(
-        tmp_path, "unsupported-feature", mentions=["total", "a loop or a branch assigns"]
+    module.state = [
+        tf.Variable(start) for start in np.random.default_rng(0).uniform(-1, 1, (2, 3)).astype("f")
+    ]
+    body = random_statements(random.Random(random_seed), module.state)
+    signature = [tf.TensorSpec([3])]
+    program = tf.function(
+        lambda x: tf.stack([body(x), *module.state]), input_signature=signature, autograph=False
     )
+    tf.saved_model.save(module, tmp_path, program)
+    result, start = convert(tmp_path), [variable.numpy() for variable in module.state]
+    for row in np.random.default_rng(random_seed).standard_normal((4, 3), np.float32):
+        for variable, value in zip(module.state, start, strict=True):
+            variable.assign(value)
+        assert_close(result.run({"x": row}), [program(row)])
+
+
+def test_assignments_in_no_order_are_refused(tmp_path):
+    def build(x):
+        variable = v1.Variable(floats(3), use_resource=True)
+        with tf.control_dependencies([variable.assign_add(x[0]), variable.assign(x[1])]):
+            return [variable.read_value()]
+
+    prefix, options, _ = save_checkpoint(tmp_path, build)
+    expect_refusal(prefix, "unsupported-feature", *options, mentions="nothing orders")
+
+
+def test_the_main_operation_runs_after_the_restore(tmp_path):
+    with new_graph(), new_session() as session:
+        x, start = v1.placeholder(tf.float32, [None, 3]), floats(3)
+        saved = v1.Variable(start)
+        local = v1.Variable(tf.ones([3]), collections=[v1.GraphKeys.LOCAL_VARIABLES])
+        session.run(saved.initializer)
+        signature = v1.saved_model.predict_signature_def({"x": x}, {"y": x * saved + local})
+        main = tf.group(saved.assign(saved * 2), local.initializer)
+        builder = v1.saved_model.Builder(str(tmp_path))
+        builder.add_meta_graph_and_variables(session, ["serve"], {"y": signature}, main_op=main)
+        builder.save()
+    assert_close(convert(tmp_path).run({"x": X}), [X * start * 2 + 1])
+
+
+@pytest.mark.parametrize("sharded", [False, True], ids=["whole", "sharded"])
+def test_a_checkpoint_in_the_one_file_format(tmp_path, sharded):
+    def build(x):
+        parts = v1.get_variable("parts", [3, 5], partitioner=v1.fixed_size_partitioner(2, 1))
+        return [x @ tf.convert_to_tensor(parts), v1.Variable(7, dtype=tf.int64) + 1]
+
+    def saver():
+        return v1.train.Saver(write_version=v1.train.SaverDef.V1, sharded=sharded)
+
+    prefix, options, expected = save_checkpoint(tmp_path, build, saver)
+    for name in (prefix, tmp_path, *tmp_path.iterdir()):
+        assert_close(convert(name, *options).run({"x:0": X}), expected)
+    (data,) = (path for path in tmp_path.glob("model.*") if path.suffix != ".meta")
+    flip_byte(data, b"parts")
+    expect_refusal(tmp_path, "malformed-model", *options, mentions=data.name)
 
 
 def test_a_generator_with_state_gives_new_numbers_at_each_call(tmp_path):

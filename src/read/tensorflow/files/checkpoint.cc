@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <sstream>
@@ -14,6 +15,10 @@ namespace cellfuse::tf {
 namespace {
 
 constexpr int64_t kWholeAxis = -1;
+constexpr std::string_view kShardSuffix =
+    "-?????"
+    "-of-?????";
+constexpr size_t kShardSuffixSize = kShardSuffix.size();
 
 /// A block of a tensor.
 struct Box {
@@ -120,15 +125,90 @@ Result<proto::BundleEntry> entryAt(const SortedTable& index, const std::string& 
 
 }  // namespace
 
+std::vector<std::string> oneFileCheckpointAt(const std::string& prefix) {
+  namespace fs = std::filesystem;
+  if (const Result<SharedBytes> file = mapFile(prefix); file && looksLikeSortedTable(file->view))
+    return {prefix};
+  const fs::path folder = fs::path(prefix).has_parent_path() ? fs::path(prefix).parent_path() : ".";
+  const std::string stem = fs::path(prefix).filename();
+  int count = 0;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.size() != stem.size() + kShardSuffixSize || withoutShardSuffix(name) != stem) continue;
+    int own = 0;
+    std::from_chars(name.data() + name.rfind('-') + 1, name.data() + name.size(), own);
+    count = std::max(count, own);
+  }
+  std::vector<std::string> shards(count);
+  for (int i = 0; i < count; ++i) shards[i] = fmt::format("{}-{:05}-of-{:05}", prefix, i, count);
+  return shards;
+}
+
+std::string withoutShardSuffix(const std::string& path) {
+  if (path.size() <= kShardSuffixSize) return path;
+  const auto matches = [](char c, char pattern) {
+    return pattern == '?' ? c == '?' || (c >= '0' && c <= '9') : c == pattern;
+  };
+  const size_t stem = path.size() - kShardSuffixSize;
+  return std::ranges::equal(path.substr(stem), kShardSuffix, matches) ? path.substr(0, stem) : path;
+}
+
+Status Checkpoint::addOneFile(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored))
+    return refuse(Reason::Io, {}, "the checkpoint's shard {} is missing", path);
+  CF_ASSIGN(const SharedBytes file, mapFile(path));
+  Result<SortedTable> table = readSortedTable(file.view);
+  if (!table) return refuse(Reason::MalformedModel, {}, "{} {}", path, table.error().message);
+  proto::SavedSlices header;
+  if (!table->contains("") || !header.ParseFromString(table->at("")))
+    return refuse(Reason::MalformedModel, {}, "{} has no header", path);
+  table->erase("");
+  for (const auto& tensor : header.meta().tensor()) {
+    proto::BundleEntry entry;
+    entry.set_dtype(tensor.type());
+    *entry.mutable_shape() = tensor.shape();
+    *entry.mutable_slices() = tensor.slice();
+    // Appending merges messages, which adds these slices to those of other shards.
+    if (index_.contains(tensor.name())) entry.clear_shape();
+    index_[tensor.name()] += entry.SerializeAsString();
+  }
+  index_.merge(*table);
+  return ok();
+}
+
+Result<Tensor> Checkpoint::readListed(const std::string& key, const std::string& name, int dtype,
+                                      const Ints& dims) const {
+  proto::SavedSlices entry;
+  const auto found = index_.find(key);
+  if (found == index_.end() || !entry.ParseFromString(found->second))
+    return badEntry(name, "lacks some of its slices");
+  // The slice's type and shape are only in the header.
+  proto::Tensor& tensor = *entry.mutable_data()->mutable_data();
+  const int64_t listed = tensor.float_val_size() + tensor.double_val_size() +
+                         tensor.int_val_size() + tensor.int64_val_size() + tensor.bool_val_size() +
+                         tensor.half_val_size();
+  if (listed != checkedElementCount(dims))
+    return badEntry(name, "has a slice that does not fit it");
+  tensor.set_dtype(static_cast<proto::ElementType>(dtype));
+  tensor.clear_tensor_shape();
+  for (const int64_t size : dims) tensor.mutable_tensor_shape()->add_dim()->set_size(size);
+  return tensorFrom(tensor, {});
+}
+
 Result<Checkpoint> Checkpoint::open(const std::string& prefix) {
   const std::string path = prefix + ".index";
   std::error_code ignored;
   if (!std::filesystem::exists(path, ignored)) {
-    if (std::filesystem::is_regular_file(prefix, ignored))
-      return refuse(Reason::UnsupportedFeature, {}, "{} is a checkpoint in the one-file format V1",
-                    prefix)
-          .note("restore it and save it again with TensorFlow 1.0 or later");
-    return refuse(Reason::Io, {}, "the checkpoint's index {} is missing", path);
+    std::vector<std::string> files = oneFileCheckpointAt(prefix);
+    if (files.empty() && std::filesystem::is_regular_file(prefix, ignored)) files = {prefix};
+    if (files.empty()) return refuse(Reason::Io, {}, "the checkpoint's index {} is missing", path);
+    Checkpoint checkpoint;
+    checkpoint.isOneFile_ = true;
+    for (const std::string& file : files) CF_TRY(checkpoint.addOneFile(file));
+    return checkpoint;
   }
   CF_ASSIGN(const SharedBytes file, mapFile(path));
   Result<SortedTable> index = readSortedTable(file.view);
@@ -169,8 +249,11 @@ Result<Tensor> Checkpoint::readWhole(const std::string& key) {
       box.starts.push_back(extent.start());
       box.sizes.push_back(extent.has_length() ? extent.length() : kWholeAxis);
     }
-    CF_ASSIGN(const Tensor part, readStored(sliceKey(key, box), key));
-    if (!box.fit(dims) || part.dims() != box.sizes || part.dtype() != dtype)
+    const std::string stored = sliceKey(key, box);
+    if (!box.fit(dims)) return badEntry(key, "has a slice that does not fit it");
+    CF_ASSIGN(const Tensor part, isOneFile_ ? readListed(stored, key, entry.dtype(), box.sizes)
+                                            : readStored(stored, key));
+    if (part.dims() != box.sizes || part.dtype() != dtype)
       return badEntry(key, "has a slice that does not fit it");
     if (part.size() > 0) parts[box.starts] = part;
   }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "ir/tensor.h"
 #include "read/tensorflow/files/sorted_table.h"
@@ -9,8 +10,16 @@
 
 namespace cellfuse::tf {
 
-/// A checkpoint: PREFIX.index and the shards PREFIX.data-NNNNN-of-NNNNN. A shard is opened only if
-/// a tensor in it is read.
+/// The files of a checkpoint in the one-file format V1: PREFIX, or its shards
+/// PREFIX-NNNNN-of-NNNNN. A shard that is missing is listed too. Empty if there is no such
+/// checkpoint.
+std::vector<std::string> oneFileCheckpointAt(const std::string& prefix);
+
+/// PREFIX for one of those shards, or for the pattern with question marks that stands for them all.
+std::string withoutShardSuffix(const std::string& path);
+
+/// A checkpoint: PREFIX.index and the shards PREFIX.data-NNNNN-of-NNNNN, or one in the format V1.
+/// A data shard is opened only if a tensor in it is read.
 class Checkpoint {
  public:
   static Result<Checkpoint> open(const std::string& prefix);
@@ -20,12 +29,18 @@ class Checkpoint {
   Result<Tensor> read(const std::string& key, const std::string& slice);
 
  private:
+  Status addOneFile(const std::string& path);
   Result<Tensor> readWhole(const std::string& key);
+  Result<Tensor> readListed(const std::string& key, const std::string& name, int dtype,
+                            const Ints& dims) const;
   Result<Tensor> readStored(const std::string& key, const std::string& name);
   Result<SharedBytes> shard(int number);
 
   std::string prefix_;
   SortedTable index_;
+  /// In the format V1 every tensor is described as sliced, and the slices' entries hold the
+  /// numbers.
+  bool isOneFile_ = false;
   int shardCount_ = 0;
   std::map<int, SharedBytes> shards_;
   std::map<std::string, Tensor> assembled_;

@@ -6,6 +6,7 @@
 
 #include "read/common/tensorflow/schema/messages.pb.h"
 #include "read/common/tensorflow/schema/parse.h"
+#include "read/tensorflow/files/checkpoint.h"
 #include "support/mapped_file.h"
 #include "support/wire.h"
 
@@ -78,7 +79,8 @@ std::string checkpointBeside(const fs::path& graph, Container container) {
   if (container == Container::SavedModel) return graph.parent_path() / "variables" / "variables";
   // A graph is often saved once, and its variables under other names.
   const std::vector<fs::path> indices = filesIn(folderOf(graph), ".index");
-  const bool isOnlyPair = indices.size() == 1 && filesIn(folderOf(graph), ".meta").size() <= 1;
+  const bool isOnlyPair = indices.size() == 1 && filesIn(folderOf(graph), ".meta").size() <= 1 &&
+                          oneFileCheckpointAt(fs::path(graph).replace_extension()).empty();
   return fs::path(isOnlyPair ? indices.front() : graph).replace_extension();
 }
 
@@ -129,8 +131,11 @@ Located locateNewest(const fs::path& state) {
       !parseText(file->view, parsed))
     return std::nullopt;
   const std::string& newest = parsed.model_checkpoint_path();
-  const std::string prefix = state.parent_path() / newest.substr(newest.find_last_of("/\\") + 1);
-  if (!isFile(prefix + ".index") && !isFile(prefix + ".meta")) return std::nullopt;
+  const std::string prefix =
+      withoutShardSuffix(state.parent_path() / newest.substr(newest.find_last_of("/\\") + 1));
+  if (!isFile(prefix + ".index") && !isFile(prefix + ".meta") &&
+      oneFileCheckpointAt(prefix).empty())
+    return std::nullopt;
   return locateCheckpoint(prefix);
 }
 
@@ -153,13 +158,16 @@ Located locateModel(const std::string& path) {
     if (Located files = locateInFolder(path)) return files;
   if (Located files = locateGraph(path)) return files;
   if (Located files = locateNewest(path)) return files;
-  if (!isFile(path)) {
-    if (isFile(path + ".index") || isFile(path + ".meta")) return locateCheckpoint(path);
-    return std::nullopt;
-  }
+  if (!isFile(path) && (isFile(path + ".index") || isFile(path + ".meta")))
+    return locateCheckpoint(path);
   const fs::path file = path;
-  if (file.extension() == ".index" || file.extension().string().starts_with(".data-"))
+  if (isFile(path) &&
+      (file.extension() == ".index" || file.extension().string().starts_with(".data-")))
     return locateCheckpoint(fs::path(file).replace_extension());
+  if (const std::string prefix = withoutShardSuffix(path);
+      (prefix != path || isFile(path)) && !oneFileCheckpointAt(prefix).empty())
+    return locateCheckpoint(prefix);
+  if (!isFile(path)) return std::nullopt;
   if (file.filename() == "keras_metadata.pb" || file.filename() == "fingerprint.pb")
     return locateSavedModel(file.parent_path());
   return std::nullopt;

@@ -75,6 +75,17 @@ Result<std::optional<Signature>> chooseSignature(const proto::MetaGraph& meta,
                           : fmt::format("its signatures are {}", fmt::join(names, ", ")));
 }
 
+std::string initOpOf(const proto::MetaGraph& meta) {
+  for (const auto& entry : meta.signature_def())
+    if (entry.key() == "__saved_model_init_op" && !entry.value().outputs().empty())
+      return entry.value().outputs(0).value().name();
+  for (const char* key : {"saved_model_main_op", "legacy_init_op"})
+    for (const auto& entry : meta.collection_def())
+      if (entry.key() == key && !entry.value().node_list().value().empty())
+        return entry.value().node_list().value(0);
+  return {};
+}
+
 }  // namespace
 
 Result<Model> loadModel(const ModelFiles& files, const ReadOptions& options) {
@@ -91,7 +102,7 @@ Result<Model> loadModel(const ModelFiles& files, const ReadOptions& options) {
     return refuse(Reason::AmbiguousInterface, {}, "the SavedModel has no signature")
         .note("save it with one (tf.saved_model.save(..., signatures=...)), or give --outputs");
   return Model{storage, GraphDef(meta->graph_def(), storage->file), std::move(signature),
-               meta->saver_def().restore_op_name()};
+               meta->saver_def().restore_op_name(), hasTags ? initOpOf(*meta) : ""};
 }
 
 }  // namespace cellfuse::tf

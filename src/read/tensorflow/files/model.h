@@ -27,6 +27,8 @@ struct Model {
   std::optional<Signature> signature;
   /// The node that loads the variables from a checkpoint; may be empty.
   std::string restoreOp;
+  /// The node that a SavedModel's loader runs after that; may be empty.
+  std::string initOp;
 };
 
 Result<Model> loadModel(const ModelFiles& files, const ReadOptions& options);

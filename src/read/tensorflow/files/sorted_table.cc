@@ -69,8 +69,12 @@ Status readBlock(std::string_view file, std::string_view handle, SortedTable& ta
 
 }  // namespace
 
+bool looksLikeSortedTable(std::string_view file) {
+  return file.size() >= kFooterSize && lastOf<uint64_t>(file) == kMagic;
+}
+
 Result<SortedTable> readSortedTable(std::string_view file) {
-  if (file.size() < kFooterSize || lastOf<uint64_t>(file) != kMagic) return damaged();
+  if (!looksLikeSortedTable(file)) return damaged();
   std::string_view footer = file.substr(file.size() - kFooterSize);
   // The first handle leads to metadata, the second to the handles of all blocks.
   if (!takeVarint(footer) || !takeVarint(footer)) return damaged();

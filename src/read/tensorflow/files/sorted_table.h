@@ -13,6 +13,8 @@ namespace cellfuse::tf {
 
 using SortedTable = std::map<std::string, std::string>;
 
+bool looksLikeSortedTable(std::string_view file);
+
 /// Reads all entries, and verifies the checksum of each block.
 Result<SortedTable> readSortedTable(std::string_view file);
 

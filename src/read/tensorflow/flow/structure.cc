@@ -21,17 +21,6 @@ Refusal irregular(const Vertex& vertex, std::string_view what) {
                 "the control flow is not that of tf.while_loop or tf.cond: {}", what);
 }
 
-Edge resolve(Edge edge) {
-  while (edge.from->role == Role::Alias) {
-    const Vertex& alias = *edge.from;
-    const int index = alias.op == "Switch" ? 0 : edge.index;
-    const int results = alias.op == "IdentityN" ? static_cast<int>(alias.inputs.size()) : 1;
-    if (index >= results) break;  // The importer reports it.
-    edge = alias.inputs[index];
-  }
-  return edge;
-}
-
 void addFrames(FlowGraph& graph, const Vertices& needed) {
   std::unordered_map<std::string, Vertex*> frames;
   for (Vertex* enter : needed) {
@@ -83,7 +72,7 @@ class ScopeFinder {
                     kNestingLimit);
     for (Edge& input : vertex.inputs) {
       if (input.from->role == Role::Alias) vertex.after.push_back(input.from);
-      input = resolve(input);
+      input = beforeAliases(input);
     }
     return ok();
   }
@@ -96,7 +85,7 @@ class ScopeFinder {
 
   static bool isLoopSwitch(const Vertex& vertex) {
     return vertex.op == "Switch" && vertex.inputs.size() == 2 &&
-           resolve(vertex.inputs[1]).from->op == "LoopCond";
+           beforeAliases(vertex.inputs[1]).from->op == "LoopCond";
   }
 
   const Scope* scopeOf(const Edge& edge) {
@@ -219,7 +208,7 @@ void bypassInvariants(const Vertices& order) {
     changed = false;
     for (Vertex* vertex : order) {
       for (Edge& input : vertex->inputs) {
-        const Edge source = resolve(input);
+        const Edge source = beforeAliases(input);
         if (source != input && vertex->role != Role::Carried) vertex->after.push_back(input.from);
         input = source;
       }
@@ -244,6 +233,19 @@ void join(Vertex& a, Vertex& b) {
 }
 
 }  // namespace
+
+Edge beforeAliases(Edge edge) {
+  while (edge.from->role == Role::Alias) {
+    const Vertex& alias = *edge.from;
+    const int index = alias.op == "Switch" ? 0 : edge.index;
+    const int results = alias.op == "IdentityN" ? static_cast<int>(alias.inputs.size()) : 1;
+    if (index >= results) break;  // The importer reports it.
+    edge = alias.inputs[index];
+  }
+  return edge;
+}
+
+bool isLoopEntry(const Vertex& vertex) { return vertex.op == kFrame; }
 
 bool Scope::contains(const Scope* other) const {
   while (other && other != this) other = other->parent;

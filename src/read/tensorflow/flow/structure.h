@@ -35,6 +35,12 @@ struct Structure {
 /// a value on, loop variables that never change included.
 Result<std::unique_ptr<Structure>> findStructure(FlowGraph& graph, const Vertices& outputs);
 
+/// The edge before the vertices that findStructure() has bypassed.
+Edge beforeAliases(Edge edge);
+
+/// Whether findStructure() added the vertex to run before everything in the loop that is its scope.
+bool isLoopEntry(const Vertex& vertex);
+
 /// Sets the siblings of the Exits and Choices among `live`. Choices are siblings if their branches
 /// share work.
 void groupResults(const Vertices& live);

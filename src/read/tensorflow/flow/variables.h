@@ -8,8 +8,8 @@ namespace cellfuse::tf {
 std::string variableKey(const Vertex& variable);
 
 /// Points each read of a variable at the last write that runs before it, whose result is the new
-/// value. A read whose value depends on a loop or a branch gets a defect. Returns the vertices of
-/// the variables that are written.
-Vertices orderVariables(const Structure& structure);
+/// value. Loops and conditionals that write carry the value like any other. Returns the vertices
+/// that stand for the variables that are written, and for their values in and after those.
+Vertices orderVariables(FlowGraph& graph, const Structure& structure);
 
 }  // namespace cellfuse::tf

@@ -7,6 +7,7 @@
 #include "ir/indexing.h"
 #include "ir/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/search.h"
 #include "read/common/tensorflow/ops/term.h"
 
 namespace cellfuse::tf {
@@ -180,13 +181,35 @@ Value* scatter(Builder& b, Value* x, Value* indices, Value* updates, std::string
 }
 
 Result<Values> lowerTensorScatter(Builder& b, const TfNode& node) {
-  const std::string_view how = std::string_view(node.op()).substr(std::size("TensorScatter") - 1);
+  const std::string_view op = node.op();
+  const std::string_view how = op.ends_with("Update") ? "Update" : op.substr(op.size() - 3);
   Value* updates = how == "Sub" ? -Term(b, node.input(2)) : node.input(2);
   const std::string_view reduction = how == "Update" ? ""
                                      : how == "Max"  ? "max"
                                      : how == "Min"  ? "min"
                                                      : "add";
-  return Values{scatter(b, node.input(0), node.input(1), updates, reduction)};
+  Value* x = node.input(0);
+  Value* indices = node.input(1);
+  if (op.starts_with("ResourceScatter") && !op.starts_with("ResourceScatterNd")) {
+    // These index rows, and may give one number for all.
+    updates =
+        b.add(Op::Expand,
+              {updates, b.shapeFrom({b.shapeOf(indices), b.slice(b.shapeOf(x), 0, 1, kEnd)})});
+    indices = b.unsqueeze(indices, {-1});
+  }
+  return Values{scatter(b, x, indices, updates, reduction)};
+}
+
+// (x, begin, end, strides, values). The same slice of the elements' numbers says where they go.
+Result<Values> lowerSliceUpdate(Builder& b, const TfNode& node) {
+  Value* x = node.input(0);
+  Values inputs = node.inputs();
+  inputs[0] = reshapeTo(b, b.iota(b.add(Op::Size, {x})), b.shapeOf(x));
+  CF_ASSIGN(const Values places, lowerStridedSlice(b, node.withInputs(inputs)));
+  Value* values = b.add(Op::Expand, {node.input(4), b.shapeOf(places[0])});
+  Value* flat =
+      scatter(b, b.reshape(x, {-1}), b.reshape(places[0], {-1, 1}), b.reshape(values, {-1}), {});
+  return Values{reshapeTo(b, flat, b.shapeOf(x))};
 }
 
 Result<Values> lowerScatterNd(Builder& b, const TfNode& node) {
@@ -268,6 +291,13 @@ Result<Values> lowerOneHot(Builder& b, const TfNode& node) {
   return Values{indices.apply(Op::Equal, classes).select(node.input(2), node.input(3))};
 }
 
+Result<Values> lowerBucketize(Builder& b, const TfNode& node) {
+  const std::vector<double> bounds = node.floatsAttr("boundaries");
+  if (!std::ranges::is_sorted(bounds)) return node.malformed("its boundaries are not sorted");
+  const Tensor boundaries = Tensor::fromDoubles(DType::F32, {std::ssize(bounds)}, bounds);
+  return Values{b.cast(bucketize(b, boundaries, node.input(0)), DType::I32)};
+}
+
 Result<Values> lowerWhere(Builder& b, const TfNode& node) {
   return Values{b.transpose(b.add(Op::NonZero, {b.cast(node.input(0), DType::Bool)}), {1, 0})};
 }
@@ -303,6 +333,7 @@ Result<Values> lowerListDiff(Builder& b, const TfNode& node) {
 }
 
 constexpr Lowering kLowerings[] = {
+    {"Bucketize", 1, lowerBucketize},
     {"DynamicPartition", 2, lowerDynamicPartition},
     {"DynamicStitch", 2, lowerDynamicStitch},
     {"Gather", 2, lowerGather},
@@ -314,6 +345,13 @@ constexpr Lowering kLowerings[] = {
     {"ParallelDynamicStitch", 2, lowerDynamicStitch},
     {"ResourceGather", 2, lowerGather},
     {"ResourceGatherNd", 2, lowerGatherNd},
+    {"ResourceScatterAdd", 3, lowerTensorScatter},
+    {"ResourceScatterNdAdd", 3, lowerTensorScatter},
+    {"ResourceScatterNdSub", 3, lowerTensorScatter},
+    {"ResourceScatterNdUpdate", 3, lowerTensorScatter},
+    {"ResourceScatterSub", 3, lowerTensorScatter},
+    {"ResourceScatterUpdate", 3, lowerTensorScatter},
+    {"ResourceStridedSliceAssign", 5, lowerSliceUpdate},
     {"ScatterNd", 3, lowerScatterNd},
     {"Slice", 3, lowerSlice},
     {"SparseToDense", 4, lowerSparseToDense},
@@ -323,6 +361,7 @@ constexpr Lowering kLowerings[] = {
     {"TensorScatterMin", 3, lowerTensorScatter},
     {"TensorScatterSub", 3, lowerTensorScatter},
     {"TensorScatterUpdate", 3, lowerTensorScatter},
+    {"TensorStridedSliceUpdate", 5, lowerSliceUpdate},
     {.op = "Unique", .inputs = 1, .lower = lowerUnique, .results = "y idx", .rank = 1},
     {.op = "UniqueWithCounts",
      .inputs = 1,

@@ -124,12 +124,13 @@ Result<Values> lowerArrayScatter(Builder& b, const TfNode& node) {
   Value* list = node.input(3);
   const ListOrigin* origin = node.surroundings().originOf(list);
   if (origin && list->producer(Op::ListNew) && countOf(b, node.input(1))) {
-    const Dim size = scalarContents(origin->size);
-    // Entries past the end of x matter only if they are counted, written or known to exist.
-    const bool hasNoMore = provenAtMost(size, x->shape()[0]);
-    const bool isComparable = size.isConstant() && x->shape()[0].isConstant();
-    if (hasNoMore || (origin->isFilledOnce && !isComparable))
+    if (provenAtMost(scalarContents(origin->size), x->shape()[0]))
       return Values{b.add(Op::ListFromTensor, {x})};
+    // The entries past the end of x read as zeros.
+    if (origin->isFilledOnce && x->rank() > 0) {
+      Value* size = asScalarIndex(b, origin->size).apply(Op::Max, b.sizeOf(x, 0));
+      return Values{b.add(Op::ListFromTensor, {fitAxis(b, x, 0, size)})};
+    }
   }
   return Values{writeEach(b, list, node.input(1), x, growsOnWrite(node, list))};
 }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <numbers>
 
+#include "ir/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/common/tensorflow/ops/term.h"
 
@@ -27,7 +29,19 @@ Term rounded(Term x) {
 Term square(Term x) { return x * x; }
 Term reciprocal(Term x) { return isFloat(x->dtype()) ? x.apply(Op::Reciprocal) : 1 / x; }
 Term rsqrt(Term x) { return x.apply(Op::Sqrt).apply(Op::Reciprocal); }
-Term erfc(Term x) { return 1 - x.apply(Op::Erf); }
+// Beyond 2, 1 - erf(x) cancels, and a continued fraction has converged.
+Term erfc(Term x) {
+  const Term near = 1 - x.apply(Op::Erf);
+  if (x->dtype() != DType::F32) return near;
+  const Term far = x.clip(2, 11);  // The result is 0 from there on.
+  const Term squared = far * far;
+  constexpr int kLevels = 6;
+  Term fraction = squared + (2 * kLevels + 0.5);
+  for (int k = kLevels; k > 0; --k) fraction = squared + (2 * k - 1.5) - k * (k - 0.5) / fraction;
+  return (x > 2).select((-squared).apply(Op::Exp) * (far * std::numbers::inv_sqrtpi / fraction),
+                        near);
+}
+
 Term isFinite(Term x) { return x.apply(Op::Abs) < std::numeric_limits<double>::infinity(); }
 
 // log(1 + x), corrected for what the sum rounds away.
@@ -82,6 +96,23 @@ Term truncateDivide(Term x, Term y) {
   const Term ratio = x / y;
   if (!isFloat(x->dtype())) return ratio;
   return (ratio < 0).select(ratio.apply(Op::Ceil), ratio.apply(Op::Floor));
+}
+
+// x, if input `index` is x times a constant of one element.
+Value* scaledValue(const TfNode& node, int index) {
+  const std::optional<TfNode> product = node.producer(index);
+  if (!product || product->op() != "Mul") return nullptr;
+  if (constantScalar(product->input(0))) return product->input(1);
+  return constantScalar(product->input(1)) ? product->input(0) : nullptr;
+}
+
+// GELU is 0.5 x * erfc(-x / sqrt(2)). Its tail need not be precise, and runtimes fuse it with Erf.
+Result<Values> lowerMul(Builder& b, const TfNode& node) {
+  const std::optional<TfNode> tail = node.producer(1);
+  Value* negated = tail && tail->op() == "Erfc" ? scaledValue(*tail, 0) : nullptr;
+  const Node* negation = negated ? negated->producer(Op::Neg) : nullptr;
+  if (!negation || negation->operand(0) != scaledValue(node, 0)) return sameAs<Op::Mul>(b, node);
+  return Values{Term(b, node.input(0)) * (1 - Term(b, tail->input(0)).apply(Op::Erf))};
 }
 
 Result<Values> lowerAddN(Builder& b, const TfNode& node) {
@@ -188,7 +219,7 @@ constexpr Lowering kLowerings[] = {
     {"Maximum", 2, sameAs<Op::Max>},
     {"Minimum", 2, sameAs<Op::Min>},
     {"Mod", 2, binary<truncateMod>},
-    {"Mul", 2, sameAs<Op::Mul>},
+    {"Mul", 2, lowerMul},
     {"MulNoNan", 2, binary<mulNoNan>},
     {"Neg", 1, sameAs<Op::Neg>},
     {"NotEqual", 2, lowerEquality<false>},

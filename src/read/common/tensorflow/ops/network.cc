@@ -2,6 +2,7 @@
 
 #include "ir/indexing.h"
 #include "read/common/tensorflow/ops/lowering.h"
+#include "read/common/tensorflow/ops/resize.h"
 #include "read/common/tensorflow/ops/term.h"
 
 namespace cellfuse::tf {
@@ -103,37 +104,14 @@ Result<Values> lowerCrossEntropy(Builder& b, const TfNode& node) {
       -(logs * Term(b, node.input(1))).apply(Op::ReduceSum, b.ints({1}), {{"keepdims", 0}})};
 }
 
-Value* resize(Builder& b, const TfNode& node, Value* x, Attributes attrs) {
-  std::string coordinates = "asymmetric";
-  if (node.boolAttr("align_corners")) coordinates = "align_corners";
-  if (node.boolAttr("half_pixel_centers")) coordinates = "half_pixel";
-  attrs.set("coordinate_transformation_mode", coordinates);
-  Value* sizes = b.shapeFrom({b.sizeOf(x, 0), b.sizeOf(x, 3), asIndex(b, node.input(1))});
-  Value* y = b.add(Op::Resize, {b.transpose(x, {0, 3, 1, 2}), nullptr, nullptr, sizes}, attrs);
-  return b.transpose(y, {0, 2, 3, 1});
-}
-
-Result<Values> lowerResizeBilinear(Builder& b, const TfNode& node) {
-  return Values{
-      resize(b, node, b.cast(node.input(0), DType::F32), {{"mode", std::string("linear")}})};
-}
-
-// The source of each row and column is computed as TensorFlow does, in float: where a position
-// falls exactly between two pixels, runtimes round Resize's differently.
-Result<Values> lowerResizeNearest(Builder& b, const TfNode& node) {
-  const bool alignsCorners = node.boolAttr("align_corners");
-  Value* x = node.input(0);
-  for (const int axis : {1, 2}) {
-    const Term count = elementOf(b, node.input(1), axis - 1);
-    const Term from = Term(b, b.sizeOf(x, axis)).cast(DType::F32);
-    const Term to = count.cast(DType::F32);
-    const Term scale = alignsCorners ? (from - 1) / (to - 1).apply(Op::Max, to.like(1)) : from / to;
-    Term position = Term(b, b.iota(count)).cast(DType::F32);
-    position = (node.boolAttr("half_pixel_centers") ? position + 0.5 : position) * scale;
-    position = (alignsCorners ? position + 0.5 : position).apply(Op::Min, from - 1);
-    x = b.add(Op::Gather, {x, position.cast(DType::I64)}, {{"axis", axis}});
-  }
-  return Values{x};
+template <Interpolation interpolation>
+Result<Values> lowerResize(Builder& b, const TfNode& node) {
+  PixelGrid grid = PixelGrid::FromOrigin;
+  if (node.boolAttr("align_corners")) grid = PixelGrid::AlignedCorners;
+  if (node.boolAttr("half_pixel_centers")) grid = PixelGrid::HalfPixel;
+  Value* height = elementOf(b, node.input(1), 0);
+  Value* width = elementOf(b, node.input(1), 1);
+  return Values{resizeImages(b, node.input(0), height, width, interpolation, grid)};
 }
 
 constexpr std::string_view kBatchNormResults =
@@ -154,8 +132,12 @@ constexpr Lowering kLowerings[] = {
     {"LogSoftmax", 1, sameAs<Op::LogSoftmax>},
     {"Relu", 1, lowerRelu},
     {"Relu6", 1, lowerRelu6},
-    {.op = "ResizeBilinear", .inputs = 2, .lower = lowerResizeBilinear, .rank = 4},
-    {.op = "ResizeNearestNeighbor", .inputs = 2, .lower = lowerResizeNearest, .rank = 4},
+    {.op = "ResizeBicubic", .inputs = 2, .lower = lowerResize<Interpolation::Bicubic>, .rank = 4},
+    {.op = "ResizeBilinear", .inputs = 2, .lower = lowerResize<Interpolation::Bilinear>, .rank = 4},
+    {.op = "ResizeNearestNeighbor",
+     .inputs = 2,
+     .lower = lowerResize<Interpolation::Nearest>,
+     .rank = 4},
     {"Selu", 1, sameAs<Op::Selu>},
     {"Sigmoid", 1, sameAs<Op::Sigmoid>},
     {"Softmax", 1, sameAs<Op::Softmax>},

@@ -133,6 +133,7 @@ struct CudnnLayout {
   int64_t units = 0;
   int64_t outputs = 0;  // Fewer than the units if they are projected.
   bool projects = false;
+  bool skipsInput = false;  // The first layer adds its input to every gate, without a matrix.
 
   int64_t width(int64_t layer) const { return layer == 0 ? inputs : directions * outputs; }
 };
@@ -160,12 +161,35 @@ Result<CudnnLayout> cudnnLayout(const TfNode& node, int stateAxis) {
     return node.malformed("the shape of its state is impossible");
 
   const std::string inputMode = node.stringAttr("input_mode", "linear_input");
-  if (inputMode == "skip_input" || (inputMode == "auto_select" && layout.inputs == layout.units))
-    return node.unsupported("an input that skips the first layer's matrix");
-
+  layout.skipsInput =
+      inputMode == "skip_input" || (inputMode == "auto_select" && layout.inputs == layout.units);
+  if (layout.skipsInput && layout.inputs != layout.units)
+    return node.malformed("an input that skips the matrix must be as wide as the layer");
   if (node.floatAttr("dropout") > 0 && layout.layers > 1 && node.boolAttr("is_training", true))
     return node.unsupported("dropout while training");
   return layout;
+}
+
+// [units, gates * units]: the matrix that hands its input to every gate.
+Value* repeatedIdentity(Builder& b, DType dtype, const CudnnLayout& layout) {
+  const int64_t columns = layout.gates * layout.units;
+  Tensor matrix = Tensor::zeros(dtype, {layout.units, columns});
+  for (int64_t column = 0; column < columns; ++column)
+    matrix.setDouble(column % layout.units * columns + column, 1);
+  return b.constant(matrix);
+}
+
+// Up to version 5, cuDNN kept room for a matrix that is skipped. The blob's size tells.
+Result<bool> holdsSkippedMatrices(const TfNode& node, const CudnnLayout& layout) {
+  const Dim size = node.input(3)->shape()[0];
+  if (!size.isConstant()) return node.unsupported("a skipped input and weights of unknown size");
+  const int64_t rows = layout.gates * layout.units;
+  int64_t full = 0;
+  for (int64_t layer = 0; layer < layout.layers; ++layer)
+    full += rows * (layout.width(layer) + layout.outputs + 2) +
+            (layout.projects ? layout.outputs * layout.units : 0);
+  if (size.value() < rows * layout.outputs) return node.malformed("it has too few parameters");
+  return size.is(full * layout.directions);
 }
 
 // The blob holds W and R, each [gates * units, inputs], and any projection, for every layer and
@@ -182,9 +206,13 @@ Result<std::vector<CudnnWeights>> unpackBlob(Builder& b, const TfNode& node,
   const auto takeMatrix = [&](int64_t height, int64_t width) {
     return b.transpose(b.reshape(take(height * width), {height, width}), {1, 0});
   };
+  CF_ASSIGN(const bool holdsAll, layout.skipsInput ? holdsSkippedMatrices(node, layout) : true);
+  const int64_t skipping = layout.skipsInput ? layout.directions : 0;
   std::vector<CudnnWeights> cells(layout.layers * layout.directions);
   for (int64_t i = 0; i < std::ssize(cells); ++i) {
-    cells[i].input = takeMatrix(rows, layout.width(i / layout.directions));
+    if (i >= skipping || holdsAll)
+      cells[i].input = takeMatrix(rows, layout.width(i / layout.directions));
+    if (i < skipping) cells[i].input = repeatedIdentity(b, blob->dtype(), layout);
     cells[i].recurrent = takeMatrix(rows, layout.outputs);
     if (layout.projects) cells[i].projection = takeMatrix(layout.outputs, layout.units);
   }
@@ -195,6 +223,10 @@ Result<std::vector<CudnnWeights>> unpackBlob(Builder& b, const TfNode& node,
   if (const Dim size = blob->shape()[0]; size.isConstant() && !size.is(offset))
     return node.malformed(
         fmt::format("it has {} parameters, and its shapes need {}", size.value(), offset));
+  for (int64_t i = 0; i < skipping; ++i)
+    if (!isZeros(cells[i].inputBias))
+      return node.unsupported(
+          "a skipped input whose bias is not zero: cuDNN does not say whether it adds it");
   return cells;
 }
 

@@ -1,6 +1,9 @@
 // Reductions, arg, top-k and cumulative operators.
 
+#include <limits>
+
 #include "ir/indexing.h"
+#include "ir/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/common/tensorflow/ops/term.h"
 
@@ -40,6 +43,10 @@ Result<Values> lowerArg(Builder& b, const TfNode& node) {
 
 Result<Values> lowerTopK(Builder& b, const TfNode& node) {
   CF_ASSIGN(const DType dtype, node.numericType("index_type", DType::I32));
+  if (constantInt(node.input(1)) == 0) {  // ONNX wants a positive k.
+    Value* none = b.slice(node.input(0), -1, 0, 0);
+    return Values{none, b.cast(none, dtype)};
+  }
   const Values top = b.addMany(Op::TopK, {node.input(0), asIndexVector(b, node.input(1))}, 2);
   return Values{top[0], b.cast(top[1], dtype)};
 }
@@ -57,14 +64,18 @@ Result<Values> lowerCumprod(Builder& b, const TfNode& node) {
   CF_ASSIGN(const int64_t given, node.integer(1));
   CF_ASSIGN(const int axis, node.axisIn(0, given));
   const auto directed = [&](Value* x) { return node.boolAttr("reverse") ? b.flip(x, 0) : x; };
-  Value* factors = directed(b.moveAxis(node.input(0), axis, 0));
-  Value* ones = b.fill(b.shapeOf(b.pick(factors, 0, 0)), factors->dtype(), 1);
-
+  Value* moved = directed(b.moveAxis(node.input(0), axis, 0));
+  // A Scan needs a step even if there is no factor, so they get a 1 in front.
+  Value* ones = b.fill(b.slice(b.shapeOf(moved), 0, 1, rank), moved->dtype(), 1);
   std::unique_ptr<Region> body = b.newRegion();
   Value* before = body->addArgument(ones->type());
   Value* after = Builder(*body, b.loc()).add(Op::Mul, {before, body->addArgument(ones->type())});
-  body->setResults({after, node.boolAttr("exclusive") ? before : after});
-  Value* products = b.addScan({ones}, {factors}, std::move(body))->result(1);
+  body->setResults({after, after});
+  Value* factors = b.concat({b.unsqueeze(ones, {0}), moved}, 0);
+  Value* all = b.addScan({ones}, {factors}, std::move(body))->result(1);
+  Value* products = node.boolAttr("exclusive")
+                        ? b.slice(all, 0, 0, -1)
+                        : b.slice(all, 0, 1, std::numeric_limits<int64_t>::max());
   return Values{b.transpose(directed(products), movingAxis(rank, 0, axis))};
 }
 

@@ -1,10 +1,12 @@
-// Complex arithmetic and Fourier transforms. A complex tensor is held as a real one with a last
-// axis (real part, imaginary part).
+// Complex arithmetic, Fourier transforms and audio features. A complex tensor is held as a real one
+// with a last axis (real part, imaginary part).
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
+#include "ir/indexing.h"
 #include "ir/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/common/tensorflow/ops/term.h"
@@ -137,13 +139,83 @@ Result<int> signalAxis(const TfNode& node, bool isPacked) {
   return rank - 1 - isPacked;
 }
 
+// Of the last axis, which is `axis`, padded or cropped to `length`.
+Value* realSpectrum(Builder& b, Value* signal, int axis, Value* length) {
+  const Term x(b, fitAxis(b, signal, axis, length));
+  const std::optional<int64_t> n = constantInt(length);
+  if (n && suitsMatrix(n)) return pack(b, Transform{*n, false, true}.times(b, x, *n));
+  return dft(b, b.unsqueeze(x, {-1}), {{"onesided", 1}});
+}
+
 Result<Values> lowerRfft(Builder& b, const TfNode& node) {
   CF_ASSIGN(const int axis, signalAxis(node, false));
-  const Term length = elementOf(b, node.input(1), 0);
-  const Term x(b, fitAxis(b, node.input(0), axis, length));
-  const std::optional<int64_t> n = constantInt(length);
-  if (n && suitsMatrix(n)) return Values{pack(b, Transform{*n, false, true}.times(b, x, *n))};
-  return Values{dft(b, b.unsqueeze(x, {-1}), {{"onesided", 1}})};
+  return Values{realSpectrum(b, node.input(0), axis, elementOf(b, node.input(1), 0))};
+}
+
+// [samples, channels] -> [channels, frames, bins], under a periodic Hann window.
+Result<Values> lowerAudioSpectrogram(Builder& b, const TfNode& node) {
+  constexpr int64_t kLongestWindow = 1 << 20;
+  const int64_t width = node.intAttr("window_size");
+  const int64_t stride = node.intAttr("stride");
+  if (width < 2 || width > kLongestWindow || stride < 1 || stride > kFarIndex)
+    return node.malformed("its window or its stride is out of range");
+  Tensor window = Tensor::uninitialized(DType::F32, {width});
+  for (int64_t i = 0; i < width; ++i)
+    window.setDouble(i, 0.5 - 0.5 * std::cos(2 * std::numbers::pi * static_cast<double>(i) /
+                                             static_cast<double>(width)));
+
+  const Term step(b, b.intScalar(stride));
+  const Term span = Term(b, b.sizeOf(node.input(0), 0)).apply(Op::Add, b.intScalar(stride - width));
+  const Term count = span.apply(Op::Max, span.like(0)) / step;
+  const Term starts = Term(b, b.unsqueeze(b.iota(count), {1})) * step;
+  Value* samples = starts.apply(Op::Add, b.iota(b.intScalar(width)));
+  const Term frames(
+      b, b.add(Op::Gather, {b.transpose(node.input(0), {1, 0}), samples}, {{"axis", 1}}));
+  Value* length = b.intScalar(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(width))));
+  const Term power = squaredModulus(
+      unpack(b, realSpectrum(b, frames.apply(Op::Mul, b.constant(window)), 2, length)));
+  return Values{node.boolAttr("magnitude_squared") ? power : power.apply(Op::Sqrt)};
+}
+
+Term melOf(Term hertz) { return 1127 * (hertz / 700 + 1).apply(Op::Log); }
+
+// [bins, channels]: triangles that are evenly spaced in mel. The sample rate often comes from the
+// audio file, so they are computed in the graph, in double precision as TensorFlow does.
+Value* melFilters(Builder& b, const TfNode& node, int64_t channels) {
+  const Term rate = asScalarIndex(b, node.input(1)).cast(DType::F64);
+  Value* binCount = b.sizeOf(node.input(0), 2);
+  const Term binWidth = 0.5 * rate / (Term(b, binCount).cast(DType::F64) - 1);
+  const Term bins = Term(b, b.unsqueeze(b.iota(binCount), {1})).cast(DType::F64);
+  const Term low = rate.like(node.floatAttr("lower_frequency_limit", 20));
+  const Term high = rate.like(node.floatAttr("upper_frequency_limit", 4000));
+  const Term isUsed =
+      (bins > 0.5 + low / binWidth).apply(Op::And, (bins > high / binWidth).apply(Op::Not));
+  const Term spacing = (melOf(high) - melOf(low)) / static_cast<double>(channels + 1);
+  const Term positions = (melOf(bins * binWidth) - melOf(low)) / spacing;
+  const Term centres = Term(b, b.ints(countingFrom(1, channels))).cast(DType::F64);
+  const Term heights = (1 - (positions - centres).apply(Op::Abs)).cast(DType::F32);
+  return heights.apply(Op::Relu) * isUsed.cast(DType::F32);
+}
+
+// (squared magnitudes: [channels, frames, bins], sample rate)
+Result<Values> lowerMfcc(Builder& b, const TfNode& node) {
+  constexpr int64_t kMostFilters = 4096;
+  const int64_t filters = node.intAttr("filterbank_channel_count", 40);
+  const int64_t count = node.intAttr("dct_coefficient_count", 13);
+  if (count < 1 || count > filters || filters > kMostFilters)
+    return node.malformed("its numbers of filters and coefficients are out of range");
+  Tensor cosines = Tensor::uninitialized(DType::F32, {filters, count});
+  const auto n = static_cast<double>(filters);
+  for (int64_t row = 0; row < filters; ++row)
+    for (int64_t column = 0; column < count; ++column) {
+      const double angle = std::numbers::pi * static_cast<double>(column * (2 * row + 1)) / (2 * n);
+      cosines.setDouble(row * count + column, std::sqrt(2 / n) * std::cos(angle));
+    }
+  const Term bands =
+      Term(b, node.input(0)).apply(Op::Sqrt).apply(Op::MatMul, melFilters(b, node, filters));
+  return Values{bands.apply(Op::Max, bands.like(1e-12))
+                    .apply(Op::Log)
+                    .apply(Op::MatMul, b.constant(cosines))};
 }
 
 Result<Values> lowerIrfft(Builder& b, const TfNode& node) {
@@ -214,10 +286,18 @@ Result<Values> lowerPartwise(Builder& b, const TfNode& node, const Lowering& rea
 }
 
 constexpr Lowering kLowerings[] = {
-    {"Angle", 1, lowerAngle},  {"Complex", 2, lowerComplex}, {"ComplexAbs", 1, lowerModulus},
-    {"Conj", 1, lowerConj},    {"FFT", 1, lowerFft<false>},  {"IFFT", 1, lowerFft<true>},
-    {"IRFFT", 2, lowerIrfft},  {"Imag", 1, lowerPart<1>},    {"RFFT", 2, lowerRfft},
+    {"Angle", 1, lowerAngle},
+    {"Complex", 2, lowerComplex},
+    {"ComplexAbs", 1, lowerModulus},
+    {"Conj", 1, lowerConj},
+    {"FFT", 1, lowerFft<false>},
+    {"IFFT", 1, lowerFft<true>},
+    {"IRFFT", 2, lowerIrfft},
+    {"Imag", 1, lowerPart<1>},
+    {"RFFT", 2, lowerRfft},
     {"Real", 1, lowerPart<0>},
+    {.op = "AudioSpectrogram", .inputs = 1, .lower = lowerAudioSpectrogram, .rank = 2},
+    {.op = "Mfcc", .inputs = 2, .lower = lowerMfcc, .rank = 3},
 };
 
 }  // namespace

@@ -59,32 +59,6 @@ Tensor fromLists(DType dtype, Ints dims, const proto::Tensor& tensor) {
   }
 }
 
-Result<Tensor> tensorFrom(const proto::Tensor& tensor, const SharedBytes& file) {
-  const DType dtype = dtypeFromCode(tensor.dtype());
-  if (dtype == DType::Unknown)
-    return refuse(Reason::UnsupportedFeature, {}, "a constant has the type {}",
-                  proto::ElementType_Name(tensor.dtype()));
-  const std::optional<Ints> dims = shapeFrom(tensor.tensor_shape()).constant();
-  const std::optional<int64_t> count = dims ? checkedElementCount(*dims) : std::nullopt;
-  if (!count) return refuse(Reason::MalformedModel, {}, "a constant has an impossible shape");
-
-  if (dtype == DType::String) {
-    Strings elements(tensor.string_val().begin(), tensor.string_val().end());
-    if (*count > std::ssize(elements) + (1 << 20))
-      return refuse(Reason::Limit, {}, "a constant repeats a string {} times", *count);
-    elements.resize(*count, elements.empty() ? std::string() : std::string(elements.back()));
-    return Tensor::ofStrings(*dims, std::move(elements));
-  }
-  if (tensor.mapped_size() > 0 && tensor.mapped_offset() <= file.view.size())
-    return viewElements(
-        dtype, *dims, {file.view.substr(tensor.mapped_offset(), tensor.mapped_size()), file.owner});
-  if (!tensor.tensor_content().empty())
-    return viewElements(dtype, *dims, SharedBytes::fromString(tensor.tensor_content()));
-  if (byteSizeOf(dtype, *count) > kLargestListedTensor)
-    return refuse(Reason::Limit, {}, "a constant of {} repeated elements exceeds 2 GB", *count);
-  return fromLists(dtype, *dims, tensor);
-}
-
 FunctionDef functionFrom(const proto::Function& function, const SharedBytes& file) {
   FunctionDef view{.name = function.signature().name()};
   for (const auto& argument : function.signature().input_arg())
@@ -145,6 +119,32 @@ Result<Tensor> viewElements(DType dtype, Ints dims, const SharedBytes& bytes) {
   return Tensor::view(dtype, std::move(dims), bytes.view, bytes.owner);
 }
 
+Result<Tensor> tensorFrom(const proto::Tensor& tensor, const SharedBytes& file) {
+  const DType dtype = dtypeFromCode(tensor.dtype());
+  if (dtype == DType::Unknown)
+    return refuse(Reason::UnsupportedFeature, {}, "a constant has the type {}",
+                  proto::ElementType_Name(tensor.dtype()));
+  const std::optional<Ints> dims = shapeFrom(tensor.tensor_shape()).constant();
+  const std::optional<int64_t> count = dims ? checkedElementCount(*dims) : std::nullopt;
+  if (!count) return refuse(Reason::MalformedModel, {}, "a constant has an impossible shape");
+
+  if (dtype == DType::String) {
+    Strings elements(tensor.string_val().begin(), tensor.string_val().end());
+    if (*count > std::ssize(elements) + (1 << 20))
+      return refuse(Reason::Limit, {}, "a constant repeats a string {} times", *count);
+    elements.resize(*count, elements.empty() ? std::string() : std::string(elements.back()));
+    return Tensor::ofStrings(*dims, std::move(elements));
+  }
+  if (tensor.mapped_size() > 0 && tensor.mapped_offset() <= file.view.size())
+    return viewElements(
+        dtype, *dims, {file.view.substr(tensor.mapped_offset(), tensor.mapped_size()), file.owner});
+  if (!tensor.tensor_content().empty())
+    return viewElements(dtype, *dims, SharedBytes::fromString(tensor.tensor_content()));
+  if (byteSizeOf(dtype, *count) > kLargestListedTensor)
+    return refuse(Reason::Limit, {}, "a constant of {} repeated elements exceeds 2 GB", *count);
+  return fromLists(dtype, *dims, tensor);
+}
+
 const std::string& NodeDef::name() const { return node_->name(); }
 const std::string& NodeDef::op() const { return node_->op(); }
 Strings NodeDef::inputNames() const { return {node_->input().begin(), node_->input().end()}; }
@@ -185,6 +185,12 @@ std::string NodeDef::stringAttr(std::string_view name, std::string_view otherwis
 Ints NodeDef::intsAttr(std::string_view name) const {
   const AttrValue* value = find(name);
   return value ? Ints(value->list().i().begin(), value->list().i().end()) : Ints();
+}
+
+std::vector<double> NodeDef::floatsAttr(std::string_view name) const {
+  const AttrValue* value = find(name);
+  if (!value) return {};
+  return {value->list().f().begin(), value->list().f().end()};
 }
 
 Strings NodeDef::stringsAttr(std::string_view name) const {

@@ -18,6 +18,7 @@ class AttrValue;
 class Graph;
 class Node;
 class Shape;
+class Tensor;
 }  // namespace proto
 
 /// Unknown for resources, variants and quantised types. A reference has the type it refers to.
@@ -33,6 +34,9 @@ inline DType partTypeOf(DType complex) {
 }
 /// A view of little-endian elements, whose size is checked.
 Result<Tensor> viewElements(DType dtype, Ints dims, const SharedBytes& bytes);
+
+/// `file` holds the elements if the message says that they are mapped.
+Result<Tensor> tensorFrom(const proto::Tensor& tensor, const SharedBytes& file);
 
 /// A node in a file. An attribute that is missing or of another type reads as the default, which
 /// must be TensorFlow's own: exporters strip attributes that have it.
@@ -53,6 +57,7 @@ class NodeDef {
   bool boolAttr(std::string_view name, bool otherwise = false) const;
   std::string stringAttr(std::string_view name, std::string_view otherwise = {}) const;
   Ints intsAttr(std::string_view name) const;
+  std::vector<double> floatsAttr(std::string_view name) const;
   Strings stringsAttr(std::string_view name) const;
   /// A type, or entry `index` of a list of types.
   DType typeAttr(std::string_view name, DType otherwise = DType::Unknown, int index = 0) const;
