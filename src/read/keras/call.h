@@ -54,6 +54,16 @@ struct Context {
 
   /// In Keras 3.0 to 3.3, a layer that is given a list hands on no mask.
   bool listLayersKeepMasks() const { return version < Version{3, 0} || version >= Version{3, 4}; }
+  /// At first, each direction repeated its last output at a masked step.
+  bool bidirectionalZeroesMaskedSteps() const {
+    return version >= (version.isTensorFlows ? Version{2, 2} : Version{2, 4});
+  }
+  /// At first, a masked step gave the first state as its output, not the output before it.
+  bool maskedStepsOutputState() const {
+    return !fromTheano && version < (version.isTensorFlows ? Version{2, 2} : Version{2, 2, 5});
+  }
+  /// At first, a stack of cells listed the last cell's states first.
+  bool reversesStackedStates() const { return version < Version{2, 2, 3}; }
   /// Since Keras 3.16, recurrent layers and TimeDistributed use a mask but do not hand it on.
   bool sequenceLayersKeepMasks() const { return version < Version{3, 16}; }
 };

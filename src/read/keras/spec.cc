@@ -93,8 +93,10 @@ class Describer {
 
 Version Version::parse(std::string_view text) {
   Version version;
-  if (std::sscanf(std::string(text).c_str(), "%4d.%4d", &version.generation, &version.release) != 2)
+  if (std::sscanf(std::string(text).c_str(), "%4d.%4d.%4d", &version.generation, &version.release,
+                  &version.patch) < 2)
     malformed("'{}' is not a version of Keras", text);
+  version.isTensorFlows = text.ends_with("-tf");
   // Keras Core, the preview of Keras 3, counted from 0.
   return version.generation == 0 ? Version{3, 0} : version;
 }

@@ -17,6 +17,9 @@ struct LayerKind;
 struct Version {
   int generation = 1;
   int release = 0;
+  int patch = 0;
+  /// Up to 2.3, TensorFlow had a Keras of its own, whose versions end in "-tf".
+  bool isTensorFlows = false;
 
   /// "2.2.4-tf"
   static Version parse(std::string_view text);

@@ -17,6 +17,13 @@ CASES = {
         [{}, {"axis": 2}, {"center": False}, {"scale": False, "epsilon": 0.1}],
     ),
     "Dense": (SEQUENCE, [{"units": 3}, {"units": 2, "use_bias": False, "activation": "relu"}]),
+    "Discretization": (
+        (3,),
+        [
+            {"bin_boundaries": [-1.0, 0.0, 0.3], "output_mode": mode}
+            for mode in ("int", "multi_hot", "count")
+        ],
+    ),
     "Dropout": (SEQUENCE, [{"rate": 0.5}]),
     "EinsumDense": (
         SEQUENCE,
@@ -60,6 +67,7 @@ CASES = {
     "Reshape": ((None, 6), [{"target_shape": (-1, 2, 3)}, {"target_shape": (2, -1)}]),
     "RMSNormalization": (SEQUENCE, [{}]),
     "Softmax": (IMAGE, [{}, {"axis": 1}, {"axis": [1, 3]}]),
+    "TernaryDense": (SEQUENCE, [{"units": 3}, {"units": 2, "threshold": 0.2, "use_bias": False}]),
     "ThresholdedReLU": (SEQUENCE, [{"theta": 0.4}]),
     "UnitNormalization": (IMAGE, [{}, {"axis": [1, 2]}]),
 }
@@ -104,7 +112,13 @@ for rank, shape in SHAPES.items():
         multiplied = [{"depth_multiplier": 2} | w for w in windows + dilated]
         CASES[f"DepthwiseConv{rank}D"] = (shape, multiplied)
         CASES[f"SeparableConv{rank}D"] = (shape, [{"filters": 3} | w for w in multiplied])
-CASES["UpSampling2D"][1].append({"size": (2, 3), "interpolation": "bilinear"})
+INTERPOLATIONS = [{"interpolation": name} for name in ("nearest", "bilinear", "bicubic")]
+CASES["UpSampling2D"][1].extend({"size": (2, 3)} | i for i in INTERPOLATIONS)
+CASES["Resizing"] = (
+    IMAGE,
+    [{"height": 4, "width": 9} | i for i in [*INTERPOLATIONS, {"crop_to_aspect_ratio": True}]],
+)
+CASES["CenterCrop"] = (IMAGE, [{"height": h, "width": w} for h, w in ((2, 4), (6, 5), (3, 9))])
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -257,3 +271,69 @@ def test_double_precision(keras):
         return L.Dense(3, activation="tanh", dtype="float64")(x)
 
     check(model_of(keras, build, SEQUENCE, dtype="float64"))
+
+
+def test_augmentation_does_nothing(keras):
+    names = [n for n in run("ops", "keras").stdout.split() if n.startswith("Random")]
+    settings = {"Shear": (0.3, 0.3), "Translation": (0.3, 0.3), "Posterization": (3,), "Flip": ()}
+    settings |= {"ColorJitter": ((0, 255), 0.3)}
+
+    def build(L, x):
+        present = [name for name in names if hasattr(L, name)]
+        assert len(present) > 5
+        return [getattr(L, n)(*settings.get(n.removeprefix("Random"), (0.3,)))(x) for n in present]
+
+    # Keras 3 cannot write some of these to an .h5 file.
+    check(model_of(keras, build, (6, 7, 3)), files=["keras"])
+
+
+def test_resizing_bytes(keras):
+    model = model_of(keras, lambda L, x: L.Resizing(3, 12)(x), (5, 4, 3), dtype="uint8")
+    check(model)
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_categories(keras, width):
+    def build(L, x):
+        modes = ["multi_hot", "count"] + ["one_hot"] * (width == 1 or is_keras3(keras))
+        lookups = [{}, {"mask_token": 2}, {"num_oov_indices": 3, "mask_token": 6}]
+        lookups += [{"output_mode": mode, "mask_token": 2} for mode in modes]
+        lookups += [{"output_mode": "count", "max_tokens": 9, "pad_to_max_tokens": True}]
+        return [
+            *(L.CategoryEncoding(7, mode)(x) for mode in modes),
+            *(L.IntegerLookup(vocabulary=[5, 40, 3], **settings)(x) for settings in lookups),
+            L.IntegerLookup(vocabulary=[0, -1, 4, 1], mask_token=0)(x),
+        ]
+
+    model = model_of(keras, build, (width,), dtype="int64")
+    check(model, files=["keras"], sizes=[(20, 1)], fresh_weights=False)
+
+
+@pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
+def test_reversible_embedding(keras3, tied):
+    def build(L, tokens):
+        embedding = L.ReversibleEmbedding(7, 4, tied, mask_zero=True, logit_soft_cap=0.3)
+        return embedding(L.GRU(4)(embedding(tokens)), reverse=True)
+
+    check(model_of(keras3, build, (None,), dtype="int32"))
+
+
+def test_low_rank_updates(keras3):
+    L = keras3.layers
+    layers = [L.Embedding(7, 4), L.Conv1D(4, 2), L.Dense(4), L.Dense(4, use_bias=False)]
+    inner = keras3.Sequential([keras3.Input(SEQUENCE), *layers[2:]])
+    model = keras3.Sequential([keras3.Input((None,), dtype="int32"), *layers[:2], inner])
+    for layer in layers:
+        layer.enable_lora(2, lora_alpha=3)
+    check(model)
+
+
+def test_multi_head_attention_over_images(keras):
+    def build(L, q, v, mask):
+        return [
+            *L.MultiHeadAttention(2, 3)(q, v, return_attention_scores=True),
+            L.MultiHeadAttention(2, 3, value_dim=2, attention_axes=(1,))(q, v),
+            L.MultiHeadAttention(2, 3, attention_axes=(2,))(q, q, attention_mask=mask > -0.5),
+        ]
+
+    check(model_of(keras, build, (2, 5, 4), (3, 5, 2), (2, 5, 5)))

@@ -8,9 +8,13 @@ namespace {
 using Renaming = std::pair<std::string_view, const char*>;
 
 constexpr Renaming kClasses[] = {
-    {"Convolution1D", "Conv1D"},       {"Convolution2D", "Conv2D"},
-    {"Convolution3D", "Conv3D"},       {"AtrousConvolution1D", "Conv1D"},
-    {"AtrousConvolution2D", "Conv2D"}, {"TimeDistributedDense", "Dense"},
+    {"Convolution1D", "Conv1D"},
+    {"Convolution2D", "Conv2D"},
+    {"Convolution3D", "Conv3D"},
+    {"AtrousConvolution1D", "Conv1D"},
+    {"AtrousConvolution2D", "Conv2D"},
+    {"TimeDistributedDense", "Dense"},
+    {"SeparableConvolution2D", "SeparableConv2D"},
 };
 
 constexpr Renaming kSettings[] = {
@@ -38,6 +42,9 @@ void upgradeSettings(Config& config) {
   if (config.has("kernel_dim1"))
     config.set("kernel_size", Config::ofList({config["kernel_dim1"], config["kernel_dim2"],
                                               config["kernel_dim3"]}));
+  if (const auto margins = config["padding"].items(); margins.size() == 4 && margins[0].isNumber())
+    config.set("padding", Config::ofList({Config::ofList({margins[0], margins[1]}),
+                                          Config::ofList({margins[2], margins[3]})}));
   if (config["dim_ordering"].says("th"))
     config.set("data_format", Config::ofText("channels_first"));
 }

@@ -17,13 +17,46 @@ struct Place {
   Direction direction = Direction::None;
 };
 
+bool hasLowRankUpdate(const LayerSpec& layer) {
+  return !layer.slots.empty() && layer.config()["lora_rank"].integer(0) > 0;
+}
+
+/// Adds the product of the last two weights to the first.
+void mergeLowRankUpdate(LayerSpec& layer) {
+  const Tensor kernel = layer.weights.front();
+  const Tensor down = layer.weights[layer.slots.size()];
+  const Tensor up = layer.weights.back();
+  layer.weights.resize(layer.slots.size());
+  const int64_t rank = layer.config()["lora_rank"].integer();
+  if (!isFloat(kernel.dtype())) return;
+  if (up.rank() != 2 || up.dim(0) != rank || kernel.size() == 0 || kernel.rank() < 2 ||
+      kernel.dim(-1) != up.dim(1) || down.size() != kernel.size() / up.dim(1) * rank)
+    malformed("its LoRA weights do not fit its kernel");
+  const auto alpha = layer.config()["lora_alpha"].real(static_cast<double>(rank));
+  const int64_t columns = up.dim(1);
+  const std::vector<double> left = down.toDoubles();
+  const std::vector<double> right = up.toDoubles();
+  Tensor merged = Tensor::uninitialized(kernel.dtype(), kernel.dims());
+  for (int64_t i = 0; i < kernel.size(); ++i) {
+    double sum = 0;
+    for (int64_t k = 0; k < rank; ++k)
+      sum += left[i / columns * rank + k] * right[k * columns + i % columns];
+    merged.setDouble(i, kernel.doubleAt(i) + alpha / static_cast<double>(rank) * sum);
+  }
+  layer.weights.front() = merged;
+}
+
 /// Every weight in and below `layer`, in the order of the layers.
 void collectPlaces(LayerSpec& layer, bool frozen, std::unordered_set<const LayerSpec*>& seen,
                    std::vector<Place>& places) {
   if (!seen.insert(&layer).second) return;
   frozen |= !layer.isModel() && !layer.config()["trainable"].flag(true);
+  // LoRA freezes the first weight, and adds its two factors after the layer's own.
+  const bool adapted = hasLowRankUpdate(layer);
   for (size_t i = 0; i < layer.slots.size(); ++i)
-    places.push_back({&layer, i, !frozen && layer.slots[i].trainable});
+    places.push_back({&layer, i, !frozen && layer.slots[i].trainable && !(adapted && i == 0)});
+  for (size_t i = 0; adapted && i < 2; ++i)
+    places.push_back({&layer, layer.slots.size() + i, !frozen});
   for (const auto& child : layer.children) {
     const size_t first = places.size();
     collectPlaces(*child.layer, frozen, seen, places);
@@ -52,13 +85,16 @@ bool directionsLineUp(const std::vector<Place>& places, const Strings& names) {
   return true;
 }
 
-/// Names cannot place a weight, but they do show which ones are batch statistics.
+/// Names cannot place a weight, but they do show which ones are batch statistics or LoRA's.
 bool statisticsLineUp(const std::vector<Place>& places, const Strings& names) {
   for (size_t i = 0; i < places.size(); ++i) {
     const std::string leaf = names[i].substr(names[i].rfind('/') + 1);
     const bool isNamedSo = leaf.find("moving_mean") != std::string::npos ||
                            leaf.find("moving_variance") != std::string::npos;
-    if (isNamedSo && places[i].layer->slots[places[i].slot].trainable) return false;
+    const Slots& slots = places[i].layer->slots;
+    const bool isFactor = places[i].slot >= slots.size();
+    if (isNamedSo && (isFactor || slots[places[i].slot].trainable)) return false;
+    if (isFactor && !leaf.starts_with("lora_")) return false;
   }
   return true;
 }
@@ -81,7 +117,9 @@ void bindLayer(LayerSpec& layer, const std::string& group, const Hdf5File& file)
     return name.find("/lora_") != std::string::npos;
   };
   if (names.size() != byLayer.size() && std::ranges::any_of(names, isLowRank))
-    unsupported("it has LoRA weights; save the model as .keras, which merges them");
+    unsupported(
+        "it has LoRA weights that its settings do not record; save the model as .keras, which "
+        "merges them");
   if (names.size() != byLayer.size())
     malformed("the file has {} weights for this layer, whose settings call for {}", names.size(),
               byLayer.size());
@@ -101,9 +139,11 @@ void bindLayer(LayerSpec& layer, const std::string& group, const Hdf5File& file)
 
   for (size_t i = 0; i < places.size(); ++i) {
     LayerSpec& owner = *places[i].layer;
-    owner.weights.resize(owner.slots.size());
+    owner.weights.resize(owner.slots.size() + (hasLowRankUpdate(owner) ? 2 : 0));
     owner.weights[places[i].slot] = file.tensor(group + "/" + names[i]);
   }
+  for (const Place& place : places)
+    if (place.slot == place.layer->slots.size()) mergeLowRankUpdate(*place.layer);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "read/keras/files/archive.h"
 #include "read/keras/files/keras1.h"
+#include "read/keras/files/merged_models.h"
 #include "read/keras/files/weights.h"
 #include "read/keras/reader.h"
 #include "read/keras/rejection.h"
@@ -38,6 +39,7 @@ SavedKeras loadH5(const Hdf5File& file) {
   const auto backend = rootText(file, "backend");
   saved.fromTheano = backend ? *backend == "theano" : !hasTensorFlowNames(file);
   if (saved.version.generation == 1) upgradeKeras1(*saved.description);
+  inlineMergedModels(*saved.description);
   saved.model = describeModel(*saved.description, saved.version);
   bindListedWeights(*saved.model, file);
   return saved;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/indexing.h"
 #include "read/keras/layers/activations.h"
 #include "read/keras/layers/table.h"
 
@@ -107,16 +108,19 @@ Term project(Call& call, Value* x, const std::string& name, int contracted) {
   const size_t slot = std::ranges::find(slots, name + "_dense/vars/0", &Slot::path) - slots.begin();
   const Tensor kernel = call.weight(slot);
   if (kernel.rank() < 3 || kernel.size() == 0) malformed("its {} kernel has the wrong shape", name);
-  Ints shape{0, 0};
+  const int kept = x->rank() - contracted;
+  Ints shape(kept, 0);
   shape.insert(shape.end(), kernel.dims().begin() + contracted, kernel.dims().end());
   const int64_t rows = contracted == 1 ? kernel.dim(0) : kernel.dim(0) * kernel.dim(1);
-  if (contracted > 1) x = b.reshape(x, {0, 0, rows});
-  if (staticSize(x, 2) >= 0 && staticSize(x, 2) != rows)
+  Ints joined(kept + 1, 0);
+  joined.back() = rows;
+  if (contracted > 1) x = b.reshape(x, joined);
+  if (staticSize(x, -1) >= 0 && staticSize(x, -1) != rows)
     malformed("its {} kernel does not fit the input {}", name, x->shape().str());
   Value* flat = b.add(Op::MatMul, {x, b.constant(kernel.reshaped({rows, kernel.size() / rows}))});
-  const Term y{b, shape.size() == 3 ? flat : b.reshape(flat, shape)};
+  const Term y{b, shape.size() == joined.size() ? flat : b.reshape(flat, shape)};
   if (!call.config["use_bias"].flag(true)) return y;
-  return y + b.constant(call.weight(slot + 1, Ints(shape.begin() + 2, shape.end())));
+  return y + b.constant(call.weight(slot + 1, Ints(shape.begin() + kept, shape.end())));
 }
 
 /// Broadcasts against the scores, [B,heads,Tq,Tv]; null if nothing is masked.
@@ -144,6 +148,67 @@ Value* multiHeadMask(Call& call, const KerasTensor& query, const KerasTensor& va
   return mask && mask->rank() == 3 ? b.unsqueeze(mask, {1}) : mask;
 }
 
+/// Attention over several axes at once, or over only some. Axis 0 and the others are the batch.
+KerasTensors lowerMultiAxis(Call& call, const KerasTensor& query, const KerasTensor& value,
+                            const KerasTensor& key) {
+  Builder& b = call.b;
+  const int rank = query.value->rank();
+  if (rank > 8 || value.value->rank() != rank || key.value->rank() != rank)
+    unsupported("its inputs differ in rank, or have over 8 axes");
+  if (query.mask || value.mask || key.mask || flagOf(call, Call::kKeywordOnly, "use_causal_mask") ||
+      !call.config["sliding_window"].isNull() ||
+      std::ranges::any_of(call.arguments.keywords, [](const Argument& a) {
+        return a.isTensor() && a.key.ends_with("_mask") && a.key != "attention_mask";
+      }))
+    unsupported("on more than three axes, only an attention_mask can be converted");
+  const Config& setting = call.config["attention_axes"];
+  const Ints axes = setting.isNull() ? countingFrom(1, rank - 2) : setting.integers();
+
+  // Labels of [B, ..., heads, width].
+  const std::string target = std::string("abcdefghi").substr(0, rank + 1);
+  std::string source = target;
+  std::string asking;
+  std::string asked;
+  for (const int64_t given : axes) {
+    const int axis = checkedAxis(given, rank);
+    if (axis == 0 || axis == rank - 1 || source[axis] != target[axis])
+      unsupported("it attends over axis {}", given);
+    asking += target[axis];
+    asked += source[axis] = static_cast<char>('r' + axis);
+  }
+  std::string pairs;
+  for (int axis = 0; axis < rank; ++axis)
+    if (source[axis] == target[axis]) pairs += target[axis];
+  const auto firstAsking = std::ssize(pairs);
+  pairs += asking + asked;
+
+  const auto projected = [&](const KerasTensor& x, const char* name) {
+    return project(call, b.cast(x.value, call.dtype()), name, 1);
+  };
+  const auto einsum = [&](const std::string& equation, const Term& x, Value* y) {
+    return x.with(b.add(Op::Einsum, {x, y}, {{"equation", equation}}));
+  };
+  const Term q = projected(query, "query");
+  const Term scaled = q * (1 / std::sqrt(static_cast<double>(staticSize(q, -1))));
+  const Term scores = einsum(target + "," + source + "->" + pairs, scaled, projected(key, "key"));
+  const Argument& given = call.argument(Call::kKeywordOnly, {"attention_mask"});
+  if (!given.isAbsent() && !given.isTensor())
+    unsupported("its attention_mask is not a layer's output");
+  Value* mask = given.isTensor() ? b.cast(given.tensor.value, DType::Bool) : nullptr;
+  if (mask && mask->rank() < 2 * std::ssize(axes)) malformed("its attention_mask has too few axes");
+  while (mask && mask->rank() < std::ssize(pairs))
+    mask = b.unsqueeze(mask, {-2 * std::ssize(axes) - 1});
+  const Term weights =
+      maskedSoftmax(scores, countingFrom(firstAsking + std::ssize(axes), std::ssize(axes)), mask,
+                    call.context.version, call.config["softmax_robust_masking"].flag());
+  Term heads = einsum(pairs + "," + source + "->" + target, weights, projected(value, "value"));
+  if (call.config["use_gate"].flag())
+    heads.value = heads * projected(query, "gate").apply(Op::Sigmoid);
+  KerasTensors results{{project(call, heads, "output", 2)}};
+  if (flagOf(call, Call::kKeywordOnly, "return_attention_scores")) results.push_back({weights});
+  return results;
+}
+
 KerasTensors lowerMultiHead(Call& call) {
   Builder& b = call.b;
   const bool hasDropout = call.config["dropout"].real(0) > 0;
@@ -153,6 +218,8 @@ KerasTensors lowerMultiHead(Call& call) {
   const Argument& key = call.argument(2, {"key"});
   if (!value.isTensor()) malformed("it is called without a value");
   if (call.arguments.positional.size() > 3) unsupported("its masks are not passed by keyword");
+  if (query.value->rank() > 3 && call.layer.className == "MultiHeadAttention")
+    return lowerMultiAxis(call, query, value.tensor, (key.isTensor() ? key : value).tensor);
   Value* queries = sequenceOf(call, query.value);
   const Term q = project(call, queries, "query", 1);
   Value* k = project(call, sequenceOf(call, (key.isTensor() ? key : value).tensor.value), "key", 1);

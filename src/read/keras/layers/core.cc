@@ -1,4 +1,6 @@
 #include "ir/indexing.h"
+
+#include <cmath>
 #include "read/keras/layers/activations.h"
 #include "read/keras/layers/table.h"
 
@@ -12,6 +14,55 @@ KerasTensors lowerDense(Call& call) {
   Term y = x.apply(Op::MatMul, b.constant(call.weight(0, {staticSize(x, -1), units})));
   if (call.config["use_bias"].flag(true)) y.value = y + b.constant(call.weight(1, {units}));
   return call.keepingMask(activate(y, call.config["activation"], call.context.version));
+}
+
+/// The kernel is rounded to -1, 0 and 1. Without a threshold, its mean size scales the result.
+KerasTensors lowerTernaryDense(Call& call) {
+  Builder& b = call.b;
+  const Term x{b, call.floats(1)};
+  const int64_t units = call.config.at("units").integer();
+  const Tensor stored = call.weight(0, {staticSize(x, -1), units});
+  std::vector<double> kernel = stored.toDoubles();
+  double mean = 0;
+  for (const double weight : kernel) mean += std::abs(weight) / static_cast<double>(kernel.size());
+  const Config& given = call.config["threshold"];
+  const double threshold = static_cast<float>(given.real(mean / 2));
+  for (double& weight : kernel)
+    weight = std::abs(weight) > threshold ? std::copysign(given.isNull() ? mean : 1, weight) : 0;
+  Term y =
+      x.apply(Op::MatMul, b.constant(Tensor::fromDoubles(call.dtype(), stored.dims(), kernel)));
+  if (call.config["use_bias"].flag(true)) y.value = y + b.constant(call.weight(1, {units}));
+  return call.keepingMask(activate(y, call.config["activation"], call.context.version));
+}
+
+/// Highway and MaxoutDense kept Keras 1's settings until they were removed.
+template <int Kernels>
+Slots kernelsAndBiases(const LayerSpec& layer, Version /*version*/) {
+  return numberedSlots(layer.config()["bias"].flag(true) ? 2 * Kernels : Kernels);
+}
+
+KerasTensors lowerHighway(Call& call) {
+  Builder& b = call.b;
+  const Term x{b, call.floatsOfRank(2)};
+  const int64_t units = call.weight(0, {staticSize(x, 1), -1}).dim(0);
+  const auto affine = [&](size_t slot) {
+    const Term y = x.apply(Op::MatMul, b.constant(call.weight(slot, {units, units})));
+    return call.layer.slots.size() > 2 ? y + b.constant(call.weight(slot + 2, {units})) : y;
+  };
+  const Term gate = affine(1).apply(Op::Sigmoid);
+  const Term changed = activate(affine(0), call.config["activation"], call.context.version) * gate;
+  return Call::droppingMask(changed + (1.0 - gate) * x);
+}
+
+KerasTensors lowerMaxoutDense(Call& call) {
+  Builder& b = call.b;
+  const Term x{b, call.floatsOfRank(2)};
+  const Tensor kernels = call.weight(0, {-1, staticSize(x, 1), -1});
+  Term pieces = x.apply(Op::MatMul, b.constant(kernels));  // [pieces, B, units]
+  if (call.layer.slots.size() > 1)
+    pieces.value =
+        pieces + b.unsqueeze(b.constant(call.weight(1, {kernels.dim(0), kernels.dim(2)})), {1});
+  return Call::droppingMask(pieces.reduce(Op::ReduceMax, {0}, false));
 }
 
 Slots einsumDenseSlots(const LayerSpec& layer, Version /*version*/) {
@@ -38,6 +89,26 @@ KerasTensors lowerEmbedding(Call& call) {
   const bool masks = call.config["mask_zero"].flag();
   return {{b.add(Op::Gather, {b.constant(table), indices}),
            masks ? notEqual(b, tokens, b.scalar(tokens->dtype(), 0)) : nullptr}};
+}
+
+Slots reversibleEmbeddingSlots(const LayerSpec& layer, Version /*version*/) {
+  return numberedSlots(layer.config()["tie_weights"].flag(true) ? 1 : 2);
+}
+
+KerasTensors lowerReversibleEmbedding(Call& call) {
+  if (!call.argument(1, {"reverse"}).config().flag()) return lowerEmbedding(call);
+  Builder& b = call.b;
+  const Config& dtype = call.config["reverse_dtype"];
+  if (!dtype.isNull() && dtypeNamedInKeras(dtype.text()) != call.dtype())
+    unsupported("its reverse_dtype differs from its own");
+  const Term x{b, call.floats(1)};
+  Value* kernel = call.layer.slots.size() > 1
+                      ? b.constant(call.weight(1, {staticSize(x, -1), -1}))
+                      : b.transpose(b.constant(call.weight(0, {-1, staticSize(x, -1)})), {1, 0});
+  const Term logits = x.apply(Op::MatMul, kernel);
+  const Config& cap = call.config["logit_soft_cap"];
+  return Call::droppingMask(cap.isNull() ? logits
+                                         : (logits / cap.real()).apply(Op::Tanh) * cap.real());
 }
 
 KerasTensors lowerMasking(Call& call) {
@@ -88,13 +159,17 @@ constexpr LayerKind kLayers[] = {
     {"Embedding", lowerEmbedding, oneSlot},
     {"GaussianDropout", lowerRegularizer},
     {"GaussianNoise", lowerRegularizer},
+    {"Highway", lowerHighway, kernelsAndBiases<2>},
     {"Identity", lowerIdentity},
     {"InputLayer", nullptr},
     {"Masking", lowerMasking},
+    {"MaxoutDense", lowerMaxoutDense, kernelsAndBiases<1>},
     {"Rescaling", lowerRescaling},
+    {"ReversibleEmbedding", lowerReversibleEmbedding, reversibleEmbeddingSlots},
     {"SpatialDropout1D", lowerRegularizer},
     {"SpatialDropout2D", lowerRegularizer},
     {"SpatialDropout3D", lowerRegularizer},
+    {"TernaryDense", lowerTernaryDense, kernelsAndBias<1>},
 };
 
 }  // namespace

@@ -154,17 +154,30 @@ KerasTensors lowerDot(Call& call) {
   return dot(call, call.config.at("axes").integers(), call.config["normalize"].flag());
 }
 
+KerasTensors cosine(Call& call) {
+  const KerasTensors inputs = alignedInputs(call);
+  if (inputs.size() != 2 || inputs[0].value->rank() != 2)
+    unsupported("the mode cos is converted for two vectors");
+  const auto product = [&](int i, int k) {
+    return (Term{call.b, inputs[i].value} * inputs[k].value).reduce(Op::ReduceSum, {1});
+  };
+  const Term lengths = (product(0, 0) * product(1, 1)).apply(Op::Sqrt).apply(Op::Max, 1e-7);
+  return Call::droppingMask(call.b.unsqueeze(product(0, 1) / lengths, {1}));
+}
+
 /// Keras 1 has one layer for all of these.
 KerasTensors lowerMerge(Call& call) {
   const Config& mode = call.config.at("mode");
-  if (call.config.has("layers")) unsupported("a Merge of whole models cannot be converted");
+  if (call.inputs().size() < 2)
+    unsupported("a Merge of whole models is converted only in the outermost model");
   if (mode.says("sum")) return lowerSum<Op::Add>(call);
   if (mode.says("mul")) return lowerMultiply(call);
   if (mode.says("ave")) return lowerAverage(call);
   if (mode.says("max")) return lowerSum<Op::Max>(call);
   if (mode.says("concat")) return concatenate(call, call.config["concat_axis"].integer(-1));
   if (mode.says("dot")) return dot(call, call.config.at("dot_axes").integers(), false);
-  unsupported("only the modes sum, mul, ave, max, concat and dot of Merge can be converted");
+  if (mode.says("cos")) return cosine(call);
+  unsupported("a Merge whose mode is a function cannot be converted");
 }
 
 constexpr LayerKind kLayers[] = {

@@ -109,6 +109,30 @@ Values scan(Builder& b, const std::vector<StepCell>& cells, const Values& initia
   return b.addScan(initial, mask ? Values{steps, mask} : Values{steps}, std::move(body))->results();
 }
 
+/// The states of `cells`, which are in this order, with the last cell's first.
+Values reversedByCell(const Values& states, const std::vector<StepCell>& cells) {
+  Values reversed;
+  for (const StepCell& cell : cells) {
+    const auto first = states.begin() + std::ssize(reversed);
+    reversed.insert(reversed.begin(), first, first + std::ssize(cell.stateSizes));
+  }
+  return reversed;
+}
+
+/// Rejects what old releases did with a stack of cells, where we cannot follow.
+void checkOldStack(const Call& call, const Run& run) {
+  const Context& context = call.context;
+  const bool isReversed = context.reversesStackedStates();
+  if (isReversed && !run.initialStates.empty())
+    unsupported("a stack of cells with initial states cannot be converted from before Keras 2.2.3");
+  // Several releases of TensorFlow have this one version, and differ in the order.
+  if (isReversed && context.version.isTensorFlows && call.config["return_state"].flag())
+    unsupported("the order of its states cannot be told from the file");
+  if (run.mask && context.maskedStepsOutputState() &&
+      (!isReversed || context.version.isTensorFlows))
+    unsupported("at a masked step, this release outputs the first cell's state");
+}
+
 void noteStateReset(Call& call) {
   if (!call.config["stateful"].flag()) return;
   Refusal reset =
@@ -130,12 +154,15 @@ Value* stepMaskOf(Call& call, Value* mask, int rank) {
 Outcome runLayer(Call& call, const Run& run) {
   Builder& b = call.b;
   const LayerSpec& layer = call.layer;
+  if (isConvolutional(layer) && !call.since(2))
+    unsupported("Keras 1's ConvLSTM2D cannot be converted");
   const int rank = 3 + layer.spatialRank();
   if (run.x->rank() != rank)
     malformed("{} needs {} axes, but gets {}", layer.className, rank, run.x->shape().str());
   noteStateReset(call);
   std::vector<StepCell> cells;
   collectCells(call, staticSize(run.x, -1), cells);
+  if (cells.size() > 1) checkOldStack(call, run);
 
   Value* steps = swapBatchAndTime(b, layer, b.cast(run.x, call.dtype()));
   if (isConvolutional(layer)) steps = convolveSteps(call, toChannelsFirst(call, steps, 2));
@@ -153,7 +180,8 @@ Outcome runLayer(Call& call, const Run& run) {
   states.pop_back();
 
   // A masked step repeats the previous output, which is zero at first even if the state is not.
-  const bool startsFromZero = mask && !run.initialStates.empty();
+  const bool startsFromZero =
+      mask && !run.initialStates.empty() && !call.context.maskedStepsOutputState();
   if (!returnsSequences(layer)) {
     output.value = states[states.size() - cells.back().stateSizes.size()];
     if (mask && run.zeroWhereMasked) {
@@ -173,7 +201,7 @@ Outcome runLayer(Call& call, const Run& run) {
     output.value = fromChannelsFirst(call, output, returnsSequences(layer) ? 2 : 1);
     for (Value*& state : states) state = fromChannelsFirst(call, state);
   }
-  return {output, states};
+  return {output, call.context.reversesStackedStates() ? reversedByCell(states, cells) : states};
 }
 
 /// Before Keras 3 the initial states follow the sequence in the first argument.
@@ -237,7 +265,8 @@ KerasTensors lowerBidirectional(Call& call) {
     const Run run{whole.x, whole.mask,
                   isSecond ? Values(middle, whole.initialStates.end())
                            : Values(whole.initialStates.begin(), middle),
-                  layer.config()["go_backwards"].flag() != isMirrored, returnsSequences(layer)};
+                  layer.config()["go_backwards"].flag() != isMirrored,
+                  returnsSequences(layer) && call.context.bidirectionalZeroesMaskedSteps()};
     Call inner(b, call.context, layer, call.arguments);
     outcomes.push_back(runLayer(inner, run));
   }
@@ -267,7 +296,8 @@ KerasTensors lowerCell(Call& call) {
   return results;
 }
 
-Slots convLstmSlots(const LayerSpec& layer, Version /*version*/) {
+Slots convLstmSlots(const LayerSpec& layer, Version version) {
+  if (version.generation == 1) return numberedSlots(12);  // Three for each gate.
   return numberedSlots(layer.config()["use_bias"].flag(true) ? 3 : 2, 0, "cell/");
 }
 

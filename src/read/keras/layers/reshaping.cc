@@ -110,15 +110,14 @@ KerasTensors lowerUpSampling(Call& call) {
     for (const int64_t factor : factors) x = repeatEach(b, x, axis++, factor);
     return Call::droppingMask(x);
   }
-  if (interpolation != "bilinear")
-    unsupported("{} interpolation cannot be converted, only nearest and bilinear", interpolation);
-  Ints scales{1, 1};
-  scales.insert(scales.end(), factors.begin(), factors.end());
-  Value* resized = b.add(Op::Resize,
-                         {toChannelsFirst(call, call.floats()), nullptr,
-                          b.constant(Tensor::ofInts(scales).cast(DType::F32))},
-                         {{"mode", "linear"}});
-  return Call::droppingMask(fromChannelsFirst(call, resized));
+  if (x->rank() != 4) malformed("only images can be interpolated");
+  x = call.channelsFirst() ? b.moveAxis(call.floats(), 1, 3) : call.floats();
+  const auto enlarged = [&](int axis) {
+    return b.add(Op::Mul, {b.sizeOf(x, axis), b.intScalar(factors[axis - 1])});
+  };
+  Value* height = enlarged(1);
+  Value* resized = resizeImages(call, x, height, enlarged(2), interpolation);
+  return Call::droppingMask(call.channelsFirst() ? b.moveAxis(resized, 3, 1) : resized);
 }
 
 constexpr LayerKind kLayers[] = {

@@ -19,9 +19,10 @@ struct Indexes {
 
 Indexes buildIndexes() {
   Indexes indexes;
-  for (const auto rows : {activationLayers(), attentionLayers(), convolutionLayers(), coreLayers(),
-                          mergingLayers(), normalizationLayers(), poolingLayers(),
-                          recurrentLayers(), reshapingLayers(), wrapperLayers()})
+  for (const auto rows :
+       {activationLayers(), attentionLayers(), convolutionLayers(), coreLayers(), mergingLayers(),
+        normalizationLayers(), poolingLayers(), preprocessingLayers(), recurrentLayers(),
+        reshapingLayers(), wrapperLayers()})
     for (const LayerKind& kind : rows) indexes.layers[kind.name] = &kind;
   for (const auto rows : {mathOperations(), shapeOperations()}) {
     for (const auto& [kind, functions] : rows) {

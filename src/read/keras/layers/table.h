@@ -35,6 +35,7 @@ std::span<const LayerKind> coreLayers();
 std::span<const LayerKind> mergingLayers();
 std::span<const LayerKind> normalizationLayers();
 std::span<const LayerKind> poolingLayers();
+std::span<const LayerKind> preprocessingLayers();
 std::span<const LayerKind> recurrentLayers();
 std::span<const LayerKind> reshapingLayers();
 std::span<const LayerKind> wrapperLayers();

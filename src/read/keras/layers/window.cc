@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
+#include "read/common/tensorflow/ops/resize.h"
 #include "read/keras/layers/math.h"
 
 namespace cellfuse::keras {
@@ -41,6 +42,21 @@ Value* toChannelsFirst(Call& call, Value* x, int channelAxis) {
 Value* fromChannelsFirst(Call& call, Value* x, int channelAxis) {
   if (x->rank() <= channelAxis) malformed("the shape of its input does not fit the layer");
   return call.channelsFirst() ? x : call.b.moveAxis(x, channelAxis, x->rank() - 1);
+}
+
+Value* resizeImages(Call& call, Value* x, Value* height, Value* width,
+                    const std::string& interpolation) {
+  using enum tf::Interpolation;
+  if (interpolation != "nearest" && interpolation != "bilinear" && interpolation != "bicubic")
+    unsupported("{} interpolation cannot be converted, only nearest, bilinear and bicubic",
+                interpolation);
+  // The Keras that had several backends kept to TensorFlow 1's resize.
+  const bool isHalfPixel = call.since(2, 4) || call.context.version.isTensorFlows;
+  const auto grid = isHalfPixel ? tf::PixelGrid::HalfPixel : tf::PixelGrid::FromOrigin;
+  const auto method = interpolation == "nearest"    ? Nearest
+                      : interpolation == "bilinear" ? Bilinear
+                                                    : Bicubic;
+  return call.b.cast(tf::resizeImages(call.b, x, height, width, method, grid), x->dtype());
 }
 
 Window Window::of(const Call& call, Ints size) {

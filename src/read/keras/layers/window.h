@@ -13,6 +13,10 @@ Ints perAxis(const Config& setting, int rank, int64_t otherwise = 1);
 Value* toChannelsFirst(Call& call, Value* x, int channelAxis = 1);
 Value* fromChannelsFirst(Call& call, Value* x, int channelAxis = 1);
 
+/// Resizes floats [B,H,W,C] to two i64 scalars, with the interpolation that a setting names.
+Value* resizeImages(Call& call, Value* x, Value* height, Value* width,
+                    const std::string& interpolation);
+
 struct Window {
   Ints size;
   Ints strides;

@@ -1,0 +1,247 @@
+// The preprocessing layers that work on numbers.
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "ir/query.h"
+#include "read/common/tensorflow/ops/search.h"
+#include "read/keras/layers/math.h"
+#include "read/keras/layers/table.h"
+#include "read/keras/layers/window.h"
+
+namespace cellfuse::keras {
+namespace {
+
+// Images.
+
+/// Lets `change` work on [B,H,W,C], whatever the layer's layout and whether it has a batch.
+template <class Change>
+Value* onImages(Call& call, Value* x, const Change& change) {
+  Builder& b = call.b;
+  const int rank = x->rank();
+  if (rank != 3 && rank != 4) malformed("images have 3 or 4 axes, not {}", x->shape().str());
+  if (rank == 3) x = b.unsqueeze(x, {0});
+  x = call.channelsFirst() ? b.moveAxis(change(b.moveAxis(x, 1, 3)), 3, 1) : change(x);
+  return rank == 3 ? b.squeeze(x, {0}) : x;
+}
+
+/// Heights and widths, as i64 scalars.
+struct Extent {
+  Term height;
+  Term width;
+
+  static Extent of(Builder& b, Value* x) { return {{b, b.sizeOf(x, 1)}, {b, b.sizeOf(x, 2)}}; }
+  static Extent wantedBy(const Call& call) {
+    const auto size = [&](const char* key) {
+      return Term{call.b, call.b.intScalar(perAxis(call.config.at(key), 1)[0])};
+    };
+    return {size("height"), size("width")};
+  }
+};
+
+/// The largest part of `given` that has the proportions of `wanted`.
+Extent proportioned(const Extent& given, const Extent& wanted) {
+  const auto fitted = [](const Term& ideal, Value* most) {
+    return ideal.apply(Op::Min, most).apply(Op::Max, 1.0);
+  };
+  return {fitted(given.width * wanted.height.value / wanted.width.value, given.height),
+          fitted(given.height * wanted.width.value / wanted.height.value, given.width)};
+}
+
+Value* centreOf(Builder& b, Value* x, const Extent& part) {
+  for (const int axis : {1, 2}) {
+    Value* size = axis == 1 ? part.height : part.width;
+    const Term start = (Term{b, b.sizeOf(x, axis)} - size) / 2.0;
+    x = b.sliceBetween(x, axis, start, start + size);
+  }
+  return x;
+}
+
+KerasTensors lowerResizing(Call& call) {
+  if (call.config["antialias"].flag() || call.config["pad_to_aspect_ratio"].flag())
+    unsupported("antialias and pad_to_aspect_ratio cannot be converted");
+  Builder& b = call.b;
+  const DType given = call.input().value->dtype();
+  // Releases of Keras 3 differ in whether they give integers back.
+  if (!isFloat(given) && call.since(3) && (!call.since(3, 16) || given != DType::U8))
+    unsupported("it is given integers; rescale or cast them first");
+  const Extent wanted = Extent::wantedBy(call);
+  const Term y{b, onImages(call, call.floats(), [&](Value* x) {
+                 if (call.config["crop_to_aspect_ratio"].flag())
+                   x = centreOf(b, x, proportioned(Extent::of(b, x), wanted));
+                 return resizeImages(call, x, wanted.height, wanted.width,
+                                     call.config["interpolation"].text("bilinear"));
+               })};
+  const bool keepsIntegers = call.since(3) && given == DType::U8;
+  return Call::droppingMask(keepsIntegers ? b.cast(y.apply(Op::Round).clip(0, 255), given) : y);
+}
+
+/// An image that is too small is cropped to the proportions and enlarged.
+KerasTensors lowerCenterCrop(Call& call) {
+  Builder& b = call.b;
+  const Extent wanted = Extent::wantedBy(call);
+  return Call::droppingMask(onImages(call, call.floats(), [&](Value* x) {
+    const Extent given = Extent::of(b, x);
+    const Extent other = proportioned(given, wanted);
+    Value* fits =
+        given.height.apply(Op::GreaterOrEqual, wanted.height.value)
+            .apply(Op::And, given.width.apply(Op::GreaterOrEqual, wanted.width.value).value);
+    Value* part = centreOf(b, x,
+                           {wanted.height.where(fits, other.height.value),
+                            wanted.width.where(fits, other.width.value)});
+    return constantInt(fits) == 1
+               ? part
+               : resizeImages(call, part, wanted.height, wanted.width, "bilinear");
+  }));
+}
+
+/// Changes images only while training.
+KerasTensors lowerAugmentation(Call& call) {
+  call.requireInference();
+  if (call.inputs().size() != 1) unsupported("it is given labels or boxes with the images");
+  return Call::droppingMask(call.floats());
+}
+
+// Categories.
+
+std::string outputModeOf(const Call& call, std::string_view otherwise) {
+  if (call.config["sparse"].flag()) unsupported("ONNX has no sparse outputs");
+  const std::string mode = call.config["output_mode"].text(otherwise);
+  return mode == "binary" ? "multi_hot" : mode;
+}
+
+/// An index that is not below `depth` counts for nothing.
+KerasTensors encode(Call& call, Value* indices, const std::string& mode, int64_t depth,
+                    DType dtype) {
+  Builder& b = call.b;
+  if (mode == "int") return Call::droppingMask(b.cast(indices, dtype));
+  if (mode != "one_hot" && mode != "multi_hot" && mode != "count")
+    unsupported("the output mode {} cannot be converted", mode);
+  const int rank = indices->rank();
+  if (depth < 1 || rank < 1) malformed("it needs categories, and an input that has an axis");
+  if (mode != "one_hot" && rank > 2) unsupported("{} is converted for up to two axes", mode);
+  const bool endsInOne =
+      mode == "one_hot" && staticSize(indices, -1) == 1 && (rank > 1 || !call.since(3));
+  const Term column{b, b.cast(endsInOne ? indices : b.unsqueeze(indices, {rank}), DType::I64)};
+  Term hot{b, b.cast(column.apply(Op::Equal, b.iota(b.intScalar(depth))), dtype)};
+  if (mode != "one_hot") hot.value = hot.reduce(Op::ReduceSum, {rank - 1}, false);
+  return Call::droppingMask(mode == "multi_hot" ? hot.apply(Op::Min, 1.0) : hot);
+}
+
+/// Keras 2 lets these layers have an integer type.
+DType ownType(const Call& call) {
+  const Config& setting = call.config["dtype"];
+  const std::string name = (setting.has("config") ? setting["config"]["name"] : setting).text("");
+  return name.starts_with("int") ? dtypeNamedInKeras(name) : call.dtype();
+}
+
+KerasTensors lowerCategoryEncoding(Call& call) {
+  if (!call.argument(1, {"count_weights"}).isAbsent())
+    unsupported("count_weights cannot be converted");
+  return encode(call, call.uncastInputs()[0].value, outputModeOf(call, "multi_hot"),
+                call.config.at("num_tokens").integer(), ownType(call));
+}
+
+/// The elements of a list, which may have been saved as an array.
+const std::vector<Config>& listOf(const Config& setting, std::string_view what) {
+  if (setting.isNull() || setting.is(Config::Kind::Text))
+    unsupported(
+        "its {} came from adapt() or a file; give it to the constructor as a list, or cut "
+        "after this layer with --inputs",
+        what);
+  return (setting.has("config") ? setting["config"].at("value") : setting).items();
+}
+
+KerasTensors lowerDiscretization(Call& call) {
+  std::vector<double> bounds;
+  for (const Config& bound : listOf(call.config["bin_boundaries"], "list of boundaries"))
+    bounds.push_back(bound.real());
+  if (!std::ranges::is_sorted(bounds)) malformed("its boundaries are not sorted");
+  const std::string mode = outputModeOf(call, "int");
+  Value* bins = tf::bucketize(call.b, Tensor::fromDoubles(DType::F32, {std::ssize(bounds)}, bounds),
+                              call.input().value);
+  return encode(call, bins, mode, std::ssize(bounds) + 1,
+                mode == "int" && call.since(3) ? DType::I32 : ownType(call));
+}
+
+/// Indices go to the mask, then to the tokens outside the vocabulary, then to those in it.
+KerasTensors lowerIntegerLookup(Call& call) {
+  Builder& b = call.b;
+  const Config& config = call.config;
+  const std::string mode = outputModeOf(call, "int");
+  const int64_t buckets = config["num_oov_indices"].integer(1);
+  if (config["invert"].flag() || (buckets > 1 && config["oov_method"].says("farmhash")))
+    unsupported("invert and hashed buckets cannot be converted");
+  if (buckets < 0 || buckets > std::numeric_limits<int32_t>::max())
+    malformed("num_oov_indices is out of range");
+  const Config& mask = config["mask_token"];
+  const int64_t firstBucket = !mask.isNull() && mode == "int" ? 1 : 0;
+
+  std::map<int64_t, int64_t> table;
+  int64_t next = firstBucket + buckets;
+  for (const Config& entry : listOf(config["vocabulary"], "vocabulary")) {
+    // The list may start with the special tokens, and has them nowhere else.
+    const int64_t token = entry.integer();
+    const bool isSpecial = (!mask.isNull() && token == mask.integer()) ||
+                           (buckets > 0 && token == config["oov_token"].integer(-1));
+    if (!isSpecial) table[token] = next++;
+  }
+  if (!mask.isNull()) table[mask.integer()] = mode == "int" ? 0 : -1;
+  if (table.empty()) malformed("its vocabulary is empty");
+  Ints tokens;
+  Ints indices;
+  for (const auto& [token, index] : table) {
+    tokens.push_back(token);
+    indices.push_back(index);
+  }
+
+  const Term x{b, b.cast(call.uncastInputs()[0].value, DType::I64)};
+  // A token below all others gets the place -1, and so is compared with the last.
+  Value* place = x.with(tf::countNotAbove(b, Tensor::ofInts(tokens), x)) - 1.0;
+  const auto at = [&](const Ints& list) {
+    return x.with(b.add(Op::Gather, {b.ints(list), place}));
+  };
+  Value* outside = b.intScalar(buckets == 0 ? -1 : firstBucket);
+  if (buckets > 1) outside = x.apply(Op::Mod, b.intScalar(buckets)) + outside;
+  Value* found = at(indices).where(at(tokens).apply(Op::Equal, x.value), outside);
+  const int64_t depth =
+      config["pad_to_max_tokens"].flag() ? config.at("max_tokens").integer() : next;
+  return encode(call, found, mode, depth,
+                mode == "int" || call.since(3) ? DType::I64 : ownType(call));
+}
+
+constexpr LayerKind kLayers[] = {
+    {"CategoryEncoding", lowerCategoryEncoding},
+    {"CenterCrop", lowerCenterCrop},
+    {"Discretization", lowerDiscretization},
+    {"IntegerLookup", lowerIntegerLookup},
+    {"RandomBrightness", lowerAugmentation},
+    {"RandomColorDegeneration", lowerAugmentation},
+    {"RandomColorJitter", lowerAugmentation},
+    {"RandomContrast", lowerAugmentation},
+    {"RandomElasticTransform", lowerAugmentation},
+    {"RandomErasing", lowerAugmentation},
+    {"RandomFlip", lowerAugmentation},
+    {"RandomGaussianBlur", lowerAugmentation},
+    {"RandomGrayscale", lowerAugmentation},
+    {"RandomHeight", lowerAugmentation},
+    {"RandomHue", lowerAugmentation},
+    {"RandomInvert", lowerAugmentation},
+    {"RandomPerspective", lowerAugmentation},
+    {"RandomPosterization", lowerAugmentation},
+    {"RandomRotation", lowerAugmentation},
+    {"RandomSaturation", lowerAugmentation},
+    {"RandomSharpness", lowerAugmentation},
+    {"RandomShear", lowerAugmentation},
+    {"RandomTranslation", lowerAugmentation},
+    {"RandomWidth", lowerAugmentation},
+    {"RandomZoom", lowerAugmentation},
+    {"Resizing", lowerResizing},
+};
+
+}  // namespace
+
+std::span<const LayerKind> preprocessingLayers() { return kLayers; }
+
+}  // namespace cellfuse::keras
