@@ -174,11 +174,6 @@ std::optional<Dims> ofFullReduction(const Node& node) {
   return Dims{total};
 }
 
-Dim lengthOf(const Value* list) {
-  const std::optional<Dims>& contents = list->contents();
-  return list->type().kind == Type::Kind::Sequence && contents ? contents->front() : Dim();
-}
-
 Dim lengthOfResult(const Node& node) {
   const Value* first = node.operand(0);
   switch (node.op()) {
@@ -245,6 +240,11 @@ std::optional<Dims> elementsOf(const Node& node, int result, const Ints& dims) {
 }
 
 }  // namespace
+
+Dim lengthOf(const Value* list) {
+  const std::optional<Dims>& contents = list->contents();
+  return list->type().kind == Type::Kind::Sequence && contents ? contents->front() : Dim();
+}
 
 std::optional<Dims> contentsOf(const Node& node, int result) {
   const Type& type = node.result(result)->type();

@@ -21,6 +21,9 @@ Types schemaTypes(const Node& node);
 /// The elements of a result whose type is set, or the length of a sequence.
 std::optional<Dims> contentsOf(const Node& node, int result);
 
+/// The length of a sequence; unknown for anything else.
+Dim lengthOf(const Value* list);
+
 /// What is known of one value.
 struct Facts {
   Type type;

@@ -25,11 +25,6 @@ Type afterWrite(const Value* list, const Value* element) {
   return join(list->type(), sequenceOf(element->dtype(), element->shape()));
 }
 
-Dim lengthOf(const Value* list) {
-  return list->type().kind == Type::Kind::Sequence && list->contents() ? list->contents()->front()
-                                                                       : Dim();
-}
-
 Type joined(const Value* list, int64_t axis, bool addsAxis) {
   const int rank = list->rank() < 0 ? -1 : list->rank() + (addsAxis ? 1 : 0);
   const std::optional<int> index = normalizeAxis(axis, rank);
