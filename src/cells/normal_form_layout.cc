@@ -4,6 +4,7 @@
 #include "eval/eval.h"
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "ir/slice.h"
 
 // The operators that only move elements. Their kernels run on the numbers of one row's columns.
 
@@ -19,11 +20,7 @@ Refusal mixesRows(const Node& node) { return foreignToCells(node, "mixes the row
 
 // The axes that a Concat, Flip, Gather, Slice or Split works along.
 std::optional<Ints> workingAxes(const Node& node) {
-  if (node.is(Op::Slice)) {
-    if (node.operand(3)) return constantAxes(node.operand(3), node.operand(0)->rank());
-    const std::optional<Ints> starts = constantInts(node.operand(1));
-    return starts ? std::optional(countingFrom(0, std::ssize(*starts))) : std::nullopt;
-  }
+  if (node.is(Op::Slice)) return slicedAxes(node);
   const std::optional<int> axis = axisOf(node);
   return axis ? std::optional(Ints{*axis}) : std::nullopt;
 }

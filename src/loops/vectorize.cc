@@ -4,6 +4,7 @@
 
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "ir/slice.h"
 
 namespace cellfuse {
 namespace {
@@ -179,11 +180,8 @@ class Vectorizer {
         return alongAxes(1, constantAxes(node_.operand(1), rank));
       case Op::Unsqueeze:
         return alongAxes(1, constantAxes(node_.operand(1), node_.result()->rank()));
-      case Op::Slice: {
-        const Dim count = node_.operand(1)->shape()[0];
-        if (node_.operand(3)) return alongAxes(3, constantAxes(node_.operand(3), rank));
-        return count.isConstant() ? alongAxes(3, countingFrom(0, count.value())) : Values();
-      }
+      case Op::Slice:
+        return alongAxes(3, slicedAxes(node_));
       case Op::Transpose: {
         Ints perm{0};
         for (const int64_t axis : permutationOf(node_)) perm.push_back(axis + 1);

@@ -3,18 +3,11 @@
 #include "ir/indexing.h"
 #include "ir/piece.h"
 #include "ir/query.h"
+#include "ir/slice.h"
 #include "passes/rules.h"
 
 namespace cellfuse::passes {
 namespace {
-
-std::optional<Ints> slicedAxes(const Node& slice) {
-  const int rank = slice.operand(0)->rank();
-  if (slice.operand(3)) return constantAxes(slice.operand(3), rank);
-  const Dim count = slice.operand(1)->shape()[0];
-  if (!count.isConstant() || count.value() > rank) return std::nullopt;
-  return countingFrom(0, count.value());
-}
 
 // Drops the axes that a Slice takes whole, and turns those that it takes backwards into cf.Flip.
 Result<Patch> trimSlice(Node& root) {

@@ -3,6 +3,7 @@
 
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "ir/slice.h"
 #include "shapes/rules.h"
 
 namespace cellfuse::shapes {
@@ -183,8 +184,7 @@ Shape ofSlice(const Node& node) {
   const Shape starts = listed(node.operand(1));
   const Shape ends = listed(node.operand(2));
   const Shape steps = listed(node.operand(4));
-  const auto axes = node.operand(3) ? constantAxes(node.operand(3), shape.rank())
-                                    : countingFrom(0, starts.rank());
+  const auto axes = slicedAxes(node);
   if (!axes || !starts.hasRank() || starts.rank() > shape.rank())
     return Shape::ofRank(shape.rank());
   Dims dims = shape.dims();
