@@ -48,12 +48,8 @@ class Trial {
     CF_TRY(require(rows.value));
     const Tensor tensor =
         rows.value->constant() ? *rows.value->constant() : bindings_.at(rows.value);
-    Ints perm = rows.axes;
-    std::erase_if(perm, [](int64_t axis) { return axis < 0; });
-    for (int axis = 0; axis < tensor.rank(); ++axis)
-      if (!contains(perm, axis)) perm.push_back(axis);
     const Tensor shape = Tensor::ofInts({-1, rows.width()});
-    CF_ASSIGN(const Tensors moved, evaluate(Op::Transpose, {{"perm", perm}}, {&tensor}));
+    CF_ASSIGN(const Tensors moved, evaluate(Op::Transpose, {{"perm", rowsFirst(rows)}}, {&tensor}));
     CF_ASSIGN(const Tensors flat, evaluate(Op::Reshape, {}, {moved.data(), &shape}));
     return flat.front().cast(DType::F32);
   }

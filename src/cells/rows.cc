@@ -5,9 +5,7 @@
 #include "ir/indexing.h"
 
 namespace cellfuse::cells {
-namespace {
 
-// The axes of rows that the tensor has, then the others.
 Ints rowsFirst(const Rows& rows) {
   Ints perm = rows.axes;
   std::erase_if(perm, [](int64_t axis) { return axis < 0; });
@@ -15,8 +13,6 @@ Ints rowsFirst(const Rows& rows) {
     if (!contains(rows.axes, axis)) perm.push_back(axis);
   return perm;
 }
-
-}  // namespace
 
 std::optional<Ints> Rows::oneRow() const {
   constexpr int64_t kWidest = 1 << 17;

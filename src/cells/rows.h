@@ -24,6 +24,9 @@ struct Rows {
   bool operator==(const Rows&) const = default;
 };
 
+/// The permutation that puts the axes of rows in front of the others.
+Ints rowsFirst(const Rows& rows);
+
 /// The ways to see `value` as a batch of rows, the likeliest first.
 std::vector<Rows> rowChoices(Value* value);
 
