@@ -37,7 +37,20 @@ enum class Reason {
   CheckInconclusive,  ///< The original could not be run, so the fusion could not be checked.
 
   // Warnings: the exceptions to exactness, which `strict` turns off.
-  StateReset,  ///< State that the source keeps between calls starts from its saved value.
+  StateReset,       ///< State that the source keeps between calls starts from its saved value.
+  CellClipDropped,  ///< The clip of 10 that TensorFlow's converter adds to an LSTM is left out.
+  Dequantized,      ///< A quantised model is computed in float.
+
+  // A recurrent layer is converted, but not fused.
+  LayerNorm,        ///< The gates are normalised, which the target's operator cannot do.
+  NoFusedOperator,  ///< The target has no operator for this kind of cell.
+
+  // Warnings about choices that the options left open.
+  BatchAssumed,  ///< The target needs a batch size, and 1 was taken.
+  NotQuantized,  ///< A layer stays in float.
+
+  // The conversion fails.
+  LooksAhead,  ///< A layer needs later steps, so the model cannot stream.
 };
 
 /// The stable code of a reason, such as "cell-clip".

@@ -18,6 +18,16 @@ struct ShapeOption {
   std::vector<Size> sizes;  ///< None for a scalar.
 };
 
+/// What the result is for.
+enum class Target {
+  Onnx,
+  Tflite,       ///< LiteRT, with its builtin operators only.
+  TfliteMicro,  ///< A TFLite file that holds only what TFLite Micro runs.
+};
+
+/// How the result stores its weights.
+enum class Quantization { None, Float16, Int8 };
+
 struct Options {
   /// The tensors at which to cut the graph. Empty: the model's own, if that is unambiguous.
   std::vector<std::string> inputs;
@@ -50,6 +60,14 @@ struct Options {
   std::function<void(std::string_view stage, int64_t nodes)> onProgress;
   /// A folder in which to write the graph as text after each stage. Empty for none.
   std::string dumpFolder;
+
+  /// By default TFLite if the output's name ends in ".tflite", and otherwise ONNX.
+  std::optional<Target> target;
+  /// For TFLite: writes the steps of a layer that is not fused one after the other, without a loop.
+  bool unroll = false;
+  Quantization quantize = Quantization::None;
+  /// The result takes a sequence in chunks, and has its state as further inputs and outputs.
+  bool stream = false;
 };
 
 }  // namespace cellfuse

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cellfuse/layer.h"
+#include "cells/target.h"
 #include "ir/graph.h"
 
 // From a simplified graph with raised loops to fused operators. Each function that returns a bool
@@ -26,11 +27,11 @@ bool tidyCells(Graph& graph);
 /// Treats every mask as true for the first steps of a row, and false after them.
 bool assumeRightPadding(Graph& graph);
 
-/// Folds the projections, which ONNX lacks, into the recurrent matrices.
-bool foldProjections(Graph& graph);
+/// Folds the projections into the recurrent matrices, where only that keeps the target from fusing.
+bool foldProjections(Graph& graph, const CellTarget& target);
 
-/// Writes the cells as ONNX's operators, a forward and a backward one as one node where they can
-/// be. Returns every recurrent layer of the graph, fused or not, in order.
-std::vector<Layer> legalizeCells(Graph& graph);
+/// Writes the cells as the target's operators, a forward and a backward one together where they can
+/// be, and the others as Scans. Returns every recurrent layer of the graph, fused or not, in order.
+std::vector<Layer> legalizeCells(Graph& graph, const CellTarget& target);
 
 }  // namespace cellfuse

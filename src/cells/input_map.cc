@@ -31,7 +31,8 @@ Result<Patch> absorbInputMap(Node& root) {
   Cell cell = Cell::of(root);
   CellSpec& spec = cell.spec;
   const std::optional<Ints> selected = selectedColumns(spec.w);
-  if (cell.x->rank() != 3) return noMatch();
+  // A bias from the input would be normalised, and the cell's own is not.
+  if (cell.x->rank() != 3 || spec.layerNorm) return noMatch();
   Rows x{cell.x, {0, 1}};
   for (int64_t& axis : x.axes)
     if (cell.x->shape()[axis].is(1)) axis = Rows::kSingle;

@@ -2,9 +2,9 @@
 #include <unordered_map>
 
 #include "cells/cells.h"
+#include "cells/expand.h"
 #include "cells/explain.h"
 #include "cells/masks.h"
-#include "cells/onnx_cell.h"
 #include "ir/query.h"
 #include "loops/loops.h"
 #include "rewrite/driver.h"
@@ -27,9 +27,12 @@ Layer describe(const std::vector<Cell>& directions, const Location& name) {
     if (std::ranges::any_of(directions, has)) layer.features.push_back(std::move(feature));
   };
   note("peepholes", [](const Cell& cell) { return cell.spec.peepholes.has_value(); });
-  note("projection", [](const Cell& cell) { return cell.origin.projection > 0; });
+  note("projection",
+       [](const Cell& cell) { return cell.origin.projection > 0 || cell.spec.projection; });
   note("reset-after", [](const Cell& cell) { return cell.spec.resetAfter; });
   note("clip", [](const Cell& cell) { return cell.spec.clip.has_value(); });
+  note("cell-clip", [](const Cell& cell) { return cell.spec.cellClip.has_value(); });
+  note("layer-norm", [](const Cell& cell) { return cell.spec.layerNorm.has_value(); });
   note("lengths",
        [](const Cell& cell) { return cell.mask && cell.mask->producer(Op::LengthMask); });
   note("mask", [](const Cell& cell) { return cell.mask && !cell.mask->producer(Op::LengthMask); });
@@ -40,37 +43,52 @@ Layer describe(const std::vector<Cell>& directions, const Location& name) {
   return layer;
 }
 
-Layer legalize(const std::vector<Node*>& nodes) {
+Layer legalize(const std::vector<Node*>& nodes, const CellTarget& target) {
   std::vector<Cell> directions;
   directions.reserve(nodes.size());
   for (const Node* node : nodes) directions.push_back(Cell::of(*node));
   Layer layer = describe(directions, nodes.front()->loc());
   Patch patch(*nodes.front());
-  const std::vector<Values> results = emitOnnxCell(patch, directions);
+  const Status accepted = target.accept(*nodes.front());
+  if (!accepted) {
+    layer.direction.clear();
+    layer.refusal = accepted.error();
+  }
+  const std::vector<Values> results = accepted
+                                          ? target.emit(patch, directions)
+                                          : std::vector<Values>{expandCell(patch, directions[0])};
   for (size_t i = 0; i < nodes.size(); ++i) patch.replaceResults(*nodes[i], results[i]);
   const Status applied = std::move(patch).apply();
   CF_ASSERT(applied);
   return layer;
 }
 
-Layer legalizeWithPartner(Node& node) {
-  const Cell cell = Cell::of(node);
-  std::vector<Node*> others;
-  for (const Use& use : cell.x->uses())
-    if (use.user->is(node.op()) && use.operand == 0 && use.user->parent() == node.parent())
-      others.push_back(use.user);
-  std::ranges::sort(others, [](const Node* a, const Node* b) { return a->isBefore(*b); });
-  for (Node* other : others) {
-    const std::vector<Node*> pair =
-        cell.spec.reverse ? std::vector{other, &node} : std::vector{&node, other};
-    if (canPair(Cell::of(*pair[0]), Cell::of(*pair[1])) &&
-        !Dependence(*node.parent(), node.results())(other->result()))
-      return legalize(pair);
-  }
-  return legalize({&node});
+bool arePartners(const Node& first, const Node& second, const CellTarget& target) {
+  const Cell forward = Cell::of(first);
+  const Cell backward = Cell::of(second);
+  return !forward.spec.reverse && backward.spec.reverse && forward.mask == backward.mask &&
+         target.accept(first) && target.accept(second) && target.canPair(forward, backward);
 }
 
-void legalizeIn(const Region& region, std::vector<Layer>& layers) {
+Layer legalizeWithPartner(Node& node, const CellTarget& target) {
+  const Cell cell = Cell::of(node);
+  std::vector<Node*> later;
+  for (const Use& use : cell.x->uses())
+    if (use.user->is(node.op()) && use.operand == 0 && use.user->parent() == node.parent() &&
+        node.isBefore(*use.user))
+      later.push_back(use.user);
+  std::ranges::sort(later, [](const Node* a, const Node* b) { return a->isBefore(*b); });
+  for (Node* other : later) {
+    const std::vector<Node*> pair =
+        cell.spec.reverse ? std::vector{other, &node} : std::vector{&node, other};
+    if (arePartners(*pair[0], *pair[1], target) &&
+        !Dependence(*node.parent(), node.results())(other->result()))
+      return legalize(pair, target);
+  }
+  return legalize({&node}, target);
+}
+
+void legalizeIn(const Region& region, const CellTarget& target, std::vector<Layer>& layers) {
   std::unordered_map<const Node*, Layer> unrolled;
   for (auto& [node, layer] : explainUnrolled(region)) unrolled.emplace(node, std::move(layer));
   for (Node* node : region.nodes()) {
@@ -82,8 +100,8 @@ void legalizeIn(const Region& region, std::vector<Layer>& layers) {
       layers.push_back({.name = node->loc(), .form = "loop", .refusal = explainLoop(*node)});
     if (node->is(Op::LSTM) || node->is(Op::GRU) || node->is(Op::RNN))
       layers.push_back(explainOnnxCell(*node));
-    for (const auto& nested : node->regions()) legalizeIn(*nested, layers);
-    if (isCell(node->op())) layers.push_back(legalizeWithPartner(*node));
+    for (const auto& nested : node->regions()) legalizeIn(*nested, target, layers);
+    if (isCell(node->op())) layers.push_back(legalizeWithPartner(*node, target));
   }
 }
 
@@ -105,9 +123,9 @@ Result<Patch> lowerLengthMask(Node& root) {
 }  // namespace
 }  // namespace cells
 
-std::vector<Layer> legalizeCells(Graph& graph) {
+std::vector<Layer> legalizeCells(Graph& graph, const CellTarget& target) {
   std::vector<Layer> layers;
-  cells::legalizeIn(graph.body(), layers);
+  cells::legalizeIn(graph.body(), target, layers);
   // In this order, because a cf.Hold is cheaper while its mask still shows that it is lengths.
   constexpr Rule kHolds[] = {{"lower-hold", on<Op::Hold>, cells::lowerHold}};
   constexpr Rule kMasks[] = {{"lower-length-mask", on<Op::LengthMask>, cells::lowerLengthMask}};

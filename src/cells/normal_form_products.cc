@@ -125,8 +125,8 @@ Result<Ranges> NormalForm::cellStep(const Rows& rows) {
   const CellSpec& spec = cell.spec;
   const int64_t batchAxis = rows.value->index() == 0 ? 1 : 0;
   const int64_t units = spec.units();
-  if (!cell.x->shape()[0].is(1) || cell.mask || spec.clip || spec.projection ||
-      rows.axes.size() != 1 || (rows.axes[0] >= 0 && rows.axes[0] != batchAxis) ||
+  if (!cell.x->shape()[0].is(1) || cell.mask || spec.clip || spec.projection || spec.cellClip ||
+      spec.layerNorm || rows.axes.size() != 1 || (rows.axes[0] >= 0 && rows.axes[0] != batchAxis) ||
       rows.width() != units)
     return foreignToCells(node, "runs a whole layer within each step of this one");
   const auto rowsOf = [&](Value* value, int64_t axis) {

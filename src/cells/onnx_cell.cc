@@ -1,9 +1,9 @@
-#include "cells/onnx_cell.h"
-
 #include "cells/masks.h"
+#include "cells/target.h"
 #include "cells/weights.h"
 
-namespace cellfuse::cells {
+namespace cellfuse {
+namespace cells {
 namespace {
 
 using Directions = std::vector<Cell>;
@@ -80,16 +80,6 @@ Attributes attributesOf(const Directions& directions) {
   return attrs;
 }
 
-}  // namespace
-
-bool canPair(const Cell& forward, const Cell& backward) {
-  const CellSpec& a = forward.spec;
-  const CellSpec& b = backward.spec;
-  return !a.reverse && b.reverse && forward.x == backward.x && forward.mask == backward.mask &&
-         a.kind == b.kind && a.w.dims() == b.w.dims() && a.clip == b.clip &&
-         a.resetAfter == b.resetAfter;
-}
-
 std::vector<Values> emitOnnxCell(Builder& b, const Directions& directions) {
   const Cell& first = directions.front();
   std::optional<Packing> packing;
@@ -124,4 +114,41 @@ std::vector<Values> emitOnnxCell(Builder& b, const Directions& directions) {
   return results;
 }
 
-}  // namespace cellfuse::cells
+class OnnxCells : public CellTarget {
+ public:
+  Status accept(const Node& node) const override {
+    const CellSpec spec = Cell::of(node).spec;
+    if (spec.layerNorm)
+      return refuse(Reason::LayerNorm, node.loc(),
+                    "the gates are normalised, which ONNX's LSTM cannot express");
+    // ONNX's `clip` bounds the inputs of activations, not what is carried.
+    if (spec.cellClip || spec.projectionClip)
+      return refuse(Reason::CellClip, node.loc(),
+                    "{} is clipped at {:g}, which ONNX's LSTM cannot express",
+                    spec.cellClip ? "cell state" : "the projection",
+                    spec.cellClip ? *spec.cellClip : *spec.projectionClip);
+    return ok();
+  }
+
+  bool hasProjections() const override { return false; }
+
+  bool canPair(const Cell& forward, const Cell& backward) const override {
+    const CellSpec& a = forward.spec;
+    const CellSpec& b = backward.spec;
+    return a.w.dims() == b.w.dims() && a.clip == b.clip && a.resetAfter == b.resetAfter;
+  }
+
+  std::vector<Values> emit(Builder& b, const Directions& directions) const override {
+    return emitOnnxCell(b, directions);
+  }
+};
+
+}  // namespace
+}  // namespace cells
+
+const CellTarget& onnxCells() {
+  static const cells::OnnxCells kTarget;
+  return kTarget;
+}
+
+}  // namespace cellfuse

@@ -1,7 +1,8 @@
 #include "cells/cells.h"
 #include "cells/masks.h"
 #include "cells/weights.h"
-#include "rewrite/driver.h"
+#include "ir/query.h"
+#include "rewrite/patch.h"
 
 namespace cellfuse {
 namespace cells {
@@ -19,9 +20,8 @@ Value* firstStepsOf(Builder& b, const Cell& cell) {
 
 // With h = m P' + p, the cell can carry m instead: h R' = m (R P)' + p R'. The first step reads h0,
 // which no m need give, so its share (h0 - p) R' comes in through further columns of x.
-Result<Patch> foldProjection(Node& root) {
+Patch foldProjection(Node& root) {
   const Cell source = Cell::of(root);
-  if (!source.spec.projection) return noMatch();
   const Tensor& projection = *source.spec.projection;
   const std::optional<Tensor>& offset = source.spec.projectionBias;
   const DType dtype = projection.dtype();
@@ -69,9 +69,14 @@ Result<Patch> foldProjection(Node& root) {
 }  // namespace
 }  // namespace cells
 
-bool foldProjections(Graph& graph) {
-  constexpr Rule kRules[] = {{"fold-projection", on<Op::LstmCell>, cells::foldProjection}};
-  return applyRules(graph, kRules);
+bool foldProjections(Graph& graph, const CellTarget& target) {
+  bool changed = false;
+  walk(graph.body(), [&](Node& node) {
+    if (node.is(Op::LstmCell) && Cell::of(node).spec.projection && !target.hasProjections() &&
+        target.accept(node))
+      changed |= static_cast<bool>(cells::foldProjection(node).apply());
+  });
+  return changed;
 }
 
 }  // namespace cellfuse

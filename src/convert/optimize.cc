@@ -38,10 +38,10 @@ Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& 
   CF_TRY(reached("fused"));
   settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseScans});
   if (options.assumeRightPadded) settle(graph, {assumeRightPadding});
-  settle(graph, {foldProjections});
+  if (foldProjections(graph, onnxCells())) simplify(graph);
   CF_TRY(reached("tidied"));
 
-  std::vector<Layer> layers = legalizeCells(graph);
+  std::vector<Layer> layers = legalizeCells(graph, onnxCells());
   settle(graph, {hoistStatelessWork});
   lowerIrregularScans(graph);
   lowerLists(graph);

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "eval/kernel.h"
 #include "eval/matrix.h"
@@ -31,10 +33,11 @@ class CellStepper {
         bias_(floatsOf(spec.bias, spec.w.dim(0))),
         recurrentBias_(floatsOf(spec.recurrentBias, units_)),
         peepholes_(floatsOf(spec.peepholes, 3 * units_)),
-        projectionBias_(floatsOf(spec.projectionBias, spec.outputSize())) {}
+        projectionBias_(floatsOf(spec.projectionBias, spec.outputSize())),
+        layerNorm_(floatsOf(spec.layerNorm, 0)) {}
 
   void step(const float* x, Row& h, Row& c) const {
-    Row a = bias_;
+    Row a = spec_.layerNorm ? Row(bias_.size()) : bias_;
     addTimes(x, w_, 0, w_.dim(0), a.data());
     if (spec_.kind == CellKind::Gru) {
       stepGru(a, h);
@@ -56,9 +59,12 @@ class CellStepper {
                sum);
   }
 
+  static float clipped(float x, std::optional<float> limit) {
+    return limit ? std::min(std::max(x, -*limit), *limit) : x;
+  }
+
   float activate(int slot, float a) const {
-    return spec_.activations[slot](spec_.clip ? std::min(std::max(a, -*spec_.clip), *spec_.clip)
-                                              : a);
+    return spec_.activations[slot](clipped(a, spec_.clip));
   }
 
   void stepGru(Row& a, Row& h) const {
@@ -74,23 +80,44 @@ class CellStepper {
     }
   }
 
+  void normalize(Row& sum, int64_t first) const {
+    const auto count = static_cast<float>(units_);
+    const float mean = std::accumulate(sum.begin(), sum.end(), 0.0F) / count;
+    for (float& element : sum) element -= mean;
+    const float variance = std::inner_product(sum.begin(), sum.end(), sum.begin(), 0.0F) / count;
+    const float scale = 1 / std::sqrt(variance + CellSpec::kLayerNormEpsilon);
+    for (int64_t j = 0; j < units_; ++j)
+      sum[j] = sum[j] * scale * layerNorm_[first + j] + bias_[first + j];
+  }
+
+  Row lstmGate(const Row& a, int64_t index, const Row& c) const {
+    const bool isCandidate = index == 3;
+    const int64_t first = index * units_;
+    Row gate(a.begin() + first, a.begin() + first + units_);
+    for (int64_t j = 0; j < units_ && !isCandidate; ++j) gate[j] += peepholes_[first + j] * c[j];
+    if (spec_.layerNorm) normalize(gate, first);
+    for (float& element : gate) element = activate(isCandidate ? 1 : 0, element);
+    return gate;
+  }
+
   void stepLstm(const Row& a, Row& h, Row& c) const {
-    Row output(units_);
-    for (int64_t j = 0; j < units_; ++j) {
-      const auto gate = [&](int64_t index) {
-        return activate(0, a[index * units_ + j] + peepholes_[index * units_ + j] * c[j]);
-      };
-      c[j] = gate(2) * c[j] + gate(0) * activate(1, a[3 * units_ + j]);
-      output[j] = gate(1) * spec_.activations[2](c[j]);
-    }
+    const Row input = lstmGate(a, 0, c);
+    const Row forget = lstmGate(a, 2, c);
+    const Row candidate = lstmGate(a, 3, c);
+    for (int64_t j = 0; j < units_; ++j)
+      c[j] = clipped(forget[j] * c[j] + input[j] * candidate[j], spec_.cellClip);
+    Row output = lstmGate(a, 1, c);
+    for (int64_t j = 0; j < units_; ++j) output[j] *= spec_.activations[2](c[j]);
     h = spec_.projection ? projectionBias_ : output;
-    if (spec_.projection) addTimes(output.data(), projection_, 0, std::ssize(h), h.data());
+    if (!spec_.projection) return;
+    addTimes(output.data(), projection_, 0, std::ssize(h), h.data());
+    for (float& element : h) element = clipped(element, spec_.projectionClip);
   }
 
   const CellSpec& spec_;
   int64_t units_;
   Tensor w_, r_, projection_;
-  Row bias_, recurrentBias_, peepholes_, projectionBias_;
+  Row bias_, recurrentBias_, peepholes_, projectionBias_, layerNorm_;
 };
 
 }  // namespace

@@ -41,6 +41,7 @@ enum Operand : uint8_t {
   kPeepholes,
   kProjection,
   kProjectionBias,
+  kLayerNorm,
 };
 
 std::optional<Tensor> tensorAt(const Node& node, Operand operand) {
@@ -125,6 +126,7 @@ Cell Cell::of(const Node& node) {
   spec.peepholes = tensorAt(node, kPeepholes);
   spec.projection = tensorAt(node, kProjection);
   spec.projectionBias = tensorAt(node, kProjectionBias);
+  spec.layerNorm = tensorAt(node, kLayerNorm);
 
   const Floats alphas = attrs.getFloats("alphas");
   const Floats betas = attrs.getFloats("betas");
@@ -136,6 +138,8 @@ Cell Cell::of(const Node& node) {
     if (i < betas.size()) activation.beta = betas[i];
   }
   if (attrs.has("clip")) spec.clip = attrs.getFloat("clip");
+  if (attrs.has("cell_clip")) spec.cellClip = attrs.getFloat("cell_clip");
+  if (attrs.has("projection_clip")) spec.projectionClip = attrs.getFloat("projection_clip");
   spec.resetAfter = attrs.getInt("reset_after") != 0;
   spec.reverse = attrs.getInt("reverse") != 0;
   spec.zeroWhenEmpty = attrs.getInt("zero_when_empty") != 0;
@@ -152,8 +156,8 @@ Op Cell::op() const {
 
 Values Cell::operands(Graph& graph) const {
   Values all{x, mask, h0, c0, graph.constant(spec.w), graph.constant(spec.r)};
-  for (const auto* tensor :
-       {&spec.bias, &spec.recurrentBias, &spec.peepholes, &spec.projection, &spec.projectionBias})
+  for (const auto* tensor : {&spec.bias, &spec.recurrentBias, &spec.peepholes, &spec.projection,
+                             &spec.projectionBias, &spec.layerNorm})
     all.push_back(*tensor ? graph.constant(**tensor) : nullptr);
   while (!all.back()) all.pop_back();
   return all;
@@ -172,6 +176,8 @@ Attributes Cell::attributes() const {
   if (std::ranges::any_of(spec.activations, &Activation::hasAlpha)) attrs.set("alphas", alphas);
   if (std::ranges::any_of(spec.activations, &Activation::hasBeta)) attrs.set("betas", betas);
   if (spec.clip) attrs.set("clip", *spec.clip);
+  if (spec.cellClip) attrs.set("cell_clip", *spec.cellClip);
+  if (spec.projectionClip) attrs.set("projection_clip", *spec.projectionClip);
   if (spec.resetAfter) attrs.set("reset_after", 1);
   if (spec.reverse) attrs.set("reverse", 1);
   if (spec.zeroWhenEmpty) attrs.set("zero_when_empty", 1);
@@ -202,6 +208,7 @@ Status verifyCell(const Node& node) {
                         fits(spec.recurrentBias, {units}) && fits(spec.peepholes, {3 * units}) &&
                         fits(spec.projection, {spec.outputSize(), units}) &&
                         fits(spec.projectionBias, {spec.outputSize()}) &&
+                        fits(spec.layerNorm, {rows}) &&
                         (spec.projection || spec.outputSize() == units);
   if (!sizesFit) return broken("has weights whose sizes do not fit each other");
   if (std::ssize(spec.activations) != activationCountOf(spec.kind))

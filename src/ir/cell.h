@@ -22,12 +22,12 @@
 //         n = g(clip(x W' + (r * h) R' + bias))                   or, with resetAfter,
 //         n = g(clip(x W' + bias + r * (h R' + recurrentBias)))
 //         h = z * h + (1 - z) * n
-//   LSTM  i, u = f(a(i) + Pi * c), f(a(u) + Pu * c)               rows in the order i o u n; u
-//   forgets
-//         c = u * c + i * g(a(n))
-//         h = f(a(o) + Po * c) * k(c), then h = h projection' + projectionBias
+//   LSTM  i, u = f(a(i) + Pi * c), f(a(u) + Pu * c)               rows in the order i o u n
+//         c = cellClip(u * c + i * g(a(n)))                       u is the forget gate
+//         h = f(a(o) + Po * c) * k(c), then h = projectionClip(h projection' + projectionBias)
 //
-// Peephole terms are added before the clip.
+// Peephole terms are added before the clip. With layerNorm, a gate's sum without its bias is
+// brought to mean 0 and variance 1 over the units, and then scaled; the bias is added last.
 
 namespace cellfuse {
 
@@ -84,6 +84,13 @@ struct CellSpec {
   bool reverse = false;
   /// A row whose steps are all skipped ends in a zero state rather than in its initial one.
   bool zeroWhenEmpty = false;
+  // Of an LSTM only.
+  std::optional<float> cellClip;
+  std::optional<float> projectionClip;
+  std::optional<Tensor> layerNorm;  ///< [4*H]: the scales.
+
+  /// What layer normalisation adds to the variance.
+  static constexpr float kLayerNormEpsilon = 1e-8F;
 
   int64_t inputSize() const { return w.dim(1); }
   int64_t units() const { return w.dim(0) / gateCountOf(kind); }

@@ -13,9 +13,21 @@ constexpr std::string_view kNames[] = {
 #define CF_OP(name) #name,
 #include "ir/onnx_ops.inc"
 #undef CF_OP
-    "Foreign",    "yield",         "cf.Flip",      "cf.Lstm",       "cf.Gru",
-    "cf.Rnn",     "cf.LengthMask", "cf.Hold",      "cf.ListNew",    "cf.ListFromTensor",
-    "cf.ListGet", "cf.ListSet",    "cf.ListStack", "cf.ListLength",
+    "Foreign",
+    "yield",
+    "cf.Flip",
+    "cf.ChannelsLast",
+    "cf.Lstm",
+    "cf.Gru",
+    "cf.Rnn",
+    "cf.LengthMask",
+    "cf.Hold",
+    "cf.ListNew",
+    "cf.ListFromTensor",
+    "cf.ListGet",
+    "cf.ListSet",
+    "cf.ListStack",
+    "cf.ListLength",
 };
 static_assert(std::size(kNames) == static_cast<size_t>(Op::ListLength) + 1);
 

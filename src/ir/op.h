@@ -23,6 +23,10 @@ enum class Op : uint16_t {
 
   /// cf.Flip(x) {axis}: x reversed along an axis, which is not negative.
   Flip,
+  /// cf.ChannelsLast(x, ...) {op, sizes, ...}: the ONNX operator `op`, with the other operands and
+  /// attributes, on an x and a result whose channels come last. `sizes` are the result's; -1 is the
+  /// size that x has on that axis, and -2 is unknown. Only a writer makes it.
+  ChannelsLast,
 
   // One recurrent layer in one direction; see ir/cell.h.
   LstmCell,

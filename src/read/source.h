@@ -36,6 +36,8 @@ struct ReadOptions {
 
   /// Is told if `shapes` contradicts what the file declares, perhaps more than once. May be empty.
   std::function<void(const Diagnostic&)> onOverride;
+  /// The target can say the cell clip of 10 that TensorFlow's converter adds to a TFLite LSTM.
+  bool keepCellClip = false;
 };
 
 struct Source {
@@ -44,6 +46,12 @@ struct Source {
   /// For the report: "onnx", "tensorflow-graphdef", ...
   std::string format;
   std::vector<Diagnostic> warnings;
+
+  enum class WeightStorage : uint8_t { Float32, Float16, Int8 };
+  /// How the file stores the weights that the graph holds as float32.
+  WeightStorage weightStorage = WeightStorage::Float32;
+  /// The source runs on integers throughout, and the graph computes the same in float.
+  bool integerKernels = false;
 };
 
 }  // namespace cellfuse

@@ -289,6 +289,15 @@ std::optional<Shape> ofWindows(const Node& node) {
   return dims;
 }
 
+Shape ofChannelsLast(const Node& node) {
+  Dims dims;
+  for (const int64_t size : node.attrs().getInts("sizes"))
+    dims.push_back(size >= 0    ? size
+                   : size == -1 ? node.operand(0)->shape()[std::ssize(dims)]
+                                : Dim());
+  return dims;
+}
+
 Types ofCell(const Node& node) {
   const Value* x = node.operand(0);
   const Shape& r = node.operand(5)->shape();
@@ -314,6 +323,7 @@ std::optional<Shape> shapeOfResult(const Node& node) {
   if (isReduction(node.op())) return ofReduction(node);
   switch (node.op()) {
       // clang-format off
+    case Op::ChannelsLast: return ofChannelsLast(node);
     case Op::Concat: return ofConcat(node);
     case Op::Einsum: return ofEinsum(node);
     case Op::Expand: return broadcastShapes(shape, listed(second));

@@ -35,6 +35,13 @@ std::string_view codeOf(Reason reason) {
     case Reason::CheckFailed:         return "check-failed";
     case Reason::CheckInconclusive:   return "check-inconclusive";
     case Reason::StateReset:          return "state-reset";
+    case Reason::CellClipDropped:     return "cell-clip-dropped";
+    case Reason::Dequantized:         return "dequantized";
+    case Reason::LayerNorm:           return "layer-norm";
+    case Reason::NoFusedOperator:     return "no-fused-operator";
+    case Reason::BatchAssumed:        return "batch-assumed";
+    case Reason::NotQuantized:        return "not-quantized";
+    case Reason::LooksAhead:          return "looks-ahead";
   }
   // clang-format on
   return "internal";

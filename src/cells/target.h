@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/cell.h"
+#include "rewrite/builder.h"
+
+namespace cellfuse {
+
+/// What a format's fused operators can say, and how.
+class CellTarget {
+ public:
+  CellTarget() = default;
+  CellTarget(const CellTarget&) = delete;
+  CellTarget& operator=(const CellTarget&) = delete;
+  virtual ~CellTarget() = default;
+
+  /// Refuses a cell node that must become a loop. A projection alone is no reason.
+  virtual Status accept(const Node& cell) const = 0;
+  /// Whether projections stay, rather than fold into the recurrent matrix.
+  virtual bool hasProjections() const = 0;
+  /// Whether one bidirectional layer can compute both cells.
+  virtual bool canPair(const Cell& forward, const Cell& backward) const = 0;
+  /// Emits an accepted cell, or a forward and a backward one. Returns the results of each.
+  virtual std::vector<Values> emit(Builder& b, const std::vector<Cell>& directions) const = 0;
+};
+
+/// ONNX's LSTM, GRU and RNN.
+const CellTarget& onnxCells();
+
+}  // namespace cellfuse
