@@ -38,6 +38,8 @@ struct ReadOptions {
   std::function<void(const Diagnostic&)> onOverride;
   /// The target can say the cell clip of 10 that TensorFlow's converter adds to a TFLite LSTM.
   bool keepCellClip = false;
+  /// Hand out the state that the source keeps between calls (ir/kept_state.h), with no warning.
+  bool stream = false;
 };
 
 struct Source {
