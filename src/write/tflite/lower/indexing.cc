@@ -1,0 +1,176 @@
+#include "ir/indexing.h"
+
+#include <algorithm>
+
+#include "ir/query.h"
+#include "write/tflite/lower/expansions.h"
+#include "write/tflite/lower/term.h"
+
+namespace cellfuse::tflite_writer {
+namespace {
+
+// For each element of `like`, its position along `axis`.
+Value* coordinate(Builder& b, Value* like, int axis) {
+  return b.add(Op::Expand,
+               {along(positions(sizeOf(b, like, axis)), axis, like->rank()), b.shapeOf(like)});
+}
+
+// The indices of GatherElements or ScatterElements as those of GatherND or ScatterND.
+Value* fullIndices(Builder& b, Value* indices, int indexedAxis) {
+  const int rank = indices->rank();
+  if (rank == 1) return b.unsqueeze(indices, {1});
+  Values parts;
+  for (int axis = 0; axis < rank; ++axis)
+    parts.push_back(b.unsqueeze(
+        axis == indexedAxis ? b.cast(indices, DType::I64) : coordinate(b, indices, axis), {rank}));
+  return b.concat(parts, rank);
+}
+
+Value* elements(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  Value* indices = node.operand(1);
+  const std::optional<int> axis = axisOf(node);
+  if (!axis || indices->rank() != x->rank()) return nullptr;
+  if (node.is(Op::GatherElements))
+    return x->rank() == 1 ? b.add(Op::Gather, {x, indices})
+                          : b.add(Op::GatherND, {x, fullIndices(b, indices, *axis)});
+  Attributes attrs = node.attrs();
+  attrs.erase("axis");
+  return b.add(Op::ScatterND, {x, fullIndices(b, indices, *axis), node.operand(2)}, attrs);
+}
+
+Value* batchedGather(Builder& b, const Node& node) {
+  Value* indices = node.operand(1);
+  const int64_t batchAxes = node.attrs().getInt("batch_dims");
+  if (batchAxes <= 0 || indices->rank() <= batchAxes) return nullptr;
+  const int last = indices->rank() - 1;
+  Values parts;
+  for (int axis = 0; axis < batchAxes; ++axis)
+    parts.push_back(coordinate(b, b.slice(indices, last, 0, 1), axis));
+  parts.push_back(indices);
+  return b.add(Op::GatherND, {node.operand(0), b.concat(parts, last)});
+}
+
+Value* oneHot(Builder& b, const Node& node) {
+  const int rank = node.operand(0)->rank() + 1;
+  const std::optional<int> axis = normalizeAxis(node.attrs().getInt("axis", -1), rank);
+  if (!axis) return nullptr;
+  const Term depth(b, b.reshape(b.cast(node.operand(1), DType::I64), {}));
+  const Term given = Term(b, node.operand(0)).cast(DType::I64).unsqueeze({*axis});
+  const Term isHot =
+      equal(where(given < 0, given + depth, given), along(positions(depth), *axis, rank));
+  return where(isHot, b.pick(node.operand(2), 0, 1), b.pick(node.operand(2), 0, 0));
+}
+
+Value* compress(Builder& b, const Node& node) {
+  Value* x = node.attrs().has("axis") ? node.operand(0) : b.reshape(node.operand(0), {-1});
+  Value* kept = b.squeeze(b.add(Op::NonZero, {node.operand(1)}), {0});
+  return b.add(Op::Gather, {x, kept}, {{"axis", node.attrs().getInt("axis")}});
+}
+
+// How far each element of a matrix lies above the diagonal.
+Term diagonalNumbers(Builder& b, Value* x) {
+  return positions(sizeOf(b, x, x->rank() - 1)) -
+         positions(sizeOf(b, x, x->rank() - 2)).unsqueeze({1});
+}
+
+Value* triangle(const Term& x, const Node& node) {
+  Builder& b = x.builder();
+  const Term k(b, node.operand(1) ? b.reshape(node.operand(1), {}) : b.intScalar(0));
+  const Term numbers = diagonalNumbers(b, x);
+  return where(node.attrs().getInt("upper", 1) != 0 ? numbers < k : k < numbers, x.number(0), x);
+}
+
+bool isNeverNegative(const Value* pads) {
+  const Node* bound = pads->producer(Op::Max);
+  if (bound && isZeros(bound->operand(1))) return true;
+  return pads->contents() && std::ranges::all_of(*pads->contents(), [](const Dim& pad) {
+           return provenAtMost(0, pad);
+         });
+}
+
+Value* padEveryAxis(Builder& b, const Node& node) {
+  const int rank = node.operand(0)->rank();
+  const std::optional<Ints> axes = constantAxes(node.operand(3), rank);
+  if (!axes) return nullptr;
+  const int64_t count = std::ssize(*axes);
+  Ints sources(2 * static_cast<size_t>(rank), 2 * count);
+  for (int64_t i = 0; i < count; ++i) {
+    sources[(*axes)[i]] = i;
+    sources[(*axes)[i] + rank] = i + count;
+  }
+  Value* pads = b.add(Op::Gather, {b.concat({node.operand(1), b.ints({0})}, 0), b.ints(sources)});
+  return b.add(Op::Pad, {node.operand(0), pads, node.operand(2)}, node.attrs());
+}
+
+Value* pad(Builder& b, const Node& node) {
+  if (node.operand(3)) return padEveryAxis(b, node);
+  Value* x = node.operand(0);
+  Value* pads = node.operand(1);
+  const int rank = x->rank();
+  if (isZeros(pads) || rank == 0) return x;
+  const auto entry = [&](int index) { return Term(b, b.pick(pads, 0, index)); };
+
+  if (!isNeverNegative(pads)) {
+    for (int axis = 0; axis < rank; ++axis) {
+      const Term start = atLeast(-entry(axis), 0);
+      const Term cut = atLeast(-entry(axis + rank), 0);
+      const std::optional<int64_t> first = constantInt(start);
+      const std::optional<int64_t> fromEnd = constantInt(cut);
+      x = first && fromEnd ? b.slice(x, axis, *first, *fromEnd == 0 ? kFarIndex : -*fromEnd)
+                           : b.sliceBetween(x, axis, start, sizeOf(b, x, axis) - cut);
+    }
+    return b.add(Op::Pad, {x, atLeast(Term(b, pads), 0), node.operand(2)}, node.attrs());
+  }
+
+  const std::string mode = node.attrs().getString("mode", "constant");
+  if (mode != "edge" && mode != "wrap") return nullptr;
+  for (int axis = 0; axis < rank; ++axis) {
+    const Term added = entry(axis) + entry(axis + rank);
+    if (constantInt(added) == 0) continue;
+    const Term size = sizeOf(b, x, axis);
+    const Term places = positions(size + added) - entry(axis);
+    const Term sources =
+        mode == "wrap" ? places.apply(Op::Mod, size) : atLeast(places, 0).apply(Op::Min, size - 1);
+    x = b.add(Op::Gather, {x, sources}, {{"axis", axis}});
+  }
+  return x;
+}
+
+}  // namespace
+
+Values expandIndexing(Builder& b, const Node& node) {
+  if (!node.operand(0) || node.operand(0)->rank() < 0) return {};
+  const Term x(b, node.operand(0));
+  const bool isMatrix = x->rank() >= 2 && isNumeric(x->dtype());
+  switch (node.op()) {
+    case Op::Compress:
+      return {compress(b, node)};
+    case Op::EyeLike: {
+      const auto dtype =
+          static_cast<DType>(node.attrs().getInt("dtype", static_cast<int64_t>(x->dtype())));
+      if (!isMatrix) return {};
+      return {equal(diagonalNumbers(b, x), {b, b.intScalar(node.attrs().getInt("k"))}).cast(dtype)};
+    }
+    case Op::GatherElements:
+    case Op::ScatterElements:
+      return only(elements(b, node));
+    case Op::GatherND:
+      return only(batchedGather(b, node));
+    case Op::LengthMask:
+      return {positions({b, node.operand(1)}).cast(x->dtype()).unsqueeze({1}) < x};
+    case Op::OneHot:
+      return only(oneHot(b, node));
+    case Op::Pad:
+      return only(pad(b, node));
+    case Op::Size:
+      if (x->rank() == 0) return {b.intScalar(1)};
+      return {b.add(Op::ReduceProd, {b.shapeOf(x), b.ints({0})}, {{"keepdims", 0}})};
+    case Op::Trilu:
+      return only(isMatrix ? triangle(x, node) : nullptr);
+    default:
+      return {};
+  }
+}
+
+}  // namespace cellfuse::tflite_writer

@@ -1,0 +1,83 @@
+#include "write/tflite/lower/lower.h"
+
+#include <algorithm>
+
+#include "ir/query.h"
+#include "passes/rules.h"
+#include "shapes/infer.h"
+#include "write/tflite/lower/expansions.h"
+#include "write/tflite/lower/term.h"
+
+namespace cellfuse::tflite_writer {
+namespace {
+
+Result<Patch> expand(Node& root) {
+  if (!root.operand(0) && !root.is(Op::RandomNormal) && !root.is(Op::RandomUniform))
+    return noMatch();
+  for (const auto expansion :
+       {expandElementwise, expandProduct, expandReduction, expandIndexing, expandSignal,
+        expandQuantized, expandRandom, expandConvolution, expandPool, expandImage}) {
+    Patch patch(root);
+    Values results = expansion(patch, root);
+    if (results.empty()) continue;
+    results.resize(root.resultCount());
+    const auto isLost = [&](const Value* old) { return old->isUsed() && !results[old->index()]; };
+    if (std::ranges::any_of(root.results(), isLost)) return noMatch();
+    patch.replaceResults(root, results);
+    return patch;
+  }
+  return noMatch();
+}
+
+// A Transpose that moves only unit axes moves no element.
+Result<Patch> reshapeInstead(Node& root) {
+  Value* x = root.operand(0);
+  const Ints perm = permutationOf(root);
+  Ints kept, dropped, added;
+  for (int axis = 0; axis < std::ssize(perm); ++axis) {
+    const bool isUnit = x->shape()[perm[axis]].is(1);
+    (isUnit ? dropped : kept).push_back(perm[axis]);
+    if (isUnit) added.push_back(axis);
+  }
+  // The emitter turns a swap of time and batch into an option of the recurrent operator.
+  if (perm.empty() || !std::ranges::is_sorted(kept) || perm == Ints{1, 0, 2}) return noMatch();
+  Patch patch(root);
+  const std::optional<Ints> sizes = root.result()->shape().constant();
+  patch.replace(root.result(), sizes ? reshapeTo(patch, x, {patch.ints(*sizes)})
+                                     : patch.unsqueeze(patch.squeeze(x, dropped), added));
+  return patch;
+}
+
+constexpr Rule kExpand[] = {{"expand-for-tflite", onAny, expand}};
+constexpr Rule kReshapeInstead[] = {{"reshape-instead", on<Op::Transpose>, reshapeInstead}};
+
+void applyAll(Graph& graph, std::initializer_list<std::span<const Rule>> groups) {
+  std::vector<Rule> rules;
+  for (const auto group : groups) rules.insert(rules.end(), group.begin(), group.end());
+  do {
+    inferGraph(graph);
+    applyRules(graph, rules);
+  } while (passes::mergeCommonValues(graph));
+}
+
+}  // namespace
+
+void moveChannelsLast(Graph& graph) {
+  using namespace passes;
+  widenHalfPrecision(graph);
+  // Normalisations and the like are expanded too, because Transposes can pass their parts.
+  applyAll(graph, {foldingRules(), kExpand});
+  bool hasImages = false;
+  walk(graph.body(), [&](const Node& node) { hasImages |= node.is(Op::ChannelsLast); });
+  if (!hasImages) return;
+  sinkLayoutTransposes(graph);
+  applyAll(graph, {foldingRules(), reshapeRules(), transposeRules()});
+  applyAll(graph, {foldingRules(), reshapeRules(), kReshapeInstead, epilogueRules()});
+}
+
+void lowerToPrimitives(Graph& graph) {
+  widenHalfPrecision(graph);
+  applyAll(graph, {passes::foldingRules(), kExpand, epilogueRules()});
+}
+
+}  // namespace cellfuse::tflite_writer

@@ -1,0 +1,84 @@
+#include <cmath>
+
+#include "ir/query.h"
+#include "write/tflite/lower/expansions.h"
+#include "write/tflite/lower/term.h"
+
+// Quantised operators are computed in float32.
+
+namespace cellfuse::tflite_writer {
+namespace {
+
+// A scale or a zero point as floats that broadcast along `axis` of `rank` axes; 0 if it is absent.
+Term parameter(Builder& b, Value* given, int axis, int rank) {
+  if (!given) return {b, b.scalar(DType::F32, 0)};
+  const Term real = Term(b, given).cast(DType::F32);
+  if (given->rank() != 1) return real;
+  return given->shape()[0].is(1) ? Term(b, b.reshape(real, {})) : along(real, axis, rank);
+}
+
+Term centred(Builder& b, Value* x, Value* zero, int axis) {
+  const Term real = Term(b, x).cast(DType::F32);
+  return !zero || isZeros(zero) ? real : real - parameter(b, zero, axis, x->rank());
+}
+
+Term saturated(const Term& x, DType dtype) {
+  const double count = std::ldexp(1, bitsOf(dtype));
+  const double low = dtype == DType::I8 || dtype == DType::I16 ? -count / 2 : 0;
+  return atMost(atLeast(x, low), low + count - 1).cast(dtype);
+}
+
+Value* linear(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  Value* scale = node.operand(1);
+  Value* zero = node.operand(2);
+  const DType stored = node.is(Op::QuantizeLinear) ? node.result()->dtype() : x->dtype();
+  if (!isInteger(stored) || scale->dtype() != DType::F32 || node.attrs().getInt("block_size") != 0)
+    return nullptr;
+  const bool isPrimitive =
+      constantScalar(scale) && (!zero || zero->constant()) && bitsOf(stored) == 8;
+  if (isPrimitive && !x->constant() && node.is(Op::DequantizeLinear)) return nullptr;
+  const int axis = axisOf(node, 1).value_or(0);
+  const Term step = parameter(b, scale, axis, x->rank());
+  if (node.is(Op::DequantizeLinear)) return centred(b, x, zero, axis) * step;
+  if (isPrimitive && !x->constant() && x->dtype() == DType::F32) return nullptr;
+  const Term steps = (Term(b, x).cast(DType::F32) / step).apply(Op::Round);
+  return saturated(steps + parameter(b, zero, axis, x->rank()), stored);
+}
+
+Values dynamicQuantize(const Term& x) {
+  const Term low = atMost(x.apply(Op::ReduceMin, {{"keepdims", 0}}), 0);
+  const Term range = atLeast(x.apply(Op::ReduceMax, {{"keepdims", 0}}), 0) - low;
+  const Term scale = where(range > 0, range / 255, x.number(1));
+  const Term zero = (-low / scale).apply(Op::Round);
+  return {saturated((x / scale).apply(Op::Round) + zero, DType::U8), scale,
+          saturated(zero, DType::U8)};
+}
+
+}  // namespace
+
+Values expandQuantized(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  Value* w = node.operand(1);
+  if (!x || x->rank() < 0) return {};
+  switch (node.op()) {
+    case Op::DequantizeLinear:
+    case Op::QuantizeLinear:
+      return only(linear(b, node));
+    case Op::DynamicQuantizeLinear:
+      return dynamicQuantize({b, x});
+    case Op::ConvInteger:
+    case Op::MatMulInteger: {
+      if (w->rank() < 1) return {};
+      const bool isConv = node.is(Op::ConvInteger);
+      const Term left = centred(b, x, node.operand(2), x->rank() - 2);
+      const Term right = centred(b, w, node.operand(3), isConv ? 0 : w->rank() - 1);
+      return {
+          b.cast(b.add(isConv ? Op::Conv : Op::MatMul, {left, right}, node.attrs()), DType::I32)};
+    }
+    default:
+      return {};
+  }
+}
+
+}  // namespace cellfuse::tflite_writer
