@@ -208,6 +208,47 @@ Result<Patch> stackSliceUpdates(Node& scan, const Carried& state) {
   });
 }
 
+// The bounds of `part`, if it is a Slice of `whole` along `axis` alone.
+std::optional<std::pair<Dim, Dim>> boundsAlong(const Value* part, const Value* whole, int axis) {
+  const Node* slice = part->producer(Op::Slice);
+  if (!slice || slice->operand(0) != whole || part->uses().size() != 1 ||
+      constantAxes(slice->operand(3), whole->rank()) != Ints{axis} ||
+      (slice->operand(4) && constantInt(slice->operand(4)) != 1))
+    return std::nullopt;
+  return std::pair(scalarContents(slice->operand(1)), scalarContents(slice->operand(2)));
+}
+
+// y = Concat(y[:t], x, y[t + 1:]) for every t, which is how TFLite writes to a list.
+Result<Patch> stackSplices(Node& scan, const Carried& state) {
+  const Node* concat = state.next->producer(Op::Concat);
+  const std::optional<int> axis = concat ? axisOf(*concat) : std::nullopt;
+  if (!axis || concat->operandCount() != 3 || state.next->uses().size() != 1 ||
+      state.argument->uses().size() != 2 || !concat->operand(1)->shape()[*axis].is(1))
+    return noMatch();
+  const auto before = boundsAlong(concat->operand(0), state.argument, *axis);
+  const auto after = boundsAlong(concat->operand(2), state.argument, *axis);
+  const Dim size = state.initial->shape()[*axis];
+  if (!before || !after || !before->first.is(0) || !(before->second + 1).sameAs(after->first) ||
+      !(provenAtMost(size, after->second) || provenAtMost(kFarIndex, after->second)))
+    return noMatch();
+  for (const Stacked& input : ScanView(scan).inputs) {
+    const std::optional<Progression> steps = progressionOf(input.sequence);
+    if (!isBackwards(steps) || !steps->count.sameAs(size)) continue;
+    for (const bool isMirrored : {false, true}) {
+      const Dim step = scalarContents(input.element);
+      const Dim t = isMirrored ? size - 1 - step : step;
+      // Clamping changes no t that is in range.
+      if (!before->second.sameAs(t) && !before->second.sameAs(minOf(maxOf(t, 0), size - 1)))
+        continue;
+      return stackInstead(scan, state, concat->operand(1), [&](Builder& b, Value* stack) {
+        if (*isBackwards(steps) != isMirrored) stack = b.flip(stack, 0);
+        return b.moveAxis(b.squeeze(stack, {*axis + 1}), 0, *axis);
+      });
+    }
+  }
+  return noMatch();
+}
+
 // A state that no step reads is only the last step's value.
 Result<Patch> dropUnreadState(Node& scan, const Carried& state) {
   if (state.argument->isUsed()) return noMatch();
@@ -283,6 +324,7 @@ constexpr Rule kRules[] = {
     {"stack-appends", on<Op::Scan>, onEachState<stackAppends>},
     {"stack-growth", on<Op::Scan>, onEachState<stackGrowth>},
     {"stack-slice-updates", on<Op::Scan>, onEachState<stackSliceUpdates>},
+    {"stack-splices", on<Op::Scan>, onEachState<stackSplices>},
     {"drop-unread-state", on<Op::Scan>, onEachState<dropUnreadState>},
     {"unpack-state", on<Op::Scan>, onEachState<unpackState>},
 };
