@@ -9,6 +9,7 @@
 #include "read/keras/reader.h"
 #include "read/onnx/reader.h"
 #include "read/tensorflow/reader.h"
+#include "read/tflite/reader.h"
 #include "support/mapped_file.h"
 
 namespace cellfuse {
@@ -29,6 +30,10 @@ struct Format {
 
 /// The first that claims a model reads it.
 constexpr Format kFormats[] = {
+    {[](const Candidate& model) { return looksLikeTflite(model.file.view); },
+     [](const Candidate& model, const ReadOptions& options) {
+       return readTflite(model.file, options);
+     }},
     {[](const Candidate& model) { return looksLikeCntk(model.file.view); },
      [](const Candidate& model, const ReadOptions& options) {
        return readCntk(model.file, options);
@@ -58,8 +63,6 @@ struct Lookalike {
 constexpr Lookalike kLookalikes[] = {
     {0, "version https://git-lfs", "a Git LFS pointer, not the model itself",
      "fetch the model with `git lfs pull`"},
-    {4, "TFL3", "a TFLite model, which cellfuse does not read yet",
-     "convert the Keras file or SavedModel that it was made from"},
     {0, "B\0C\0N\0"sv, "a CNTK model in the legacy v1 format, which cellfuse does not read",
      "load it in CNTK 2 and save it again, which writes the v2 format"},
     {4, "ORTM", "in ONNX Runtime's own format", "convert the .onnx file that it was made from"},
@@ -91,7 +94,7 @@ Refusal unrecognized(std::string_view bytes) {
     return itIs("an HTML page, not a model",
                 "download the file itself, not the page that shows it");
   return itIs("not a model in a format that cellfuse reads",
-              "it reads ONNX models, and what TensorFlow and Keras save");
+              "it reads ONNX, TFLite and CNTK models, and what TensorFlow and Keras save");
 }
 
 }  // namespace
@@ -121,6 +124,7 @@ std::vector<SupportedSet> supportedSets() {
           {"keras-activations", "Keras activations", keras.activations},
           {"keras-ops", "keras.ops nodes in Keras 3 files", keras.kerasOps},
           {"keras-functions", "TensorFlow functions in Keras 2 files", keras.tensorFlowOps},
+          {"tflite", "TFLite builtins", supportedTfliteOps()},
           {"cntk", "CNTK primitives", supportedCntkPrimitives()}};
 }
 

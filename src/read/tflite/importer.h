@@ -1,0 +1,23 @@
+#pragma once
+
+#include "read/source.h"
+#include "read/tflite/model.h"
+
+namespace cellfuse::lite {
+
+/// The part of a subgraph that becomes the model.
+struct Interface {
+  const Subgraph* graph = nullptr;
+  Indices inputs;
+  Indices outputs;
+};
+
+/// Lowers what the outputs need into `source.graph`, which has its inputs already, and returns the
+/// outputs' values. It fills in the warnings and what `source` says about quantisation.
+Result<Values> importInterface(const Model& model, const Interface& interface,
+                               const ReadOptions& options, Source& source);
+
+/// The operators that the importer handles itself.
+Strings structuralOperators();
+
+}  // namespace cellfuse::lite

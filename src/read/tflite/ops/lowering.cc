@@ -1,0 +1,118 @@
+#include "read/tflite/ops/lowering.h"
+
+#include <algorithm>
+#include <map>
+
+#include "read/common/tensorflow/ops/lowering.h"
+
+namespace cellfuse::lite {
+namespace {
+
+const std::map<BuiltinOperator, const Lowering*>& table() {
+  static const auto rows = [] {
+    std::map<BuiltinOperator, const Lowering*> byCode;
+    for (const Lowerings group :
+         {mathLowerings(), networkLowerings(), recurrentLowerings(), shapeLowerings()})
+      for (const Lowering& row : group) CF_ASSERT(byCode.emplace(row.code, &row).second);
+    return byCode;
+  }();
+  return rows;
+}
+
+class NoSurroundings final : public tf::Surroundings {
+  std::optional<tf::TfNode> producer(const tf::TfNode&, int) const override { return std::nullopt; }
+  const tf::ListOrigin* originOf(const Value*) const override { return nullptr; }
+};
+
+}  // namespace
+
+const void* emptyTable() {
+  // A vtable without fields, and the table's offset back to it.
+  alignas(8) static constexpr uint8_t kBytes[] = {4, 0, 4, 0, 4, 0, 0, 0};
+  return kBytes + 4;
+}
+
+DType Call::resultType(size_t index) const {
+  if (index >= op.outputs.size()) return DType::Unknown;
+  const TensorEntry& tensor = graph.tensors[op.outputs[index]];
+  return tensor.isQuantized ? DType::F32 : tflite::dtypeOf(tensor.type());
+}
+
+Status Call::requireRank(size_t index, int rank) const {
+  if (!input(index)) return malformed(fmt::format("input {} is missing", index));
+  if (input(index)->rank() < 0)
+    return refuse(Reason::UnknownRank, b.loc(), "{} needs the rank of its input {}", op.name(),
+                  index);
+  if (input(index)->rank() == rank) return ok();
+  return malformed(fmt::format("its input {} must have rank {}", input(index)->type().str(), rank));
+}
+
+Result<Values> Call::tensorFlow(const tf::NodeDef& def, const Values& operands) const {
+  if (std::ranges::count(operands, nullptr) > 0) return malformed("an input is missing");
+  const tf::Operation operation{b.loc(), def.op(), def};
+  NoSurroundings surroundings;
+  Result<Values> results = tf::lower(b, tf::TfNode(operation, operands, surroundings));
+  if (results) return results;
+  return Refusal(results.error()).note(fmt::format("the file calls this operator {}", op.name()));
+}
+
+Result<Values> Call::tensorFlow(std::string_view name, const Values& operands,
+                                tf::NodeAttributes attributes) const {
+  for (const int index : op.inputs) {
+    const DType dtype = index < 0 ? DType::Unknown : tflite::dtypeOf(graph.tensors[index].type());
+    if (tf::isComplex(dtype)) attributes.push_back({"T", dtype});
+  }
+  return tensorFlow(tf::OwnedNodeDef(name, attributes).view(), operands);
+}
+
+Result<Values> Call::activated(Value* x, ActivationFunctionType activation, Value* bias) const {
+  const Term y(b, bias ? b.add(Op::Add, {x, b.cast(bias, x->dtype())}) : x);
+  switch (activation) {
+    case ActivationFunctionType::NONE:
+      return Values{y};
+    case ActivationFunctionType::RELU:
+      return tensorFlow("Relu", {y});
+    case ActivationFunctionType::RELU_N1_TO_1:
+      return Values{y.clip(-1, 1)};
+    case ActivationFunctionType::RELU6:
+      return Values{y.clip(0, 6)};
+    default:
+      // Outside recurrent layers, runtimes disagree: some refuse these, and some ignore them.
+      return unsupported(fmt::format("the fused activation {}",
+                                     tflite::EnumNameActivationFunctionType(activation)));
+  }
+}
+
+Refusal Call::unsupported(std::string_view what) const {
+  return refuse(Reason::UnsupportedFeature, b.loc(), "{} is not supported with {}", op.name(),
+                what);
+}
+
+Refusal Call::malformed(std::string_view what) const {
+  return refuse(Reason::MalformedModel, b.loc(), "invalid {}: {}", op.name(), what);
+}
+
+bool hasLowering(const OperatorEntry& op) {
+  return op.code == BuiltinOperator::CUSTOM ? isKnownCustomOperator(op.customCode)
+                                            : table().contains(op.code);
+}
+
+Strings loweredOperators() {
+  Strings names;
+  for (const auto& row : table()) names.emplace_back(tflite::EnumNameBuiltinOperator(row.first));
+  return names;
+}
+
+Result<Values> lower(Call& call) {
+  if (call.op.code == BuiltinOperator::CUSTOM) return lowerCustomOperator(call);
+  const Lowering& row = *table().at(call.op.code);
+  for (int i = 0; i < row.inputs; ++i)
+    if (!call.input(i)) return call.malformed(fmt::format("input {} is missing", i));
+  if (call.op.outputs.empty()) return call.malformed("it has no result");
+  for (const Value* input : call.inputs)
+    if (input && (!input->type().isTensor() || !isNumeric(input->dtype())))
+      return call.unsupported(fmt::format("an input of type {}", input->type().str()));
+  return row.lower ? row.lower(call) : call.tensorFlow(row.same, call.inputs);
+}
+
+}  // namespace cellfuse::lite

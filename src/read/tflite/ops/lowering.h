@@ -1,0 +1,85 @@
+#pragma once
+
+#include <span>
+
+#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/schema/owned_node_def.h"
+#include "read/source.h"
+#include "read/tflite/model.h"
+
+// A lowering says in the IR what one TFLite operator means, most often by naming the TensorFlow
+// operator that it is. Quantised tensors are real numbers here.
+
+namespace cellfuse::lite {
+
+using tf::Term;
+using tflite::ActivationFunctionType;
+
+/// A table in which every field has its default.
+const void* emptyTable();
+
+/// An operator with the values of its inputs, and the place where its nodes go.
+struct Call {
+  Builder& b;
+  const Subgraph& graph;
+  const OperatorEntry& op;
+  const ReadOptions& readOptions;
+  std::vector<Diagnostic>& warnings;
+  /// Null for an absent one.
+  Values inputs;
+  /// The new values of the inputs that the operator overwrites, by their position.
+  std::vector<std::pair<int, Value*>> overwritten;
+
+  Value* input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
+  Term term(size_t index) const { return {b, inputs.at(index)}; }
+  /// The type that the file gives to a result; float32 for a quantised one.
+  DType resultType(size_t index = 0) const;
+
+  template <class Options>
+  const Options& options() const {
+    const bool isGiven =
+        op.table->builtin_options() &&
+        op.table->builtin_options_type() == tflite::BuiltinOptionsTraits<Options>::enum_value;
+    return *static_cast<const Options*>(isGiven ? op.table->builtin_options() : emptyTable());
+  }
+
+  /// Refuses unless the input has this rank.
+  Status requireRank(size_t index, int rank) const;
+  Result<Values> tensorFlow(const tf::NodeDef& def, const Values& operands) const;
+  /// Lowers TensorFlow's operator `name` in this one's place.
+  Result<Values> tensorFlow(std::string_view name, const Values& operands,
+                            tf::NodeAttributes attributes = {}) const;
+  /// The one result of an operator with a fused activation, and perhaps a bias before that.
+  Result<Values> activated(Value* x, ActivationFunctionType activation,
+                           Value* bias = nullptr) const;
+
+  Refusal unsupported(std::string_view what) const;
+  Refusal malformed(std::string_view what) const;
+};
+
+struct Lowering {
+  BuiltinOperator code;
+  /// How many of the first inputs must be present.
+  int inputs = 0;
+  /// If null, it is the TensorFlow operator `same`, with these inputs and no attributes.
+  Result<Values> (*lower)(Call&) = nullptr;
+  std::string_view same = {};
+};
+
+using Lowerings = std::span<const Lowering>;
+
+Lowerings mathLowerings();
+Lowerings networkLowerings();
+Lowerings recurrentLowerings();
+Lowerings shapeLowerings();
+
+/// Flex operators, and TFLite's own operators on lists.
+bool isKnownCustomOperator(std::string_view name);
+Result<Values> lowerCustomOperator(Call& call);
+
+bool hasLowering(const OperatorEntry& op);
+Strings loweredOperators();
+/// Checks the operator against its row of the tables, and lowers it.
+Result<Values> lower(Call& call);
+
+}  // namespace cellfuse::lite

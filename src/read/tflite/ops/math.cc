@@ -1,0 +1,228 @@
+// Elementwise operators, reductions and random numbers.
+
+#include <algorithm>
+
+#include "ir/query.h"
+#include "read/tflite/ops/lowering.h"
+#include "read/tflite/quantization.h"
+
+namespace cellfuse::lite {
+namespace {
+
+using enum BuiltinOperator;
+
+template <class Options>
+Result<Values> arithmetic(Call& call, std::string_view name) {
+  CF_ASSIGN(const Values results, call.tensorFlow(name, call.inputs));
+  return call.activated(results[0], call.options<Options>().fused_activation_function());
+}
+
+Result<Values> lowerAdd(Call& call) { return arithmetic<tflite::AddOptions>(call, "Add"); }
+Result<Values> lowerSub(Call& call) { return arithmetic<tflite::SubOptions>(call, "Sub"); }
+Result<Values> lowerMul(Call& call) { return arithmetic<tflite::MulOptions>(call, "Mul"); }
+Result<Values> lowerDiv(Call& call) { return arithmetic<tflite::DivOptions>(call, "Div"); }
+
+template <int low, int high>
+Result<Values> lowerClamp(Call& call) {
+  return Values{call.term(0).clip(low, high)};
+}
+
+Result<Values> lowerLeakyRelu(Call& call) {
+  return call.tensorFlow("LeakyRelu", call.inputs,
+                         {{"alpha", call.options<tflite::LeakyReluOptions>().alpha()}});
+}
+
+// Unlike ONNX's PRelu, this one may broadcast x too.
+Result<Values> lowerPrelu(Call& call) {
+  const Term x = call.term(0);
+  const Term slope = call.term(1);
+  bool keepsShape = slope->rank() >= 0 && slope->rank() <= x->rank();
+  for (int axis = -slope->rank(); axis < 0 && keepsShape; ++axis)
+    keepsShape = slope->shape()[axis].is(1) || slope->shape()[axis].sameAs(x->shape()[axis]);
+  return Values{keepsShape ? x.apply(Op::PRelu, slope) : (x < 0).select(x * slope, x)};
+}
+
+Result<Values> lowerHardSwish(Call& call) { return Values{call.term(0).apply(Op::HardSwish)}; }
+
+Result<Values> lowerGelu(Call& call) {
+  if (!call.options<tflite::GeluOptions>().approximate())
+    return Values{call.term(0).apply(Op::Gelu)};
+  return Values{call.term(0).apply(Op::Gelu, {{"approximate", std::string("tanh")}})};
+}
+
+// It casts the stored integers, whatever they stand for.
+Result<Values> lowerCast(Call& call) {
+  const TensorEntry& from = call.graph.tensors[call.op.inputs[0]];
+  const TensorEntry& to = call.graph.tensors[call.op.outputs[0]];
+  CF_ASSIGN(Value * stored, quantized(call.b, call.input(0), from));
+  CF_ASSIGN(const Values results, call.tensorFlow("Cast", {stored},
+                                                  {{"SrcT", tflite::dtypeOf(from.type())},
+                                                   {"DstT", tflite::dtypeOf(to.type())}}));
+  CF_ASSIGN(Value * real, dequantized(call.b, results[0], to));
+  return Values{real};
+}
+
+// QUANTIZE, DEQUANTIZE and DENSIFY change only how the numbers are stored.
+Result<Values> lowerStorageChange(Call& call) {
+  if (!isFloat(call.input(0)->dtype()) || !isFloat(call.resultType()))
+    return call.unsupported("integers that have no scale");
+  return Values{call.term(0).cast(call.resultType())};
+}
+
+Result<Values> lowerFakeQuant(Call& call) {
+  const auto& options = call.options<tflite::FakeQuantOptions>();
+  return call.tensorFlow("FakeQuantWithMinMaxArgs", {call.input(0)},
+                         {{"min", options.min()},
+                          {"max", options.max()},
+                          {"num_bits", options.num_bits()},
+                          {"narrow_range", options.narrow_range()}});
+}
+
+// Counts the boundaries that x has reached.
+Result<Values> lowerBucketize(Call& call) {
+  const auto* given = call.options<tflite::BucketizeOptions>().boundaries();
+  if (!given) return call.malformed("it has no boundaries");
+  Builder& b = call.b;
+  const DType dtype = call.input(0)->dtype() == DType::F32 ? DType::F32 : DType::F64;
+  const Term boundaries(
+      b, b.constant(Tensor::fromDoubles(dtype, {given->size()},
+                                        std::vector<double>(given->begin(), given->end()))));
+  const Term x(b, b.unsqueeze(call.term(0).cast(dtype), {-1}));
+  return Values{(x < boundaries)
+                    .apply(Op::Not)
+                    .cast(DType::I32)
+                    .apply(Op::ReduceSum, b.ints({-1}), {{"keepdims", 0}})};
+}
+
+// An axis may be listed twice.
+Result<Values> reduce(Call& call, std::string_view name) {
+  Value* axes = call.input(1);
+  if (std::optional<Ints> known = constantAxes(axes, call.input(0)->rank())) {
+    std::ranges::sort(*known);
+    known->erase(std::ranges::unique(*known).begin(), known->end());
+    axes = call.b.ints(*known);
+  }
+  return call.tensorFlow(name, {call.input(0), axes},
+                         {{"keep_dims", call.options<tflite::ReducerOptions>().keep_dims()}});
+}
+
+Result<Values> lowerArg(Call& call) {
+  return call.tensorFlow(call.op.code == ARG_MAX ? "ArgMax" : "ArgMin", call.inputs,
+                         {{"output_type", call.resultType()}});
+}
+
+Result<Values> lowerTopK(Call& call) {
+  return call.tensorFlow("TopKV2", call.inputs, {{"index_type", call.resultType(1)}});
+}
+
+Result<Values> lowerCumsum(Call& call) {
+  const auto& options = call.options<tflite::CumsumOptions>();
+  return call.tensorFlow("Cumsum", call.inputs,
+                         {{"exclusive", options.exclusive()}, {"reverse", options.reverse()}});
+}
+
+// The ids are sorted, so the last is the largest.
+Result<Values> lowerSegmentSum(Call& call) {
+  const Term count = Term(call.b, call.b.pick(call.input(1), 0, -1)) + 1;
+  return call.tensorFlow("UnsortedSegmentSum", {call.input(0), call.input(1), count});
+}
+
+Result<Values> lowerMultinomial(Call& call) {
+  return call.tensorFlow("Multinomial", call.inputs, {{"output_dtype", call.resultType()}});
+}
+
+// TensorFlow's one-dimensional transforms get here with an axis of size 1 in front.
+Result<Values> lowerRfft2d(Call& call) {
+  Builder& b = call.b;
+  CF_ASSIGN(const Values rows,
+            call.tensorFlow("RFFT", {call.input(0), b.slice(call.input(1), 0, 1, 2)}));
+  const int axis = rows[0]->rank() - 3;
+  if (axis < 0) return call.malformed("its input has fewer than two axes");
+  Value* spectrum = tf::fitAxis(b, rows[0], axis, tf::elementOf(b, call.input(1), 0));
+  if (spectrum->shape()[axis].is(1)) return Values{spectrum};
+  CF_ASSIGN(const Values columns, call.tensorFlow("FFT", {b.moveAxis(spectrum, axis, axis + 1)}));
+  return Values{b.moveAxis(columns[0], axis, axis + 1)};
+}
+
+constexpr Lowering kLowerings[] = {
+    {ABS, 1, nullptr, "Abs"},
+    {ADD, 2, lowerAdd},
+    {ADD_N, 1, nullptr, "AddN"},
+    {ARG_MAX, 2, lowerArg},
+    {ARG_MIN, 2, lowerArg},
+    {ATAN2, 2, nullptr, "Atan2"},
+    {BITWISE_XOR, 2, nullptr, "BitwiseXor"},
+    {BUCKETIZE, 1, lowerBucketize},
+    {CAST, 1, lowerCast},
+    {CEIL, 1, nullptr, "Ceil"},
+    {COMPLEX_ABS, 1, nullptr, "ComplexAbs"},
+    {COS, 1, nullptr, "Cos"},
+    {CUMSUM, 2, lowerCumsum},
+    {DENSIFY, 1, lowerStorageChange},
+    {DEQUANTIZE, 1, lowerStorageChange},
+    {DIV, 2, lowerDiv},
+    {ELU, 1, nullptr, "Elu"},
+    {EQUAL, 2, nullptr, "Equal"},
+    {EXP, 1, nullptr, "Exp"},
+    {FAKE_QUANT, 1, lowerFakeQuant},
+    {FLOOR, 1, nullptr, "Floor"},
+    {FLOOR_DIV, 2, nullptr, "FloorDiv"},
+    {FLOOR_MOD, 2, nullptr, "FloorMod"},
+    {GELU, 1, lowerGelu},
+    {GREATER, 2, nullptr, "Greater"},
+    {GREATER_EQUAL, 2, nullptr, "GreaterEqual"},
+    {HARD_SWISH, 1, lowerHardSwish},
+    {IMAG, 1, nullptr, "Imag"},
+    {LEAKY_RELU, 1, lowerLeakyRelu},
+    {LESS, 2, nullptr, "Less"},
+    {LESS_EQUAL, 2, nullptr, "LessEqual"},
+    {LOG, 1, nullptr, "Log"},
+    {LOGICAL_AND, 2, nullptr, "LogicalAnd"},
+    {LOGICAL_NOT, 1, nullptr, "LogicalNot"},
+    {LOGICAL_OR, 2, nullptr, "LogicalOr"},
+    {LOGISTIC, 1, nullptr, "Sigmoid"},
+    {MAXIMUM, 2, nullptr, "Maximum"},
+    {MEAN, 2, [](Call& call) { return reduce(call, "Mean"); }},
+    {MINIMUM, 2, nullptr, "Minimum"},
+    {MUL, 2, lowerMul},
+    {MULTINOMIAL, 2, lowerMultinomial},
+    {NEG, 1, nullptr, "Neg"},
+    {NOT_EQUAL, 2, nullptr, "NotEqual"},
+    {POW, 2, nullptr, "Pow"},
+    {PRELU, 2, lowerPrelu},
+    {QUANTIZE, 1, lowerStorageChange},
+    {RANDOM_STANDARD_NORMAL, 1, nullptr, "RandomStandardNormal"},
+    {RANDOM_UNIFORM, 1, nullptr, "RandomUniform"},
+    {REAL, 1, nullptr, "Real"},
+    {REDUCE_ALL, 2, [](Call& call) { return reduce(call, "All"); }},
+    {REDUCE_ANY, 2, [](Call& call) { return reduce(call, "Any"); }},
+    {REDUCE_MAX, 2, [](Call& call) { return reduce(call, "Max"); }},
+    {REDUCE_MIN, 2, [](Call& call) { return reduce(call, "Min"); }},
+    {REDUCE_PROD, 2, [](Call& call) { return reduce(call, "Prod"); }},
+    {RELU, 1, nullptr, "Relu"},
+    {RELU6, 1, lowerClamp<0, 6>},
+    {RELU_0_TO_1, 1, lowerClamp<0, 1>},
+    {RELU_N1_TO_1, 1, lowerClamp<-1, 1>},
+    {RFFT2D, 2, lowerRfft2d},
+    {ROUND, 1, nullptr, "Round"},
+    {RSQRT, 1, nullptr, "Rsqrt"},
+    {SEGMENT_SUM, 2, lowerSegmentSum},
+    {SELECT, 3, nullptr, "Select"},
+    {SELECT_V2, 3, nullptr, "SelectV2"},
+    {SIGN, 1, nullptr, "Sign"},
+    {SIN, 1, nullptr, "Sin"},
+    {SQRT, 1, nullptr, "Sqrt"},
+    {SQUARE, 1, nullptr, "Square"},
+    {SQUARED_DIFFERENCE, 2, nullptr, "SquaredDifference"},
+    {SUB, 2, lowerSub},
+    {SUM, 2, [](Call& call) { return reduce(call, "Sum"); }},
+    {TANH, 1, nullptr, "Tanh"},
+    {TOPK_V2, 2, lowerTopK},
+    {UNSORTED_SEGMENT_SUM, 3, nullptr, "UnsortedSegmentSum"},
+};
+
+}  // namespace
+
+Lowerings mathLowerings() { return kLowerings; }
+
+}  // namespace cellfuse::lite

@@ -1,0 +1,160 @@
+#include "read/tflite/reader.h"
+
+#include <algorithm>
+#include <set>
+
+#include "formats/tflite/passthrough.h"
+#include "read/common/inputs.h"
+#include "read/tflite/importer.h"
+#include "read/tflite/ops/lowering.h"
+#include "shapes/infer.h"
+
+namespace cellfuse {
+namespace lite {
+namespace {
+
+using Entries = std::vector<Signature::Entry>;
+
+// Null for a file without signatures.
+Result<const Signature*> chooseSignature(const Model& model, const std::string& requested) {
+  const std::vector<Signature>& all = model.signatures;
+  if (requested.empty() && all.size() <= 1) return all.empty() ? nullptr : all.data();
+  const auto found =
+      std::ranges::find(all, requested.empty() ? "serving_default" : requested, &Signature::key);
+  if (found != all.end()) return &*found;
+  std::string keys;
+  for (const Signature& signature : all)
+    keys += fmt::format("{}{}", keys.empty() ? "" : ", ", signature.key);
+  Refusal refusal =
+      requested.empty()
+          ? refuse(Reason::AmbiguousInterface, {},
+                   "the model has several signatures; pick one with --signature")
+          : refuse(Reason::UnknownTensor, requested, "the model has no such signature");
+  return std::move(refusal).note(keys.empty() ? "it has none" : "its signatures are " + keys);
+}
+
+// By a tensor's name, or else its key in the signature.
+std::optional<int> findTensor(const Subgraph& graph, const Entries& entries,
+                              const std::string& name) {
+  for (const TensorEntry& tensor : graph.tensors)
+    if (tensor.name() == name) return tensor.index;
+  const auto entry = std::ranges::find(entries, name, &Signature::Entry::key);
+  return entry == entries.end() ? std::nullopt : std::optional(entry->tensor);
+}
+
+Result<Indices> choose(const Subgraph& graph, const Entries& entries, const Strings& names,
+                       const Indices& own) {
+  Indices chosen = names.empty() ? own : Indices();
+  for (const std::string& name : names) {
+    const std::optional<int> index = findTensor(graph, entries, name);
+    if (!index) return refuse(Reason::UnknownTensor, name, "the model has no such tensor");
+    chosen.push_back(*index);
+  }
+  for (const int index : chosen) {
+    const TensorEntry& tensor = graph.tensors[index];
+    if (!isNumeric(tflite::dtypeOf(tensor.type())))
+      return refuse(Reason::UnsupportedFeature, tensor.name(),
+                    "a tensor of type {} cannot be an input or an output",
+                    tflite::EnumNameTensorType(tensor.type()));
+  }
+  return chosen;
+}
+
+Type declaredType(const Model& model, const TensorEntry& tensor) {
+  Ints sizes = intsOf(tensor.table->shape_signature());
+  if (sizes.empty()) sizes = tensor.dims();
+  Dims dims;
+  for (const int64_t size : sizes) dims.push_back(size < 0 ? Dim() : Dim(size));
+  const bool hasRank = !sizes.empty() || tensor.table->has_rank() || !model.statesRanks;
+  return {tflite::dtypeOf(tensor.type()), hasRank ? Shape(dims) : Shape()};
+}
+
+// TFLite's names need not be unique, and a port's must be.
+std::string portName(const TensorEntry& tensor, std::set<std::string>& taken) {
+  std::string name = tensor.name();
+  for (int copy = 1; !taken.insert(name).second; ++copy)
+    name = fmt::format("{}_{}", tensor.name(), copy);
+  return name;
+}
+
+void keepKeys(std::vector<Port>& ports, const Indices& tensors, const Entries& entries) {
+  for (size_t position = 0; position < entries.size(); ++position) {
+    for (size_t i = 0; i < ports.size(); ++i) {
+      if (tensors[i] != entries[position].tensor || !ports[i].passthrough.empty()) continue;
+      ports[i].passthrough = {{tflite::kPortKey, std::string(entries[position].key)},
+                              {tflite::kPortPosition, std::to_string(position)}};
+      break;
+    }
+  }
+}
+
+Refusal withShapeAdvice(Refusal refusal, const Graph& graph) {
+  for (const Value* input : graph.body().arguments())
+    if (refusal.reason == Reason::UnknownRank && input->rank() < 0)
+      refusal.notes.push_back(fmt::format("give the shape of {0}, as in --shape {0}=B,T,40",
+                                          graph.inputs[input->index()].name));
+  return refusal;
+}
+
+Result<Source> read(const Model& model, ReadOptions options) {
+  CF_ASSIGN(const Signature* chosen, chooseSignature(model, options.signature));
+  const Signature signature = chosen ? *chosen : Signature();
+  const Subgraph& main = model.subgraphs[signature.subgraph];
+  Interface interface{&main};
+  CF_ASSIGN(interface.inputs, choose(main, signature.inputs, options.inputs, main.inputs));
+  CF_ASSIGN(interface.outputs, choose(main, signature.outputs, options.outputs, main.outputs));
+  if (interface.outputs.empty())
+    return refuse(Reason::AmbiguousInterface, {},
+                  "the model has no outputs; name some with --outputs");
+  for (InputShape& shape : options.shapes)
+    if (const std::optional<int> index = findTensor(main, signature.inputs, shape.name))
+      shape.name = main.tensors[*index].name();
+
+  Source source{std::make_unique<Graph>(), "tflite"};
+  Graph& graph = *source.graph;
+  std::set<std::string> names;
+  for (const int index : interface.inputs) {
+    const std::string name = portName(main.tensors[index], names);
+    const Type type = declaredType(model, main.tensors[index]);
+    graph.addInput(name, {type.dtype, inputShape(options, name, type.shape)});
+  }
+  CF_TRY(checkShapeNames(graph, options));
+  inferGraph(graph);
+  const Result<Values> results = importInterface(model, interface, options, source);
+  if (!results) return withShapeAdvice(results.error(), graph);
+  for (size_t i = 0; i < results->size(); ++i) {
+    const TensorEntry& tensor = main.tensors[interface.outputs[i]];
+    Value* result = (*results)[i];
+    if (!result->type().isTensor() || result->dtype() != tflite::dtypeOf(tensor.type()))
+      return refuse(Reason::MalformedModel, tensor.name(),
+                    "this output is declared as {}, but computed as {}",
+                    tflite::EnumNameTensorType(tensor.type()), result->type().str());
+    graph.addOutput(portName(tensor, names), result);
+  }
+  if (chosen) graph.passthrough.emplace_back(tflite::kSignatureKey, signature.key);
+  keepKeys(graph.inputs, interface.inputs, signature.inputs);
+  keepKeys(graph.outputs, interface.outputs, signature.outputs);
+  CF_TRY(finishReading(graph, options));
+  return source;
+}
+
+}  // namespace
+}  // namespace lite
+
+bool looksLikeTflite(std::string_view bytes) {
+  return bytes.size() >= 8 && tflite::ModelBufferHasIdentifier(bytes.data());
+}
+
+Result<Source> readTflite(const SharedBytes& file, const ReadOptions& options) {
+  CF_ASSIGN(const lite::Model model, lite::loadModel(file));
+  return lite::read(model, options);
+}
+
+std::vector<std::string> supportedTfliteOps() {
+  Strings ops = lite::loweredOperators();
+  for (const std::string& op : lite::structuralOperators()) ops.push_back(op);
+  std::ranges::sort(ops);
+  return ops;
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,46 @@
+#include "read/tflite/schedule.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace cellfuse::lite {
+namespace {
+
+using enum BuiltinOperator;
+
+bool overwritesStates(BuiltinOperator code) {
+  return code == LSTM || code == RNN || code == SVDF || code == UNIDIRECTIONAL_SEQUENCE_LSTM ||
+         code == UNIDIRECTIONAL_SEQUENCE_RNN || code == BIDIRECTIONAL_SEQUENCE_LSTM ||
+         code == BIDIRECTIONAL_SEQUENCE_RNN;
+}
+
+}  // namespace
+
+Schedule scheduleOf(const Subgraph& graph, const Indices& inputs, const Indices& outputs,
+                    bool isWholeCall) {
+  std::vector<bool> isGiven(graph.tensors.size());
+  std::vector<bool> isNeeded(graph.tensors.size());
+  for (const int tensor : inputs) isGiven[tensor] = true;
+  for (const int tensor : outputs) isNeeded[tensor] = true;
+  bool needsVariables = !isWholeCall;
+  Schedule schedule;
+  for (const OperatorEntry& op : std::views::reverse(graph.operators)) {
+    const auto isComputed = [&](int tensor) { return isNeeded[tensor] && !isGiven[tensor]; };
+    const auto isNeededState = [&](int tensor) {
+      return tensor >= 0 && graph.tensors[tensor].isState && (isNeeded[tensor] || !isWholeCall);
+    };
+    const bool mayWrite = op.code == ASSIGN_VARIABLE || !op.callees.empty();
+    const bool runs = std::ranges::any_of(op.outputs, isComputed) || (mayWrite && needsVariables) ||
+                      (overwritesStates(op.code) && std::ranges::any_of(op.inputs, isNeededState));
+    if (!runs && op.code != VAR_HANDLE) continue;
+    schedule.push_back(&op);
+    for (const int tensor : op.outputs) isNeeded[tensor] = false;
+    for (const int tensor : op.inputs)
+      if (tensor >= 0) isNeeded[tensor] = true;
+    needsVariables |= op.code == READ_VARIABLE || (!op.callees.empty() && op.code != CALL_ONCE);
+  }
+  std::ranges::reverse(schedule);
+  return schedule;
+}
+
+}  // namespace cellfuse::lite
