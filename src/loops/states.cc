@@ -265,6 +265,28 @@ Result<Patch> dropUnreadState(Node& scan, const Carried& state) {
                       [](Builder& b, Value* stack) { return b.pick(stack, 0, -1); });
 }
 
+// A state that is stacked only for its last entry is the last state.
+Result<Patch> readLastState(Node& scan, const Carried& state) {
+  const auto picksLast = [](const Use& use) {
+    const Node& user = *use.user;
+    const std::optional<int64_t> index =
+        user.is(Op::Gather) ? constantInt(user.operand(1)) : std::nullopt;
+    return index && use.operand == 0 && user.operand(1)->rank() == 0 && axisOf(user) == 0 &&
+           (*index == -1 || user.operand(0)->shape()[0].is(*index + 1));
+  };
+  for (const Stacked& output : ScanView(scan).outputs) {
+    const std::vector<Use>& uses = output.sequence->uses();
+    if (output.element != state.next || uses.empty() || !std::ranges::all_of(uses, picksLast) ||
+        std::ranges::any_of(uses,
+                            [&](const Use& use) { return use.user->parent() != scan.parent(); }))
+      continue;
+    Patch patch(scan);
+    for (const Use& use : uses) patch.replace(use.user->result(), state.last);
+    return patch;
+  }
+  return noMatch();
+}
+
 // Two states that travel in one tensor, as (c, h) do in TF1, become two.
 Result<Patch> unpackState(Node& scan, const Carried& state) {
   const std::optional<Guard> guard =
@@ -326,6 +348,7 @@ constexpr Rule kRules[] = {
     {"stack-slice-updates", on<Op::Scan>, onEachState<stackSliceUpdates>},
     {"stack-splices", on<Op::Scan>, onEachState<stackSplices>},
     {"drop-unread-state", on<Op::Scan>, onEachState<dropUnreadState>},
+    {"read-last-state", on<Op::Scan>, onEachState<readLastState>},
     {"unpack-state", on<Op::Scan>, onEachState<unpackState>},
 };
 
