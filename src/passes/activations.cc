@@ -69,7 +69,8 @@ Result<Patch> foldTanh(Node& root) {
 
 Result<Patch> foldSoftsign(Node& root) {
   Capture x;
-  CF_TRY(match(root, Div(x, Add(Abs(x), Is(1)))));
+  const Pattern divisor = Add(Abs(x), Is(1));
+  CF_TRY(match(root, Either(Div(x, divisor), Mul(x, Reciprocal(divisor)))));
   return activate(root, Op::Softsign, *x);
 }
 
@@ -104,9 +105,12 @@ Result<Patch> foldLeakyRelu(Node& root) {
 Result<Patch> foldElu(Node& root) {
   Capture x;
   Scalar alpha;
-  const Pattern curve = Either(Sub(Exp(x), Is(1)), Add(Exp(x), Is(-1)), Expm1(x));
+  Capture elu;
+  const Pattern curve =
+      Either(Sub(Exp(x), Is(1)), Add(Exp(x), Is(-1)), Expm1(x), Bind(elu, Elu(x)));
   CF_TRY(match(root, BySign(x, x, Either(curve, Mul(curve, alpha)))));
-  return activate(root, Op::Elu, *x, alphaOf(alpha.isBound() ? *alpha : 1));
+  const double inner = *elu ? elu->producer()->attrs().getFloat("alpha", 1) : 1;
+  return activate(root, Op::Elu, *x, alphaOf(inner * (alpha.isBound() ? *alpha : 1)));
 }
 
 Result<Patch> foldThresholdedRelu(Node& root) {
@@ -115,6 +119,18 @@ Result<Patch> foldThresholdedRelu(Node& root) {
   const Pattern above = Either(Greater(x, threshold), Less(threshold, x));
   CF_TRY(match(root, Either(Where(above, x, Is(0)), Mul(x, Cast(above)))));
   return activate(root, Op::ThresholdedRelu, *x, alphaOf(*threshold));
+}
+
+// Where(x < bound, x, bound)  =>  Min(x, bound), and the like.
+Result<Patch> foldBound(Node& root) {
+  Capture a, b;
+  const Pattern below = Either(Less(a, b), LessOrEqual(a, b), Greater(b, a), GreaterOrEqual(b, a));
+  const bool takesSmaller = static_cast<bool>(match(root, Where(below, a, b)));
+  if (!takesSmaller) CF_TRY(match(root, Where(below, b, a)));
+  if (a->dtype() != DType::F32 || (!constantScalar(*a) && !constantScalar(*b))) return noMatch();
+  Patch patch(root);
+  patch.replace(root.result(), patch.add(takesSmaller ? Op::Min : Op::Max, {*a, *b}));
+  return patch;
 }
 
 Result<Patch> foldClip(Node& root) {
@@ -135,13 +151,14 @@ Result<Patch> foldClip(Node& root) {
 constexpr Rule kRules[] = {
     {"fold-sigmoid", on<Op::Div, Op::Reciprocal, Op::Pow>, foldSigmoid},
     {"fold-tanh", on<Op::Div>, foldTanh},
-    {"fold-softsign", on<Op::Div>, foldSoftsign},
+    {"fold-softsign", on<Op::Div, Op::Mul>, foldSoftsign},
     {"fold-softplus", on<Op::Log, Op::Log1p>, foldSoftplus},
     {"fold-clip", on<Op::Min, Op::Max, Op::Relu>, foldClip},
     {"fold-relu", on<Op::Max, Op::Clip, Op::Where>, foldRelu},
     {"fold-leaky-relu", on<Op::Max, Op::Where, Op::PRelu, Op::Sub>, foldLeakyRelu},
     {"fold-elu", on<Op::Where>, foldElu},
     {"fold-thresholded-relu", on<Op::Where, Op::Mul>, foldThresholdedRelu},
+    {"fold-bound", on<Op::Where>, foldBound},
 };
 
 }  // namespace
