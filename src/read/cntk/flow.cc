@@ -104,15 +104,13 @@ Value* gatherSteps(Builder& b, Value* x, Value* indices) {
   return b.add(Op::Gather, {b.mergeAxes(x, 0), flat}, {{"axis", 0}});
 }
 
-Value* reversed(Builder& b, const Flow& x) {
-  if (!x.lengths) return b.flip(x.value, 0);
-  // ONNX Runtime leaves a row of length 0 unwritten.
-  return b.add(Op::ReverseSequence, {x.value, b.add(Op::Max, {x.lengths, b.intScalar(1)})});
-}
-
 Flow boundaryState(Builder& b, const Flow& initial, bool looksBack) {
   if (!initial.isSequence()) return initial;
-  if (looksBack && initial.lengths) return {b.pick(reversed(b, initial), 0, 0), kBatch};
+  if (looksBack && initial.lengths) {
+    Value* last =
+        b.add(Op::Sub, {b.add(Op::Max, {initial.lengths, b.intScalar(1)}), b.intScalar(1)});
+    return {gatherSteps(b, initial.value, last), kBatch};
+  }
   return {b.pick(initial.value, 0, looksBack ? -1 : 0), kBatch};
 }
 

@@ -55,10 +55,8 @@ Flow spreadLike(Builder& b, const Flow& x, const Flow& layout);
 Value* insideRows(Builder& b, const Flow& x, int64_t ahead = 0);
 /// The value with `padding` past the end of each row.
 Value* padded(Builder& b, const Flow& x, double padding);
-/// Step `indices[j, row]` of each row, as [j, batch, ...].
+/// Step `indices[..., row]` of each row, as [..., batch, ...].
 Value* gatherSteps(Builder& b, Value* x, Value* indices);
-/// Each row from its last step to its first.
-Value* reversed(Builder& b, const Flow& x);
 /// What a delay gives before its first step: `initial`, or one end of it if it is a sequence.
 Flow boundaryState(Builder& b, const Flow& initial, bool looksBack);
 

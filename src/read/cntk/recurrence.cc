@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/indexing.h"
 #include "read/cntk/ops/lowering.h"
 
 namespace cellfuse::cntk {
@@ -46,8 +47,14 @@ class Recurrence {
     }
     Values sequences;
     for (const Variable* variable : sequences_) {
-      sequences.push_back(inStepOrder(spreadLike(b_, flows_.at(variable), layout_)));
+      sequences.push_back(inStepOrder(spreadLike(b_, flows_.at(variable), layout_).value));
       step[variable] = addElement(*body, flows_.at(variable));
+    }
+    Value* isReal = nullptr;
+    if (layout_.lengths) {
+      sequences.push_back(
+          inStepOrder(b_.add(Op::LengthMask, {layout_.lengths, b_.sizeOf(layout_.value, 0)})));
+      isReal = addStep(*body, DType::Bool, {}).value;
     }
     Builder inner(*body, name_);
     CF_TRY(lowerStep(inner, isDelayed, step));
@@ -62,11 +69,11 @@ class Recurrence {
     Variables stacked = results_;
     std::erase_if(stacked, [&](const Variable* result) { return !wanted.contains(result); });
     for (const Variable* result : stacked) yielded.push_back(step.at(result).value);
+    if (isReal) skipPadding(inner, isReal, initials.size(), yielded);
     body->setResults(yielded);
     const Node* scan = b_.addScan(initials, sequences, std::move(body));
     for (size_t i = 0; i < stacked.size(); ++i)
-      flows_[stacked[i]] =
-          layout_.with(inStepOrder(layout_.with(scan->results()[initials.size() + i])));
+      flows_[stacked[i]] = layout_.with(inStepOrder(scan->results()[initials.size() + i]));
     return ok();
   }
 
@@ -124,7 +131,17 @@ class Recurrence {
     return ok();
   }
 
-  Value* inStepOrder(const Flow& x) { return looksBack_ ? x.value : reversed(b_, x); }
+  Value* inStepOrder(Value* sequence) { return looksBack_ ? sequence : b_.flip(sequence, 0); }
+
+  /// Past a row's end the states stay as they are, and the outputs are zero.
+  static void skipPadding(Builder& b, Value* isReal, size_t stateCount, Values& yielded) {
+    for (size_t i = 0; i < yielded.size(); ++i) {
+      Value* otherwise =
+          i < stateCount ? b.region().arguments()[i] : b.scalar(yielded[i]->dtype(), 0);
+      Value* rows = b.unsqueeze(isReal, countingFrom(1, yielded[i]->rank() - 1));
+      yielded[i] = b.add(Op::Where, {rows, yielded[i], otherwise});
+    }
+  }
 
   Flow addStep(Region& body, DType dtype, Dims dims) const {
     dims.insert(dims.begin(), layout_.value->shape()[1]);

@@ -29,23 +29,42 @@ Value* notEqual(Call& call, const Values& x) {
   return call.b.cast(call.b.add(Op::Not, {call.b.add(Op::Equal, x)}), x[0]->dtype());
 }
 
-// CNTK keeps Log, Sqrt, Reciprocal and Pow finite outside their domains.
+// CNTK keeps Log, Sqrt, Reciprocal and Pow finite outside their domains. The guard is left out
+// where the operand plainly needs none.
+
+/// A number that no element is below, and 0 or more.
+std::optional<double> lowerBoundOf(const Value* x, int depth = 4) {
+  if (const std::optional<double> each = splatOf(x)) return *each >= 0 ? each : std::nullopt;
+  const Node* node = x->producer();
+  if (!node || depth == 0) return std::nullopt;
+  if (node->is(Op::Abs) || node->is(Op::Exp) || node->is(Op::Relu) || node->is(Op::Sqrt) ||
+      (node->is(Op::Mul) && node->operand(0) == node->operand(1)))
+    return 0;
+  if (node->is(Op::ReduceMean) || node->is(Op::ReduceSum))
+    return lowerBoundOf(node->operand(0), depth - 1);
+  if (!node->is(Op::Add)) return std::nullopt;
+  const std::optional<double> left = lowerBoundOf(node->operand(0), depth - 1);
+  const std::optional<double> right = lowerBoundOf(node->operand(1), depth - 1);
+  return left && right ? std::optional(*left + *right) : std::nullopt;
+}
 
 Value* clippedLog(Call& call, const Values& x) {
   constexpr double kSmallest = 1e-37;
   constexpr double kLogOfSmallest = -85.1;
   Builder& b = call.b;
+  if (lowerBoundOf(x[0]) > kSmallest) return b.add(Op::Log, x);
   Value* isTiny = x[0]->dtype() == DType::F16 ? b.add(Op::LessOrEqual, {x[0], call.number(0)})
                                               : b.add(Op::Less, {x[0], call.number(kSmallest)});
   return b.add(Op::Where, {isTiny, call.number(kLogOfSmallest), b.add(Op::Log, x)});
 }
 
 Value* clippedSqrt(Call& call, const Values& x) {
-  return call.b.add(Op::Sqrt, {call.b.add(Op::Relu, x)});
+  return call.b.add(Op::Sqrt, {lowerBoundOf(x[0]) ? x[0] : call.b.add(Op::Relu, x)});
 }
 
 Value* reciprocalOrZero(Call& call, const Values& x) {
   Builder& b = call.b;
+  if (lowerBoundOf(x[0]) > 0.0) return b.add(Op::Reciprocal, x);
   Value* zero = call.number(0);
   return b.add(Op::Where, {b.add(Op::Equal, {x[0], zero}), zero, b.add(Op::Reciprocal, x)});
 }
