@@ -35,7 +35,7 @@ class Parser {
 
   Result<std::unique_ptr<Network>> parse() && {
     const Dictionary& model = container_.root;
-    if (model["learners"])
+    if (model["Learners"])
       return refuse(Reason::UnknownFormat, {}, "the file is a CNTK trainer's state, not its model")
           .note("the model is the file of the same name without .ckp");
     CF_ASSIGN(const auto functions, listed(model, "primitive_functions"));

@@ -120,13 +120,6 @@ Result<Flows> lowerPooling(Call& call) {
   if (x.staticRank() == 0) return call.malformed("a scalar cannot be pooled");
   CF_ASSIGN(const int64_t type, call.integer("poolingType"));
   const bool takesMaximum = type == 0;
-  // A window of unknown shape covers all but the channels.
-  if (!call.function.attributes["poolingWindowShape"].shape() && call.has("poolingWindowShape")) {
-    const Ints axes = countingFrom(x.dynamicRank + 1, x.staticRank() - 1);
-    if (axes.empty()) return Flows{x};
-    return Flows{
-        x.with(b.add(takesMaximum ? Op::ReduceMax : Op::ReduceMean, {x.value, b.ints(axes)}))};
-  }
   CF_ASSIGN(const Ints window, call.shape("poolingWindowShape"));
   CF_ASSIGN(Slides slides, readSlides(call, window, x.staticRank()));
   CF_TRY(fitAll(call, slides, x.staticDims()));
