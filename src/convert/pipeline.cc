@@ -5,6 +5,7 @@
 #include "cellfuse/cellfuse.h"
 #include "convert/formats.h"
 #include "convert/interface.h"
+#include "convert/open_batch.h"
 #include "convert/optimize.h"
 #include "ir/query.h"
 #include "ir/text/print.h"
@@ -93,6 +94,26 @@ class StageObserver {
   Status status_ = ok();
 };
 
+/// The inputs that a caller must feed, under the names that --shape knows.
+std::vector<InputShape> fedInputs(const Graph& graph) {
+  std::vector<InputShape> inputs;
+  for (const Value* input : graph.body().arguments())
+    if (const Port& port = graph.inputs[input->index()];
+        input->type().isTensor() && !port.defaultValue)
+      inputs.push_back({port.name, input->shape()});
+  return inputs;
+}
+
+Result<Conversion> reconvert(const std::string& path, const Options& options, ReadOptions read,
+                             OptimizeOptions optimize, const std::vector<InputShape>& shapes) {
+  read.shapes.insert(read.shapes.end(), shapes.begin(), shapes.end());
+  optimize.afterStage = nullptr;
+  CF_ASSIGN(Source source, readModel(path, read));
+  CF_TRY(adaptInterface(*source.graph, options, source.warnings));
+  CF_ASSIGN(std::vector<Layer> layers, optimizeForOnnx(*source.graph, optimize));
+  return Conversion{std::move(source.graph), std::move(layers)};
+}
+
 /// Writes nothing if `outputPath` is null.
 Status run(const std::string* outputPath, const Options& options, Report& report) {
   const OnnxWriteOptions writeOptions{.opset = options.opset};
@@ -107,6 +128,7 @@ Status run(const std::string* outputPath, const Options& options, Report& report
 
   CF_ASSIGN(const Source source, readModel(report.sourcePath, readOptions));
   Graph& graph = *source.graph;
+  const std::vector<InputShape> inputs = fedInputs(graph);
   report.sourceFormat = source.format;
   report.warnings = source.warnings;
   for (const auto& [input, warning] : overrides) report.warnings.push_back(warning);
@@ -122,8 +144,14 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   report.inputs = describe(graph.inputs, graph.body().arguments());
   report.outputs = describe(graph.outputs, graph.body().results());
 
-  CF_ASSIGN(const WrittenOnnx written, outputPath ? writeOnnx(graph, *outputPath, writeOptions)
-                                                  : rehearseOnnx(graph, writeOptions));
+  const std::optional<Conversion> open =
+      withOpenBatch(graph, report.layers, inputs, [&](const std::vector<InputShape>& shapes) {
+        return reconvert(report.sourcePath, options, readOptions, optimizeOptions, shapes);
+      });
+  if (open) report.layers = open->layers;
+  Graph& result = open ? *open->graph : graph;
+  CF_ASSIGN(const WrittenOnnx written, outputPath ? writeOnnx(result, *outputPath, writeOptions)
+                                                  : rehearseOnnx(result, writeOptions));
   if (outputPath) report.resultPath = *outputPath;
   report.externalDataPath = written.externalData;
   report.opset = written.opset;

@@ -1,0 +1,139 @@
+#include "convert/open_batch.h"
+
+#include <algorithm>
+
+#include "ir/control_flow.h"
+#include "ir/query.h"
+
+namespace cellfuse {
+namespace {
+
+constexpr std::string_view kBatch = "?batch";
+
+bool mentionsBatch(const Dim& size) { return std::ranges::count(size.symbols(), kBatch) > 0; }
+
+struct Survey {
+  /// Sizes that may be the batch: that of each fused operator, and those of the loops' states.
+  Dims rows;
+  int fusedCount = 0;
+  int regionCount = 0;
+
+  explicit Survey(const Graph& graph) {
+    walk(graph.body(), [&](const Node& node) {
+      regionCount += static_cast<int>(node.regions().size());
+      if (node.is(Op::LSTM) || node.is(Op::GRU) || node.is(Op::RNN)) {
+        ++fusedCount;
+        rows.push_back(node.operand(0)->shape()[1]);
+      }
+      if (!node.is(Op::Scan) && !node.is(Op::Loop)) return;
+      for (const Carried& state : node.is(Op::Scan) ? ScanView(node).states : LoopView(node).states)
+        if (state.last->type().isTensor() && isFloat(state.last->dtype()))
+          for (int axis = 0; axis + 1 < state.last->rank(); ++axis)
+            rows.push_back(state.last->shape()[axis]);
+    });
+  }
+};
+
+/// For each input, the axis that is taken for the batch, or -1.
+using Guess = std::vector<int>;
+
+// The batch is one of the first two axes. Where both have its size, the first such input takes
+// `firstChoice`, and later ones, which are usually states, `laterChoice`.
+Guess guessAxes(const std::vector<InputShape>& inputs, int64_t size, int firstChoice,
+                int laterChoice) {
+  Guess axes;
+  int choice = firstChoice;
+  for (const auto& [name, shape] : inputs) {
+    const bool isFirst = shape[0].is(size);
+    const bool isSecond = shape[1].is(size) && (shape.rank() > 2 || !isFirst);
+    axes.push_back(isFirst && isSecond ? std::exchange(choice, laterChoice) : isFirst ? 0 : -1);
+    // The last axis holds features, unless the input has none, as a matrix of words has none.
+    if (!isFirst && isSecond && (shape.rank() > 2 || &shape == &inputs.front().shape))
+      axes.back() = 1;
+  }
+  return axes;
+}
+
+std::vector<Guess> guessesFor(const std::vector<InputShape>& inputs, Dims sizes) {
+  constexpr size_t kMostGuesses = 4;
+  sizes.push_back(inputs.front().shape[0]);
+  std::vector<Guess> guesses;
+  for (const Dim& size : sizes) {
+    if (!size.isConstant()) continue;
+    for (const auto& [first, later] : {std::pair(0, 0), {1, 1}, {0, 1}}) {
+      const Guess guess = guessAxes(inputs, size.value(), first, later);
+      if (std::ranges::max(guess) >= 0 && std::ranges::count(guesses, guess) == 0 &&
+          guesses.size() < kMostGuesses)
+        guesses.push_back(guess);
+    }
+  }
+  return guesses;
+}
+
+/// Whether `open` is `fixed` when the batch is `size`, as far as both are known.
+bool specializesTo(const Value* open, int64_t size, const Value* fixed) {
+  if (open->rank() != fixed->rank() || open->dtype() != fixed->dtype()) return false;
+  for (int axis = 0; axis < open->rank(); ++axis) {
+    const Dim own = open->shape()[axis];
+    const Dim wanted = fixed->shape()[axis];
+    if (!wanted.isConstant() || !own.isKnown() || std::ssize(own.symbols()) > mentionsBatch(own))
+      continue;
+    if (own.evaluate([&](const std::string&) { return size; }) != wanted.value()) return false;
+  }
+  return true;
+}
+
+bool isAsGood(const Conversion& open, int64_t size, const Graph& fixed, const Survey& before,
+              const std::vector<Layer>& layers) {
+  const Survey after(*open.graph);
+  const Values& outputs = open.graph->body().results();
+  const auto isUnfused = [](const Layer& layer) { return layer.refusal.has_value(); };
+  const auto hasBatch = [](const Value* output) {
+    return std::ranges::any_of(output->shape().dims(), mentionsBatch);
+  };
+  const auto agree = [&](const Value* a, const Value* b) { return specializesTo(a, size, b); };
+  return after.fusedCount == before.fusedCount && after.regionCount <= before.regionCount &&
+         std::ranges::count_if(open.layers, isUnfused) <=
+             std::ranges::count_if(layers, isUnfused) &&
+         (before.rows.empty() ? std::ranges::any_of(outputs, hasBatch)
+                              : std::ranges::any_of(after.rows, mentionsBatch)) &&
+         std::ranges::equal(outputs, fixed.body().results(), agree) &&
+         std::ranges::equal(open.graph->body().arguments(), fixed.body().arguments(), agree);
+}
+
+/// Only the interface gets the fixed size back; what lies between keeps its symbol.
+void declareLike(Graph& graph, const Graph& fixed) {
+  graph.inputs = fixed.inputs;
+  graph.outputs = fixed.outputs;
+  for (size_t i = 0; i < graph.outputs.size(); ++i)
+    if (Value* output = graph.body().results()[i]; !output->constant())
+      output->setType(fixed.body().results()[i]->type());
+  for (size_t i = 0; i < graph.inputs.size(); ++i)
+    graph.body().arguments()[i]->setType(fixed.body().arguments()[i]->type());
+}
+
+}  // namespace
+
+std::optional<Conversion> withOpenBatch(const Graph& fixed, const std::vector<Layer>& layers,
+                                        const std::vector<InputShape>& inputs,
+                                        const Reconvert& reconvert) {
+  const Survey before(fixed);
+  if (inputs.empty() || !std::ranges::all_of(before.rows, &Dim::isConstant)) return std::nullopt;
+  for (const Guess& axes : guessesFor(inputs, before.rows)) {
+    std::vector<InputShape> shapes;
+    int64_t size = 0;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (axes[i] < 0) continue;
+      Dims dims = inputs[i].shape.dims();
+      size = std::exchange(dims[axes[i]], Dim::symbol(std::string(kBatch))).value();
+      shapes.push_back({inputs[i].name, dims});
+    }
+    Result<Conversion> open = reconvert(shapes);
+    if (!open || !isAsGood(*open, size, fixed, before, layers)) continue;
+    declareLike(*open->graph, fixed);
+    return std::move(*open);
+  }
+  return std::nullopt;
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,124 @@
+"""A result with a fixed batch size still runs correctly after its user has edited that size."""
+
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+import tf_keras
+
+from cntk_reader.recordings import Recording
+from keras_reader.harness import randomize, save
+from support import Graph, assert_close, convert, evaluate, random_feeds
+from tensorflow_reader.harness import floats, new_graph, new_session, v1
+
+BATCH = 3
+fixed_sizes = pytest.mark.parametrize("fixed", [1, 2])
+
+
+def run_edited(result, fixed, feeds):
+    """Edits the one axis of each input and output that has the size `fixed`."""
+    model = onnx.ModelProto()
+    model.CopyFrom(result.model)
+    for port in (*model.graph.input, *model.graph.output):
+        (size,) = [d for d in port.type.tensor_type.shape.dim if d.dim_value == fixed]
+        size.dim_value = BATCH
+    return evaluate(model, dict(zip((p.name for p in model.graph.input), feeds, strict=True)))
+
+
+def batch_first_rnn(batch):
+    """As PyTorch exports it: the state and the reshape take their sizes from the input."""
+    g = Graph()
+    x = g.input("x", [batch, 5, 4])
+    rows = g.unsqueeze(g.size(x, 0), 0)
+    first = g.Expand(g.random(6), g.Concat(rows, [6], axis=0))
+    w, r = g.random(4, 6), g.random(6, 6)
+    steps = g.Transpose(x, perm=[1, 0, 2])
+    _, y = g.scan(lambda h, x: [g.Tanh(x @ w + h @ r)] * 2, [first], [steps])
+    flat = g.Reshape(g.Transpose(y, perm=[1, 0, 2]), g.Concat(rows, [-1], axis=0))
+    g.output("y", flat, [batch, 30])
+    return g.model()
+
+
+@fixed_sizes
+def test_onnx(fixed):
+    result = convert(batch_first_rnn(fixed))
+    assert (result.fused, result.loops) == ({"RNN": 1}, 0)
+    source = batch_first_rnn(BATCH)
+    feeds = random_feeds(source)
+    assert_close(run_edited(result, fixed, feeds.values()), evaluate(source, feeds))
+
+
+def test_a_size_that_the_source_fixes_stays():
+    g = Graph()
+    g.output("y", g.Tanh(g.Reshape(g.input("x", [2, 5, 4]), [2, 20])), [2, 20])
+    result, feeds = convert(g.model()), random_feeds(g.model())
+    assert result.ops == {"Reshape": 1, "Tanh": 1}
+    assert_close(result.run(feeds), evaluate(g.model(), feeds))
+
+
+def keras_model(batch):
+    layers = tf_keras.layers
+    return tf_keras.Sequential(
+        [
+            tf_keras.Input((5, 4), batch_size=batch),
+            layers.Masking(),
+            layers.Bidirectional(layers.LSTM(4, return_sequences=True)),
+            layers.GRU(6, activation="gelu", return_sequences=True),  # It stays a loop.
+            layers.Flatten(),
+        ]
+    )
+
+
+@fixed_sizes
+@pytest.mark.parametrize("kind", ["h5", "keras"])
+def test_keras(fixed, kind, tmp_path):
+    model, twin = randomize(keras_model(fixed)), keras_model(BATCH)
+    twin.set_weights(model.get_weights())
+    result = convert(save(model, tmp_path, kind))
+    assert (result.fused, result.loops) == ({"LSTM": 1}, 1)
+    x = floats(BATCH, 5, 4)
+    x[1, :2] = 0
+    assert_close(run_edited(result, fixed, [x]), [twin(x).numpy()])
+
+
+def scanned_rnn(x):
+    rng = np.random.default_rng(0)
+    w, r = (rng.uniform(-0.5, 0.5, (rows, 6)).astype(np.float32) for rows in (4, 6))
+    batch = tf.shape(x)[0]
+    first = tf.fill([batch, 6], 0.5)
+    y = tf.scan(lambda h, x: tf.tanh(x @ w + h @ r), tf.transpose(x, [1, 0, 2]), first)
+    return tf.reshape(tf.transpose(y, [1, 0, 2]), [batch, 30], name="y")
+
+
+@fixed_sizes
+@pytest.mark.parametrize("kind", ["graph", "savedmodel"])
+def test_tensorflow(fixed, kind, tmp_path):
+    x = floats(BATCH, 5, 4)
+    with new_graph(functional=kind == "savedmodel") as graph, new_session() as session:
+        placeholder = v1.placeholder(tf.float32, [None, 5, 4], "x")
+        y = scanned_rnn(placeholder)
+        want = session.run(y, {placeholder: x})
+        source = graph.as_graph_def()
+        if kind == "savedmodel":
+            source = tmp_path / "saved"
+            v1.saved_model.simple_save(session, str(source), {"x": placeholder}, {"y": y})
+    name, options = ("x:0", ["--outputs", "y:0"]) if kind == "graph" else ("x", [])
+    result = convert(source, "--shape", f"{name}={fixed},5,4", *options)
+    assert (result.fused, result.loops) == ({"RNN": 1}, 0)
+    assert_close(run_edited(result, fixed, [x]), [want])
+
+
+@pytest.mark.parametrize("fixed", [1, 7])
+@pytest.mark.parametrize(
+    "name", ["bidirectional_projected_lstm", "states_in_and_out", "stabilized_gru"]
+)
+def test_cntk(fixed, name):
+    recording = Recording(name)
+    inputs, outputs = recording.runs[0]
+    options = []
+    for key, array in inputs.items():
+        sizes = (*array.shape[:-2], fixed, array.shape[-1])
+        options += ["--shape", f"{key}={','.join(map(str, sizes))}"]
+    result = convert(recording.model, *options)
+    feeds = [inputs[port.name] for port in result.model.graph.input]
+    assert_close(run_edited(result, fixed, feeds), list(outputs.values()))
