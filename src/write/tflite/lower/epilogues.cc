@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/indexing.h"
 #include "ir/query.h"
 #include "write/tflite/lower/expansions.h"
 #include "write/tflite/lower/term.h"
@@ -88,6 +89,41 @@ Result<Patch> foldIntoLayer(Node& root) {
   return patch;
 }
 
+// Flatten(Transpose(x)) W  =>  Flatten(x) W', with the rows of W in the order of x.
+Result<Patch> reorderWeights(Node& root) {
+  Value* flat = root.operand(0);
+  Value* weights = root.operand(1);
+  Value* source = beforeReshapes(flat);
+  const Node* transpose = source->producer(Op::Transpose);
+  const int leading = flat->rank() - 1;
+  if (!transpose || !weights->constant() || weights->rank() != 2 || weights->uses().size() > 1 ||
+      leading < 0 || source->rank() < leading + 2)
+    return noMatch();
+  const Ints perm = permutationOf(*transpose);
+  Ints sizes, order;
+  for (int axis = 0; axis < std::ssize(perm); ++axis) {
+    const Dim size = source->shape()[axis];
+    if (axis < leading ? perm[axis] != axis || !size.sameAs(flat->shape()[axis])
+                       : !size.isConstant())
+      return noMatch();
+    if (axis < leading) continue;
+    sizes.push_back(size.value());
+    order.push_back(perm[axis] - leading);
+  }
+  const Ints& matrix = weights->constant()->dims();
+  if (checkedElementCount(sizes) != matrix[0] || weights->constant()->size() == 0) return noMatch();
+  sizes.push_back(matrix[1]);
+  order.push_back(std::ssize(order));
+  Patch patch(root);
+  weights = patch.reshape(patch.transpose(patch.reshape(weights, sizes), inversePermutation(order)),
+                          matrix);
+  Ints target(leading, 0);
+  target.push_back(matrix[0]);
+  patch.replace(root.result(),
+                patch.add(Op::MatMul, {patch.reshape(transpose->operand(0), target), weights}));
+  return patch;
+}
+
 // The image of height 1 that `line` was squeezed out of.
 Value* imageBehind(const Value* line) {
   const Node* squeeze = line->producer(Op::Squeeze);
@@ -120,6 +156,7 @@ Result<Patch> stayInImage(Node& root) {
 
 constexpr Rule kRules[] = {
     {"stay-in-image", isElementwise, stayInImage},
+    {"reorder-weights", on<Op::MatMul>, reorderWeights},
     {"fold-into-layer", on<Op::Add, Op::Sub, Op::Mul>, foldIntoLayer},
 };
 

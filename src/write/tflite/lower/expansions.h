@@ -18,6 +18,7 @@ Values expandIndexing(Builder& b, const Node& node);
 Values expandSignal(Builder& b, const Node& node);
 Values expandQuantized(Builder& b, const Node& node);
 Values expandRandom(Builder& b, const Node& node);
+Values expandForMicro(Builder& b, const Node& node);
 // These make cf.ChannelsLast between Transposes.
 Values expandConvolution(Builder& b, const Node& node);
 Values expandPool(Builder& b, const Node& node);

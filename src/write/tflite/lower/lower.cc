@@ -1,9 +1,11 @@
 #include "write/tflite/lower/lower.h"
 
 #include <algorithm>
+#include <numbers>
 
 #include "ir/query.h"
 #include "passes/rules.h"
+#include "rewrite/pattern.h"
 #include "shapes/infer.h"
 #include "write/tflite/lower/expansions.h"
 #include "write/tflite/lower/term.h"
@@ -11,12 +13,11 @@
 namespace cellfuse::tflite_writer {
 namespace {
 
+template <auto... kExpansions>
 Result<Patch> expand(Node& root) {
   if (!root.operand(0) && !root.is(Op::RandomNormal) && !root.is(Op::RandomUniform))
     return noMatch();
-  for (const auto expansion :
-       {expandElementwise, expandProduct, expandReduction, expandIndexing, expandSignal,
-        expandQuantized, expandRandom, expandConvolution, expandPool, expandImage}) {
+  for (const auto expansion : {kExpansions...}) {
     Patch patch(root);
     Values results = expansion(patch, root);
     if (results.empty()) continue;
@@ -27,6 +28,20 @@ Result<Patch> expand(Node& root) {
     return patch;
   }
   return noMatch();
+}
+
+// x / 2 * (1 + Erf(x / sqrt(2)))  =>  Gelu(x), which has a builtin where Erf has none.
+Result<Patch> recognizeGelu(Node& root) {
+  using namespace pattern;
+  using std::numbers::sqrt2;
+  Capture x;
+  const Pattern curve = Add(Erf(Either(Div(x, Is(sqrt2)), Mul(x, Is(1 / sqrt2)))), Is(1));
+  CF_TRY(match(root, Either(Mul(Mul(x, curve), Is(0.5)), Mul(Mul(x, Is(0.5)), curve),
+                            Mul(x, Mul(curve, Is(0.5))))));
+  if (x->dtype() != DType::F32 || !haveSameShape(*x, root.result())) return noMatch();
+  Patch patch(root);
+  patch.replace(root.result(), patch.add(Op::Gelu, {*x}));
+  return patch;
 }
 
 // A Transpose that moves only unit axes moves no element.
@@ -48,7 +63,12 @@ Result<Patch> reshapeInstead(Node& root) {
   return patch;
 }
 
-constexpr Rule kExpand[] = {{"expand-for-tflite", onAny, expand}};
+constexpr Rule kExpand[] = {
+    {"expand-for-tflite", onAny,
+     expand<expandElementwise, expandProduct, expandReduction, expandIndexing, expandSignal,
+            expandQuantized, expandRandom, expandConvolution, expandPool, expandImage>}};
+constexpr Rule kExpandForMicro[] = {{"expand-for-micro", onAny, expand<expandForMicro>}};
+constexpr Rule kRecognizeGelu[] = {{"recognize-gelu", on<Op::Mul>, recognizeGelu}};
 constexpr Rule kReshapeInstead[] = {{"reshape-instead", on<Op::Transpose>, reshapeInstead}};
 
 void applyAll(Graph& graph, std::initializer_list<std::span<const Rule>> groups) {
@@ -65,6 +85,7 @@ void applyAll(Graph& graph, std::initializer_list<std::span<const Rule>> groups)
 void moveChannelsLast(Graph& graph) {
   using namespace passes;
   widenHalfPrecision(graph);
+  applyAll(graph, {kRecognizeGelu});
   // Normalisations and the like are expanded too, because Transposes can pass their parts.
   applyAll(graph, {foldingRules(), kExpand});
   bool hasImages = false;
@@ -78,6 +99,10 @@ void moveChannelsLast(Graph& graph) {
 void lowerToPrimitives(Graph& graph) {
   widenHalfPrecision(graph);
   applyAll(graph, {passes::foldingRules(), kExpand, epilogueRules()});
+}
+
+void lowerForMicro(Graph& graph) {
+  applyAll(graph, {passes::foldingRules(), kExpand, kExpandForMicro});
 }
 
 }  // namespace cellfuse::tflite_writer

@@ -3,8 +3,8 @@
 #include "ir/graph.h"
 
 // Rewrites the graph in the few operators that the emitter has a builtin for. These "primitives"
-// keep ONNX's meaning, with the limits below. The emitter sees to element types that a kernel lacks,
-// to negative indices, and to how many axes a kernel takes.
+// keep ONNX's meaning, with the limits below. The emitter sees to element types that a kernel
+// lacks, to negative indices, and to how many axes a kernel takes.
 //
 //   Abs Ceil Cos Exp Floor Log Neg Not Relu Round Sigmoid Sign Sin Sqrt Tanh Cast Identity
 //   Elu {alpha = 1}   LeakyRelu   Gelu   HardSwish   PRelu   Clip (constant bounds)
@@ -13,14 +13,13 @@
 //   Softmax LogSoftmax (last axis)   ArgMax ArgMin (first index)   TopK (last axis, largest)
 //   ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum   CumSum
 //   MatMul (two axes or more, or a constant matrix on the right)   LRN is under cf.ChannelsLast
-//   Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Expand Tile Shape ConstantOfShape Range
-//   Slice (constant axes and steps)   cf.Flip   ReverseSequence   NonZero
-//   Pad (no axes; constant or reflect; nothing negative)
-//   Gather   GatherND {batch_dims = 0}   ScatterND {reduction = none or add}
-//   RandomNormalLike RandomUniformLike (the standard ones)
-//   QuantizeLinear DequantizeLinear (one constant scale)
-//   DFT (forward, one-sided, of a real [rows, n, 1] along axis 1, n a power of two)
-//   cf.ChannelsLast, with no `pads` and an `auto_pad` of VALID or SAME_UPPER, of
+//   Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Expand Tile Shape ConstantOfShape
+//   Range Slice (constant axes and steps)   cf.Flip   ReverseSequence   NonZero Pad (no axes;
+//   constant or reflect; nothing negative) Gather   GatherND {batch_dims = 0}   ScatterND
+//   {reduction = none or add} RandomNormalLike RandomUniformLike (the standard ones) QuantizeLinear
+//   DequantizeLinear (one constant scale) DFT (forward, one-sided, of a real [rows, n, 1] along
+//   axis 1, n a power of two) cf.ChannelsLast, with no `pads` and an `auto_pad` of VALID or
+//   SAME_UPPER, of
 //     Conv           x [N,H,W,C] and weights [O,H,W,C/group], or x [N,D,H,W,C] and [D,H,W,C,O]
 //     ConvTranspose  x [N,H,W,C], weights [O,H,W,C], bias or none, then the result's shape
 //     MaxPool AveragePool (no dilations; the average leaves the padding out)
@@ -38,5 +37,8 @@ void moveChannelsLast(Graph& graph);
 
 /// Spells out what is not primitive. What it cannot stays, for the emitter to refuse by name.
 void lowerToPrimitives(Graph& graph);
+
+/// Spells out the primitives that TFLite Micro lacks, where it can.
+void lowerForMicro(Graph& graph);
 
 }  // namespace cellfuse::tflite_writer
