@@ -127,6 +127,7 @@ def reductions(g, x):
     return [
         *(g.op(op, x, a, keepdims=k) for op in ops for a in ([1], [0, -1], None) for k in (0, 1)),
         g.ReduceLogSum(g.Abs(x), [2]),
+        *(g.GlobalLpPool(x, p=p) for p in (2, 3)),
         g.ReduceLogSumExp(x * 200.0, [1]),
         *(g.op(op, ties, axis=1, select_last_index=1) for op in ("ArgMax", "ArgMin")),
         *(g.op(op, x, axis=a) for op in ("Softmax", "LogSoftmax", "Hardmax") for a in (0, 1, 2)),
@@ -244,7 +245,7 @@ for rank, shape in SPATIAL.items():
 
     @case(shape, name=f"pool_{rank}d", opset=22)
     def _(g, x, rank=rank):
-        results = [g.GlobalAveragePool(x), g.GlobalMaxPool(x), g.GlobalLpPool(x)]
+        results = [g.GlobalAveragePool(x), g.GlobalMaxPool(x)]
         for w in windows(rank):
             results.append(g.LpPool(x, **w))
             for ceil in (0, 1) if "pads" in w else (0,):
