@@ -74,6 +74,8 @@ void addGeneralOptions(CLI::App& app, Arguments& arguments) {
   app.add_option("--opset", options.opset, "13 or later; by default 17, or an ONNX source's own")
       ->type_name("N");
   app.add_flag("--strict", options.strict, "Refuse rather than warn if the result is not exact");
+  app.add_flag("--stream", options.stream,
+               "Take chunks of any length, and pass the state in and out");
   app.add_flag("--assume-right-padded", options.assumeRightPadded,
                "Promise that masked steps only come last");
   addNames(app, arguments, "--rename-inputs", options.renameInputs, "New names for all the inputs");

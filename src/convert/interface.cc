@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/kept_state.h"
 #include "rewrite/builder.h"
 
 namespace cellfuse {
@@ -11,7 +12,7 @@ constexpr int kImageRank = 4;
 
 std::string namesOf(const std::vector<Port>& ports) {
   std::string names;
-  for (const Port& port : ports) names += (names.empty() ? "" : ", ") + port.name;
+  for (size_t i = 0; i < ownPortCount(ports); ++i) names += (i == 0 ? "" : ", ") + ports[i].name;
   return names;
 }
 
@@ -67,9 +68,9 @@ void giveChannelsFirst(Graph& graph, int index) {
 }
 
 Status checkCount(std::string_view option, const Strings& names, const std::vector<Port>& ports) {
-  if (names.empty() || names.size() == ports.size()) return ok();
+  if (names.empty() || names.size() == ownPortCount(ports)) return ok();
   return refuse(Reason::UnknownTensor, {}, "{} gives {} names for the {} that the model has: {}",
-                option, names.size(), ports.size(), namesOf(ports));
+                option, names.size(), ownPortCount(ports), namesOf(ports));
 }
 
 Status rename(Graph& graph, const Options& options) {

@@ -6,6 +6,7 @@
 #include "ir/verify.h"
 #include "loops/loops.h"
 #include "passes/simplify.h"
+#include "stream/stream.h"
 
 namespace cellfuse {
 namespace {
@@ -37,6 +38,11 @@ Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& 
   settle(graph, {raiseLoops, fuseScans, fuseUnrolled});
   CF_TRY(reached("fused"));
   settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseScans});
+  if (options.stream) {
+    CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
+    if (options.onWarning) std::ranges::for_each(warnings, options.onWarning);
+    simplify(graph);
+  }
   if (options.assumeRightPadded) settle(graph, {assumeRightPadding});
   if (foldProjections(graph, onnxCells())) simplify(graph);
   CF_TRY(reached("tidied"));

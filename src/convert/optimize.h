@@ -14,6 +14,10 @@ struct OptimizeOptions {
   std::function<void(std::string_view stage, const Graph& graph)> afterStage;
   /// The user promises that every mask is true for the first steps of a row, and false after them.
   bool assumeRightPadded = false;
+  /// The result takes its sequences in chunks.
+  bool stream = false;
+  /// May be empty.
+  std::function<void(const Diagnostic&)> onWarning;
 };
 
 /// Everything between a reader and the ONNX writer. Afterwards the graph holds only ONNX's

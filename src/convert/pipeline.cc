@@ -35,6 +35,7 @@ Result<ReadOptions> readOptionsFor(const Options& options) {
   read.inputs = options.inputs;
   read.outputs = options.outputs;
   read.strict = options.strict;
+  read.stream = options.stream;
   read.tags = options.tags;
   read.signature = options.signature;
   read.useDefault = options.useDefault;
@@ -139,6 +140,8 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   OptimizeOptions optimizeOptions;
   optimizeOptions.afterStage = std::ref(observer);
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
+  optimizeOptions.stream = options.stream;
+  optimizeOptions.onWarning = [&](const Diagnostic& found) { report.warnings.push_back(found); };
   CF_ASSIGN(report.layers, optimizeForOnnx(graph, optimizeOptions));
   CF_TRY(observer.status());
   report.inputs = describe(graph.inputs, graph.body().arguments());

@@ -47,8 +47,12 @@ struct Context {
   Version version;
   bool fromTheano = false;
   bool strict = false;
+  bool stream = false;
   std::vector<Diagnostic> warnings;
   int64_t callCount = 0;
+  /// With `stream`: the stateful layers that were called, and the states that they end in.
+  std::unordered_set<const LayerSpec*> statefulLayers;
+  Values keptStates;
   /// Tensors from which a layer has taken the mask, for every layer that runs after it.
   std::unordered_set<const Value*> unmasked;
 

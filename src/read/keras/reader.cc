@@ -1,4 +1,5 @@
 #include "read/keras/reader.h"
+#include "ir/kept_state.h"
 
 #include <algorithm>
 #include <charconv>
@@ -51,7 +52,7 @@ class ModelReader {
       : saved_(saved),
         options_(options),
         topology_(*saved.model, saved.version),
-        context_{saved.version, saved.fromTheano, options.strict} {}
+        context_{saved.version, saved.fromTheano, options.strict, options.stream} {}
 
   Source read() && {
     graph_->name = saved_.model->name;
@@ -69,6 +70,7 @@ class ModelReader {
     orThrow(checkShapeNames(*graph_, options_));
     Builder b(graph_->body());
     addOutputs(b, outputs, topology_.evaluate(b, context_, outputs, given, "", false));
+    for (Value* state : context_.keptStates) addKeptOutput(*graph_, state);
     return {std::move(graph_), saved_.format, std::move(context_.warnings)};
   }
 

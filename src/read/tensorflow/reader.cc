@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/kept_state.h"
 #include "read/common/inputs.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/tensorflow/declared_type.h"
@@ -33,11 +34,13 @@ class Reading {
     Source source{std::move(imported.graph)};
     std::set<std::string> reported;
     for (const Vertex* variable : imported.variables) {
-      if (std::ranges::count(written_, variable) == 0 || !reported.insert(variable->name).second)
+      if (std::ranges::count(writes_.vertices, variable) == 0 ||
+          !reported.insert(variable->name).second)
         continue;
       if (options_.strict)
         return refuse(Reason::StateReset, variable->name,
                       "the model keeps state in this variable between calls, and the result cannot")
+            .note("--stream makes the state an input and an output")
             .note("without --strict, the state starts from its saved value at each call");
       source.warnings.push_back(refuse(
           Reason::StateReset, variable->name,
@@ -73,10 +76,11 @@ class Reading {
 
     CF_ASSIGN(structure_, findStructure(*graph_, program.outputs));
     program.structure = structure_.get();
-    written_ = orderVariables(*graph_, *structure_);
-    dropChangingSeeds(*structure_, written_);
+    writes_ = orderVariables(*graph_, *structure_);
+    dropChangingSeeds(*structure_, writes_.vertices);
     joinResizesWithWrites(*structure_);
 
+    const std::vector<const WrittenVariable*> kept = addOutputsForKeptState(program);
     const Vertices live = verticesBehind(program.outputs, Follow::Data);
     for (size_t i = 0; i < cuts.size(); ++i)
       if (!interface.inputs[i].isOptional || std::ranges::count(live, cuts[i].vertex) > 0)
@@ -89,7 +93,51 @@ class Reading {
       vertex->scope = structure_->top();
     }
     for (TypedInput& input : program.inputs) CF_TRY(applyOptions(input));
-    return importProgram(std::move(program));
+    std::vector<Tensor> saved;
+    for (const WrittenVariable* variable : kept) {
+      CF_ASSIGN(saved.emplace_back(), variables_.valueOf(*variable->handles.front()));
+      program.inputs.push_back({inputInPlaceOf(*variable), Type::of(saved.back())});
+    }
+    CF_ASSIGN(Imported imported, importProgram(std::move(program)));
+    for (size_t i = 0; i < kept.size(); ++i) {
+      const auto fromEnd = std::ssize(kept) - static_cast<int64_t>(i);
+      markKeptInput(imported.graph->inputs.end()[-fromEnd], kept[i]->handles.front()->name,
+                    saved[i]);
+      markKeptOutput(imported.graph->outputs.end()[-fromEnd]);
+    }
+    return imported;
+  }
+
+  // A written variable is state if the outputs, or other state, need what it held before the call.
+  std::vector<const WrittenVariable*> addOutputsForKeptState(Program& program) {
+    std::vector<const WrittenVariable*> kept;
+    for (bool grew = options_.stream; grew;) {
+      grew = false;
+      const Vertices behind = verticesBehind(program.outputs, Follow::Data);
+      const std::set<const Vertex*> live(behind.begin(), behind.end());
+      for (const WrittenVariable& variable : writes_.variables) {
+        if (std::ranges::count(kept, &variable) > 0 ||
+            std::ranges::none_of(variable.handles, [&](Vertex* v) { return live.contains(v); }))
+          continue;
+        Vertex* output = graph_->add(variable.handles.front()->name, "_Output", {variable.last});
+        output->role = Role::Output;
+        output->scope = structure_->top();
+        program.outputs.push_back(output);
+        kept.push_back(&variable);
+        grew = true;
+      }
+    }
+    return kept;
+  }
+
+  Vertex* inputInPlaceOf(const WrittenVariable& variable) {
+    Vertex* input = graph_->add(variable.handles.front()->name, "_Input");
+    input->role = Role::Input;
+    input->scope = structure_->top();
+    for (Vertex& user : graph_->vertices())
+      for (Edge& edge : user.inputs)
+        if (std::ranges::count(variable.handles, edge.from) > 0) edge = {input, 0};
+    return input;
   }
 
   Type placeholderType(const Vertex& placeholder) const {
@@ -150,7 +198,7 @@ class Reading {
   ReadOptions options_;
   std::unique_ptr<FlowGraph> graph_;
   std::unique_ptr<Structure> structure_;
-  Vertices written_;
+  Writes writes_;
 };
 
 const char* formatName(Container container) {

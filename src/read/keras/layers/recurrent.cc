@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
+#include "ir/kept_state.h"
 #include "read/keras/layers/cells.h"
 #include "read/keras/layers/math.h"
 #include "read/keras/layers/table.h"
@@ -134,14 +135,26 @@ void checkOldStack(const Call& call, const Run& run) {
 }
 
 void noteStateReset(Call& call) {
-  if (!call.config["stateful"].flag()) return;
   Refusal reset =
       refuse(Reason::StateReset, call.b.loc(),
              "the layer is stateful, but the result starts from a zero state at each call");
   if (call.context.strict)
-    throw Rejection(
-        std::move(reset).note("pass the state in and out with initial_state and return_state"));
+    throw Rejection(std::move(reset).note("--stream makes the state an input and an output"));
   call.context.warnings.push_back(reset);
+}
+
+/// Inputs of the graph in the place of a stateful layer's zero states.
+Values keptStatesFor(Call& call, const Run& run, const Values& zeros) {
+  // Releases differ in which of the two wins.
+  if (!run.initialStates.empty())
+    unsupported("a stateful layer that is also given an initial state cannot stream");
+  if (!call.context.statefulLayers.insert(&call.layer).second ||
+      &call.b.region() != &call.b.graph().body())
+    unsupported("a stateful layer that is called more than once cannot stream");
+  Values states;
+  for (const Value* state : zeros)
+    states.push_back(addKeptInput(call.b.graph(), call.b.loc(), state->type(), std::nullopt));
+  return states;
 }
 
 /// Time-major, with axes of size 1 for the features.
@@ -159,7 +172,9 @@ Outcome runLayer(Call& call, const Run& run) {
   const int rank = 3 + layer.spatialRank();
   if (run.x->rank() != rank)
     malformed("{} needs {} axes, but gets {}", layer.className, rank, run.x->shape().str());
-  noteStateReset(call);
+  const bool isStateful = call.config["stateful"].flag();
+  const bool keepsState = isStateful && call.context.stream;
+  if (isStateful && !keepsState) noteStateReset(call);
   std::vector<StepCell> cells;
   collectCells(call, staticSize(run.x, -1), cells);
   if (cells.size() > 1) checkOldStack(call, run);
@@ -174,14 +189,17 @@ Outcome runLayer(Call& call, const Run& run) {
   const bool zeroesOutOfStep =
       mask && run.zeroWhereMasked && run.backwards && call.config["unroll"].flag();
   const bool zeroesInStep = run.zeroWhereMasked && !zeroesOutOfStep;
-  Values states =
-      scan(b, cells, initialStatesOf(call, run, cells, steps), steps, mask, zeroesInStep);
+  Values initial = initialStatesOf(call, run, cells, steps);
+  if (keepsState) initial = keptStatesFor(call, run, initial);
+  Values states = scan(b, cells, initial, steps, mask, zeroesInStep);
   Term output{b, states.back()};
   states.pop_back();
+  if (keepsState)
+    call.context.keptStates.insert(call.context.keptStates.end(), states.begin(), states.end());
 
   // A masked step repeats the previous output, which is zero at first even if the state is not.
   const bool startsFromZero =
-      mask && !run.initialStates.empty() && !call.context.maskedStepsOutputState();
+      mask && (keepsState || !run.initialStates.empty()) && !call.context.maskedStepsOutputState();
   if (!returnsSequences(layer)) {
     output.value = states[states.size() - cells.back().stateSizes.size()];
     if (mask && run.zeroWhereMasked) {

@@ -62,7 +62,13 @@ class Sequencer {
       if (const auto loop = loops_.find(&scope); loop != loops_.end())
         loop->second.carried->value->inputs.push_back(
             valueIn(*join(loop->second.ends, &scope), &scope));
+    Versions atOutputs;
+    for (const Vertex* vertex : structure.order)
+      if (vertex->role == Role::Output) atOutputs.push_back(after_.at(vertex));
+    last_ = valueIn(*join(atOutputs, structure.top()), structure.top());
   }
+
+  Edge last() const { return last_; }
 
   /// The vertices that were added.
   const Vertices& added() const { return added_; }
@@ -234,6 +240,7 @@ class Sequencer {
   std::unordered_map<const Vertex*, const Version*> after_;
   std::unordered_map<const Scope*, Loop> loops_;
   Vertices added_;
+  Edge last_;
 };
 
 }  // namespace
@@ -244,7 +251,7 @@ std::string variableKey(const Vertex& variable) {
          (shared.empty() || shared == kAnonymous ? variable.name : shared);
 }
 
-Vertices orderVariables(FlowGraph& graph, const Structure& structure) {
+Writes orderVariables(FlowGraph& graph, const Structure& structure) {
   std::map<std::string, Accesses> variables;
   // A TF1 assignment returns the variable, which may be assigned again.
   std::unordered_map<const Vertex*, Accesses*> referents;
@@ -259,7 +266,8 @@ Vertices orderVariables(FlowGraph& graph, const Structure& structure) {
       }
     }
   }
-  Vertices written;
+  Writes writes;
+  Vertices& written = writes.vertices;
   for (const auto& [key, accesses] : variables)
     if (!accesses.writes.empty())
       written.insert(written.end(), accesses.handles.begin(), accesses.handles.end());
@@ -268,8 +276,9 @@ Vertices orderVariables(FlowGraph& graph, const Structure& structure) {
     if (accesses.writes.empty()) continue;
     const Sequencer sequencer(graph, structure, accesses, handles);
     written.insert(written.end(), sequencer.added().begin(), sequencer.added().end());
+    writes.variables.push_back({accesses.handles, sequencer.last()});
   }
-  return written;
+  return writes;
 }
 
 }  // namespace cellfuse::tf

@@ -7,9 +7,20 @@ namespace cellfuse::tf {
 /// Equal for all vertices that stand for one variable.
 std::string variableKey(const Vertex& variable);
 
+struct WrittenVariable {
+  Vertices handles;
+  /// What it holds once the outputs are computed.
+  Edge last;
+};
+
+struct Writes {
+  std::vector<WrittenVariable> variables;
+  /// The vertices that stand for them, and for their values in and after loops and conditionals.
+  Vertices vertices;
+};
+
 /// Points each read of a variable at the last write that runs before it, whose result is the new
-/// value. Loops and conditionals that write carry the value like any other. Returns the vertices
-/// that stand for the variables that are written, and for their values in and after those.
-Vertices orderVariables(FlowGraph& graph, const Structure& structure);
+/// value. Loops and conditionals that write carry the value like any other.
+Writes orderVariables(FlowGraph& graph, const Structure& structure);
 
 }  // namespace cellfuse::tf

@@ -1,0 +1,1 @@
+cellfuse_component(stream USES cellfuse_rewrite cellfuse_shapes cellfuse_ir cellfuse_support)

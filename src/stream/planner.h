@@ -1,0 +1,86 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "stream/axes.h"
+#include "stream/plan.h"
+
+// Shared by plan.cc, which follows time, and along_time.cc, which has the operators that work on
+// it.
+
+namespace cellfuse::stream {
+
+/// How a value relates to time.
+struct Timing {
+  enum class Kind : uint8_t {
+    Steady,   ///< The same for every chunk.
+    Steps,    ///< A chunk holds its own share of it.
+    Summary,  ///< Computed from the end of the sequence, such as a final state.
+    Length,   ///< Computed from the number of steps.
+  };
+
+  Kind kind = Kind::Steady;
+  // Of steps.
+  Place place;
+  Margin margin;
+  /// The node that made the summary or the margin, or read the length.
+  const Node* cause = nullptr;
+
+  bool is(Kind other) const { return kind == other; }
+};
+
+class Planner {
+ public:
+  Result<Plan> run(const Graph& graph, const std::vector<TimeAxis>& timeAxes) &&;
+
+ private:
+  using Kind = Timing::Kind;
+
+  const Timing& timingOf(const Value* value) const;
+  void setSteps(Value* value, const Place& place, Margin margin = {}, const Node* cause = nullptr);
+  void setAll(const Node& node, Kind kind, const Node* cause);
+  void edit(const Node& node, Plan::Edit change) {
+    plan_.edits[&node].push_back(std::move(change));
+  }
+  bool mentionsTime(const Dim& size) const;
+
+  // plan.cc
+  Status visit(const Node& node);
+  bool readsSteadySizes(const Node& node);
+  bool spreadsOverSteps(const Node& node);
+  Status visitWithoutSteps(const Node& node);
+  Status visitStepwise(const Node& node, int lead);
+  Status retarget(const Node& node);
+  /// Makes a steady operand that has an axis of time as long as operand `lead` is on `leadAxis`.
+  Status stretch(const Node& node, int operand, int axis, int lead, int leadAxis);
+  Status requireSteady(const Node& node, const Value* value) const;
+  static Status requireNoMargin(const Timing& timing);
+
+  // along_time.cc
+  Status visitAlongTime(const Node& node, int lead);
+  Status alignSequences(const Node& node, int first, int end, int lead);
+  Status visitCell(const Node& node, int lead);
+  Status visitScan(const Node& node, int lead);
+  Status visitHold(const Node& node, int lead);
+  Status visitLengthMask(const Node& node, const TimeAxis& clock);
+  Status visitWindow(const Node& node, const Window& window);
+  Status visitPad(const Node& node);
+  Status visitConcat(const Node& node);
+  Status visitSlice(const Node& node);
+  Status visitGather(const Node& node);
+  Status visitCumSum(const Node& node);
+  Status visitReduction(const Node& node);
+  /// The type of a state that holds `count` steps of `sequence`.
+  Result<Type> typeOfSteps(const Node& node, const Value* sequence, int axis, int64_t count) const;
+
+  Plan plan_;
+  std::unordered_map<const Value*, Timing> timings_;
+  std::set<std::string> timeSymbols_;
+  std::map<std::string, TimeAxis> clocks_;  // Where each length of a whole sequence is found.
+};
+
+/// The refusal of a node that works across the steps in a way that we cannot carry on.
+Refusal mixesSteps(const Node& node);
+
+}  // namespace cellfuse::stream

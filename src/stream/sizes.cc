@@ -1,0 +1,58 @@
+#include "stream/sizes.h"
+
+#include <algorithm>
+
+namespace cellfuse::stream {
+namespace {
+
+// Whether the size is one of its symbols whenever they are all equal, as a broadcast of them is.
+bool isPlain(const Dim& size) {
+  return std::ranges::all_of(Ints{1, 7, 1000003}, [&](int64_t number) {
+    return size.evaluate([&](const std::string&) { return number; }) == number;
+  });
+}
+
+}  // namespace
+
+void SteadySizes::learnFrom(Value* value, int timeAxis) {
+  for (int axis = 0; axis < value->rank() && value->type().isTensor(); ++axis) {
+    const Dim size = value->shape()[axis];
+    if (axis != timeAxis && size.isKnown() && !size.isConstant())
+      sources_.try_emplace(size.str(), value, axis);
+  }
+}
+
+Value* SteadySizes::vectorOf(Builder& b, const Dims& sizes) const {
+  Values parts;
+  for (const Dim& size : sizes) {
+    const Source* source = size.isConstant() ? nullptr : &sources_.at(size.str());
+    parts.push_back(source ? b.sizeOf(source->value, source->axis) : b.intScalar(size.value()));
+  }
+  return parts.empty() ? b.ints({}) : b.shapeFrom(parts);
+}
+
+bool SteadySizes::isOfAnInput(const std::string& symbol) const {
+  const auto found = sources_.find(Dim::symbol(symbol).str());
+  return found != sources_.end() && found->second.value->isArgument();
+}
+
+Result<Type> SteadySizes::stateType(const Location& owner, const Type& state) const {
+  if (!state.isTensor() || !isNumeric(state.dtype) || !state.shape.hasRank())
+    return refuse(Reason::UnsupportedFeature, owner,
+                  "its state is not a tensor of numbers with a fixed shape, so it cannot stream");
+  Dims dims = state.shape.dims();
+  int open = 0;
+  for (Dim& size : dims) {
+    if (size.isConstant()) continue;
+    const Strings symbols = size.symbols();
+    const auto ofAnInput = [&](const std::string& symbol) { return isOfAnInput(symbol); };
+    if (++open > 1 || !isPlain(size) || !std::ranges::all_of(symbols, ofAnInput))
+      return refuse(Reason::UnsupportedFeature, owner,
+                    "the shape of its state depends on more than the batch size")
+          .note("fix the other sizes of the inputs with --shape");
+    size = Dim::symbol(symbols.front());
+  }
+  return Type{state.dtype, dims};
+}
+
+}  // namespace cellfuse::stream
