@@ -95,7 +95,8 @@ void addTensorFlowOptions(CLI::App& app, Arguments& arguments) {
   Options& options = arguments.command.options;
   for (CLI::Option* option : {
            addNames(app, arguments, "--tag", options.tags, "The tags of a SavedModel's graph"),
-           app.add_option("--signature_def", options.signature, "A SavedModel's signature")
+           app.add_option("--signature_def,--signature", options.signature,
+                          "A SavedModel's or TFLite file's signature")
                ->type_name("NAME"),
            addNames(app, arguments, "--use_default", options.useDefault,
                     "Placeholders that keep their default"),

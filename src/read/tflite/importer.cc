@@ -80,6 +80,17 @@ Status requireAlike(const Call& call, const Values& some, const Values& others) 
   return call.malformed("its subgraphs do not agree in the number and types of their tensors");
 }
 
+// Also keeps stored integers from being taken for the real numbers that they stand for.
+Status requireDeclaredTypes(const Call& call, const Values& results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    const DType declared = call.resultType(i);
+    if (isNumeric(declared) && results[i]->type().isTensor() && results[i]->dtype() != declared)
+      return call.unsupported(fmt::format("a result of type {} where its inputs give {}",
+                                          nameOf(declared), nameOf(results[i]->dtype())));
+  }
+  return ok();
+}
+
 Result<Value*> conditionFrom(const Call& call, Builder& b, const Values& values) {
   if (values.size() != 1 || !values[0]->type().isTensor() || values[0]->dtype() != DType::Bool)
     return call.malformed("its condition is not one bool");
@@ -114,7 +125,7 @@ class Importer {
       CF_ASSIGN(Value * real, read(frame, index));
       CF_ASSIGN(results.emplace_back(), quantized(b, real, tensor));
     }
-    noteSkippedWrites(frame);
+    noteSkippedWrites(frame, schedule);
     CF_TRY(reportInexactness());
     return results;
   }
@@ -233,6 +244,7 @@ class Importer {
     const bool isStructural = isAmong(op.code, kStructural);
     CF_ASSIGN(const Values results, isStructural ? runStructural(call) : lower(call));
     if (!isStructural) noteQuantization(call);
+    CF_TRY(requireDeclaredTypes(call, results));
     for (const auto& [position, value] : call.overwritten)
       if (graph.tensors[op.inputs[position]].isState) write(frame, op.inputs[position], value);
     // Results that are missing are scratch tensors, which must not be read.
@@ -424,8 +436,11 @@ class Importer {
   }
 
   // A last write is not lowered, but the next call would see it.
-  void noteSkippedWrites(const Frame& frame) {
+  void noteSkippedWrites(const Frame& frame, const Schedule& schedule) {
+    Indices skippedCallees;
     for (const OperatorEntry& op : frame.graph.operators) {
+      if (op.code != CALL_ONCE && !std::ranges::binary_search(schedule, &op))
+        skippedCallees.insert(skippedCallees.end(), op.callees.begin(), op.callees.end());
       if (op.code == ASSIGN_VARIABLE && !op.inputs.empty() && op.inputs[0] >= 0)
         if (const std::optional<Handle> handle = handleIn(frame.values[op.inputs[0]]))
           written_.insert(*handle);
@@ -433,6 +448,21 @@ class Importer {
         if (frame.graph.tensors[index].isState)
           written_.insert(handleOf(frame.graph, frame.graph.tensors[index]));
     }
+    // Which variable a subgraph assigns is known only by lowering it.
+    if (mayAssign(std::move(skippedCallees)))
+      written_.insert(readFromLastCall_.begin(), readFromLastCall_.end());
+  }
+
+  bool mayAssign(Indices subgraphs) const {
+    std::set<int> seen;
+    for (size_t i = 0; i < subgraphs.size(); ++i) {
+      if (!seen.insert(subgraphs[i]).second) continue;
+      for (const OperatorEntry& op : model_.subgraphs[subgraphs[i]].operators) {
+        if (op.code == ASSIGN_VARIABLE) return true;
+        subgraphs.insert(subgraphs.end(), op.callees.begin(), op.callees.end());
+      }
+    }
+    return false;
   }
 
   void noteQuantization(const Call& call) {

@@ -32,14 +32,8 @@ Result<Values> lowerLeakyRelu(Call& call) {
                          {{"alpha", call.options<tflite::LeakyReluOptions>().alpha()}});
 }
 
-// Unlike ONNX's PRelu, this one may broadcast x too.
 Result<Values> lowerPrelu(Call& call) {
-  const Term x = call.term(0);
-  const Term slope = call.term(1);
-  bool keepsShape = slope->rank() >= 0 && slope->rank() <= x->rank();
-  for (int axis = -slope->rank(); axis < 0 && keepsShape; ++axis)
-    keepsShape = slope->shape()[axis].is(1) || slope->shape()[axis].sameAs(x->shape()[axis]);
-  return Values{keepsShape ? x.apply(Op::PRelu, slope) : (x < 0).select(x * slope, x)};
+  return Values{call.term(0).apply(Op::PRelu, call.input(1))};
 }
 
 Result<Values> lowerHardSwish(Call& call) { return Values{call.term(0).apply(Op::HardSwish)}; }

@@ -267,6 +267,9 @@ Result<Values> lowerSequenceRnn(Call& call) {
 
 Result<Values> lowerBidirectionalRnn(Call& call) {
   const auto& options = call.options<tflite::BidirectionalSequenceRNNOptions>();
+  // Here LiteRT ignores the auxiliary input, against the operator's definition.
+  if (call.input(9) && !call.input(11) && !options.time_major())
+    return call.unsupported("the batch first and an input for each direction");
   return bothWays(
       call, options, {Places{1, 4, 10}, Places{5, 8, 11}}, 9, 11,
       [&](const Places& at) { return rnnAt(call, at, options.fused_activation_function()); });
