@@ -27,7 +27,7 @@ struct Report {
   std::string sourceFormat;      ///< "onnx", "tensorflow-graphdef", ...; empty if it was not read.
   std::string resultPath;        ///< Empty if nothing was written.
   std::string externalDataPath;  ///< Empty unless the weights are in a second file.
-  int64_t opset = 0;             ///< Of the result; 0 after an error.
+  int64_t opset = 0;             ///< Of the result; 0 for TFLite, and after an error.
 
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
@@ -35,6 +35,10 @@ struct Report {
   std::vector<Diagnostic> warnings;
   /// Why the model cannot be converted; nothing on success.
   std::optional<Diagnostic> error;
+
+  Target target = Target::Onnx;
+  /// The layers that would be loops were written step by step.
+  bool isUnrolled = false;
 };
 
 /// The report in the JSON format of docs/report.md.

@@ -54,9 +54,8 @@ Layer legalize(const std::vector<Node*>& nodes, const CellTarget& target) {
     layer.direction.clear();
     layer.refusal = accepted.error();
   }
-  const std::vector<Values> results = accepted
-                                          ? target.emit(patch, directions)
-                                          : std::vector<Values>{expandCell(patch, directions[0])};
+  const std::vector<Values> results =
+      accepted ? target.emit(patch, nodes) : std::vector<Values>{expandCell(patch, directions[0])};
   for (size_t i = 0; i < nodes.size(); ++i) patch.replaceResults(*nodes[i], results[i]);
   const Status applied = std::move(patch).apply();
   CF_ASSERT(applied);
@@ -112,6 +111,22 @@ Result<Patch> lowerHold(Node& root) {
   return patch;
 }
 
+Result<Patch> scanInsteadOfHold(Node& root) {
+  Patch patch(root);
+  Value* y = root.operand(0);
+  Value* first = root.operand(2) ? root.operand(2) : patch.scalar(y->dtype(), 0);
+  first = patch.add(Op::Expand, {first, patch.shapeFrom({patch.sizeOf(y, 1), patch.sizeOf(y, 2)})});
+  std::unique_ptr<Region> body = patch.newRegion();
+  Value* held = body->addArgument(first->type());
+  Value* step = body->addArgument(first->type());
+  Value* isValid = body->addArgument({DType::Bool, Dims{y->shape()[1], 1}});
+  Value* next = Builder(*body, root.loc()).add(Op::Where, {isValid, step, held});
+  body->setResults({next, next});
+  const Values sequences{y, patch.unsqueeze(root.operand(1), {2})};
+  patch.replace(root.result(), patch.addScan({first}, sequences, std::move(body))->result(1));
+  return patch;
+}
+
 Result<Patch> lowerLengthMask(Node& root) {
   Patch patch(root);
   Value* time = patch.unsqueeze(patch.iota(root.operand(1)), {1});
@@ -127,9 +142,10 @@ std::vector<Layer> legalizeCells(Graph& graph, const CellTarget& target) {
   std::vector<Layer> layers;
   cells::legalizeIn(graph.body(), target, layers);
   // In this order, because a cf.Hold is cheaper while its mask still shows that it is lengths.
-  constexpr Rule kHolds[] = {{"lower-hold", on<Op::Hold>, cells::lowerHold}};
+  const Rule holds[] = {
+      {"lower-hold", on<Op::Hold>, target.canPack() ? cells::lowerHold : cells::scanInsteadOfHold}};
   constexpr Rule kMasks[] = {{"lower-length-mask", on<Op::LengthMask>, cells::lowerLengthMask}};
-  applyRules(graph, kHolds);
+  applyRules(graph, holds);
   applyRules(graph, kMasks);
   return layers;
 }

@@ -125,6 +125,11 @@ Value* Packing::pack(Value* x) {
 
 Value* Packing::unpack(Value* y) { return isPacked_ ? y : take(y, destinations()); }
 
+Value* Packing::lastValidStep(Value* packed) {
+  Value* last = b_.add(Op::Sub, {validCountOf(b_, mask_), b_.intScalar(1)});
+  return take(packed, flatIndex(b_.add(Op::Max, {last, b_.intScalar(0)})));
+}
+
 Value* Packing::hold(Value* y, Value* first) {
   Value* oneStep = b_.shapeFrom({b_.intScalar(1), b_.sizeOf(y, 1), b_.sizeOf(y, 2)});
   Value* start = first ? b_.add(Op::Expand, {first, oneStep}) : b_.fill(oneStep, y->dtype(), 0);

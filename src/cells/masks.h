@@ -23,6 +23,8 @@ class Packing {
   Value* pack(Value* x);
   /// The inverse. Skipped steps take what lies beyond the row's length.
   Value* unpack(Value* y);
+  /// [B,n] from a packed sequence; anything for a row with no valid step.
+  Value* lastValidStep(Value* packed);
   /// What cf.Hold gives.
   Value* hold(Value* y, Value* first);
 

@@ -131,6 +131,7 @@ class OnnxCells : public CellTarget {
   }
 
   bool hasProjections() const override { return false; }
+  bool canPack() const override { return true; }
 
   bool canPair(const Cell& forward, const Cell& backward) const override {
     const CellSpec& a = forward.spec;
@@ -138,7 +139,9 @@ class OnnxCells : public CellTarget {
     return a.w.dims() == b.w.dims() && a.clip == b.clip && a.resetAfter == b.resetAfter;
   }
 
-  std::vector<Values> emit(Builder& b, const Directions& directions) const override {
+  std::vector<Values> emit(Builder& b, const std::vector<Node*>& nodes) const override {
+    Directions directions;
+    for (const Node* node : nodes) directions.push_back(Cell::of(*node));
     return emitOnnxCell(b, directions);
   }
 };

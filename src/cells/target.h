@@ -19,13 +19,18 @@ class CellTarget {
   virtual Status accept(const Node& cell) const = 0;
   /// Whether projections stay, rather than fold into the recurrent matrix.
   virtual bool hasProjections() const = 0;
+  /// Whether it has the operators that move a row's valid steps to its front.
+  virtual bool canPack() const = 0;
   /// Whether one bidirectional layer can compute both cells.
   virtual bool canPair(const Cell& forward, const Cell& backward) const = 0;
   /// Emits an accepted cell, or a forward and a backward one. Returns the results of each.
-  virtual std::vector<Values> emit(Builder& b, const std::vector<Cell>& directions) const = 0;
+  virtual std::vector<Values> emit(Builder& b, const std::vector<Node*>& directions) const = 0;
 };
 
 /// ONNX's LSTM, GRU and RNN.
 const CellTarget& onnxCells();
+/// TFLite's sequence operators. They are left as cf.Lstm and cf.Rnn without masks, of a fixed
+/// batch. A cell that lacks only that is refused with Reason::BatchAssumed.
+const CellTarget& tfliteCells(bool isForMicro);
 
 }  // namespace cellfuse

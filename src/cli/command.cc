@@ -19,6 +19,8 @@ struct Arguments {
   Lists models;
   Lists inputs;
   Lists shapes;
+  std::optional<std::string> target;
+  std::string quantize;
   bool verbose = false;
   /// Each option that is a list of names, and where those go.
   struct NameList {
@@ -39,7 +41,6 @@ constexpr std::pair<const char*, const char*> kNotOffered[] = {
     {"--custom-ops", "leave custom operators out with --inputs and --outputs"},
     {"--load_op_libraries", "leave custom operators out with --inputs and --outputs"},
     {"--extra_opset", "leave it out: only standard operators are written"},
-    {"--target", "leave it out: the result is the same for every runtime"},
     {"--continue_on_error", "leave it out: all unsupported operators are listed at once"},
     {"--debug", "use --dump-ir DIR"},
     {"--output_frozen_graph", "use --dump-ir DIR to see the graph as it was read"},
@@ -73,6 +74,12 @@ void addGeneralOptions(CLI::App& app, Arguments& arguments) {
                 "An input's shape; a word is a symbolic size. Repeatable");
   app.add_option("--opset", options.opset, "13 or later; by default 17, or an ONNX source's own")
       ->type_name("N");
+  app.add_option("--target", arguments.target, "By default what the output's name says")
+      ->type_name("onnx|tflite|tflite-micro");
+  app.add_option("--quantize", arguments.quantize, "Store the weights in fewer bits")
+      ->check(CLI::IsMember({"float16", "int8"}).description(""))
+      ->type_name("float16|int8");
+  app.add_flag("--unroll", options.unroll, "For TFLite: write steps rather than a loop");
   app.add_flag("--strict", options.strict, "Refuse rather than warn if the result is not exact");
   app.add_flag("--stream", options.stream,
                "Take chunks of any length, and pass the state in and out");
@@ -117,6 +124,15 @@ void addTensorFlowOptions(CLI::App& app, Arguments& arguments) {
   }
 }
 
+Result<Target> parseTarget(const std::string& name) {
+  if (name == "onnx") return Target::Onnx;
+  if (name == "tflite") return Target::Tflite;
+  if (name == "tflite-micro") return Target::TfliteMicro;
+  return refuse(Reason::Usage, {},
+                "--target is onnx, tflite or tflite-micro. tf2onnx's --target is not offered; "
+                "leave it out: an ONNX result is the same for every runtime");
+}
+
 Result<Command> interpret(Arguments& arguments) {
   Command& command = arguments.command;
   Options& options = command.options;
@@ -126,10 +142,15 @@ Result<Command> interpret(Arguments& arguments) {
   if (arguments.models.empty()) return refuse(Reason::Usage, {}, "MODEL is required");
   command.model = arguments.models[0];
   if (command.verb == Command::Verb::Convert && command.output.empty())
-    return refuse(Reason::Usage, {}, "-o OUT.onnx is required");
+    return refuse(Reason::Usage, {}, "-o OUT.onnx is required, or -o OUT.tflite");
   if (command.report.ends_with(".html"))
     return refuse(Reason::Usage, {}, "cellfuse does not write HTML reports yet; name a .json file");
 
+  if (arguments.target) {
+    CF_ASSIGN(options.target, parseTarget(*arguments.target));
+  }
+  if (!arguments.quantize.empty())
+    options.quantize = arguments.quantize == "int8" ? Quantization::Int8 : Quantization::Float16;
   CF_ASSIGN(options.inputs, parseNames("--inputs", arguments.inputs, &options.shapes));
   for (const auto& [name, list] : arguments.nameLists) {
     // To tf2onnx, an empty --tag means no tag.
@@ -163,7 +184,7 @@ ExitStatus complain(const std::string& message) {
 }  // namespace
 
 std::variant<Command, ExitStatus> parseCommandLine(int argc, const char* const* argv) {
-  CLI::App app("Converts recurrent networks to ONNX, with every LSTM, GRU and RNN fused.",
+  CLI::App app("Converts recurrent networks to ONNX or TFLite, with every LSTM, GRU and RNN fused.",
                "cellfuse");
   app.set_version_flag("--version", fmt::format("cellfuse {}", version()));
   app.require_subcommand(0, 1);
@@ -171,7 +192,7 @@ std::variant<Command, ExitStatus> parseCommandLine(int argc, const char* const* 
 
   CLI::App& convert = *app.add_subcommand("convert", "Convert a model");
   convert.add_option("-o,--output", arguments.command.output, "The file to write")
-      ->type_name("OUT.onnx");
+      ->type_name("OUT.onnx|OUT.tflite");
   CLI::App& inspect = *app.add_subcommand(
       "inspect", "Show the inputs, the outputs, and which layers would be fused");
   for (CLI::App* verb : {&convert, &inspect}) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cells/cells.h"
+#include "convert/tflite_interface.h"
 #include "ir/verify.h"
 #include "loops/loops.h"
 #include "passes/simplify.h"
@@ -24,19 +25,19 @@ void settle(Graph& graph, std::initializer_list<Pass> passes) {
   }
 }
 
-}  // namespace
+Status reach(std::string_view stage, const Graph& graph, const OptimizeOptions& options) {
+  if (options.afterStage) options.afterStage(stage, graph);
+  return verify(graph);
+}
 
-Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options) {
-  const auto reached = [&](std::string_view stage) {
-    if (options.afterStage) options.afterStage(stage, graph);
-    return verify(graph);
-  };
+// What all targets share: afterwards the cells are found and tidy.
+Status findCells(Graph& graph, const OptimizeOptions& options) {
   settle(graph, {liftOnnxCells});
-  CF_TRY(reached("simplified"));
+  CF_TRY(reach("simplified", graph, options));
   settle(graph, {raiseLoops});
-  CF_TRY(reached("raised"));
+  CF_TRY(reach("raised", graph, options));
   settle(graph, {raiseLoops, fuseScans, fuseUnrolled});
-  CF_TRY(reached("fused"));
+  CF_TRY(reach("fused", graph, options));
   settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseScans});
   if (options.stream) {
     CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
@@ -44,14 +45,37 @@ Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& 
     simplify(graph);
   }
   if (options.assumeRightPadded) settle(graph, {assumeRightPadding});
-  if (foldProjections(graph, onnxCells())) simplify(graph);
-  CF_TRY(reached("tidied"));
+  return ok();
+}
 
-  std::vector<Layer> layers = legalizeCells(graph, onnxCells());
+Result<std::vector<Layer>> legalize(Graph& graph, const OptimizeOptions& options,
+                                    const CellTarget& target) {
+  if (foldProjections(graph, target)) simplify(graph);
+  CF_TRY(reach("tidied", graph, options));
+  std::vector<Layer> layers = legalizeCells(graph, target);
   settle(graph, {hoistStatelessWork});
+  return layers;
+}
+
+}  // namespace
+
+Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions& options,
+                                             bool isForMicro, std::vector<Diagnostic>& warnings) {
+  const CellTarget& target = tfliteCells(isForMicro);
+  freezeDefaults(graph, warnings);
+  CF_TRY(findCells(graph, options));
+  if (assumeOneRow(graph, target, isForMicro, warnings)) settle(graph, {tidyCells});
+  CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
+  CF_TRY(reach("legalized", graph, options));
+  return layers;
+}
+
+Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options) {
+  CF_TRY(findCells(graph, options));
+  CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, onnxCells()));
   lowerIrregularScans(graph);
   lowerLists(graph);
-  CF_TRY(reached("legalized"));
+  CF_TRY(reach("legalized", graph, options));
   return layers;
 }
 

@@ -24,4 +24,8 @@ struct OptimizeOptions {
 /// operators, foreign ones and cf.Flip. Returns the recurrent layers in the order of the graph.
 Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options);
 
+/// The same for the TFLite writer, which also takes lists and the cells of tfliteCells().
+Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions& options,
+                                             bool isForMicro, std::vector<Diagnostic>& warnings);
+
 }  // namespace cellfuse

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cctype>
 #include <filesystem>
 #include <map>
 #include <new>
@@ -11,6 +13,7 @@
 #include "ir/text/print.h"
 #include "support/atomic_file.h"
 #include "write/onnx/writer.h"
+#include "write/tflite/writer.h"
 
 namespace cellfuse {
 namespace {
@@ -115,15 +118,37 @@ Result<Conversion> reconvert(const std::string& path, const Options& options, Re
   return Conversion{std::move(source.graph), std::move(layers)};
 }
 
+Result<Target> targetOf(const std::string* outputPath, const Options& options) {
+  std::string extension = outputPath ? std::filesystem::path(*outputPath).extension().string() : "";
+  std::ranges::transform(extension, extension.begin(),
+                         [](unsigned char c) { return std::tolower(c); });
+  const bool saysTflite = extension == ".tflite";
+  const Target target = options.target.value_or(saysTflite ? Target::Tflite : Target::Onnx);
+  if (target == Target::Onnx ? saysTflite : extension == ".onnx")
+    return refuse(Reason::Usage, {}, "--target contradicts the output's name, which ends in {}",
+                  extension);
+  if (target != Target::Onnx && options.opset)
+    return refuse(Reason::Usage, {}, "--opset concerns ONNX, and the result is TFLite");
+  if (target == Target::Onnx && options.unroll)
+    return refuse(Reason::Usage, {}, "--unroll concerns TFLite, and the result is ONNX");
+  if (target == Target::Onnx && options.quantize != Quantization::None)
+    return refuse(Reason::Usage, {}, "--quantize concerns TFLite, and the result is ONNX");
+  return target;
+}
+
 /// Writes nothing if `outputPath` is null.
 Status run(const std::string* outputPath, const Options& options, Report& report) {
+  CF_ASSIGN(report.target, targetOf(outputPath, options));
+  const bool isOnnx = report.target == Target::Onnx;
   const OnnxWriteOptions writeOptions{.opset = options.opset};
-  CF_TRY(checkOnnxOptions(writeOptions));
-  if (outputPath && outputPath->ends_with(".tflite"))
-    return refuse(Reason::Usage, {}, "cellfuse does not write TFLite yet; name an .onnx file");
+  TfliteWriteOptions tfliteOptions{.isForMicro = report.target == Target::TfliteMicro,
+                                   .unroll = options.unroll,
+                                   .quantize = options.quantize};
+  CF_TRY(isOnnx ? checkOnnxOptions(writeOptions) : checkTfliteOptions(tfliteOptions));
   if (outputPath && outputPath->empty())
     return refuse(Reason::Usage, {}, "the output's name is empty");
   CF_ASSIGN(ReadOptions readOptions, readOptionsFor(options));
+  readOptions.keepCellClip = !isOnnx;
   std::map<std::string, Diagnostic> overrides;
   readOptions.onOverride = [&](const Diagnostic& warning) { overrides[warning.node] = warning; };
 
@@ -131,6 +156,11 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   Graph& graph = *source.graph;
   const std::vector<InputShape> inputs = fedInputs(graph);
   report.sourceFormat = source.format;
+  if (source.integerKernels && !isOnnx)
+    return refuse(Reason::UnsupportedFeature, {},
+                  "the model runs on integers throughout, and a TFLite result would be slower, in "
+                  "float")
+        .note("keep the file as it is, or convert the float model that it was made from");
   report.warnings = source.warnings;
   for (const auto& [input, warning] : overrides) report.warnings.push_back(warning);
   CF_TRY(adaptInterface(graph, options, report.warnings));
@@ -142,22 +172,31 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
   optimizeOptions.stream = options.stream;
   optimizeOptions.onWarning = [&](const Diagnostic& found) { report.warnings.push_back(found); };
-  CF_ASSIGN(report.layers, optimizeForOnnx(graph, optimizeOptions));
+  CF_ASSIGN(report.layers, isOnnx ? optimizeForOnnx(graph, optimizeOptions)
+                                  : optimizeForTflite(graph, optimizeOptions,
+                                                      tfliteOptions.isForMicro, report.warnings));
   CF_TRY(observer.status());
   report.inputs = describe(graph.inputs, graph.body().arguments());
   report.outputs = describe(graph.outputs, graph.body().results());
 
-  const std::optional<Conversion> open =
-      withOpenBatch(graph, report.layers, inputs, [&](const std::vector<InputShape>& shapes) {
-        return reconvert(report.sourcePath, options, readOptions, optimizeOptions, shapes);
-      });
-  if (open) report.layers = open->layers;
-  Graph& result = open ? *open->graph : graph;
-  CF_ASSIGN(const WrittenOnnx written, outputPath ? writeOnnx(result, *outputPath, writeOptions)
-                                                  : rehearseOnnx(result, writeOptions));
+  if (isOnnx) {
+    const std::optional<Conversion> open =
+        withOpenBatch(graph, report.layers, inputs, [&](const std::vector<InputShape>& shapes) {
+          return reconvert(report.sourcePath, options, readOptions, optimizeOptions, shapes);
+        });
+    if (open) report.layers = open->layers;
+    Graph& result = open ? *open->graph : graph;
+    CF_ASSIGN(const WrittenOnnx written, outputPath ? writeOnnx(result, *outputPath, writeOptions)
+                                                    : rehearseOnnx(result, writeOptions));
+    report.externalDataPath = written.externalData;
+    report.opset = written.opset;
+  } else {
+    tfliteOptions.keepFloat16 =
+        source.weightStorage == Source::WeightStorage::Float16 && !tfliteOptions.isForMicro;
+    CF_TRY(writeTflite(graph, outputPath, tfliteOptions));
+    report.isUnrolled = options.unroll;
+  }
   if (outputPath) report.resultPath = *outputPath;
-  report.externalDataPath = written.externalData;
-  report.opset = written.opset;
   return ok();
 }
 

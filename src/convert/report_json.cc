@@ -62,8 +62,8 @@ Json jsonOf(const TensorInfo& tensor) {
 
 std::string toJson(const Report& report) {
   const Json result = {{"path", orNull(report.resultPath)},
-                       {"format", "onnx"},
-                       {"opset", report.opset},
+                       {"format", report.target == Target::Onnx ? "onnx" : "tflite"},
+                       {"opset", orNull(report.opset)},
                        {"external_data", orNull(report.externalDataPath)}};
   const Json json = {
       {"format_version", kFormatVersion},

@@ -74,18 +74,27 @@ std::string summaryOf(const Report& report) {
   for (const Layer& layer : report.layers) {
     if (!layer.refusal) continue;
     text += textOf(report, "not fused", *layer.refusal);
-    text +=
-        line(fmt::format("{}: note: this {} stays {} and gives the same results",
-                         placeOf(report, layer.name), layer.kind.empty() ? "layer" : cellOf(layer),
-                         layer.form == "loop" || layer.form == "operator" ? "a loop" : "as it is"));
+    // A cell that only the target lacks is a loop, whatever it was in the source.
+    const bool isLoop = layer.form == "loop" || layer.form == "operator" || layer.error;
+    text += line(
+        fmt::format("{}: note: this {} {} and gives the same results", placeOf(report, layer.name),
+                    layer.kind.empty() ? "layer" : cellOf(layer),
+                    !isLoop ? "stays as it is"
+                    : report.isUnrolled && layer.refusal->reason != Reason::DataDependentExit &&
+                            layer.refusal->reason != Reason::IrregularLoop
+                        ? "is unrolled"
+                        : "stays a loop"));
   }
   if (report.error) return text;
+  const std::string format = report.target == Target::Onnx ? fmt::format("opset {}", report.opset)
+                             : report.target == Target::Tflite ? "TFLite"
+                                                               : "TFLite Micro";
   if (report.resultPath.empty())
-    return text + line(fmt::format("would write opset {}: {}", report.opset, tally(report.layers)));
+    return text + line(fmt::format("would write {}: {}", format, tally(report.layers)));
   const std::string weights =
       report.externalDataPath.empty() ? "" : ", weights in " + report.externalDataPath;
-  return text + line(fmt::format("wrote   {} (opset {}{}): {}", report.resultPath, report.opset,
-                                 weights, tally(report.layers)));
+  return text + line(fmt::format("wrote   {} ({}{}): {}", report.resultPath, format, weights,
+                                 tally(report.layers)));
 }
 
 std::string problemsOf(const Report& report) {

@@ -71,7 +71,7 @@ def convert(model, *options):
     """Converts a path, bytes or a protobuf message. It must succeed and pass ONNX's checker."""
     with tempfile.TemporaryDirectory() as scratch:
         output, report = Path(scratch, "result.onnx"), Path(scratch, "report.json")
-        done = run("convert", _as_path(model, scratch), "-o", output, "--report", report, *options)
+        done = run("convert", as_path(model, scratch), "-o", output, "--report", report, *options)
         assert done.returncode == 0, done.stderr
         onnx.checker.check_model(output, full_check=True)
         return Converted(
@@ -86,7 +86,7 @@ def expect_refusal(model, code, *options, mentions=()):
     """
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "result.onnx")
-        done = run("convert", _as_path(model, scratch), "-o", output, *options)
+        done = run("convert", as_path(model, scratch), "-o", output, *options)
         assert done.returncode == 1, done.stdout + done.stderr
         assert not output.exists()
     for text in (f"[{code}]", *([mentions] if isinstance(mentions, str) else mentions)):
@@ -94,7 +94,7 @@ def expect_refusal(model, code, *options, mentions=()):
     return done.stderr
 
 
-def _as_path(model, folder):
+def as_path(model, folder):
     if isinstance(model, str | os.PathLike):
         return model
     path = Path(folder, "model")

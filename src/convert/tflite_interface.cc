@@ -1,0 +1,72 @@
+#include "convert/tflite_interface.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/query.h"
+
+namespace cellfuse {
+
+void freezeDefaults(Graph& graph, std::vector<Diagnostic>& warnings) {
+  Strings names;
+  for (int i = static_cast<int>(graph.inputs.size()); i-- > 0;) {
+    const Port& port = graph.inputs[i];
+    if (!port.defaultValue) continue;
+    names.push_back(port.name);
+    graph.body().argument(i)->replaceAllUsesWith(graph.constant(*port.defaultValue));
+    graph.body().eraseArgument(i);
+    graph.inputs.erase(graph.inputs.begin() + i);
+  }
+  if (names.empty()) return;
+  warnings.push_back(refuse(Reason::UnsupportedFeature, names.back(),
+                            "TFLite has no inputs with a default, so this one{} keep{} it for good",
+                            names.size() == 1 ? "" : fmt::format(" and {} more", names.size() - 1),
+                            names.size() == 1 ? "s" : ""));
+}
+
+bool assumeOneRow(Graph& graph, const CellTarget& target, bool always,
+                  std::vector<Diagnostic>& warnings) {
+  std::set<std::string> batches;
+  std::set<std::string> lengths;
+  const auto note = [](std::set<std::string>& symbols, const Value* value, int axis) {
+    if (!value) return;
+    for (const std::string& symbol : value->shape()[axis].symbols()) symbols.insert(symbol);
+  };
+  walk(graph.body(), [&](const Node& node) {
+    if (node.is(Op::Scan)) note(lengths, node.operands().back(), 0);
+    if (!isCell(node.op())) return;
+    const Cell cell = Cell::of(node);
+    note(lengths, cell.x, 0);
+    const Status accepted = target.accept(node);
+    if (!always && !accepted && accepted.error().reason != Reason::BatchAssumed) return;
+    note(batches, cell.x, 1);
+    note(batches, cell.mask, 1);
+    note(batches, cell.h0, 0);
+    note(batches, cell.c0, 0);
+  });
+  for (const Value* input : graph.body().arguments())
+    if (always) note(batches, input, 0);
+
+  bool changed = false;
+  for (Value* input : graph.body().arguments()) {
+    Dims sizes = input->shape().dims();
+    // Of two such axes the second is no batch, but something that was folded into one.
+    const auto batch = std::ranges::find_if(sizes, [&](const Dim& size) {
+      const std::string symbol = size.symbolName().value_or("");
+      return batches.contains(symbol) && !lengths.contains(symbol);
+    });
+    if (batch == sizes.end() || !input->type().isTensor()) continue;
+    *batch = 1;
+    input->setType({input->dtype(), sizes});
+    const std::string& name = graph.inputs[input->index()].name;
+    warnings.push_back(refuse(Reason::BatchAssumed, name,
+                              "{} a fixed batch size, so axis {} has the size 1",
+                              always ? "TFLite Micro needs" : "TFLite's fused operators need",
+                              batch - sizes.begin())
+                           .note(fmt::format("choose another with --shape {}=...", name)));
+    changed = true;
+  }
+  return changed;
+}
+
+}  // namespace cellfuse

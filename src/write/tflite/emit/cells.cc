@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <cstring>
+
+#include "ir/cell.h"
+#include "ir/indexing.h"
+#include "write/tflite/emit/emitter.h"
+
+// A fused operator keeps its state in variables, which last from call to call. So an operator
+// writes the initial state into them before every run. Which one matters: a runtime computes
+// arithmetic on constants only once, and XNNPACK works on copies. FILL and GATHER are safe.
+
+namespace cellfuse::tflite_writer {
+namespace {
+
+using enum tflite::BuiltinOperator;
+
+// Where a cell has TFLite's gates: input, forget, candidate and output.
+constexpr int kInput = 0;
+constexpr int kForget = 2;
+constexpr int kCandidate = 3;
+constexpr int kOutput = 1;
+
+Tensor gateOf(const Tensor& all, int gate, int64_t units) {
+  Ints dims = all.dims();
+  dims[0] = units;
+  Tensor part = Tensor::uninitialized(all.dtype(), dims);
+  const size_t size = part.bytes().size();
+  std::memcpy(part.mutableBytes(), all.bytes().data() + gate * size, size);
+  return part;
+}
+
+// Whether the input gate is 1 minus the forget gate, because sigmoid(-a) is 1 - sigmoid(a).
+bool hasCoupledGates(const CellSpec& spec) {
+  const auto mirrors = [&](const std::optional<Tensor>& all, float sign) {
+    if (!all) return true;
+    const std::span<const float> elements = all->data<float>();
+    const int64_t size = spec.units() * (all->size() / all->dim(0));
+    return std::ranges::equal(elements.subspan(kInput * size, size),
+                              elements.subspan(kForget * size, size),
+                              [&](float a, float b) { return a == sign * b; });
+  };
+  return mirrors(spec.w, -1) && mirrors(spec.r, -1) && mirrors(spec.bias, -1) &&
+         mirrors(spec.peepholes, -1) && mirrors(spec.layerNorm, 1);
+}
+
+FusedActivation activationOf(const CellSpec& spec) {
+  switch (spec.activations.back().kind) {
+    case Activation::Kind::Tanh:
+      return FusedActivation::TANH;
+    case Activation::Kind::Relu:
+      return FusedActivation::RELU;
+    default:
+      return FusedActivation::NONE;
+  }
+}
+
+// 0, 1, ..., batch - 1, in a way that cannot be computed before `sequence`, which is [T,B,n].
+Id rowsAfter(Emitter& e, Id sequence) {
+  const int64_t batch = e.shape(sequence)[1].value();
+  const Id column = e.slice(e.pick(sequence, 0, 0), 1, 0, 1);
+  const Id zeros = e.add(ARG_MAX, {column, e.scalar(DType::I32, 1)}, {DType::I32, Dims{batch}});
+  return batch == 1 ? zeros : e.elementwise(ADD, {zeros, e.ints(countingFrom(0, batch))});
+}
+
+/// The inputs and results of one direction.
+class Direction {
+ public:
+  Direction(Emitter& e, const Node& node) : e_(e), node_(node), cell_(Cell::of(node)) {
+    states_.push_back(variable(cell_.h0, cell_.spec.outputSize()));
+    if (isLstm()) states_.push_back(variable(cell_.c0, cell_.spec.units()));
+    isCoupled_ = isLstm() && e.runtime() != Runtime::Micro && hasCoupledGates(cell_.spec);
+  }
+
+  const Ids& states() const { return states_; }
+
+  Ids weights() const {
+    const CellSpec& spec = cell_.spec;
+    const Tensor bias = spec.bias.value_or(Tensor::zeros(DType::F32, {spec.w.dim(0)}));
+    if (!isLstm()) return {e_.constant(spec.w), e_.constant(spec.r), e_.constant(bias)};
+    Ids ids;
+    addGates(ids, spec.w);
+    addGates(ids, spec.r);
+    addGates(ids, spec.peepholes, {kInput, kForget, kOutput});
+    addGates(ids, bias);
+    for (const std::optional<Tensor>& tensor : {spec.projection, spec.projectionBias})
+      ids.push_back(tensor ? e_.constant(*tensor) : kAbsent);
+    return ids;
+  }
+
+  Ids layerNormScales() const {
+    Ids ids;
+    if (isLstm()) addGates(ids, cell_.spec.layerNorm);
+    return ids;
+  }
+
+  /// The node's results, given its output sequence, whose last step was at `end`.
+  Ids results(Id y, int64_t end) const {
+    Ids ids{y, e_.pick(y, 0, end)};
+    // Nothing else would make the read wait for the operator that updates the variable.
+    if (isLstm() && node_.result(2)->isUsed())
+      ids.push_back(e_.add(GATHER, {states_[1], rowsAfter(e_, y)}, node_.result(2)->type()));
+    return ids;
+  }
+
+ private:
+  bool isLstm() const { return cell_.spec.kind == CellKind::Lstm; }
+
+  Id variable(const Value* initial, int64_t width) {
+    const int64_t batch = cell_.x->shape()[1].value();
+    const Type type{DType::F32, Dims{batch, width}};
+    const Id source = e_(initial);
+    const Id id = !initial ? e_.add(FILL, {e_.ints({batch, width}), e_.scalar(DType::F32, 0)}, type)
+                           : e_.add(GATHER,
+                                    {source, e_.isFixed(source) ? rowsAfter(e_, e_(cell_.x))
+                                                                : e_.ints(countingFrom(0, batch))},
+                                    type);
+    e_.slot(id).isVariable = true;
+    return id;
+  }
+
+  void addGates(Ids& ids, const std::optional<Tensor>& all,
+                std::initializer_list<int> gates = {kInput, kForget, kCandidate, kOutput}) const {
+    for (const int gate : gates)
+      ids.push_back(all && !(isCoupled_ && gate == kInput)
+                        ? e_.constant(gateOf(*all, gate, cell_.spec.units()))
+                        : kAbsent);
+  }
+
+  Emitter& e_;
+  const Node& node_;
+  Cell cell_;
+  Ids states_;
+  bool isCoupled_ = false;
+};
+
+Ids joined(std::initializer_list<Ids> lists) {
+  Ids all;
+  for (const Ids& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+Ids addFused(Emitter& e, Builtin code, const Ids& inputs, const std::vector<Type>& results,
+             const CellSpec& spec) {
+  Ids outputs = e.addMany(code, inputs, results,
+                          {{"time_major", 1},
+                           {"cell_clip", spec.cellClip.value_or(0)},
+                           {"proj_clip", spec.projectionClip.value_or(0)}});
+  e.lastOperator().activation = activationOf(spec);
+  return outputs;
+}
+
+// A cell of the other direction over the same input, which one operator can compute with this one.
+const Node* partnerOf(const Emitter& e, const Node& node) {
+  const CellSpec spec = Cell::of(node).spec;
+  if (e.runtime() == Runtime::Micro || spec.layerNorm) return nullptr;
+  const Node* first = nullptr;
+  for (const Use& use : node.operand(0)->uses()) {
+    const Node& other = *use.user;
+    if (!other.is(node.op()) || use.operand != 0 || other.parent() != node.parent() ||
+        !other.isUsed() || e.has(other.result()))
+      continue;
+    const Cell cell = Cell::of(other);
+    if (cell.spec.reverse != spec.reverse && e.has(cell.h0) && e.has(cell.c0) &&
+        !cell.spec.layerNorm && cell.spec.activations == spec.activations &&
+        cell.spec.cellClip == spec.cellClip && cell.spec.projectionClip == spec.projectionClip &&
+        (!first || other.isBefore(*first)))
+      first = &other;
+  }
+  return first;
+}
+
+Ids emitPair(Emitter& e, const Node& node, const Node& partner) {
+  const CellSpec spec = Cell::of(node).spec;
+  const Node& first = spec.reverse ? partner : node;
+  const Node& second = spec.reverse ? node : partner;
+  const Direction forward(e, first);
+  const Direction backward(e, second);
+  const Ids x{e(node.operand(0))};
+  const std::vector<Type> types{first.result()->type(), second.result()->type()};
+  // The inputs at the end are for an auxiliary sequence.
+  const Ids y = node.is(Op::LstmCell)
+                    ? addFused(e, BIDIRECTIONAL_SEQUENCE_LSTM,
+                               joined({x, forward.weights(), backward.weights(), forward.states(),
+                                       backward.states(), Ids(9, kAbsent)}),
+                               types, spec)
+                    : addFused(e, BIDIRECTIONAL_SEQUENCE_RNN,
+                               joined({x, forward.weights(), forward.states(), backward.weights(),
+                                       backward.states(), Ids(3, kAbsent)}),
+                               types, spec);
+  Ids own = forward.results(y[0], -1);
+  Ids others = backward.results(y[1], 0);
+  if (spec.reverse) std::swap(own, others);
+  for (int i = 0; i < std::ssize(others); ++i) e.bind(partner.result(i), others[i]);
+  return own;
+}
+
+}  // namespace
+
+Ids emitCell(Emitter& e, const Node& node) {
+  if (!node.is(Op::LstmCell) && !node.is(Op::RnnCell)) return {};
+  if (const Node* partner = partnerOf(e, node)) return emitPair(e, node, *partner);
+  const CellSpec spec = Cell::of(node).spec;
+  const auto inOrder = [&](Id sequence) {
+    return spec.reverse ? e.add(REVERSE_V2, {sequence, e.ints({0})}, e.type(sequence)) : sequence;
+  };
+  const Direction direction(e, node);
+  const Id x = inOrder(e(node.operand(0)));
+  const Id y = addFused(
+      e, node.is(Op::LstmCell) ? UNIDIRECTIONAL_SEQUENCE_LSTM : UNIDIRECTIONAL_SEQUENCE_RNN,
+      joined({{x}, direction.weights(), direction.states(), direction.layerNormScales()}),
+      {node.result()->type()}, spec)[0];
+  Ids results = direction.results(y, -1);
+  results[0] = inOrder(y);
+  return results;
+}
+
+}  // namespace cellfuse::tflite_writer

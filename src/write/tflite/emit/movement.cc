@@ -1,0 +1,242 @@
+#include <algorithm>
+
+#include "ir/indexing.h"
+#include "ir/query.h"
+#include "write/tflite/emit/emitter.h"
+
+namespace cellfuse::tflite_writer {
+namespace {
+
+using enum tflite::BuiltinOperator;
+
+Id reshaped(Emitter& e, const Node& node) {
+  Id x = e(node.operand(0));
+  const Type& type = node.result()->type();
+  const Dims& sizes = type.shape.dims();
+  if (std::ranges::count(sizes, false, &Dim::isConstant) <= 1) return e.reshape(x, sizes);
+  if (node.is(Op::Reshape)) return e.reshape(x, sizes, e(node.operand(1)));
+  if (node.is(Op::Flatten)) {
+    const int64_t given = node.attrs().getInt("axis", 1);
+    const auto axis = static_cast<int>(given < 0 ? given + e.shape(x).rank() : given);
+    const Id rows = e.add(REDUCE_PROD, {e.sizesOf(x, 0, axis), e.ints({0})}, {DType::I32, Dims{1}},
+                          {{"keep_dims", 1}});
+    return e.add(RESHAPE, {x, e.concat({rows, e.ints({-1})}, 0)}, type);
+  }
+  std::optional<Ints> axes =
+      constantAxes(node.operand(1), std::max(type.shape.rank(), e.shape(x).rank()));
+  if (!axes) return e.reshape(x, sizes);
+  if (node.is(Op::Squeeze)) return e.add(SQUEEZE, {x}, type, {{"axes", *axes}});
+  std::ranges::sort(*axes);
+  for (const int64_t axis : *axes) {
+    Dims wider = e.shape(x).dims();
+    wider.insert(wider.begin() + axis, 1);
+    x = e.add(EXPAND_DIMS, {x, e.ints({axis})}, {type.dtype, wider});
+  }
+  return x;
+}
+
+Ids sliced(Emitter& e, const Node& node) {
+  const Value* x = node.operand(0);
+  const Dim count = node.operand(1)->shape()[0];
+  if (!count.isConstant()) return {};
+  const std::optional<Ints> axes =
+      node.operand(3) ? constantAxes(node.operand(3), x->rank()) : countingFrom(0, count.value());
+  const std::optional<Ints> steps =
+      node.operand(4) ? constantInts(node.operand(4)) : Ints(count.value(), 1);
+  if (!axes || !steps) return {};
+  Ints strides(x->rank(), 1);
+  int whole = (1 << x->rank()) - 1;
+  for (size_t i = 0; i < axes->size(); ++i) {
+    strides[(*axes)[i]] = (*steps)[i];
+    whole &= ~(1 << (*axes)[i]);
+  }
+  const auto forAllAxes = [&](const Value* bounds) {
+    const std::optional<Ints> numbers = constantInts(bounds);
+    Ints all(x->rank());
+    for (size_t i = 0; i < axes->size() && numbers; ++i) all[(*axes)[i]] = (*numbers)[i];
+    if (numbers) return e.ints(all);
+    Ids parts(x->rank(), e.ints({0}));
+    const Id given = e.saturated(e(bounds));
+    for (int64_t i = 0; i < count.value(); ++i) parts[(*axes)[i]] = e.slice(given, 0, i, i + 1);
+    return e.concat(parts, 0);
+  };
+  return {e.add(STRIDED_SLICE,
+                {e(x), forAllAxes(node.operand(1)), forAllAxes(node.operand(2)), e.ints(strides)},
+                node.result()->type(), {{"begin_mask", whole}, {"end_mask", whole}})};
+}
+
+Ids split(Emitter& e, const Node& node, int axis) {
+  const Id x = e(node.operand(0));
+  std::vector<Type> types;
+  Dims sizes;
+  for (const Value* part : node.results())
+    sizes.push_back(types.emplace_back(part->type()).shape[axis]);
+  const Id along = e.scalar(DType::I32, axis);
+  const std::optional<Ints> fixed = Shape(sizes).constant();
+  const bool isEven =
+      std::ranges::all_of(sizes, [&](const Dim& size) { return size.sameAs(sizes[0]); });
+  if (isEven && e.type(x).dtype == DType::F32) return e.addMany(SPLIT, {along, x}, types);
+  if (fixed) return e.addMany(SPLIT_V, {x, e.ints(*fixed), along}, types);
+  if (node.operand(1)) return e.addMany(SPLIT_V, {x, e.narrow(e(node.operand(1))), along}, types);
+  // All parts have the size of the largest, but for the last.
+  const Id padded =
+      e.elementwise(ADD, {e.sizesOf(x, axis, axis + 1), e.ints({node.resultCount() - 1})});
+  Ids parts(node.resultCount(), e.elementwise(DIV, {padded, e.ints({node.resultCount()})}));
+  parts.back() = e.ints({-1});
+  return e.addMany(SPLIT_V, {x, e.concat(parts, 0), along}, types);
+}
+
+Ids padded(Emitter& e, const Node& node) {
+  const Value* x = node.operand(0);
+  const std::string mode = node.attrs().getString("mode", "constant");
+  const std::optional<Ints> numbers = constantInts(node.operand(1));
+  if (node.operand(3) || (mode != "constant" && mode != "reflect") ||
+      (numbers && std::ranges::any_of(*numbers, [](int64_t pad) { return pad < 0; })))
+    return {};
+  const Id pads = e.transpose(e.reshape(e.narrow(e(node.operand(1))), {2, x->rank()}), {1, 0});
+  const Type& type = node.result()->type();
+  if (mode == "reflect") return {e.add(MIRROR_PAD, {e(x), pads}, type)};
+  if (!node.operand(2) || isZeros(node.operand(2))) return {e.add(PAD, {e(x), pads}, type)};
+  return {e.add(PADV2, {e(x), pads, e.reshape(e(node.operand(2)), {})}, type)};
+}
+
+Id gathered(Emitter& e, const Node& node, int axis) {
+  const Id x = e(node.operand(0));
+  const Value* positions = node.operand(1);
+  const std::optional<int64_t> index = constantInt(positions);
+  if (index && positions->rank() == 0 && e.shape(x).rank() <= kernelOf(STRIDED_SLICE).mostAxes)
+    return e.pick(x, axis, *index);
+  return e.add(GATHER, {x, e.wrapped(e(positions), x, axis)}, node.result()->type(),
+               {{"axis", axis}});
+}
+
+// The indices of GatherND or ScatterND, as i32 and none negative.
+Id coordinatesOf(Emitter& e, const Node& node, int64_t depth) {
+  const Id given = e.narrow(e(node.operand(1)));
+  if (e.isNonNegative(given)) return given;
+  const Id isNegative = e.elementwise(LESS, {given, e.scalar(DType::I32, 0)}, DType::Bool);
+  const Id sizes = e.sizesOf(e(node.operand(0)), 0, static_cast<int>(depth));
+  return e.elementwise(ADD, {given, e.elementwise(MUL, {e.cast(isNegative, DType::I32), sizes})});
+}
+
+Ids scattered(Emitter& e, const Node& node, int64_t depth) {
+  const Id x = e(node.operand(0));
+  const Id updates = e(node.operand(2));
+  const Id coordinates = coordinatesOf(e, node, depth);
+  const Type& type = node.result()->type();
+  const std::string reduction = node.attrs().getString("reduction", "none");
+  if (reduction == "none" && e.shape(coordinates).constant() == Ints{1, 1}) {
+    Ids start{e.reshape(coordinates, {1})};
+    if (type.shape.rank() > 1) start.push_back(e.ints(Ints(type.shape.rank() - 1)));
+    return {e.add(DYNAMIC_UPDATE_SLICE, {x, updates, e.concat(start, 0)}, type)};
+  }
+  // SCATTER_ND adds into zeros.
+  const auto spread = [&](Id values) {
+    return e.add(SCATTER_ND, {coordinates, values, e.shapeOf(x)},
+                 {e.type(values).dtype, type.shape});
+  };
+  if (reduction == "add") return {e.elementwise(ADD, {x, spread(updates)})};
+  if (reduction != "none") return {};
+  const Id ones =
+      e.add(FILL, {e.shapeOf(updates), e.scalar(DType::I32, 1)}, {DType::I32, e.shape(updates)});
+  return {e.elementwise(SELECT_V2, {e.cast(spread(ones), DType::Bool), spread(updates), x})};
+}
+
+Id expanded(Emitter& e, const Node& node) {
+  const Id x = e(node.operand(0));
+  const Type& type = node.result()->type();
+  const std::optional<Ints> fixed = type.shape.constant();
+  const Id target = fixed ? e.ints(*fixed)
+                    : e.shape(x).rank() == 0
+                        ? e.narrow(e(node.operand(1)))
+                        : e.add(BROADCAST_ARGS, {e.shapeOf(x), e.narrow(e(node.operand(1)))},
+                                {DType::I32, Dims{type.shape.rank()}});
+  return e.add(BROADCAST_TO, {x, target}, type);
+}
+
+Id sizes(Emitter& e, const Node& node) {
+  const Value* x = node.operand(0);
+  const IndexRange axes =
+      sliceRange(x->rank(), node.attrs().getInt("start"), node.attrs().getInt("end", kFarIndex), 1);
+  return e.slice(e.add(SHAPE, {e(x)}, {DType::I64, Dims{x->rank()}}), 0, axes.start,
+                 axes.start + axes.count);
+}
+
+Id joined(Emitter& e, const Node& node, int axis) {
+  Ids parts;
+  for (const Value* part : node.operands())
+    if (!part->shape()[axis].is(0)) parts.push_back(e(part));
+  return parts.empty() ? e(node.operand(0)) : e.concat(parts, axis);
+}
+
+Id counted(Emitter& e, const Node& node) {
+  Ids bounds;
+  for (const Value* bound : node.operands()) bounds.push_back(e.reshape(e(bound), {}));
+  // TFLite fails where ONNX gives no elements.
+  if (const std::optional<double> step = constantScalar(node.operand(2));
+      step && !(constantInt(node.operand(0)) == 0 && *step > 0 && e.isNonNegative(bounds[1])))
+    bounds[1] = e.elementwise(*step > 0 ? MAXIMUM : MINIMUM, {bounds[0], bounds[1]});
+  return e.add(RANGE, bounds, node.result()->type());
+}
+
+}  // namespace
+
+Ids emitMovement(Emitter& e, const Node& node) {
+  if (!node.operand(0)) return {};
+  if (isReshape(node.op())) return {reshaped(e, node)};
+  const Attributes& attrs = node.attrs();
+  const Type& type = node.result()->type();
+  const std::optional<int> axis = axisOf(node);
+  const Id x = e(node.operand(0));
+  switch (node.op()) {
+    case Op::Transpose:
+      return {e.transpose(x, permutationOf(node))};
+    case Op::Concat:
+      return axis ? Ids{joined(e, node, *axis)} : Ids();
+    case Op::Split:
+      return axis ? split(e, node, *axis) : Ids();
+    case Op::Gather:
+      return axis ? Ids{gathered(e, node, *axis)} : Ids();
+    case Op::GatherND:
+    case Op::ScatterND: {
+      const Dim depth = node.operand(1)->shape()[-1];
+      if (!depth.isConstant() || attrs.getInt("batch_dims") != 0) return {};
+      if (node.is(Op::ScatterND)) return scattered(e, node, depth.value());
+      return {e.add(GATHER_ND, {x, coordinatesOf(e, node, depth.value())}, type)};
+    }
+    case Op::Slice:
+      return sliced(e, node);
+    case Op::Pad:
+      return padded(e, node);
+    case Op::Expand:
+      return {expanded(e, node)};
+    case Op::Tile:
+      return {e.add(TILE, {x, e.narrow(e(node.operand(1)))}, type)};
+    case Op::Shape:
+      return {sizes(e, node)};
+    case Op::ConstantOfShape: {
+      const Tensor* element = attrs.getTensor("value");
+      const std::optional<Ints> fixed = type.shape.constant();
+      return {e.add(FILL,
+                    {fixed ? e.ints(*fixed) : e.narrow(x),
+                     element ? e.constant(element->reshaped({})) : e.scalar(type.dtype, 0)},
+                    type)};
+    }
+    case Op::Range:
+      return {counted(e, node)};
+    case Op::Flip:
+      return {e.add(REVERSE_V2, {x, e.ints({attrs.getInt("axis")})}, type)};
+    case Op::ReverseSequence:
+      return {e.add(
+          REVERSE_SEQUENCE, {x, e.narrow(e(node.operand(1)))}, type,
+          {{"seq_dim", attrs.getInt("time_axis")}, {"batch_dim", attrs.getInt("batch_axis", 1)}})};
+    case Op::NonZero: {
+      const Type found{DType::I64, Dims{type.shape[1], type.shape[0]}};
+      return {e.transpose(e.add(WHERE, {e.cast(x, DType::Bool)}, found), {1, 0})};
+    }
+    default:
+      return {};
+  }
+}
+
+}  // namespace cellfuse::tflite_writer

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/tflite/schema_generated.h"
+#include "ir/attributes.h"
+#include "ir/type.h"
+#include "support/result.h"
+
+// A TFLite model in memory, between the emitter and the file.
+
+namespace cellfuse::tflite_writer {
+
+using Builtin = tflite::BuiltinOperator;
+using FusedActivation = tflite::ActivationFunctionType;
+
+/// A tensor's index in its subgraph.
+using Id = int32_t;
+using Ids = std::vector<Id>;
+inline constexpr Id kAbsent = -1;
+
+struct Slot {
+  Type type;
+  std::string name;
+  std::optional<Tensor> data;
+  /// A fused operator's state, which it updates in place.
+  bool isVariable = false;
+  /// Of int8 weights: one scale, or one for each index of axis 0.
+  Floats scales;
+};
+
+struct Operator {
+  Builtin code = Builtin::ADD;
+  Ids inputs;
+  Ids outputs;
+  /// By the names that the schema gives them.
+  Attributes options;
+  FusedActivation activation = FusedActivation::NONE;
+  Location loc;
+};
+
+struct Subgraph {
+  std::string name;
+  std::deque<Slot> tensors;
+  std::vector<Operator> operators;
+  Ids inputs;
+  Ids outputs;
+
+  Id add(Slot slot) {
+    tensors.push_back(std::move(slot));
+    return static_cast<Id>(tensors.size()) - 1;
+  }
+};
+
+/// Keys, and tensors of the first subgraph.
+using SignaturePorts = std::vector<std::pair<std::string, Id>>;
+
+struct Program {
+  std::deque<Subgraph> subgraphs;
+  std::string signatureKey;
+  SignaturePorts signatureInputs;
+  SignaturePorts signatureOutputs;
+};
+
+/// Takes biases and activations into the operators before them, and drops what nothing reads.
+void tidy(Subgraph& subgraph);
+
+/// Stores the weights as float16; with `onlyIfExact`, those that lose nothing by it.
+void storeAsFloat16(Subgraph& subgraph, bool onlyIfExact);
+/// Stores the weights of the operators that have a hybrid kernel as int8.
+void storeAsInt8(Subgraph& subgraph);
+
+Result<flatbuffers::DetachedBuffer> serialize(const Program& program);
+
+}  // namespace cellfuse::tflite_writer

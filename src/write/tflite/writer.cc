@@ -1,0 +1,108 @@
+#include "write/tflite/writer.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "formats/tflite/passthrough.h"
+#include "support/atomic_file.h"
+#include "write/tflite/emit/emitter.h"
+#include "write/tflite/loops.h"
+#include "write/tflite/lower/lower.h"
+
+namespace cellfuse {
+namespace tflite_writer {
+namespace {
+
+std::string lookUp(const Metadata& entries, std::string_view key, const std::string& otherwise) {
+  const auto found = std::ranges::find(entries, key, &Metadata::value_type::first);
+  return found == entries.end() ? otherwise : found->second;
+}
+
+SignaturePorts signatureOf(const std::vector<Port>& ports, const Ids& tensors) {
+  std::vector<std::pair<size_t, size_t>> order;
+  for (const Port& port : ports) {
+    const std::string text = lookUp(port.passthrough, tflite::kPortPosition, {});
+    size_t position = ports.size();
+    std::from_chars(text.data(), text.data() + text.size(), position);
+    order.emplace_back(position, order.size());
+  }
+  std::ranges::sort(order);
+  SignaturePorts signature;
+  for (const auto& [position, i] : order)
+    signature.emplace_back(lookUp(ports[i].passthrough, tflite::kPortKey, ports[i].name),
+                           tensors[i]);
+  return signature;
+}
+
+Status checkInputs(const Graph& graph, Runtime runtime) {
+  for (const Value* input : graph.body().arguments()) {
+    const std::string& name = graph.inputs[input->index()].name;
+    if (!input->type().isTensor())
+      return refuse(Reason::UnsupportedFeature, name, "TFLite has no input of type {}",
+                    input->type().str());
+    if (runtime == Runtime::Micro && !input->shape().constant())
+      return refuse(Reason::UnsupportedFeature, name, "TFLite Micro cannot resize a tensor")
+          .note(fmt::format("give every size of this input with --shape {}=...", name));
+  }
+  return ok();
+}
+
+// Runtimes and viewers find tensors by name, so none may share one with an input or an output.
+void nameTensors(Subgraph& subgraph, size_t number) {
+  for (const Operator& op : subgraph.operators) {
+    for (const Ids* ids : {&op.outputs, &op.inputs}) {
+      for (const Id id : *ids)
+        if (id != kAbsent && subgraph.tensors[id].name.empty())
+          subgraph.tensors[id].name = fmt::format("{};{}.{}", op.loc, number, id);
+    }
+  }
+}
+
+Result<Program> programOf(const Graph& graph, const TfliteWriteOptions& options, Runtime runtime) {
+  Program program;
+  CF_TRY(emitGraph(graph, program, runtime));
+  for (Subgraph& subgraph : program.subgraphs) tidy(subgraph);
+  CF_TRY(checkKernels(program, runtime));
+  size_t number = 0;
+  for (Subgraph& subgraph : program.subgraphs) {
+    if (options.quantize == Quantization::Int8) {
+      storeAsInt8(subgraph);
+    } else if (options.quantize == Quantization::Float16 || options.keepFloat16) {
+      storeAsFloat16(subgraph, options.quantize == Quantization::None);
+    }
+    tidy(subgraph);
+    nameTensors(subgraph, number++);
+  }
+  const Subgraph& main = program.subgraphs.front();
+  program.signatureKey = lookUp(graph.passthrough, tflite::kSignatureKey, "serving_default");
+  program.signatureInputs = signatureOf(graph.inputs, main.inputs);
+  program.signatureOutputs = signatureOf(graph.outputs, main.outputs);
+  return program;
+}
+
+}  // namespace
+}  // namespace tflite_writer
+
+Status checkTfliteOptions(const TfliteWriteOptions& options) {
+  if (!options.isForMicro || options.quantize == Quantization::None) return ok();
+  return refuse(Reason::Usage, {}, "TFLite Micro has no kernels for {}; leave --quantize out",
+                options.quantize == Quantization::Int8 ? "int8 weights with float activations"
+                                                       : "float16 weights");
+}
+
+Status writeTflite(Graph& graph, const std::string* path, const TfliteWriteOptions& options) {
+  using namespace tflite_writer;
+  const Runtime runtime = options.isForMicro ? Runtime::Micro : Runtime::LiteRt;
+  CF_TRY(checkInputs(graph, runtime));
+  if (options.unroll) CF_TRY(unrollScans(graph));
+  lowerListsToTensors(graph);
+  moveChannelsLast(graph);
+  lowerToPrimitives(graph);
+  lowerLoops(graph);
+  CF_ASSIGN(const Program program, programOf(graph, options, runtime));
+  CF_ASSIGN(const flatbuffers::DetachedBuffer file, serialize(program));
+  if (!path) return ok();
+  return writeFileAtomically(*path, {reinterpret_cast<const char*>(file.data()), file.size()});
+}
+
+}  // namespace cellfuse

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "cellfuse/options.h"
+#include "ir/graph.h"
+
+namespace cellfuse {
+
+struct TfliteWriteOptions {
+  /// Only what TFLite Micro runs.
+  bool isForMicro = false;
+  /// Scans become their steps, one after the other.
+  bool unroll = false;
+  Quantization quantize = Quantization::None;
+  /// Stores the weights as float16 where that loses nothing.
+  bool keepFloat16 = false;
+};
+
+/// Refuses options that contradict each other, before any work is done.
+Status checkTfliteOptions(const TfliteWriteOptions& options);
+
+/// Writes the model whole or not at all; if `path` is null, does everything short of that. The
+/// graph's cells are legal for TFLite. It is rewritten, and is of no further use.
+Status writeTflite(Graph& graph, const std::string* path, const TfliteWriteOptions& options);
+
+}  // namespace cellfuse

@@ -1,0 +1,118 @@
+"""Converts to TFLite, and runs the result in LiteRT and in TFLite Micro."""
+
+import json
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert import interpreter as litert
+from ai_edge_litert import schema_py_generated as schema
+
+from support.program import as_path, run
+from support.runtime import ATOL, RTOL, assert_close
+
+RESOLVERS = ("AUTO", "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if isinstance(code, int)}
+
+
+@dataclass
+class Lite:
+    content: bytes
+    report: dict
+    stdout: str
+    stderr: str
+
+    @cached_property
+    def model(self):
+        return schema.ModelT.InitFromPackedBuf(self.content, 0)
+
+    def name_of(self, op):
+        return NAMES[self.model.operatorCodes[op.opcodeIndex].builtinCode]
+
+    @cached_property
+    def operators(self):
+        return [op for graph in self.model.subgraphs for op in graph.operators or []]
+
+    @cached_property
+    def ops(self):
+        """How often each operator occurs, in all subgraphs."""
+        return Counter(map(self.name_of, self.operators))
+
+    @property
+    def fused(self):
+        """Such as {"UNIDIRECTIONAL_SEQUENCE_LSTM": 2}."""
+        return {name: count for name, count in self.ops.items() if "DIRECTIONAL" in name}
+
+    @property
+    def reasons(self):
+        return [layer["refusal"]["code"] for layer in self.report["layers"] if layer["refusal"]]
+
+    @property
+    def warnings(self):
+        return [warning["code"] for warning in self.report["warnings"]]
+
+    def interpreter(self, resolver="AUTO"):
+        kind = litert.OpResolverType[resolver]
+        return litert.Interpreter(model_content=self.content, experimental_op_resolver_type=kind)
+
+    def check(self, *cases, atol=ATOL, rtol=RTOL):
+        """Each case is a list of inputs and one of outputs.
+
+        One interpreter runs them all, each twice; then another does without XNNPACK.
+        """
+        assert cases, "there is nothing to compare on"
+        for resolver in RESOLVERS:
+            interpreter = self.interpreter(resolver)
+            for inputs, wanted in cases:
+                for call in range(2):
+                    got = invoke(interpreter, inputs)
+                    assert_close(got, list(wanted), f"{resolver}, call {call}", atol, rtol)
+
+    def check_on_micro(self, *cases, atol=ATOL, rtol=RTOL):
+        from tflite_micro import runtime
+
+        assert cases, "there is nothing to compare on"
+        interpreter = runtime.Interpreter.from_bytes(self.content, arena_size=1 << 24)
+        for inputs, wanted in (*cases, *cases):
+            for index, value in enumerate(inputs):
+                interpreter.set_input(np.ascontiguousarray(value), index)
+            interpreter.invoke()
+            got = [interpreter.get_output(index) for index in range(len(wanted))]
+            assert_close(got, list(wanted), "Micro", atol, rtol)
+
+
+def invoke(interpreter, inputs):
+    """The outputs in order. Inputs are resized only where the model says that they may be."""
+    ports = list(zip(interpreter.get_input_details(), map(np.asarray, inputs), strict=True))
+    for port, value in ports:
+        if tuple(port["shape"]) != value.shape:
+            interpreter.resize_tensor_input(port["index"], value.shape, strict=True)
+    # With no size changed, this leaves the variables as the last call left them.
+    interpreter.allocate_tensors()
+    for port, value in ports:
+        interpreter.set_tensor(port["index"], value)
+    interpreter.invoke()
+    return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+
+
+def convert_to_tflite(model, *options):
+    """Converts a path, bytes or a protobuf message. It must succeed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        output, report = Path(scratch, "result.tflite"), Path(scratch, "report.json")
+        done = run("convert", as_path(model, scratch), "-o", output, "--report", report, *options)
+        assert done.returncode == 0, done.stderr
+        return Lite(output.read_bytes(), json.loads(report.read_bytes()), done.stdout, done.stderr)
+
+
+def expect_tflite_refusal(model, code, *options, status=1):
+    """The conversion fails with the reason `code` and writes nothing. Returns the message."""
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "result.tflite")
+        done = run("convert", as_path(model, scratch), "-o", output, *options)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert not output.exists()
+    assert f"[{code}]" in done.stderr
+    return done.stderr
