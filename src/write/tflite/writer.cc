@@ -98,6 +98,7 @@ Status writeTflite(Graph& graph, const std::string* path, const TfliteWriteOptio
   lowerListsToTensors(graph);
   moveChannelsLast(graph);
   lowerToPrimitives(graph);
+  if (runtime == Runtime::Micro) lowerForMicro(graph);
   lowerLoops(graph);
   CF_ASSIGN(const Program program, programOf(graph, options, runtime));
   CF_ASSIGN(const flatbuffers::DetachedBuffer file, serialize(program));
