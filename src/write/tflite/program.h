@@ -68,6 +68,10 @@ struct Program {
 /// Takes biases and activations into the operators before them, and drops what nothing reads.
 void tidy(Subgraph& subgraph);
 
+/// Keeps LiteRT from copying a loop's buffers at every step. Afterwards a tensor may be written
+/// twice.
+void updateBuffersInPlace(Program& program);
+
 /// Stores the weights as float16; with `onlyIfExact`, those that lose nothing by it.
 void storeAsFloat16(Subgraph& subgraph, bool onlyIfExact);
 /// Stores the weights of the operators that have a hybrid kernel as int8.

@@ -73,6 +73,7 @@ Result<Program> programOf(const Graph& graph, const TfliteWriteOptions& options,
     tidy(subgraph);
     nameTensors(subgraph, number++);
   }
+  if (runtime == Runtime::LiteRt) updateBuffersInPlace(program);
   const Subgraph& main = program.subgraphs.front();
   program.signatureKey = lookUp(graph.passthrough, tflite::kSignatureKey, "serving_default");
   program.signatureInputs = signatureOf(graph.inputs, main.inputs);
