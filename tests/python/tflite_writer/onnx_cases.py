@@ -76,6 +76,7 @@ def small_results_keep_their_digits(g, x):
 def arithmetic(g, x, y):
     inside, odd = g.Tanh(x), g.Log(g.Round(x))
     whole = g.Cast(x * 9.0, to=I64)
+    signed = g.Where(g.Less(y, 0.0), -odd, odd)
     return [
         *(g.op(op, inside * 0.99) for op in ("Acos", "Asin", "Atanh", "Tan")),
         *(g.op(op, x) for op in ("Asinh", "Atan", "Cosh", "Sinh", "Reciprocal", "Sum", "Max")),
@@ -85,13 +86,22 @@ def arithmetic(g, x, y):
         g.Mod(x, y, fmod=1),
         g.Mod(whole, -4, fmod=1),
         g.IsNaN(odd),
-        *(g.IsInf(odd * y, detect_negative=n, detect_positive=p) for n in (0, 1) for p in (0, 1)),
+        *(g.IsInf(signed, detect_negative=n, detect_positive=p) for n in (0, 1) for p in (0, 1)),
         g.Xor(g.Less(x, 0.0), g.Less(y, 0.0)),
         g.Clip(x, g.ReduceMean(y, keepdims=0), 2.0),
         g.CastLike(whole, x),
         g.Size(x),
         *g.Dropout(x, outputs=2),
     ]
+
+
+@case(LINE, ["T"])
+def long_division(g, x, y):
+    def whole(real, scale):
+        return g.Cast(real * scale, to=I64) + g.Cast(real * 999.0, to=I64)
+
+    divisors = [whole(y, scale) * 2 + 1 for scale in (0.0, 1e9, 1e17)]
+    return [g.Div(whole(x, s), d) for s in (0.0, 1e12, 1e18) for d in (*divisors, 1, -3)]
 
 
 @case(["N", 4], [4, "N"], [4], LINE)

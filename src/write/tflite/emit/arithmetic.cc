@@ -11,12 +11,11 @@ namespace {
 using enum tflite::BuiltinOperator;
 using Twin = std::pair<Op, Builtin>;
 
-constexpr Twin kElementwise[] = {{Op::Abs, ABS},
-                                 {Op::Add, ADD},
+constexpr Twin kElementwise[] = {{Op::Add, ADD},
                                  {Op::And, LOGICAL_AND},
                                  {Op::Ceil, CEIL},
                                  {Op::Cos, COS},
-                                 {Op::Div, DIV},
+
                                  {Op::Equal, EQUAL},
                                  {Op::Exp, EXP},
                                  {Op::Floor, FLOOR},
@@ -57,6 +56,34 @@ Id clipped(Emitter& e, Id x, const Value* low, const Value* high) {
   }
   if (low) x = e.elementwise(MAXIMUM, {x, e.reshape(e(low), {})});
   return high ? e.elementwise(MINIMUM, {x, e.reshape(e(high), {})}) : x;
+}
+
+Id magnitude(Emitter& e, Id x) {
+  if (e.isNonNegative(x)) return x;
+  if (e.type(x).dtype != DType::I64) return e.elementwise(ABS, {x});
+  return e.elementwise(MAXIMUM, {x, e.elementwise(NEG, {x})});
+}
+
+// DIV has no kernel for i64. A quotient in float32 is right in its first 20 bits, so dividing what
+// is left over three more times makes it exact.
+Id wideQuotient(Emitter& e, Id x, Id divisor) {
+  constexpr int kRounds = 4;
+  const Id zero = e.scalar(DType::I64, 0);
+  const Id excess = e.elementwise(FLOOR_MOD, {magnitude(e, x), magnitude(e, divisor)});
+  const Id isNegative = e.elementwise(LESS, {x, zero}, DType::Bool);
+  Id rest = e.elementwise(
+      SUB, {x, e.elementwise(SELECT_V2, {isNegative, e.elementwise(NEG, {excess}), excess})});
+  Id quotient = zero;
+  for (int round = 0; round < kRounds; ++round) {
+    Id estimate = e.elementwise(DIV, {e.cast(rest, DType::F32), e.cast(divisor, DType::F32)});
+    // Rounding up at first could overflow.
+    estimate = round == 0 ? e.elementwise(MUL, {estimate, e.scalar(DType::F32, 1 - 0x1p-21)})
+                          : e.elementwise(ROUND, {estimate});
+    const Id part = e.cast(estimate, DType::I64);
+    quotient = e.elementwise(ADD, {quotient, part});
+    rest = e.elementwise(SUB, {rest, e.elementwise(MUL, {part, divisor})});
+  }
+  return quotient;
 }
 
 Ids power(Emitter& e, const Node& node) {
@@ -100,24 +127,6 @@ Ids topK(Emitter& e, const Node& node) {
   return {found[0], e.cast(found[1], DType::I64)};
 }
 
-// In plain arithmetic, so that no tensor has to carry the scale.
-Ids requantized(Emitter& e, const Node& node) {
-  const std::optional<double> scale = constantScalar(node.operand(1));
-  const std::optional<double> zero = node.operand(2) ? constantScalar(node.operand(2)) : 0.0;
-  const DType dtype = node.result()->dtype();
-  if (!scale || !zero) return {};
-  const auto number = [&](double value) { return e.scalar(DType::F32, value); };
-  Id x = e.cast(e(node.operand(0)), DType::F32);
-  if (node.is(Op::DequantizeLinear))
-    return {e.cast(e.elementwise(MUL, {e.elementwise(SUB, {x, number(*zero)}), number(*scale)}),
-                   dtype)};
-  const double span = std::exp2(bitsOf(dtype));
-  const double least = dtype == DType::U8 || dtype == DType::U16 ? 0 : -span / 2;
-  x = e.elementwise(ROUND, {e.elementwise(DIV, {x, number(*scale)})});
-  x = e.elementwise(MAXIMUM, {e.elementwise(ADD, {x, number(*zero)}), number(least)});
-  return {e.cast(e.elementwise(MINIMUM, {x, number(least + span - 1)}), dtype)};
-}
-
 }  // namespace
 
 Ids emitArithmetic(Emitter& e, const Node& node) {
@@ -138,6 +147,13 @@ Ids emitArithmetic(Emitter& e, const Node& node) {
 
   Id x = e(node.operand(0));
   switch (node.op()) {
+    case Op::Abs:
+      return {magnitude(e, x)};
+    case Op::Div: {
+      const Id divisor = e(node.operand(1));
+      const bool isWide = type.dtype == DType::I64 && !(e.fitsInt32(x) && e.fitsInt32(divisor));
+      return {isWide ? wideQuotient(e, x, divisor) : e.elementwise(DIV, {x, divisor})};
+    }
     case Op::Cast:
       return {type.dtype == DType::I32 && !node.operand(0)->constant() ? e.narrow(x)
                                                                        : e.cast(x, type.dtype)};
@@ -177,9 +193,7 @@ Ids emitArithmetic(Emitter& e, const Node& node) {
       return extremePosition(e, node);
     case Op::TopK:
       return topK(e, node);
-    case Op::QuantizeLinear:
-    case Op::DequantizeLinear:
-      return requantized(e, node);
+
     case Op::RandomNormalLike:
     case Op::RandomUniformLike:
       if (attrs.getFloat("mean") != 0 || attrs.getFloat("scale", 1) != 1 ||

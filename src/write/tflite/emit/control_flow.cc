@@ -11,6 +11,12 @@ namespace {
 
 using enum tflite::BuiltinOperator;
 
+// LiteRT computes most operators on constants and sizes once, and an IF crashes on such a result.
+Id computed(Emitter& e, Id x) {
+  if (!e.isFixed(x) || e.runtime() == Runtime::Micro) return x;
+  return e.elementwise(e.type(x).dtype == DType::Bool ? LOGICAL_OR : MAXIMUM, {x, x});
+}
+
 Ids branch(Emitter& e, const Node& node) {
   Values captures = capturesOf(node.region(0));
   for (Value* value : capturesOf(node.region(1)))
@@ -21,7 +27,8 @@ Ids branch(Emitter& e, const Node& node) {
     Emitter inner(e, role);
     for (const Value* value : captures) inner.bind(value, inner.addInput(value->type()));
     inner.emit(node.region(i));
-    for (const Value* result : node.region(i).results()) inner.addOutput(inner(result));
+    for (const Value* result : node.region(i).results())
+      inner.addOutput(computed(inner, inner(result)));
     options.set(role, inner.index());
   }
   Ids inputs{e(node.operand(0))};

@@ -162,7 +162,10 @@ Emitter::Facts Emitter::factsOf(const Operator& op, DType result) const {
     return {.fitsInt32 = true, .isNonNegative = true, .isFixed = facts.isFixed};
   const bool selects =
       kernel.kind == Kernel::Kind::Selects || (op.code == CAST && bitsOf(result) >= 32);
-  facts.fitsInt32 &= selects;
+  // What is computed from sizes alone is a size too.
+  const bool isOfSizes =
+      facts.isFixed && (op.code == ADD || op.code == SUB || op.code == MUL || op.code == NEG);
+  facts.fitsInt32 &= selects || isOfSizes;
   facts.isNonNegative &= selects || op.code == ADD || op.code == MUL || op.code == SUM ||
                          op.code == CUMSUM || op.code == SCATTER_ND;
   if (op.code == MAXIMUM)

@@ -68,6 +68,7 @@ class Emitter {
   Id slice(Id x, int axis, int64_t first, int64_t last);
 
   bool isNonNegative(Id x) const { return facts_[x].isNonNegative; }
+  bool fitsInt32(Id x) const { return facts_[x].fitsInt32; }
   void markNonNegative(Id x) { facts_[x].isNonNegative = true; }
   /// Whether a runtime may compute x once, while it prepares the model.
   bool isFixed(Id x) const { return facts_[x].isFixed; }

@@ -47,7 +47,9 @@ Ids sliced(Emitter& e, const Node& node) {
   Ints strides(x->rank(), 1);
   int whole = (1 << x->rank()) - 1;
   for (size_t i = 0; i < axes->size(); ++i) {
-    strides[(*axes)[i]] = (*steps)[i];
+    // XNNPACK takes an empty slice for the whole axis, but leaves one with a stride alone.
+    strides[(*axes)[i]] =
+        (*steps)[i] == 1 && node.result()->shape()[(*axes)[i]].is(0) ? 2 : (*steps)[i];
     whole &= ~(1 << (*axes)[i]);
   }
   const auto forAllAxes = [&](const Value* bounds) {

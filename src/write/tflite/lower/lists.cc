@@ -2,6 +2,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "ir/indexing.h"
 #include "ir/query.h"
 #include "rewrite/loop_rebuilder.h"
 #include "shapes/infer.h"
@@ -26,6 +27,9 @@ struct Family {
   Shape entry;
   /// A blank list was made with 1 for such a size.
   bool needsWidening = false;
+  /// 1 for a list that changes its length: a WHILE fails on an empty tensor, so a spare entry
+  /// leads.
+  int spare = 0;
 };
 
 class Families {
@@ -84,8 +88,13 @@ class Families {
       case Op::ListFromTensor:
         return write(node.result());
       case Op::ListSet:
+        if (node.attrs().getInt("grow") != 0) of(node.result()).spare = 1;
         return write(node.operand(2));
+      case Op::SequenceErase:
+        of(node.result()).spare = 1;
+        return;
       case Op::SequenceInsert:
+        of(node.result()).spare = 1;
         return write(node.operand(1));
       case Op::SequenceConstruct:
         for (const Value* entry : node.operands()) write(entry);
@@ -100,7 +109,7 @@ class Families {
       }
         // clang-format off
       case Op::Identity: case Op::If: case Op::ListGet: case Op::ListLength: case Op::Loop:
-      case Op::Scan: case Op::SequenceAt: case Op::SequenceEmpty: case Op::SequenceErase:
+      case Op::Scan: case Op::SequenceAt: case Op::SequenceEmpty:
       case Op::SequenceLength: return;
       // clang-format on
       default:
@@ -154,7 +163,8 @@ bool variesByStep(const Value* entry, const Node& write) {
 }
 
 Value* blank(Builder& b, const Node& node, Family& family) {
-  Values sizes{node.is(Op::ListNew) ? atLeast({b, node.operand(0)}, 0) : b.intScalar(0)};
+  const Term length(b, node.is(Op::ListNew) ? node.operand(0) : b.intScalar(0));
+  Values sizes{atLeast(length, 0) + family.spare};
   for (const Dim& size : family.entry.dims()) {
     const auto witness = size.isConstant() ? std::nullopt : witnessOf(size, node);
     family.needsWidening |= !size.isConstant() && !witness;
@@ -164,26 +174,39 @@ Value* blank(Builder& b, const Node& node, Family& family) {
   return b.fill(b.shapeFrom(sizes), node.result()->dtype(), 0);
 }
 
+Value* zeroEntries(Builder& b, Value* like, Value* count) {
+  return b.fill(b.shapeFrom({count, b.slice(b.shapeOf(like), 0, 1, like->rank())}), like->dtype(),
+                0);
+}
+
+Value* listOf(Builder& b, Value* stack, const Family& family) {
+  return family.spare == 0 ? stack : b.concat({zeroEntries(b, stack, b.intScalar(1)), stack}, 0);
+}
+
+Value* readyFor(Builder& b, Value* list, Value* entry, const Family& family) {
+  if (!family.needsWidening) return list;
+  return b.add(Op::Expand, {list, b.shapeFrom({b.sizeOf(list, 0), b.shapeOf(entry)})});
+}
+
+// The row of the entry that an operand names. Those of ONNX's operators may count from the end.
+Term rowOf(Builder& b, const Node& node, int operand, const Family& family) {
+  const Term position(b, b.reshape(b.cast(node.operand(operand), DType::I64), {}));
+  if (!isOnnx(node.op())) return position + family.spare;
+  return where(position < 0, position + sizeOf(b, node.operand(0), 0), position + family.spare);
+}
+
 Value* set(Builder& b, const Node& node, const Family& family) {
-  Value* list = node.operand(0);
-  const Term index(b, node.operand(1));
   Value* entry = node.operand(2);
+  Value* list = readyFor(b, node.operand(0), entry, family);
+  const Term row = rowOf(b, node, 1, family);
   if (node.attrs().getInt("grow") != 0) {
-    const Term missing = atLeast(index + 1 - sizeOf(b, list, 0), 0);
-    Value* rest = b.slice(b.shapeOf(list), 0, 1, list->rank());
-    list = b.concat({list, b.fill(b.shapeFrom({missing, rest}), list->dtype(), 0)}, 0);
+    const Term missing = atLeast(row + 1 - sizeOf(b, list, 0), 0);
+    list = b.concat({list, zeroEntries(b, list, missing)}, 0);
   }
-  if (family.needsWidening)
-    list = b.add(Op::Expand, {list, b.shapeFrom({b.sizeOf(list, 0), b.shapeOf(entry)})});
-  return b.add(Op::ScatterND, {list, b.reshape(index, {1, 1}), b.unsqueeze(entry, {0})});
+  return b.add(Op::ScatterND, {list, b.reshape(row, {1, 1}), b.unsqueeze(entry, {0})});
 }
 
-Term positionIn(Builder& b, Value* list, Value* given) {
-  const Term position(b, b.reshape(b.cast(given, DType::I64), {}));
-  return where(position < 0, position + sizeOf(b, list, 0), position);
-}
-
-// The entries before `start`, then `inserted` if there is one, then those from `end` on.
+// The rows before `start`, then `inserted` if there is one, then the rows from `end` on.
 Value* spliced(Builder& b, Value* list, Value* start, Value* end, Value* inserted) {
   Values parts{b.sliceBetween(list, 0, b.intScalar(0), start)};
   if (inserted) parts.push_back(inserted);
@@ -192,13 +215,11 @@ Value* spliced(Builder& b, Value* list, Value* start, Value* end, Value* inserte
 }
 
 Value* insert(Builder& b, const Node& node, const Family& family) {
-  Value* list = node.operand(0);
-  if (family.needsWidening)
-    list = reshapeTo(b, list, {b.sizeOf(list, 0), b.shapeOf(node.operand(1))});
+  Value* list = readyFor(b, node.operand(0), node.operand(1), family);
   Value* entry = b.unsqueeze(node.operand(1), {0});
   if (!node.operand(2)) return b.concat({list, entry}, 0);
-  const Term position = positionIn(b, list, node.operand(2));
-  return spliced(b, list, position, position, entry);
+  const Term row = rowOf(b, node, 2, family);
+  return spliced(b, list, row, row, entry);
 }
 
 Value* lowered(Builder& b, const Node& node, Family& family) {
@@ -208,42 +229,44 @@ Value* lowered(Builder& b, const Node& node, Family& family) {
     case Op::ListNew:
     case Op::SequenceEmpty:
       return blank(b, node, family);
-    case Op::Identity:
     case Op::ListFromTensor:
+      return listOf(b, first, family);
     case Op::ListStack:
-      return first;
+      return b.slice(first, 0, family.spare, kFarIndex);
     case Op::ListGet:
     case Op::SequenceAt:
-      return b.add(Op::Gather, {first, b.reshape(node.operand(1), {})});
+      return b.add(Op::Gather, {first, rowOf(b, node, 1, family)});
     case Op::ListLength:
     case Op::SequenceLength:
-      return b.sizeOf(first, 0);
+      return sizeOf(b, first, 0) - family.spare;
     case Op::ListSet:
       return set(b, node, family);
     case Op::SequenceInsert:
       return insert(b, node, family);
     case Op::SequenceErase: {
       if (!node.operand(1)) return b.slice(first, 0, 0, -1);
-      const Term position = positionIn(b, first, node.operand(1));
-      return spliced(b, first, position, position + 1, nullptr);
+      const Term row = rowOf(b, node, 1, family);
+      return spliced(b, first, row, row + 1, nullptr);
     }
     case Op::SequenceConstruct: {
       Values entries;
       for (Value* entry : node.operands()) entries.push_back(b.unsqueeze(entry, {0}));
-      return b.concat(entries, 0);
+      return listOf(b, b.concat(entries, 0), family);
     }
     case Op::SplitToSequence: {
       const int axis = axisOf(node).value_or(0);
       Value* stack = b.moveAxis(first, axis, 0);
-      return attrs.getInt("keepdims", 1) != 0 ? b.unsqueeze(stack, {axis + 1}) : stack;
+      if (attrs.getInt("keepdims", 1) != 0) stack = b.unsqueeze(stack, {axis + 1});
+      return listOf(b, stack, family);
     }
     case Op::ConcatFromSequence: {
       const int axis = normalizeAxis(attrs.getInt("axis"), node.result()->rank()).value_or(0);
-      Value* stack = b.moveAxis(first, 0, axis);
+      Value* stack = b.moveAxis(b.slice(first, 0, family.spare, kFarIndex), 0, axis);
       return attrs.getInt("new_axis") != 0 ? stack : b.mergeAxes(stack, axis);
     }
     default:
-      return nullptr;
+      CF_ASSERT(node.is(Op::Identity));
+      return first;
   }
 }
 

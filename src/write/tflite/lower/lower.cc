@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "eval/eval.h"
 #include "ir/query.h"
 #include "passes/rules.h"
 #include "rewrite/pattern.h"
@@ -44,6 +45,22 @@ Result<Patch> recognizeGelu(Node& root) {
   return patch;
 }
 
+// There are no kernels for float64, so a table that is computed in it is stored, even a large one.
+Result<Patch> foldDoubles(Node& root) {
+  constexpr int64_t kMostElements = 1 << 22;
+  std::vector<const Tensor*> operands;
+  bool hasDoubles = false;
+  for (const Value* operand : root.operands()) {
+    if (operand && !operand->constant()) return noMatch();
+    operands.push_back(operand ? operand->constant() : nullptr);
+    hasDoubles |= operand && operand->dtype() == DType::F64;
+  }
+  if (!hasDoubles || root.resultCount() != 1 || !hasKernel(root.op())) return noMatch();
+  const Result<Tensors> results = evaluate(root.op(), root.attrs(), operands, 1, kMostElements);
+  if (!results) return noMatch();
+  return replaceWith(root, root.graph().constant(results->front()));
+}
+
 // A Transpose that moves only unit axes moves no element.
 Result<Patch> reshapeInstead(Node& root) {
   Value* x = root.operand(0);
@@ -64,6 +81,7 @@ Result<Patch> reshapeInstead(Node& root) {
 }
 
 constexpr Rule kExpand[] = {
+    {"fold-doubles", onAny, foldDoubles},
     {"expand-for-tflite", onAny,
      expand<expandElementwise, expandProduct, expandReduction, expandIndexing, expandSignal,
             expandQuantized, expandRandom, expandConvolution, expandPool, expandImage>}};

@@ -20,13 +20,20 @@ Value* gemm(Builder& b, const Node& node) {
   return node.operand(2) && beta != 0 ? product + Term(b, node.operand(2)) * beta : product;
 }
 
-Value* productWithVector(Builder& b, Value* left, Value* right) {
+Value* matMul(Builder& b, Value* left, Value* right) {
   if (left->rank() < 1 || right->rank() < 1) return nullptr;
+  // The builtins take integers for quantised numbers.
+  if (isInteger(left->dtype()) && left->rank() > 1 && right->rank() > 1) {
+    const Term terms =
+        Term(b, left).unsqueeze({left->rank()}) * Term(b, right).unsqueeze({right->rank() - 2});
+    return b.add(Op::ReduceSum, {terms, b.ints({-2})}, {{"keepdims", 0}});
+  }
   if (right->rank() == 1 && left->rank() == 2 && left->constant())
     return b.add(Op::MatMul, {right, b.transpose(left, {1, 0})});
   if (right->rank() == 1)
     return b.squeeze(b.add(Op::MatMul, {left, b.unsqueeze(right, {1})}), {left->rank() - 1});
-  if (left->rank() > 1 || (right->rank() == 2 && right->constant())) return nullptr;
+  if (left->rank() > 1 || (right->rank() == 2 && right->constant() && isFloat(right->dtype())))
+    return nullptr;
   return b.squeeze(b.add(Op::MatMul, {b.unsqueeze(left, {0}), right}), {right->rank() - 2});
 }
 
@@ -140,8 +147,7 @@ Value* einsum(Builder& b, const Node& node) {
 Values expandProduct(Builder& b, const Node& node) {
   if (node.is(Op::Gemm)) return {gemm(b, node)};
   if (node.is(Op::Einsum)) return only(einsum(b, node));
-  return only(node.is(Op::MatMul) ? productWithVector(b, node.operand(0), node.operand(1))
-                                  : nullptr);
+  return only(node.is(Op::MatMul) ? matMul(b, node.operand(0), node.operand(1)) : nullptr);
 }
 
 }  // namespace cellfuse::tflite_writer

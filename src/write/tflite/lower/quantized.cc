@@ -35,13 +35,12 @@ Value* linear(Builder& b, const Node& node) {
   const DType stored = node.is(Op::QuantizeLinear) ? node.result()->dtype() : x->dtype();
   if (!isInteger(stored) || scale->dtype() != DType::F32 || node.attrs().getInt("block_size") != 0)
     return nullptr;
-  const bool isPrimitive =
-      constantScalar(scale) && (!zero || zero->constant()) && bitsOf(stored) == 8;
-  if (isPrimitive && !x->constant() && node.is(Op::DequantizeLinear)) return nullptr;
+
   const int axis = axisOf(node, 1).value_or(0);
   const Term step = parameter(b, scale, axis, x->rank());
   if (node.is(Op::DequantizeLinear)) return centred(b, x, zero, axis) * step;
-  if (isPrimitive && !x->constant() && x->dtype() == DType::F32) return nullptr;
+  if (bitsOf(stored) > 16) return nullptr;
+
   const Term steps = (Term(b, x).cast(DType::F32) / step).apply(Op::Round);
   return saturated(steps + parameter(b, zero, axis, x->rank()), stored);
 }

@@ -32,7 +32,8 @@ std::optional<Slides> slidesOf(Builder& b, const Node& node, const Ints& kernel)
     Term total(b, b.intScalar(slide.reach() - 1));
     if (slide.stride > 1) {
       const Term size = sizeOf(b, node.operand(0), static_cast<int64_t>(i) + 2);
-      total = atLeast(total - (size - 1).apply(Op::Mod, Term(b, b.intScalar(slide.stride))), 0);
+      const Term stride(b, b.intScalar(slide.stride));
+      total = atLeast(total - (size + (stride - 1)).apply(Op::Mod, stride), 0);
     }
     slide.before = total / 2;
     slide.after = total - Term(b, slide.before);
