@@ -95,7 +95,13 @@ def invoke(interpreter, inputs):
     for port, value in ports:
         interpreter.set_tensor(port["index"], value)
     interpreter.invoke()
-    return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+    # LiteRT's Python binding cannot read an empty tensor.
+    return [
+        interpreter.get_tensor(port["index"])
+        if all(port["shape"])
+        else np.empty(port["shape"], port["dtype"])
+        for port in interpreter.get_output_details()
+    ]
 
 
 def convert_to_tflite(model, *options):

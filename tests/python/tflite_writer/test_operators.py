@@ -37,7 +37,7 @@ def test_onnx_on_micro(name):
 
 
 # TensorFlow's operators that no builtins express.
-INEXPRESSIBLE = {"BitwiseAnd", "Invert", "TensorScatterMax", "Unique"}
+INEXPRESSIBLE = {"Unique"}
 
 
 def is_expressible(case, functional):
@@ -62,6 +62,8 @@ def check_tensorflow(graph, outputs, expected, feeds, atol=1e-5):
 
 
 GROUPS = operator_cases.GROUPS | control_flow_cases.GROUPS
+del GROUPS["opset_18"]  # None of it has builtins.
+del GROUPS["long_signals"]  # Slow, and made of the same operators as the short ones.
 
 
 @pytest.mark.parametrize("inputs", ["static", "dynamic"])

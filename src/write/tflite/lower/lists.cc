@@ -17,6 +17,8 @@ namespace {
 
 bool isList(const Value* value) { return value && value->type().kind == Type::Kind::Sequence; }
 
+bool isBlank(const Node& node) { return node.is(Op::ListNew) || node.is(Op::SequenceEmpty); }
+
 struct Family {
   std::vector<Shape> written;
   Shape declared;
@@ -270,9 +272,24 @@ Value* lowered(Builder& b, const Node& node, Family& family) {
   }
 }
 
+// Equal blank lists were merged into one, but what is written to them need not be alike.
+void separateBlankLists(const Graph& graph) {
+  walk(graph.body(), [](Node& node) {
+    if (!isBlank(node)) return;
+    std::vector<Use> writers = node.result()->uses();
+    std::erase_if(writers, [](const Use& use) {
+      return use.user->resultCount() > 0 && std::ranges::none_of(use.user->results(), isList);
+    });
+    for (size_t i = 1; i < writers.size(); ++i)
+      writers[i].user->setOperand(writers[i].operand,
+                                  Builder(node).add(node.op(), node.operands(), node.attrs()));
+  });
+}
+
 }  // namespace
 
 void lowerListsToTensors(Graph& graph) {
+  separateBlankLists(graph);
   inferGraph(graph);
   Families families(graph);
   if (families.empty()) return;
@@ -305,9 +322,7 @@ void lowerListsToTensors(Graph& graph) {
     list->setContents({});
   }
   // The blank lists come first, because they decide whether writes must widen them.
-  std::ranges::stable_partition(operators, [](const auto& entry) {
-    return entry.first->is(Op::ListNew) || entry.first->is(Op::SequenceEmpty);
-  });
+  std::ranges::stable_partition(operators, [](const auto& entry) { return isBlank(*entry.first); });
   for (const auto& [node, family] : operators) {
     if (!family->isLowerable) continue;
     Builder b(*node);

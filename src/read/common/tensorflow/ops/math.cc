@@ -49,7 +49,10 @@ Term log1p(Term x) {
   const Term sum = 1 + x;
   const Term added = sum - 1;
   const Term log = sum.apply(Op::Log);
-  return isZero(added).select(x, added.apply(Op::Equal, x).select(log, log * (x / added)));
+  const Term corrected = added.apply(Op::Equal, x).select(log, log * (x / added));
+  if (x->dtype() != DType::F32) return isZero(added).select(x, corrected);
+  // Near 1, XNNPACK's logarithm has only a small absolute error, so a series takes over.
+  return (x.apply(Op::Abs) < 0.01).select(x * (1 + x * (x / 3 - 0.5)), corrected);
 }
 
 // Near 0, exp(x) - 1 cancels; tanh(x / 2) * (exp(x) + 1) is the same and does not.
