@@ -268,11 +268,17 @@ Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext) 
     const Expr shown = rest * Expr::constant(fit->scale);
     Expr scale = Expr::uniform(output.width, 1);
     std::optional<Activation> k = activationBetween(shown, cNext);
-    // A projection takes up a scale that the activation has no parameter for.
-    if (!k && projected && !shown.isConstant()) {
-      scale = Expr::constant(shown.terms.back().scale);
-      if (const std::optional<Expr> plain = divide(shown, scale))
-        k = activationBetween(*plain, cNext);
+    // A projection takes up a scale that the activation has no parameter for, or needs one only
+    // for.
+    if (projected && !shown.isConstant() && (!k || k->hasAlpha())) {
+      const Expr outer = Expr::constant(shown.terms.back().scale);
+      const std::optional<Expr> plain = divide(shown, outer);
+      const std::optional<Activation> unscaled =
+          plain ? activationBetween(*plain, cNext) : std::nullopt;
+      if (unscaled && (!k || !unscaled->hasAlpha())) {
+        k = unscaled;
+        scale = outer;
+      }
     }
     if (!k) continue;
     if (projected)
