@@ -9,7 +9,8 @@ import tf_keras
 from cntk_reader.recordings import Recording
 from keras_reader.harness import randomize, save
 from support import Graph, assert_close, convert, evaluate, random_feeds
-from tensorflow_reader.harness import floats, new_graph, new_session, v1
+from support.tflite_model import Model, run_litert, table
+from tensorflow_reader.harness import f32, floats, new_graph, new_session, v1
 
 BATCH = 3
 fixed_sizes = pytest.mark.parametrize("fixed", [1, 2])
@@ -81,6 +82,22 @@ def test_keras(fixed, kind, tmp_path):
     assert_close(run_edited(result, fixed, [x]), [twin(x).numpy()])
 
 
+@fixed_sizes
+def test_tflite(fixed):
+    """The fused operator's state is a variable of the batch's size."""
+
+    def rnn(batch):
+        m, rng = Model(), np.random.default_rng(0)
+        weights = [m.constant(f32(rng.uniform(-0.5, 0.5, size))) for size in ((6, 4), (6, 6), 6)]
+        operands = [m.input("x", [batch, 5, 4]), *weights, m.state(batch, 6)]
+        options = table("SequenceRNNOptions", fusedActivationFunction=4)  # tanh
+        m.output(m.op("UNIDIRECTIONAL_SEQUENCE_RNN", operands, [batch, 5, 6], options))
+        return m.bytes()
+
+    x = floats(BATCH, 5, 4)
+    assert_close(run_edited(convert(rnn(fixed)), fixed, [x]), run_litert(rnn(BATCH), [x]))
+
+
 def scanned_rnn(x):
     rng = np.random.default_rng(0)
     w, r = (rng.uniform(-0.5, 0.5, (rows, 6)).astype(np.float32) for rows in (4, 6))
@@ -115,10 +132,6 @@ def test_tensorflow(fixed, kind, tmp_path):
 def test_cntk(fixed, name):
     recording = Recording(name)
     inputs, outputs = recording.runs[0]
-    options = []
-    for key, array in inputs.items():
-        sizes = (*array.shape[:-2], fixed, array.shape[-1])
-        options += ["--shape", f"{key}={','.join(map(str, sizes))}"]
-    result = convert(recording.model, *options)
+    result = convert(recording.model, *recording.batch_options(fixed))
     feeds = [inputs[port.name] for port in result.model.graph.input]
     assert_close(run_edited(result, fixed, feeds), list(outputs.values()))

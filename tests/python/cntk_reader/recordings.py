@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from support import assert_close
+from support import assert_close, convert
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ALL = sorted(Path(os.environ.get("CNTK_RECORDINGS", FIXTURES)).glob("*.npz"))
@@ -31,6 +31,15 @@ class Recording:
             }
 
         self.runs = [(take(run["inputs"]), take(run["outputs"])) for run in about["runs"]]
+
+    def batch_options(self, size):
+        """The --shape options that fix the batch size, and leave the steps open."""
+        shapes = {port["name"]: port["shape"] for port in convert(self.model).report["inputs"]}
+        options = []
+        for name, shape in shapes.items():
+            sizes = (size if own == "batch" else own or "free" for own in shape)
+            options += ["--shape", f"{name}={','.join(map(str, sizes))}"]
+        return options
 
     def check(self, run):
         """`run` takes the inputs, and must return what CNTK did."""

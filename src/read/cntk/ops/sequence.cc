@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "ir/indexing.h"
+#include "ir/query.h"
 #include "read/cntk/ops/lowering.h"
 
 namespace cellfuse::cntk {
@@ -90,13 +91,14 @@ Value* takeSteps(Builder& b, Value* x, const Flow& index) {
 }
 
 // Lists step t as often as the running sum of `counts`, rounded up, grows there.
-Flow listSteps(Builder& b, const Flow& counts, bool listsOne) {
+Flow listSteps(Builder& b, const Flow& counts, bool areFlags, bool listsOne) {
   const double margin =
       1 - (counts.value->dtype() == DType::F64 ? std::numeric_limits<double>::epsilon()
                                                : std::numeric_limits<float>::epsilon());
-  Value* sums = b.add(Op::CumSum, {b.cast(padded(b, counts, 0), DType::F64), b.intScalar(0)});
-  sums =
-      b.cast(b.add(Op::Ceil, {b.add(Op::Mul, {sums, b.scalar(DType::F64, margin)})}), DType::I64);
+  // CNTK sums in float64, which flags do not need and TFLite lacks.
+  const DType dtype = areFlags ? DType::F32 : DType::F64;
+  Value* sums = b.add(Op::CumSum, {b.cast(padded(b, counts, 0), dtype), b.intScalar(0)});
+  sums = b.cast(b.add(Op::Ceil, {b.add(Op::Mul, {sums, b.scalar(dtype, margin)})}), DType::I64);
   const auto firstAbove = [&](Value* position, int axis) {
     Value* isAbove = b.cast(b.add(Op::Greater, {sums, position}), DType::F32);
     return b.add(Op::ArgMax, {isAbove}, {{"axis", axis}, {"keepdims", 0}});
@@ -124,12 +126,13 @@ Result<Flows> lowerWhere(Call& call) {
                              : attributes["newSequenceAxisLengthScalingFactor"].integer() == 0 &&
                                    attributes["newSequenceAxisLengthAdditiveFactor"].integer() == 1;
   Flow index{.dynamicRank = listsOne ? kBatch : kSequence};
-  if (!flags.lengths) index.steps = flaggedSteps(call.function.operand(0));
+  const std::optional<StepRange> steps = flaggedSteps(call.function.operand(0));
+  if (!flags.lengths) index.steps = steps;
   if (index.steps) {
     Value* numbers = b.unsqueeze(b.iota(b.sizeOf(flags.value, 0)), {1});
     index.value = takeSteps(b, spread(b, numbers, sizesOf(b, flags.value, 0, kSequence)), index);
   } else {
-    index = listSteps(b, flags, listsOne);
+    index = listSteps(b, flags, steps || isZeroOrOne(call[0].value), listsOne);
   }
   index.value = b.cast(index.value, flags.value->dtype());
   return Flows{index};
