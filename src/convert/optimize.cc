@@ -62,7 +62,6 @@ Result<std::vector<Layer>> legalize(Graph& graph, const OptimizeOptions& options
 Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions& options,
                                              bool isForMicro, std::vector<Diagnostic>& warnings) {
   const CellTarget& target = tfliteCells(isForMicro);
-  freezeDefaults(graph, warnings);
   CF_TRY(findCells(graph, options));
   if (assumeOneRow(graph, target, isForMicro, warnings)) settle(graph, {tidyCells});
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));

@@ -9,6 +9,7 @@
 #include "convert/interface.h"
 #include "convert/open_batch.h"
 #include "convert/optimize.h"
+#include "convert/tflite_interface.h"
 #include "ir/query.h"
 #include "ir/text/print.h"
 #include "support/atomic_file.h"
@@ -163,6 +164,7 @@ Status run(const std::string* outputPath, const Options& options, Report& report
         .note("keep the file as it is, or convert the float model that it was made from");
   report.warnings = source.warnings;
   for (const auto& [input, warning] : overrides) report.warnings.push_back(warning);
+  if (!isOnnx) dropDefaults(graph, options, report.warnings);
   CF_TRY(adaptInterface(graph, options, report.warnings));
 
   StageObserver observer(options);

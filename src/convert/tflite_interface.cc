@@ -7,10 +7,13 @@
 
 namespace cellfuse {
 
-void freezeDefaults(Graph& graph, std::vector<Diagnostic>& warnings) {
+void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings) {
   Strings names;
   for (int i = static_cast<int>(graph.inputs.size()); i-- > 0;) {
-    const Port& port = graph.inputs[i];
+    Port& port = graph.inputs[i];
+    if (std::ranges::count(options.inputs, port.name) > 0 ||
+        std::ranges::count(options.shapes, port.name, &ShapeOption::input) > 0)
+      port.defaultValue.reset();
     if (!port.defaultValue) continue;
     names.push_back(port.name);
     graph.body().argument(i)->replaceAllUsesWith(graph.constant(*port.defaultValue));
@@ -18,10 +21,13 @@ void freezeDefaults(Graph& graph, std::vector<Diagnostic>& warnings) {
     graph.inputs.erase(graph.inputs.begin() + i);
   }
   if (names.empty()) return;
-  warnings.push_back(refuse(Reason::UnsupportedFeature, names.back(),
-                            "TFLite has no inputs with a default, so this one{} keep{} it for good",
-                            names.size() == 1 ? "" : fmt::format(" and {} more", names.size() - 1),
-                            names.size() == 1 ? "s" : ""));
+  const std::string subject =
+      names.size() == 1 ? "this one becomes a constant"
+                        : fmt::format("this one and {} more become constants", names.size() - 1);
+  warnings.push_back(
+      refuse(Reason::UnsupportedFeature, names.back(), "TFLite has no inputs with a default, so {}",
+             subject)
+          .note("one that --inputs or --shape names stays an input, and must be fed"));
 }
 
 bool assumeOneRow(Graph& graph, const CellTarget& target, bool always,

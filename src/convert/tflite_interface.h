@@ -2,14 +2,16 @@
 
 #include <vector>
 
+#include "cellfuse/options.h"
 #include "cells/target.h"
 
 // What TFLite asks of a model's inputs. Each change adds a warning.
 
 namespace cellfuse {
 
-/// TFLite has no inputs that callers may leave out, so those become constants.
-void freezeDefaults(Graph& graph, std::vector<Diagnostic>& warnings);
+/// TFLite has no inputs that callers may leave out. Those that `options` names must be fed, and the
+/// others become constants.
+void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings);
 
 /// Gives the inputs a batch of 1 if a cell can only be fused with a fixed one, or, with `always`,
 /// if any is open. Returns whether anything changed.

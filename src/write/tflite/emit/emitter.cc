@@ -22,6 +22,8 @@ Refusal listOf(const std::vector<const Node*>& unsupported) {
   const Node* first = unsupported.front();
   Refusal refusal = refuse(Reason::UnsupportedOperator, first->loc(),
                            "TFLite's builtin operators cannot express this {}", nameOf(first));
+  if (std::ranges::any_of(first->results(), [](const Value* v) { return v->rank() < 0; }))
+    refusal.message += ", whose result has no known rank";
   std::set<std::string> seen{nameOf(first)};
   for (const Node* node : unsupported)
     if (seen.insert(nameOf(node)).second)
