@@ -16,6 +16,8 @@ bool liftOnnxCells(Graph& graph);
 
 /// Takes the cells out of the Scans.
 bool fuseScans(Graph& graph);
+/// The same for a target that can clip an LSTM's cell state.
+bool fuseScansWithCellClips(Graph& graph);
 
 /// Fuses chains of unrolled steps, and lone steps.
 bool fuseUnrolled(Graph& graph);
@@ -33,5 +35,8 @@ bool foldProjections(Graph& graph, const CellTarget& target);
 /// Writes the cells as the target's operators, a forward and a backward one together where they can
 /// be, and the others as Scans. Returns every recurrent layer of the graph, fused or not, in order.
 std::vector<Layer> legalizeCells(Graph& graph, const CellTarget& target);
+
+/// Writes as Scans the cf.Holds that are left where the target cannot pack.
+void scanInsteadOfHolds(Graph& graph);
 
 }  // namespace cellfuse

@@ -253,9 +253,11 @@ Status matchCellUpdate(Atoms& atoms, const Expr& cNext) {
 }
 
 // h = (o * k(c)) P + b
-Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext) {
-  CF_ASSIGN(const CellUpdate update, cellUpdateOf(atoms, cNext));
+Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext, bool mayClip) {
+  const std::optional<Clipped> clipped = mayClip ? clippedOf(cNext) : std::nullopt;
+  CF_ASSIGN(const CellUpdate update, cellUpdateOf(atoms, clipped ? clipped->argument : cNext));
   Equations equations{.kind = CellKind::Lstm};
+  if (clipped) equations.cellClip = static_cast<float>(clipped->bound);
   const std::optional<Expr> projected = operandOfProducts(hNext);
   const Expr& output = projected ? *projected : hNext;
   Refusal refusal = differs("the output is not a gate times an activation of the new cell state");

@@ -23,12 +23,15 @@ struct Equations {
   std::vector<Coefficients> peepholes;
   /// LSTM: the projection, as an expression of the hidden state's leaf in place of its operand.
   std::optional<Expr> projection;
+  /// LSTM: what the cell state is clipped at.
+  std::optional<float> cellClip;
 };
 
 /// A step with one state, whose next value is `hNext`: a GRU or an RNN. Refusals have no place.
 Result<Equations> matchSingleState(Atoms& atoms, const Expr& hNext);
-/// A step with two states.
-Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext);
+/// A step with two states. A clipped cell state is refused unless `mayClip`.
+Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext,
+                            bool mayClip = false);
 /// Whether `cNext` alone is the update of an LSTM's cell state.
 Status matchCellUpdate(Atoms& atoms, const Expr& cNext);
 

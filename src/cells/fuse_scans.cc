@@ -61,8 +61,9 @@ struct Cut {
 // One hypothesis: these states, in these roles and with these rows, are a cell.
 class ScanCell {
  public:
-  ScanCell(Node& node, States states, Rows h, Rows c)
+  ScanCell(Node& node, States states, Rows h, Rows c, bool mayClip)
       : node_(node),
+        mayClip_(mayClip),
         scan_(node),
         states_(std::move(states)),
         depends_(scan_.body, argumentsOf(states_)),
@@ -124,8 +125,8 @@ class ScanCell {
       CF_ASSIGN(cNext, form_.of(step_.cNext));
     }
     CF_ASSIGN(hNext_, form_.of(step_.hNext));
-    CF_ASSIGN(const Equations equations,
-              step_.c.value ? matchLstm(atoms_, hNext_, cNext) : matchSingleState(atoms_, hNext_));
+    CF_ASSIGN(const Equations equations, step_.c.value ? matchLstm(atoms_, hNext_, cNext, mayClip_)
+                                                       : matchSingleState(atoms_, hNext_));
     step_.inputs = selectInputs(inputsOf(form_), inputColumnsOf(equations.gates));
     CF_ASSIGN(spec_, specOf(equations, step_.h.width(), step_.h.value->dtype()));
     return ok();
@@ -277,6 +278,7 @@ class ScanCell {
   }
 
   Node& node_;
+  bool mayClip_;
   ScanView scan_;
   States states_;  // h, then c.
   Dependence depends_;
@@ -296,7 +298,7 @@ Value* unguarded(const Carried& state) {
 }
 
 // Tries each assignment of roles and rows. If none fits, `layer` says why.
-Result<Patch> fuseComponent(Node& node, States states, Layer& layer) {
+Result<Patch> fuseComponent(Node& node, States states, Layer& layer, bool mayClip = false) {
   layer = {.name = node.loc(), .form = "loop"};
   // An LSTM's h is computed from its new c. The likelier roles go first, for the better message.
   if (states.size() == 2 && Dependence(node.region(), {unguarded(states[0])})(states[1].next))
@@ -307,7 +309,7 @@ Result<Patch> fuseComponent(Node& node, States states, Layer& layer) {
         states.size() == 2 ? rowChoices(states[1].argument) : std::vector<Rows>(1);
     for (const Rows& h : rowChoices(states[0].argument)) {
       for (const Rows& c : cellChoices) {
-        ScanCell cell(node, states, h, c);
+        ScanCell cell(node, states, h, c, mayClip);
         Result<Patch> patch = cell.fuse();
         if (patch) return patch;
         keepTelling(refusal, patch.error());
@@ -334,10 +336,11 @@ Result<Patch> fuseComponent(Node& node, States states, Layer& layer) {
   return *refusal;
 }
 
+template <bool MayClip>
 Result<Patch> fuseFirstCell(Node& root) {
   for (const States& states : componentsOf(ScanView(root))) {
     Layer layer;
-    if (Result<Patch> patch = fuseComponent(root, states, layer)) return patch;
+    if (Result<Patch> patch = fuseComponent(root, states, layer, MayClip)) return patch;
   }
   return noMatch();
 }
@@ -365,7 +368,12 @@ std::vector<Layer> explainScan(Node& scan) {
 }  // namespace cells
 
 bool fuseScans(Graph& graph) {
-  constexpr Rule kRules[] = {{"fuse-scan", on<Op::Scan>, cells::fuseFirstCell}};
+  constexpr Rule kRules[] = {{"fuse-scan", on<Op::Scan>, cells::fuseFirstCell<false>}};
+  return applyRules(graph, kRules);
+}
+
+bool fuseScansWithCellClips(Graph& graph) {
+  constexpr Rule kRules[] = {{"fuse-scan", on<Op::Scan>, cells::fuseFirstCell<true>}};
   return applyRules(graph, kRules);
 }
 

@@ -142,12 +142,16 @@ std::vector<Layer> legalizeCells(Graph& graph, const CellTarget& target) {
   std::vector<Layer> layers;
   cells::legalizeIn(graph.body(), target, layers);
   // In this order, because a cf.Hold is cheaper while its mask still shows that it is lengths.
-  const Rule holds[] = {
-      {"lower-hold", on<Op::Hold>, target.canPack() ? cells::lowerHold : cells::scanInsteadOfHold}};
+  constexpr Rule kHolds[] = {{"lower-hold", on<Op::Hold>, cells::lowerHold}};
   constexpr Rule kMasks[] = {{"lower-length-mask", on<Op::LengthMask>, cells::lowerLengthMask}};
-  applyRules(graph, holds);
+  if (target.canPack()) applyRules(graph, kHolds);
   applyRules(graph, kMasks);
   return layers;
+}
+
+void scanInsteadOfHolds(Graph& graph) {
+  constexpr Rule kRules[] = {{"scan-instead-of-hold", on<Op::Hold>, cells::scanInsteadOfHold}};
+  applyRules(graph, kRules);
 }
 
 }  // namespace cellfuse

@@ -137,7 +137,8 @@ Result<CellSpec> specOf(const Equations& equations, int64_t stateWidth, DType dt
   CellSpec spec{.kind = equations.kind,
                 .activations = equations.activations,
                 .clip = equations.clip,
-                .resetAfter = equations.resetAfter};
+                .resetAfter = equations.resetAfter,
+                .cellClip = equations.cellClip};
   std::vector<Expr> gates = equations.gates;
   if (equations.kind == CellKind::Gru) {
     gates[2] = gates[2] + equations.reset;

@@ -31,14 +31,14 @@ Status reach(std::string_view stage, const Graph& graph, const OptimizeOptions& 
 }
 
 // What all targets share: afterwards the cells are found and tidy.
-Status findCells(Graph& graph, const OptimizeOptions& options) {
+Status findCells(Graph& graph, const OptimizeOptions& options, Pass fuseLoops) {
   settle(graph, {liftOnnxCells});
   CF_TRY(reach("simplified", graph, options));
   settle(graph, {raiseLoops});
   CF_TRY(reach("raised", graph, options));
-  settle(graph, {raiseLoops, fuseScans, fuseUnrolled});
+  settle(graph, {raiseLoops, fuseLoops, fuseUnrolled});
   CF_TRY(reach("fused", graph, options));
-  settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseScans});
+  settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseLoops});
   if (options.stream) {
     CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
     if (options.onWarning) std::ranges::for_each(warnings, options.onWarning);
@@ -62,15 +62,16 @@ Result<std::vector<Layer>> legalize(Graph& graph, const OptimizeOptions& options
 Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions& options,
                                              bool isForMicro, std::vector<Diagnostic>& warnings) {
   const CellTarget& target = tfliteCells(isForMicro);
-  CF_TRY(findCells(graph, options));
+  CF_TRY(findCells(graph, options, fuseScansWithCellClips));
   if (assumeOneRow(graph, target, isForMicro, warnings)) settle(graph, {tidyCells});
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
+  scanInsteadOfHolds(graph);
   CF_TRY(reach("legalized", graph, options));
   return layers;
 }
 
 Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options) {
-  CF_TRY(findCells(graph, options));
+  CF_TRY(findCells(graph, options, fuseScans));
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, onnxCells()));
   lowerIrregularScans(graph);
   lowerLists(graph);

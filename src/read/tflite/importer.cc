@@ -266,7 +266,8 @@ class Importer {
                     kDeepestNesting);
     Frame frame{graph, region};
     for (size_t i = 0; i < arguments.size(); ++i) write(frame, graph.inputs[i], arguments[i]);
-    for (const OperatorEntry* op : scheduleOf(graph, graph.inputs, graph.outputs, false))
+    // An operator may overwrite an input, so none counts as given.
+    for (const OperatorEntry* op : scheduleOf(graph, {}, graph.outputs, false))
       CF_TRY(run(frame, *op));
     Values results;
     for (const int index : graph.outputs) {

@@ -111,7 +111,8 @@ void storeAsInt8(Subgraph& subgraph) {
         entry->second = subgraph.add(quantized(*subgraph.tensors[op.inputs[i]].data, byRow));
       op.inputs[i] = entry->second;
     }
-    op.options.set("asymmetric_quantize_inputs", 1);
+    // LiteRT's bidirectional RNN gives wrong results with asymmetric inputs.
+    op.options.set("asymmetric_quantize_inputs", op.code == BIDIRECTIONAL_SEQUENCE_RNN ? 0 : 1);
     const Id result = op.outputs[0];
     if (isTable)
       op.outputs[0] = subgraph.add({.type = {DType::I8, subgraph.tensors[result].type.shape},

@@ -101,9 +101,9 @@ class Respelled:
 
     def feeds(self):
         """For a usual size, the smallest, and a longer one."""
-        return [self._feed(*sizes) for sizes in ((self.steps, 3), (1, 1), (7, 4))]
+        return [self.feed(*sizes) for sizes in ((self.steps, 3), (1, 1), (7, 4))]
 
-    def _feed(self, steps, batch):
+    def feed(self, steps, batch):
         sizes, rng, feed = {"T": steps, "B": batch}, self.rng, {}
         for port in self.model.graph.input:
             shape = [sizes.get(d.dim_param, d.dim_value) for d in port.type.tensor_type.shape.dim]

@@ -5,6 +5,7 @@ import importlib
 import numpy as np
 import pytest
 
+from cells.layers import UNROLLED
 from cells.respelled import Respelled
 from keras_reader.harness import model_of, predict, random_inputs, randomize, save
 from keras_reader.test_random_models import RandomModel
@@ -133,6 +134,32 @@ def test_single_step(coupled):
     result.check(*cases_of(model))
 
 
+@pytest.mark.parametrize("target", ["tflite", "tflite-micro"])
+@pytest.mark.parametrize("peepholes", [False, True])
+def test_clipped_cell_state_and_projection(target, peepholes):
+    g = Graph()
+    kernel, projection = g.random(7, 20, scale=1.0), g.random(5, 4)
+    peephole = g.random(5) if peepholes else None
+
+    def step(h, c, x):
+        i, n, f, o = g.split(g.Concat(x, h, axis=1) @ kernel, [5] * 4, 1)
+        c = g.clip(g.Sigmoid(f + 1.0) * c + g.Sigmoid(i) * g.Tanh(n), -0.4, 0.4)
+        h = (g.Sigmoid(o + c * peephole if peepholes else o) * g.Tanh(c)) @ projection
+        return [g.Reshape(y, g.Constant(value_ints=[0, 0])) for y in (h, c, h)]
+
+    states = [g.input("h0", [2, 4]), g.input("c0", [2, 5])]
+    _, c, y = g.scan(step, states, [g.input("x", [6, 2, 3])])
+    g.output("y", y, [6, 2, 4])
+    g.output("c", c, [2, 5])
+    result = convert_to_tflite(g.model(), "--target", target)
+    assert result.fused == ({} if peepholes and target == "tflite-micro" else {LSTM: 1})
+    cases = cases_of(g.model())
+    result.check(*cases)
+    if target == "tflite-micro":
+        result.check_on_micro(*cases)
+    assert convert(g.model()).reasons == ["cell-clip"]
+
+
 def test_fused_operator_inside_a_loop():
     g = Graph()
     x = g.input("x", ["T", 2, 3])
@@ -192,9 +219,11 @@ def test_result_reads_back(kind, parts):
 @pytest.mark.default_seeds(30)
 def test_respelled_cell(random_seed):
     case = Respelled(random_seed)
-    feeds = [case._feed(steps, 3) for steps in (case.steps, 1, 7)]
+    # With --shape, a learned state would fold into the first unrolled step; see docs/fusion.md.
+    batch = 1 if case.form in UNROLLED else 3
+    feeds = [case.feed(steps, batch) for steps in (case.steps, 1, 7)]
     shapes = []
-    for port in case.model.graph.input:
+    for port in case.model.graph.input if batch > 1 else ():
         sizes = [d.dim_param or str(d.dim_value) for d in port.type.tensor_type.shape.dim]
         shapes += ["--shape", f"{port.name}={','.join(sizes).replace('B', '3')}"]
     result = convert_to_tflite(case.model, *shapes)

@@ -3,6 +3,7 @@
 
 #include "ir/cell.h"
 #include "ir/indexing.h"
+#include "ir/query.h"
 #include "write/tflite/emit/emitter.h"
 
 // A fused operator keeps its state in variables, which last from call to call. So an operator
@@ -149,6 +150,13 @@ Ids addFused(Emitter& e, Builtin code, const Ids& inputs, const std::vector<Type
   return outputs;
 }
 
+// What is still to be emitted before a cell can be.
+std::vector<Node*> missingFor(const Emitter& e, const Node& node) {
+  Values states{Cell::of(node).h0, Cell::of(node).c0};
+  std::erase(states, nullptr);
+  return nodesBehind(states, *node.parent(), [&](const Value* value) { return e.has(value); });
+}
+
 // A cell of the other direction over the same input, which one operator can compute with this one.
 const Node* partnerOf(const Emitter& e, const Node& node) {
   const CellSpec spec = Cell::of(node).spec;
@@ -160,7 +168,8 @@ const Node* partnerOf(const Emitter& e, const Node& node) {
         !other.isUsed() || e.has(other.result()))
       continue;
     const Cell cell = Cell::of(other);
-    if (cell.spec.reverse != spec.reverse && e.has(cell.h0) && e.has(cell.c0) &&
+    if (cell.spec.reverse != spec.reverse &&
+        std::ranges::none_of(missingFor(e, other), [](const Node* n) { return isCell(n->op()); }) &&
         !cell.spec.layerNorm && cell.spec.activations == spec.activations &&
         cell.spec.cellClip == spec.cellClip && cell.spec.projectionClip == spec.projectionClip &&
         (!first || other.isBefore(*first)))
@@ -173,6 +182,7 @@ Ids emitPair(Emitter& e, const Node& node, const Node& partner) {
   const CellSpec spec = Cell::of(node).spec;
   const Node& first = spec.reverse ? partner : node;
   const Node& second = spec.reverse ? node : partner;
+  e.emit(missingFor(e, partner));
   const Direction forward(e, first);
   const Direction backward(e, second);
   const Ids x{e(node.operand(0))};

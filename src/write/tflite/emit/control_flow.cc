@@ -26,7 +26,7 @@ Ids branch(Emitter& e, const Node& node) {
     const std::string role = i == 0 ? "then" : "else";
     Emitter inner(e, role);
     for (const Value* value : captures) inner.bind(value, inner.addInput(value->type()));
-    inner.emit(node.region(i));
+    inner.emit(node.region(i).nodes());
     for (const Value* result : node.region(i).results())
       inner.addOutput(computed(inner, inner(result)));
     options.set(role, inner.index());
@@ -78,7 +78,7 @@ Ids loop(Emitter& e, const Node& node) {
             body.reshape(body.scalar(DType::Bool, 1), view.conditionArgument->shape().dims()));
   for (Id i = 0; i < std::ssize(view.states); ++i) body.bind(view.states[i].argument, i + 1);
   for (Id i = 0; i < std::ssize(captures); ++i) body.bind(captures[i], firstCapture + i);
-  body.emit(view.body);
+  body.emit(view.body.nodes());
   body.addOutput(body.elementwise(ADD, {0, body.scalar(DType::I32, 1)}));
   for (const Carried& state : view.states) body.addOutput(body(state.next), true);
   if (condition != kAbsent) body.addOutput(body.reshape(body(view.nextCondition), {}), true);

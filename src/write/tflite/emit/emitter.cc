@@ -42,7 +42,7 @@ Status emitGraph(const Graph& graph, Program& program, Runtime runtime) {
     e.slot(id).name = graph.inputs[input->index()].name;
     e.bind(input, id);
   }
-  e.emit(graph.body());
+  e.emit(graph.body().nodes());
   if (!unsupported.empty()) return listOf(unsupported);
   for (size_t i = 0; i < graph.outputs.size(); ++i)
     e.slot(e.addOutput(e(graph.body().results()[i]))).name = graph.outputs[i].name;
@@ -84,12 +84,11 @@ Id Emitter::addOutput(Id id, bool mayPass) {
   return outputs.emplace_back(id);
 }
 
-void Emitter::emit(const Region& region) {
+void Emitter::emit(const std::vector<Node*>& nodes) {
   const auto isPlain = [](const Value* value) {
     return !value || (value->type().isTensor() && value->rank() >= 0 && isNumeric(value->dtype()));
   };
-  for (const Node* node : region.nodes()) {
-    // The second cell of a pair came with the first.
+  for (const Node* node : nodes) {
     if (!node->isUsed() || has(node->result())) continue;
     loc_ = node->loc();
     Ids ids;
@@ -197,8 +196,10 @@ DType Emitter::workingType(const Kernel& kernel, const Ids& inputs) const {
     own = type(inputs[i]).dtype;
     fit &= facts_[inputs[i]].fitsInt32;
   }
-  if (kernel.takes(own, runtime_) || kernel.code == CAST) return own;
   const bool computes = kernel.kind == Kernel::Kind::Computes;
+  // Micro cannot cast to i64, so there even a kernel that has it does better without.
+  const bool avoidsOwn = runtime_ == Runtime::Micro && own == I64;
+  if ((kernel.takes(own, runtime_) && !avoidsOwn) || kernel.code == CAST) return own;
   const std::pair<DType, bool> choices[] = {
       {I32, isNarrow(own) || (own == I64 && fit && !computes)},
       {I64, own == I32 || own == U32},

@@ -29,7 +29,8 @@ class Emitter {
   Id addInput(const Type& type);
   /// An output has a tensor of its own, unless it is the input at the same position and `mayPass`.
   Id addOutput(Id id, bool mayPass = false);
-  void emit(const Region& region);
+  /// Each node is emitted once, however often it is asked for.
+  void emit(const std::vector<Node*>& nodes);
 
   /// The tensor of a value that was emitted, or of a constant; kAbsent for null.
   Id operator()(const Value* value);
