@@ -10,12 +10,14 @@ namespace {
 
 // bool[T,B] or [T,1]: the first step that each row takes.
 Value* firstStepsOf(Builder& b, const Cell& cell) {
-  Value* valid = cell.mask
-                     ? cell.mask
-                     : b.fill(b.shapeFrom({b.sizeOf(cell.x, 0), b.intScalar(1)}), DType::Bool, 1);
-  Value* seen = b.add(Op::CumSum, {b.cast(valid, DType::I64), b.intScalar(0)},
+  if (!cell.mask) {
+    Value* steps = b.sizeOf(cell.x, 0);
+    Value* first = cell.spec.reverse ? b.add(Op::Sub, {steps, b.intScalar(1)}) : b.intScalar(0);
+    return b.unsqueeze(b.add(Op::Equal, {b.iota(steps), first}), {1});
+  }
+  Value* seen = b.add(Op::CumSum, {b.cast(cell.mask, DType::I64), b.intScalar(0)},
                       {{"reverse", cell.spec.reverse ? 1 : 0}});
-  return b.add(Op::And, {valid, b.add(Op::Equal, {seen, b.intScalar(1)})});
+  return b.add(Op::And, {cell.mask, b.add(Op::Equal, {seen, b.intScalar(1)})});
 }
 
 // h0 - p at each row's first step and zeros elsewhere, as further columns for x; null if all are

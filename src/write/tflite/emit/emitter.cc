@@ -68,7 +68,8 @@ Emitter::Emitter(const Emitter& outer, const std::string& role)
 Id Emitter::addSlot(Slot slot) {
   const DType dtype = slot.type.dtype;
   facts_.push_back({.fitsInt32 = isNarrow(dtype) || dtype == DType::I32,
-                    .isNonNegative = dtype == DType::Bool || dtype == DType::U8});
+                    .isNonNegative = dtype == DType::Bool || dtype == DType::U8,
+                    .fitsInt16 = isNarrow(dtype)});
   return subgraph_.add(std::move(slot));
 }
 
@@ -150,11 +151,12 @@ Id Emitter::ints(const Ints& numbers) {
 
 Emitter::Facts Emitter::factsOf(const Operator& op, DType result) const {
   const Kernel& kernel = kernelOf(op.code);
-  Facts facts{.fitsInt32 = true, .isNonNegative = true, .isFixed = true};
+  Facts facts{.fitsInt32 = true, .isNonNegative = true, .isFixed = true, .fitsInt16 = true};
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     if (op.inputs[i] == kAbsent) continue;
     const Facts& input = facts_[op.inputs[i]];
     facts.isFixed &= input.isFixed;
+    facts.fitsInt16 &= input.fitsInt16 || !kernel.isData(i);
     facts.fitsInt32 &= input.fitsInt32 || !kernel.isData(i);
     facts.isNonNegative &= input.isNonNegative || !kernel.isData(i);
   }

@@ -21,6 +21,7 @@ class Emitter {
   Emitter(const Emitter& outer, const std::string& role);
 
   int index() const { return index_; }
+  bool isHybrid() const { return program_.isHybrid; }
   Runtime runtime() const { return runtime_; }
   Slot& slot(Id id) const { return subgraph_.tensors[id]; }
   const Type& type(Id id) const { return slot(id).type; }
@@ -80,6 +81,7 @@ class Emitter {
     bool fitsInt32 = false;
     bool isNonNegative = false;
     bool isFixed = false;
+    bool fitsInt16 = false;  // Signed or not.
   };
 
   Id addSlot(Slot slot);
