@@ -60,6 +60,8 @@ using SignaturePorts = std::vector<std::pair<std::string, Id>>;
 
 struct Program {
   std::deque<Subgraph> subgraphs;
+  /// The weights are going to be int8.
+  bool isHybrid = false;
   std::string signatureKey;
   SignaturePorts signatureInputs;
   SignaturePorts signatureOutputs;

@@ -37,8 +37,6 @@ std::vector<size_t> weightInputsOf(const Operator& op, const Subgraph& subgraph)
       return {0};
     case UNIDIRECTIONAL_SEQUENCE_RNN:
       return {1, 2};
-    case BIDIRECTIONAL_SEQUENCE_RNN:
-      return {1, 2, 5, 6};
     case UNIDIRECTIONAL_SEQUENCE_LSTM:
       return {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 16};
     case BIDIRECTIONAL_SEQUENCE_LSTM:
@@ -111,8 +109,7 @@ void storeAsInt8(Subgraph& subgraph) {
         entry->second = subgraph.add(quantized(*subgraph.tensors[op.inputs[i]].data, byRow));
       op.inputs[i] = entry->second;
     }
-    // LiteRT's bidirectional RNN gives wrong results with asymmetric inputs.
-    op.options.set("asymmetric_quantize_inputs", op.code == BIDIRECTIONAL_SEQUENCE_RNN ? 0 : 1);
+    op.options.set("asymmetric_quantize_inputs", 1);
     const Id result = op.outputs[0];
     if (isTable)
       op.outputs[0] = subgraph.add({.type = {DType::I8, subgraph.tensors[result].type.shape},

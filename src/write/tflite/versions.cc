@@ -40,7 +40,6 @@ int versionOf(const Operator& op, const Subgraph& subgraph) {
     case ABS: return pick({{first.dtype == I32, 5}});
     case ADD: return pick({{first.dtype == I64, 4}});
     case BIDIRECTIONAL_SEQUENCE_LSTM: return pick({{isHybrid(2), 3}});
-    case BIDIRECTIONAL_SEQUENCE_RNN: return pick({{isHybrid(1), 2}});
     case BROADCAST_TO: return 2;
     case CAST: return castVersion(first.dtype, result.dtype);
     case CONV_2D:

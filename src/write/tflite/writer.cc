@@ -59,7 +59,7 @@ void nameTensors(Subgraph& subgraph, size_t number) {
 }
 
 Result<Program> programOf(const Graph& graph, const TfliteWriteOptions& options, Runtime runtime) {
-  Program program;
+  Program program{.isHybrid = options.quantize == Quantization::Int8};
   CF_TRY(emitGraph(graph, program, runtime));
   for (Subgraph& subgraph : program.subgraphs) tidy(subgraph);
   CF_TRY(checkKernels(program, runtime));

@@ -111,7 +111,7 @@ def test_quantized_layer(storage, kind, parts, direction):
     model = onnx_layer(kind, batch=3, units=96, width=64, parts=parts, direction=direction)
     plain, result = convert_to_tflite(model), convert_to_tflite(model, "--quantize", storage)
     share, error = STORAGE[storage]
-    assert result.fused == plain.fused
+    assert result.reasons == plain.reasons
     assert len(result.content) < share * len(plain.content)
     result.check(*cases_of(model, lengths=[5, 2]), atol=error)
 

@@ -161,6 +161,8 @@ std::vector<Node*> missingFor(const Emitter& e, const Node& node) {
 const Node* partnerOf(const Emitter& e, const Node& node) {
   const CellSpec spec = Cell::of(node).spec;
   if (e.runtime() == Runtime::Micro || spec.layerNorm) return nullptr;
+  // With int8 weights, LiteRT's bidirectional RNN gives wrong results.
+  if (e.isHybrid() && spec.kind == CellKind::Rnn) return nullptr;
   const Node* first = nullptr;
   for (const Use& use : node.operand(0)->uses()) {
     const Node& other = *use.user;

@@ -169,6 +169,7 @@ Emitter::Facts Emitter::factsOf(const Operator& op, DType result) const {
   const bool isOfSizes =
       facts.isFixed && (op.code == ADD || op.code == SUB || op.code == MUL || op.code == NEG);
   facts.fitsInt32 &= selects || isOfSizes;
+  facts.fitsInt16 &= selects;
   facts.isNonNegative &= selects || op.code == ADD || op.code == MUL || op.code == SUM ||
                          op.code == CUMSUM || op.code == SCATTER_ND;
   if (op.code == MAXIMUM)
@@ -183,7 +184,8 @@ Ids Emitter::append(Builtin code, const Ids& inputs, const std::vector<Type>& re
     const Facts derived = factsOf(op, result.dtype);
     Facts& facts = facts_[op.outputs.emplace_back(addSlot({result}))];
     facts = {static_cast<int>(subgraph_.operators.size()), facts.fitsInt32 || derived.fitsInt32,
-             facts.isNonNegative || derived.isNonNegative, derived.isFixed};
+             facts.isNonNegative || derived.isNonNegative, derived.isFixed,
+             facts.fitsInt16 || derived.fitsInt16};
   }
   return subgraph_.operators.emplace_back(std::move(op)).outputs;
 }
@@ -193,9 +195,11 @@ DType Emitter::workingType(const Kernel& kernel, const Ids& inputs) const {
   using enum DType;
   DType own = Unknown;
   bool fit = true;
+  bool fitFloat = true;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == kAbsent || !kernel.isData(i)) continue;
     own = type(inputs[i]).dtype;
+    fitFloat &= facts_[inputs[i]].fitsInt16;
     fit &= facts_[inputs[i]].fitsInt32;
   }
   const bool computes = kernel.kind == Kernel::Kind::Computes;
@@ -205,7 +209,7 @@ DType Emitter::workingType(const Kernel& kernel, const Ids& inputs) const {
   const std::pair<DType, bool> choices[] = {
       {I32, isNarrow(own) || (own == I64 && fit && !computes)},
       {I64, own == I32 || own == U32},
-      {F32, own == F16 || (isNarrow(own) && !computes)}};
+      {F32, own == F16 || (fitFloat && !computes)}};
   for (const auto& [dtype, isExact] : choices)
     if (isExact && kernel.takes(dtype, runtime_)) return dtype;
   return own;
@@ -237,6 +241,13 @@ Id Emitter::cast(Id x, DType dtype) {
   if (type(x).dtype == dtype) return x;
   if (slot(x).data) return constant(slot(x).data->cast(dtype));
   if (const auto found = casts_.find({x, dtype}); found != casts_.end()) return found->second;
+  // A cast that lost nothing need not have happened.
+  if (const int producer = facts_[x].producer; producer >= 0 && facts_[x].fitsInt16) {
+    const Operator& op = subgraph_.operators[producer];
+    if (op.code == CAST && facts_[op.inputs[0]].fitsInt16 && bitsOf(type(x).dtype) >= 32 &&
+        type(x).dtype != DType::U32 && type(x).dtype != DType::U64)
+      return cast(op.inputs[0], dtype);
+  }
   // Micro cannot cast to bool.
   const Id result = dtype == DType::Bool
                         ? elementwise(NOT_EQUAL, {x, scalar(type(x).dtype, 0)}, dtype)
