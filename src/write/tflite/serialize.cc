@@ -15,7 +15,7 @@ template <class T>
 using Offsets = std::vector<flatbuffers::Offset<T>>;
 
 constexpr uint32_t kSchemaVersion = 3;
-constexpr size_t kAlignment = 64;  // A cache line.
+constexpr size_t kAlignment = 16;
 // A flatbuffer's offsets are signed 32-bit numbers.
 constexpr size_t kLargestFile = (size_t{1} << 31) - (size_t{1} << 20);
 
