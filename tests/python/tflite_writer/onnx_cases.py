@@ -359,5 +359,19 @@ def network(g, x, rank):
     return g.ConvTranspose(x, g.random(4, 3, *[3] * rank), strides=[2] * rank)
 
 
+@case(["T", "N", 4, 5, "W"])
+def recurrent_convolution(g, frames):
+    def step(h, c, x):
+        c = c * g.Sigmoid(convolve(g, h, 2)) + g.Tanh(convolve(g, g.Concat(x, h, axis=1), 2, 8))
+        return [g.Tanh(c), c, g.Relu(c)]
+
+    def until_done(_, __, y):
+        y = g.Relu(convolve(g, y, 2)) + y + 1.0
+        return [g.Less(g.ReduceMax(y, keepdims=0), 6.0), y, y]
+
+    first = g.Gather(frames, 0)
+    return [*g.scan(step, [first, -first], [frames]), *g.loop(until_done, 9, True, [first])]
+
+
 for rank in (1, 2):
     case(SPATIAL[rank], name=f"network_{rank}d")(lambda g, x, rank=rank: [network(g, x, rank)])

@@ -81,10 +81,10 @@ def test_tensorflow(group, inputs):
         check_tensorflow(graph, outputs, expected, feeds, atol)
 
 
-def check_keras(model, folder):
+def check_keras(model, folder, kind="keras"):
     keras_harness.randomize(model)
     inputs = [keras_harness.random_inputs(model, *sizes) for sizes in ((3, 5), (4, 8))]
-    result = convert_to_tflite(keras_harness.save(model, folder, "keras"))
+    result = convert_to_tflite(keras_harness.save(model, folder, kind))
     result.check(*((arrays, keras_harness.predict(model, arrays)) for arrays in inputs))
     return result
 
@@ -114,6 +114,25 @@ def test_channels_last_needs_no_transpose(rank, tmp_path):
 
     shape = (None, 7, 4) if rank == 2 else (None, 4)
     assert check_keras(keras_harness.model_of(keras, build, shape), tmp_path).ops["TRANSPOSE"] == 0
+
+
+@pytest.mark.parametrize("kind", ["ConvLSTM2D", "TimeDistributed"])
+def test_frames_are_only_transposed_for_time_to_lead(kind, tmp_path):
+    def build(L, x):
+        if kind == "ConvLSTM2D":
+            x = L.ConvLSTM2D(3, 3, padding="same", return_sequences=True)(x)
+        for layer in (L.Conv2D(3, 2, activation="relu"), L.MaxPooling2D(), L.Conv2D(2, 1)):
+            x = L.TimeDistributed(layer)(x)
+        return x
+
+    result = check_keras(
+        keras_harness.model_of(keras, build, (None, 6, 5, 2)), tmp_path, "savedmodel"
+    )
+    for graph in result.model.subgraphs:
+        for op in graph.operators:
+            if result.name_of(op) == "TRANSPOSE":
+                perm = result.model.buffers[graph.tensors[op.inputs[1]].buffer].data
+                assert list(perm.view(np.int32)) == [1, 0, 2, 3, 4]
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])

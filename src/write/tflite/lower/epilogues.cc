@@ -154,8 +154,21 @@ Result<Patch> stayInImage(Node& root) {
   return patch;
 }
 
+Result<Patch> padInImage(Node& root) {
+  Value* image = imageBehind(root.operand(0));
+  const Ints pads = constantInts(root.operand(1)).value_or(Ints());
+  if (!image || pads.size() != 6 || root.operand(3)) return noMatch();
+  Patch patch(root);
+  Value* wider = patch.ints({pads[0], 0, pads[1], pads[2], pads[3], 0, pads[4], pads[5]});
+  patch.replace(
+      root.result(),
+      patch.squeeze(patch.add(Op::Pad, {image, wider, root.operand(2)}, root.attrs()), {1}));
+  return patch;
+}
+
 constexpr Rule kRules[] = {
     {"stay-in-image", isElementwise, stayInImage},
+    {"pad-in-image", on<Op::Pad>, padInImage},
     {"reorder-weights", on<Op::MatMul>, reorderWeights},
     {"fold-into-layer", on<Op::Add, Op::Sub, Op::Mul>, foldIntoLayer},
 };

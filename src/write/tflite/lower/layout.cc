@@ -4,6 +4,7 @@
 #include "ir/indexing.h"
 #include "ir/query.h"
 #include "ir/slice.h"
+#include "rewrite/loop_rebuilder.h"
 #include "write/tflite/lower/expansions.h"
 #include "write/tflite/lower/term.h"
 
@@ -187,6 +188,16 @@ class Sinker {
     return {b_.transpose(reshapeTo(b_, stored(x), target), perm)};
   }
 
+  // A size of the reshaped tensor; -1 if the node does not state it.
+  Value* newSize(int axis) {
+    const Dim size = node_.result()->shape()[axis];
+    if (size.isConstant()) return b_.intScalar(size.value());
+    Value* target = node_.operand(1);
+    const bool isStated =
+        target && target->contents() && Shape(*target->contents())[axis].sameAs(size);
+    return isStated ? b_.pick(target, 0, axis) : b_.intScalar(-1);
+  }
+
   // Finds the shortest runs of old axes from `next` on, and of new ones, that hold as many
   // elements.
   bool regroupRun(int& next, Ints& keys, Values& sizes) {
@@ -204,9 +215,8 @@ class Sinker {
         if (!made.sameAs(old)) continue;
         for (int axis = first; axis <= last; ++axis) {
           keys.push_back(perm_[next]);
-          sizes.push_back(to[axis].isConstant()         ? b_.intScalar(to[axis].value())
-                          : to[axis].sameAs(from[next]) ? b_.sizeOf(stored(x), perm_[next])
-                                                        : b_.intScalar(-1));
+          sizes.push_back(to[axis].sameAs(from[next]) ? b_.sizeOf(stored(x), perm_[next])
+                                                      : newSize(axis));
         }
         next = end + 1;
         return true;
@@ -220,28 +230,70 @@ class Sinker {
   Ints perm_;
 };
 
+// Whether the node's results have their axes in an order that follows from its operands'.
+bool keepsLayout(const Node& node) {
+  return !isProduct(node.op()) && !isCell(node.op()) && node.regions().empty() &&
+         !node.is(Op::Shape);
+}
+
+// The permutation of a stack of tensors that are each permuted by `perm`.
+Ints stacked(Ints perm) {
+  for (int64_t& axis : perm) ++axis;
+  perm.insert(perm.begin(), 0);
+  return perm;
+}
+
+// Makes `value` the stored form of what it was, and gives its users a Transpose of it.
+void storeInPlace(Value* value, const Ints& perm, Node& before) {
+  Dims sizes(perm.size());
+  for (int axis = 0; axis < std::ssize(perm); ++axis) sizes[perm[axis]] = value->shape()[axis];
+  value->setType({value->dtype(), sizes});
+  value->setContents({});
+  Value* shown = Builder(before).transpose(value, perm);
+  value->replaceAllUsesWith(shown);
+  shown->producer()->setOperand(0, value);
+}
+
 class Propagation {
  public:
+  explicit Propagation(const Graph& graph) {
+    std::vector<const Node*> nodes;
+    walk(graph.body(), [&](const Node& node) { nodes.push_back(&node); });
+    std::ranges::reverse(nodes);
+    for (const Node* node : nodes) {
+      if (node->is(Op::ChannelsLast)) {
+        leadsToImage_.insert(node->operand(0));
+        convolvingRegions_.insert(node->parent());
+      } else if (keepsLayout(*node) && leadsToImage(*node)) {
+        leadsToImage_.insert(node->operands().begin(), node->operands().end());
+      }
+    }
+  }
+
+  // Whether a loop has changed, so that its body is worth another visit.
+  bool takeChange() { return std::exchange(loopHasChanged_, false); }
+
   void visit(Node& node) {
     if (node.is(Op::Transpose)) {
       if (!node.operand(0)->producer(Op::Transpose) || permutationOf(node).empty()) return;
       Builder b(node);
       replace(node, {permuted(b, node.operand(0), permutationOf(node))});
-      return;
-    }
-    if (const Node* transpose = transposeBefore(node)) {
+    } else if (node.is(Op::Loop) || node.is(Op::Scan)) {
+      if (convolvingRegions_.contains(&node.region())) visitLoop(node);
+    } else if (const Node* transpose = transposeBefore(node)) {
+      const bool isImage = images_.contains(transpose->operand(0));
       const Values results = Sinker(node, permutationOf(*transpose)).sink();
       for (const Value* result : results) {
         const Node* moved = result->producer(Op::Transpose);
-        images_.insert(moved ? moved->operand(0) : result);
+        if (isImage && !node.is(Op::Shape)) images_.insert(moved ? moved->operand(0) : result);
       }
       if (!results.empty()) replace(node, results);
-      return;
-    }
-    const bool passesOn = !isProduct(node.op()) && !isCell(node.op()) && node.regions().empty();
-    const auto isImage = [&](const Value* operand) { return images_.contains(operand); };
-    if (node.is(Op::ChannelsLast) || (passesOn && std::ranges::any_of(node.operands(), isImage)))
+    } else if (node.is(Op::ChannelsLast) ||
+               (keepsLayout(node) && std::ranges::any_of(node.operands(), [&](const Value* x) {
+                  return images_.contains(x);
+                }))) {
       images_.insert(node.results().begin(), node.results().end());
+    }
   }
 
  private:
@@ -250,27 +302,84 @@ class Propagation {
     node.erase();
   }
 
+  bool leadsToImage(const Node& node) const {
+    return std::ranges::any_of(node.results(),
+                               [&](const Value* x) { return leadsToImage_.contains(x); });
+  }
+
+  // Empty unless x is the Transpose of an image.
+  Ints storedOrder(const Value* x) const {
+    const Node* transpose = x->producer(Op::Transpose);
+    const Ints perm =
+        transpose && images_.contains(transpose->operand(0)) ? permutationOf(*transpose) : Ints();
+    return std::ranges::is_sorted(perm) ? Ints() : perm;
+  }
+
   const Node* transposeBefore(const Node& node) const {
     const bool takesAny = isElementwise(node.op()) || node.is(Op::Concat);
+    const Node* found = nullptr;
     for (int i = 0; i < (takesAny ? node.operandCount() : 1); ++i) {
       const Node* transpose = node.operand(i) ? node.operand(i)->producer(Op::Transpose) : nullptr;
-      if (transpose && transpose->parent() == node.parent() &&
-          images_.contains(transpose->operand(0)) && !permutationOf(*transpose).empty() &&
-          (!takesAny || transpose->result()->rank() == node.result()->rank()))
-        return transpose;
+      if (!transpose || transpose->parent() != node.parent() || permutationOf(*transpose).empty() ||
+          (takesAny && transpose->result()->rank() != node.result()->rank()))
+        continue;
+      if (images_.contains(transpose->operand(0))) return transpose;
+      // Bringing another operand into the order of what is no image could add a Transpose.
+      if (!takesAny && leadsToImage(node)) found = transpose;
     }
-    return nullptr;
+    return found;
+  }
+
+  // A loop that convolves takes, carries and gives its images as they are stored.
+  void visitLoop(Node& loop) {
+    Region& body = loop.region();
+    Builder outside(loop);
+    const int shift = loop.is(Op::Loop) ? 1 : 0;  // Its body yields the condition first.
+    const std::vector<Carried> states = statesOf(loop);
+    const auto enter = [&](Value* argument, const Ints& perm, const Ints& outerPerm) {
+      const int index = argument->index();
+      loop.setOperand(index, permuted(outside, loop.operand(index), inversePermutation(outerPerm)));
+      storeInPlace(argument, perm, *body.front());
+      images_.insert(argument);
+      loopHasChanged_ = true;
+    };
+    for (Value* result : loop.results()) {
+      const int index = result->index();
+      Value* yielded = body.results()[index + shift];
+      const Ints perm = storedOrder(yielded);
+      const bool isState = index < std::ssize(states);
+      if (perm.empty() || result->rank() != std::ssize(perm) + (isState ? 0 : 1)) continue;
+      body.terminator().setOperand(index + shift, yielded->producer()->operand(0));
+      storeInPlace(result, isState ? perm : stacked(perm), *loop.next());
+      images_.insert(result);
+      loopHasChanged_ = true;
+      if (isState) enter(states[index].argument, perm, perm);
+    }
+    for (int i = static_cast<int>(states.size()); loop.is(Op::Scan) && i < loop.operandCount();
+         ++i) {
+      const Ints whole = storedOrder(loop.operand(i));
+      const Ints perm = whole.empty() ? whole : ranksOf(Ints(whole.begin() + 1, whole.end()));
+      if (!std::ranges::is_sorted(perm)) enter(body.argument(i), perm, stacked(perm));
+    }
   }
 
   // What is computed from a convolution's result, in the order that it is stored in.
   std::unordered_set<const Value*> images_;
+  std::unordered_set<const Value*> leadsToImage_;
+  std::unordered_set<const Region*> convolvingRegions_;
+  bool loopHasChanged_ = false;
 };
 
 }  // namespace
 
 void sinkLayoutTransposes(Graph& graph) {
-  Propagation propagation;
-  walk(graph.body(), [&](Node& node) { propagation.visit(node); });
+  // Each round is correct in itself; one more is needed for each level of nested loops.
+  constexpr int kMostRounds = 4;
+  Propagation propagation(graph);
+  for (int round = 0; round < kMostRounds; ++round) {
+    walk(graph.body(), [&](Node& node) { propagation.visit(node); });
+    if (!propagation.takeChange()) return;
+  }
 }
 
 }  // namespace cellfuse::tflite_writer
