@@ -1,9 +1,12 @@
 """Operators compute in LiteRT what they do in the framework that they come from."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 
 from keras_reader import harness as keras_harness
 from keras_reader.test_layers import CASES as LAYERS
@@ -40,8 +43,8 @@ def test_onnx_on_micro(name):
 INEXPRESSIBLE = {"Unique"}
 
 
-def is_expressible(case, functional):
-    with new_graph(functional):
+def is_expressible(case):
+    with new_graph():
         rows, feeds = build_cases([case], "static")
     operators = operators_behind([output for _, output, _ in rows])
     # Mfcc computes its filters in float64, from the second input if the sample rate is one.
@@ -70,7 +73,9 @@ del GROUPS["long_signals"]  # Slow, and made of the same operators as the short 
 @pytest.mark.parametrize("group", GROUPS)
 def test_tensorflow(group, inputs):
     functional = inputs == "dynamic"
-    cases = [case for case in GROUPS[group] if is_expressible(case, functional)]
+    cases = GROUPS[group]
+    if group in ("arithmetic", "indexing", "signals"):
+        cases = list(filter(is_expressible, cases))
     assert cases
     for atol in {case.atol for case in cases}:
         with new_graph(functional) as graph:
@@ -81,6 +86,15 @@ def test_tensorflow(group, inputs):
         check_tensorflow(graph, outputs, expected, feeds, atol)
 
 
+# The other layers are made of operators that the cases above have.
+SPATIAL_LAYERS = [
+    name
+    for name in LAYERS
+    if re.search("Conv|^(Max|Average)Pool|UpSampling|Resizing|Normalization", name)
+    and hasattr(keras.layers, name)
+]
+
+
 def check_keras(model, folder, kind="keras"):
     keras_harness.randomize(model)
     inputs = [keras_harness.random_inputs(model, *sizes) for sizes in ((3, 5), (4, 8))]
@@ -89,7 +103,7 @@ def check_keras(model, folder, kind="keras"):
     return result
 
 
-@pytest.mark.parametrize("name", [name for name in LAYERS if hasattr(keras.layers, name)])
+@pytest.mark.parametrize("name", SPATIAL_LAYERS)
 def test_keras(name, tmp_path):
     shape, settings = LAYERS[name]
     model = keras_harness.model_of(
@@ -126,7 +140,7 @@ def test_frames_are_only_transposed_for_time_to_lead(kind, tmp_path):
         return x
 
     result = check_keras(
-        keras_harness.model_of(keras, build, (None, 6, 5, 2)), tmp_path, "savedmodel"
+        keras_harness.model_of(tf_keras, build, (None, 6, 5, 2)), tmp_path, "savedmodel"
     )
     for graph in result.model.subgraphs:
         for op in graph.operators:

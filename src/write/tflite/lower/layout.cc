@@ -243,6 +243,13 @@ Ints stacked(Ints perm) {
   return perm;
 }
 
+// The order in which the same axis is stored last, and the others are not permuted.
+Ints keepingLastOnly(const Ints& perm) {
+  Ints keys = countingFrom(0, std::ssize(perm));
+  keys[inversePermutation(perm).back()] = std::ssize(perm);
+  return ranksOf(keys);
+}
+
 // Makes `value` the stored form of what it was, and gives its users a Transpose of it.
 void storeInPlace(Value* value, const Ints& perm, Node& before) {
   Dims sizes(perm.size());
@@ -280,18 +287,21 @@ class Propagation {
       replace(node, {permuted(b, node.operand(0), permutationOf(node))});
     } else if (node.is(Op::Loop) || node.is(Op::Scan)) {
       if (convolvingRegions_.contains(&node.region())) visitLoop(node);
+    } else if (node.is(Op::ChannelsLast)) {
+      images_.insert(node.result());
     } else if (const Node* transpose = transposeBefore(node)) {
       const bool isImage = images_.contains(transpose->operand(0));
-      const Values results = Sinker(node, permutationOf(*transpose)).sink();
+      Values results = Sinker(node, permutationOf(*transpose)).sink();
+      if (results.empty() && node.is(Op::Reshape) && leadsToImage(node))
+        results = Sinker(node, keepingLastOnly(permutationOf(*transpose))).sink();
       for (const Value* result : results) {
         const Node* moved = result->producer(Op::Transpose);
         if (isImage && !node.is(Op::Shape)) images_.insert(moved ? moved->operand(0) : result);
       }
       if (!results.empty()) replace(node, results);
-    } else if (node.is(Op::ChannelsLast) ||
-               (keepsLayout(node) && std::ranges::any_of(node.operands(), [&](const Value* x) {
-                  return images_.contains(x);
-                }))) {
+    } else if (keepsLayout(node) && std::ranges::any_of(node.operands(), [&](const Value* x) {
+                 return images_.contains(x);
+               })) {
       images_.insert(node.results().begin(), node.results().end());
     }
   }
