@@ -88,6 +88,12 @@ std::string_view nameOf(Runtime runtime) {
   return runtime == Runtime::Micro ? "TFLite Micro" : "TFLite";
 }
 
+int mostAxesOf(const Kernel& kernel, Runtime runtime) {
+  const bool takesFewer =
+      runtime == Runtime::Micro && (kernel.code == STRIDED_SLICE || kernel.code == TRANSPOSE);
+  return kernel.mostAxes - (takesFewer ? 1 : 0);
+}
+
 // Empty if the operator runs.
 std::string obstacleTo(const Operator& op, const Subgraph& subgraph, Runtime runtime) {
   const Kernel& kernel = kernelOf(op.code);
@@ -98,8 +104,9 @@ std::string obstacleTo(const Operator& op, const Subgraph& subgraph, Runtime run
     const Type& type = subgraph.tensors[op.inputs[i]].type;
     if (!kernel.takes(type.dtype, runtime))
       return fmt::format("has no {} for {}", name, cellfuse::nameOf(type.dtype));
-    if (type.shape.rank() > kernel.mostAxes)
-      return fmt::format("has no {} for more than {} axes", name, kernel.mostAxes);
+    const int mostAxes = mostAxesOf(kernel, runtime);
+    if (type.shape.rank() > mostAxes)
+      return fmt::format("has no {} for more than {} axes", name, mostAxes);
   }
   for (const Id output : op.outputs) {
     const Type& type = subgraph.tensors[output].type;
@@ -108,6 +115,8 @@ std::string obstacleTo(const Operator& op, const Subgraph& subgraph, Runtime run
                         : isMicro && kernel.kind == Tests && op.code != WHILE && op.code != IF &&
                               type.dtype == DType::I64)
       return fmt::format("has no {} that gives {}", name, cellfuse::nameOf(type.dtype));
+    if (isMicro && type.shape.elementCount().is(0))
+      return fmt::format("has no empty tensors, and a {} here gives one", name);
     if (isMicro && !type.shape.constant())
       return fmt::format("needs fixed sizes, and the size of a {} here depends on the data", name);
   }

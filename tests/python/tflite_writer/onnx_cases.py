@@ -310,7 +310,8 @@ def classifier(g, x):
 def missing_on_micro(g, x):
     powers = [g.Pow(g.Abs(x) + 0.1, p) for p in (0.5, -0.5, 1.5, 3.0, -2.0)]
     gelus = [g.Gelu(x, approximate=how) for how in ("none", "tanh")]
-    return [*powers, *gelus, g.Sign(g.Round(x)), g.Tile(x, [1, 2, 3])]
+    spectrum = g.DFT(g.unsqueeze(x, 3), 16, 2, onesided=1)
+    return [*powers, *gelus, spectrum, g.Sign(g.Round(x)), g.Tile(x, [1, 2, 3])]
 
 
 def until_large(g, x, write, empty):

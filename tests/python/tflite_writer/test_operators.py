@@ -39,6 +39,18 @@ def test_onnx_on_micro(name):
     convert_to_tflite(model, "--target", "tflite-micro").check_on_micro(*runs_of(model, SIZES[:1]))
 
 
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda g, x: g.slice(x, 1, 2, 2), "more than 4 axes"),
+        (lambda g, x: g.slice(g.Reshape(x, [-1]), 0, 0, 0), "empty"),
+    ],
+)
+def test_what_micro_cannot_load_is_refused(build, cause):
+    model = Case(lambda g, x: [build(g, x)], ([2, 3, 4, 5, 6],)).model()
+    assert cause in expect_tflite_refusal(model, "unsupported-operator", "--target", "tflite-micro")
+
+
 # TensorFlow's operators that no builtins express.
 INEXPRESSIBLE = {"Unique"}
 

@@ -24,6 +24,9 @@ Values expandConvolution(Builder& b, const Node& node);
 Values expandPool(Builder& b, const Node& node);
 Values expandImage(Builder& b, const Node& node);
 
+/// A DFT as a product with a constant, even where RFFT2D would do; null if that is too large.
+Value* fourierByMatrix(Builder& b, const Node& dft);
+
 /// For an expansion of one result, which is null if there is none.
 inline Values only(Value* result) { return result ? Values{result} : Values{}; }
 

@@ -56,9 +56,14 @@ Value* oneHot(Builder& b, const Node& node) {
   const std::optional<int> axis = normalizeAxis(node.attrs().getInt("axis", -1), rank);
   if (!axis) return nullptr;
   const Term depth(b, b.reshape(b.cast(node.operand(1), DType::I64), {}));
-  const Term given = Term(b, node.operand(0)).cast(DType::I64).unsqueeze({*axis});
-  const Term isHot =
-      equal(where(given < 0, given + depth, given), along(positions(depth), *axis, rank));
+  // Comparing with both names of each position needs no arithmetic on the indices, which Micro
+  // lacks.
+  const DType dtype = node.operand(0)->dtype() == DType::I32 ? DType::I32 : DType::I64;
+  const Term given = Term(b, node.operand(0)).cast(dtype).unsqueeze({*axis});
+  const auto matches = [&](const Term& places) {
+    return equal(given, along(places.cast(dtype), *axis, rank));
+  };
+  const Term isHot = matches(positions(depth)).apply(Op::Or, matches(positions(depth) - depth));
   return where(isHot, b.pick(node.operand(2), 0, 1), b.pick(node.operand(2), 0, 0));
 }
 
@@ -82,6 +87,8 @@ Value* triangle(const Term& x, const Node& node) {
 }
 
 bool isNeverNegative(const Value* pads) {
+  if (const std::optional<Ints> known = constantInts(pads))
+    return std::ranges::all_of(*known, [](int64_t pad) { return pad >= 0; });
   const Node* bound = pads->producer(Op::Max);
   if (bound && isZeros(bound->operand(1))) return true;
   return pads->contents() && std::ranges::all_of(*pads->contents(), [](const Dim& pad) {

@@ -43,6 +43,8 @@ Values expandForMicro(Builder& b, const Node& node) {
   if (!node.operand(0) || !isNumeric(node.operand(0)->dtype())) return {};
   const Term x(b, node.operand(0));
   switch (node.op()) {
+    case Op::DFT:
+      return only(fourierByMatrix(b, node));
     case Op::Gelu:
       return only(expandComposite(b, node));
     case Op::Pow:

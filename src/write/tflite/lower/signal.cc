@@ -49,8 +49,9 @@ Tensor matrixOf(const Transform& transform, int64_t parts) {
   return matrix;
 }
 
-Value* fourier(Builder& b, const Node& node) {
+Value* fourier(Builder& b, const Node& node, bool hasBuiltin) {
   Value* x = node.operand(0);
+  if (x->dtype() != DType::F32) return nullptr;
   const int rank = x->rank();
   const std::optional<int64_t> named = node.operand(2) ? constantInt(node.operand(2)) : -2;
   const std::optional<int> axis = named ? normalizeAxis(*named, rank) : std::nullopt;
@@ -64,7 +65,7 @@ Value* fourier(Builder& b, const Node& node) {
                                               : given;
   if (!length.isConstant() || length.value() < 1 || length.value() > kLargestTable) return nullptr;
   transform.length = length.value();
-  const bool isFast = parts == 1 && transform.oneSided && !transform.inverse &&
+  const bool isFast = hasBuiltin && parts == 1 && transform.oneSided && !transform.inverse &&
                       transform.length > 1 &&
                       std::has_single_bit(static_cast<uint64_t>(transform.length));
   if (isFast && rank == 3 && *axis == 1 && !node.operand(1)) return nullptr;
@@ -114,12 +115,14 @@ Value* cosineWindow(Builder& b, const Node& node, double a0, double a1, double a
 
 }  // namespace
 
+Value* fourierByMatrix(Builder& b, const Node& dft) { return fourier(b, dft, false); }
+
 Values expandSignal(Builder& b, const Node& node) {
   switch (node.op()) {
     case Op::BlackmanWindow:
       return {cosineWindow(b, node, 0.42, 0.5, 0.08)};
     case Op::DFT:
-      return only(node.operand(0)->dtype() == DType::F32 ? fourier(b, node) : nullptr);
+      return only(fourier(b, node, true));
     case Op::HammingWindow:
       return {cosineWindow(b, node, 25.0 / 46, 21.0 / 46, 0)};
     case Op::HannWindow:
