@@ -32,6 +32,9 @@ bool assumeRightPadding(Graph& graph);
 /// Folds the projections into the recurrent matrices, where only that keeps the target from fusing.
 bool foldProjections(Graph& graph, const CellTarget& target);
 
+/// Packs the valid steps once for all the stacked cells under one mask.
+bool sharePackings(Graph& graph, const CellTarget& target);
+
 /// Writes the cells as the target's operators, a forward and a backward one together where they can
 /// be, and the others as Scans. Returns every recurrent layer of the graph, fused or not, in order.
 std::vector<Layer> legalizeCells(Graph& graph, const CellTarget& target);

@@ -33,9 +33,12 @@ Layer describe(const std::vector<Cell>& directions, const Location& name) {
   note("clip", [](const Cell& cell) { return cell.spec.clip.has_value(); });
   note("cell-clip", [](const Cell& cell) { return cell.spec.cellClip.has_value(); });
   note("layer-norm", [](const Cell& cell) { return cell.spec.layerNorm.has_value(); });
-  note("lengths",
-       [](const Cell& cell) { return cell.mask && cell.mask->producer(Op::LengthMask); });
-  note("mask", [](const Cell& cell) { return cell.mask && !cell.mask->producer(Op::LengthMask); });
+  const auto isLengths = [](const Cell& cell) {
+    const Node* lengths = cell.mask ? cell.mask->producer(Op::LengthMask) : nullptr;
+    return lengths && !lengths->attrs().has("packed");
+  };
+  note("lengths", isLengths);
+  note("mask", [&](const Cell& cell) { return cell.mask && !isLengths(cell); });
   note("initial-state", [](const Cell& cell) { return cell.h0 || cell.c0; });
   for (const Cell& cell : directions)
     if (cell.origin.error)

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cells/between.h"
 #include "cells/cells.h"
 #include "cells/input_map.h"
 #include "cells/masks.h"
@@ -164,6 +165,8 @@ constexpr Rule kRules[] = {
     {"read-lengths", takesMask, readLengths},
     {"turn-around", isCell, turnAround},
     {"absorb-input-map", isCell, absorbInputMap},
+    {"fold-input-scale", isCell, foldInputScale},
+    {"stay-time-major", on<Op::Transpose>, stayTimeMajor},
     {"read-final-state", on<Op::Gather>, readFinalState},
     {"drop-second-zeroing", on<Op::Where>, dropSecondZeroing},
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "ir/query.h"
 #include "loops/loops.h"
@@ -103,6 +104,51 @@ Result<Patch> hoistSteps(Node& root) {
   return patch;
 }
 
+// Concat(x, h) K + bias  =>  (x K[:n] + bias) + h K[n:], of which the first term needs no state.
+Result<Patch> partProductOfInputs(Node& root) {
+  const Node* scan = root.parent()->owner();
+  const Node* concat = root.operand(0)->producer(Op::Concat);
+  Value* weights = root.operand(1);
+  if (!scan || !scan->is(Op::Scan) || !concat || !weights->constant() || weights->rank() != 2 ||
+      !isFloat(weights->dtype()) || root.attrs().getInt("transA") != 0 ||
+      axisOf(*concat) != concat->result()->rank() - 1)
+    return noMatch();
+  const std::vector<Stacked> inputs = ScanView(*scan).inputs;
+  const auto isInput = [&](Value* part) {
+    return std::ranges::count(inputs, part, &Stacked::element) > 0;
+  };
+  if (std::ranges::none_of(concat->operands(), isInput)) return noMatch();
+
+  Patch patch(root);
+  const int summed = root.attrs().getInt("transB") != 0 ? 1 : 0;
+  std::array<Values, 2> parts;  // The inputs, and the rest.
+  std::array<Values, 2> blocks;
+  int64_t start = 0;
+  for (Value* part : concat->operands()) {
+    if (!part->shape()[-1].isConstant()) return noMatch();
+    const int64_t end = start + part->shape()[-1].value();
+    parts[isInput(part) ? 0 : 1].push_back(part);
+    blocks[isInput(part) ? 0 : 1].push_back(
+        patch.slice(weights, summed, std::exchange(start, end), end));
+  }
+  if (parts[1].empty() || !weights->shape()[summed].is(start)) return noMatch();
+  const auto product = [&](size_t side, Value* addend) {
+    Values operands{patch.concat(parts[side], -1), patch.concat(blocks[side], summed)};
+    if (addend) operands.push_back(addend);
+    return patch.add(root.op(), operands, root.attrs());
+  };
+  Value* hoistable = product(0, root.operand(2));
+  Value* whole = root.result();
+  if (const Use* use = whole->uses().size() == 1 ? whole->uses().data() : nullptr;
+      use && use->user->is(Op::Add) && use->user->parent() == root.parent() &&
+      use->user->operand(1 - use->operand)->constant()) {
+    hoistable = patch.add(Op::Add, {hoistable, use->user->operand(1 - use->operand)});
+    whole = use->user->result();
+  }
+  patch.replace(whole, patch.add(Op::Add, {hoistable, product(1, nullptr)}));
+  return patch;
+}
+
 // A state that keeps the latest input under a flag, as Keras's last output does, is a cf.Hold.
 Result<Patch> holdInsteadOfState(Node& root) {
   const ScanView scan(root);
@@ -174,6 +220,7 @@ constexpr Rule kRules[] = {
     {"hoist-invariants", on<Op::Scan>, loops::hoistInvariants},
     {"hold-instead-of-state", on<Op::Scan>, holdInsteadOfState},
     {"hoist-steps", on<Op::Scan>, hoistSteps},
+    {"part-product-of-inputs", on<Op::Gemm, Op::MatMul>, partProductOfInputs},
     {"vectorize-concat", on<Op::Concat>, vectorizeConcat},
 };
 

@@ -1,0 +1,177 @@
+#include "cells/between.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "cells/cells.h"
+#include "cells/masks.h"
+#include "ir/query.h"
+
+namespace cellfuse {
+namespace cells {
+namespace {
+
+bool hasRowsOf(const Value* value, const Value* other) {
+  return value->rank() == 3 && value->shape()[0].sameAs(other->shape()[0]) &&
+         value->shape()[1].sameAs(other->shape()[1]);
+}
+
+// Whether the node computes each [i,j,:] from the same place in its operands, and from constants.
+bool worksOnRows(const Node& node) {
+  const Value* result = node.result();
+  const auto isRowsOrVector = [&](const Value* operand) {
+    if (!operand) return true;
+    const Tensor* tensor = operand->constant();
+    return tensor ? tensor->rank() == 0 || tensor->size() == tensor->dim(-1)
+                  : hasRowsOf(operand, result);
+  };
+  if (result->rank() != 3) return false;
+  if (node.is(Op::MatMul))
+    return !node.operand(0)->constant() && hasRowsOf(node.operand(0), result) &&
+           node.operand(1)->constant() && node.operand(1)->rank() == 2;
+  const bool isAlongFeatures =
+      isReduction(node.op()) ? constantAxes(node.operand(1), 3) == Ints{2}
+      : node.is(Op::Concat)
+          ? axisOf(node) == 2
+          : (node.is(Op::LayerNormalization) || node.is(Op::Softmax)) && axisOf(node, -1) == 2;
+  return (isElementwise(node.op()) || isAlongFeatures) &&
+         std::ranges::all_of(node.operands(), isRowsOrVector);
+}
+
+/// The nodes between some leaves and `x`, in order, if all of them work on rows.
+std::optional<std::vector<Node*>> rowWorkBehind(Value* x,
+                                                const std::function<bool(Value*)>& isLeaf) {
+  constexpr size_t kMostNodes = 64;
+  std::vector<Node*> nodes;
+  for (Values pending{x}; !pending.empty();) {
+    Value* value = pending.back();
+    pending.pop_back();
+    if (!value || value->constant() || isLeaf(value)) continue;
+    Node* node = value->producer();
+    if (std::ranges::count(nodes, node) > 0) continue;
+    if (!node || value->region() != x->region() || value->index() != 0 || !worksOnRows(*node) ||
+        nodes.size() == kMostNodes)
+      return std::nullopt;
+    nodes.push_back(node);
+    pending.insert(pending.end(), node->operands().begin(), node->operands().end());
+  }
+  std::ranges::sort(nodes, [](const Node* a, const Node* b) { return a->isBefore(*b); });
+  return nodes;
+}
+
+bool isUsedOnlyBy(const Node& node, const std::vector<Node*>& users) {
+  return std::ranges::all_of(node.result()->uses(), [&](const Use& use) {
+    return std::ranges::count(users, use.user) > 0 || (isCell(use.user->op()) && use.operand == 0);
+  });
+}
+
+Value* beforeSwap(const Value* value) {
+  const Node* swap = value->producer(Op::Transpose);
+  return swap && permutationOf(*swap) == Ints{1, 0, 2} ? swap->operand(0) : nullptr;
+}
+
+// The cells under one mask, run on packed steps from the first to the last.
+class PackedStack {
+ public:
+  explicit PackedStack(const std::vector<Node*>& cells)
+      : cells_(cells), mask_(cells.front()->operand(1)) {}
+
+  bool isStacked() const {
+    std::unordered_set<const Value*> outputs;
+    const auto isOutput = [&](Value* value) { return outputs.contains(beforeHold(value)); };
+    for (const Node* cell : cells_) {
+      if (!cell->operand(0)->constant() && rowWorkBehind(cell->operand(0), isOutput)) return true;
+      outputs.insert(cell->result());
+    }
+    return false;
+  }
+
+  void pack() {
+    for (Node* node : cells_) {
+      Builder b(*node);
+      Packing packing(b, mask_);
+      Cell cell = Cell::of(*node);
+      cell.x = packed(b, packing, cell.x);
+      cell.mask = b.add(Op::LengthMask, {validCountOf(b, mask_), b.sizeOf(mask_, 0)},
+                        {{"in_range", 1}, {"packed", 1}});
+      Values results = b.cell(cell)->results();
+      Value* y = std::exchange(results[0], packing.unpack(results[0]));
+      packed_.set(results[0], y);
+      for (Value* result : node->results()) result->replaceAllUsesWith(results[result->index()]);
+    }
+  }
+
+ private:
+  // What a masked step holds does not matter to a cell that skips it.
+  Value* beforeHold(Value* value) const {
+    const Node* hold = value->producer(Op::Hold);
+    return hold && hold->operand(1) == mask_ ? hold->operand(0) : value;
+  }
+
+  Value* packed(Builder& b, Packing& packing, Value* x) {
+    const auto isPacked = [&](Value* value) {
+      if (packed_.contains(beforeHold(value))) packed_.set(value, packed_(beforeHold(value)));
+      return packed_.contains(value);
+    };
+    const auto nodes = x->constant() ? std::nullopt : rowWorkBehind(x, isPacked);
+    const auto wouldRunTwice = [&](const Node* node) {
+      return node->is(Op::MatMul) && !isUsedOnlyBy(*node, *nodes);
+    };
+    if (!nodes || std::ranges::any_of(*nodes, wouldRunTwice)) {
+      packed_.set(x, packing.pack(x));
+    } else {
+      for (const Node* node : *nodes) b.clone(*node, packed_);
+    }
+    return packed_(x);
+  }
+
+  const std::vector<Node*>& cells_;
+  Value* mask_;
+  ValueMap packed_;
+};
+
+}  // namespace
+
+Result<Patch> stayTimeMajor(Node& root) {
+  const auto isCellInput = [](const Use& use) { return isCell(use.user->op()); };
+  Value* x = beforeSwap(root.result());
+  if (!x || x->constant() || std::ranges::none_of(root.result()->uses(), isCellInput))
+    return noMatch();
+  ValueMap map;
+  const auto nodes = rowWorkBehind(x, [&](Value* value) {
+    if (beforeSwap(value)) map.set(value, beforeSwap(value));
+    return map.contains(value);
+  });
+  if (!nodes || nodes->empty()) return noMatch();
+  std::vector<Node*> users = *nodes;
+  users.push_back(&root);
+  if (!std::ranges::all_of(*nodes, [&](const Node* node) { return isUsedOnlyBy(*node, users); }))
+    return noMatch();
+  Patch patch(root);
+  for (const Node* node : *nodes) patch.clone(*node, map);
+  if (!haveSameShape(map(x), root.result())) return noMatch();
+  patch.replace(root.result(), map(x));
+  return patch;
+}
+
+}  // namespace cells
+
+bool sharePackings(Graph& graph, const CellTarget& target) {
+  std::map<uint32_t, std::vector<Node*>> byMask;
+  for (Node* node : graph.body().nodes()) {
+    const Value* mask = isCell(node->op()) ? node->operand(1) : nullptr;
+    if (mask && !mask->producer(Op::LengthMask) && target.accept(*node))
+      byMask[mask->id()].push_back(node);
+  }
+  bool changed = false;
+  for (const auto& [mask, cells] : byMask) {
+    cells::PackedStack stack(cells);
+    if (!stack.isStacked()) continue;
+    stack.pack();
+    changed = true;
+  }
+  return changed;
+}
+
+}  // namespace cellfuse
