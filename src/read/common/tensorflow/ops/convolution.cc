@@ -261,6 +261,19 @@ Result<Values> lowerSpaceToBatch(Builder& b, const TfNode& node) {
   return Values{reshapeTo(b, x, b.shapeFrom(joined))};
 }
 
+// Padding up to a multiple of the blocks is cropped again. What is left of it, if that is constant.
+Value* netPadding(Builder& b, const Value* paddings, const Value* crops) {
+  if (!paddings->contents() || !crops->contents() || !haveSameShape(paddings, crops))
+    return nullptr;
+  Ints net;
+  for (size_t i = 0; i < crops->contents()->size(); ++i) {
+    const Dim amount = (*paddings->contents())[i] - (*crops->contents())[i];
+    if (!amount.isConstant()) return nullptr;
+    net.push_back(amount.value());
+  }
+  return b.ints(net);
+}
+
 // BatchToSpace(Conv(SpaceToBatch(x))) is how TensorFlow spells a dilated convolution; one in a
 // single dimension has an ExpandDims before the Conv2D and a Squeeze after it. Null for all else.
 Result<Value*> dilatedConvolution(Builder& b, const TfNode& node, const Ints& blocks) {
@@ -288,9 +301,12 @@ Result<Value*> dilatedConvolution(Builder& b, const TfNode& node, const Ints& bl
 
   std::ranges::copy(blocks, window.dilations.begin() + is1d);
   Value* x = parting->input(0);
-  x = padSpatial(b, x, x->rank(), parting->input(2), static_cast<int>(blocks.size()), false);
+  const int count = static_cast<int>(blocks.size());
+  Value* net = netPadding(b, parting->input(2), node.input(2));
+  x = padSpatial(b, x, x->rank(), net ? net : parting->input(2), count, false);
   CF_ASSIGN(Value * y, convolve(b, *conv, window, is1d ? b.unsqueeze(x, {1}) : x));
-  return is1d ? b.squeeze(y, {1}) : y;
+  if (is1d) y = b.squeeze(y, {1});
+  return net ? y : padSpatial(b, y, node.input(0)->rank(), node.input(2), count, true);
 }
 
 Value* interleaveBlocks(Builder& b, Value* x, const Ints& blocks) {
@@ -313,7 +329,8 @@ Value* interleaveBlocks(Builder& b, Value* x, const Ints& blocks) {
 Result<Values> lowerBatchToSpace(Builder& b, const TfNode& node) {
   CF_ASSIGN(const Ints blocks, blockShape(node));
   CF_ASSIGN(Value * y, dilatedConvolution(b, node, blocks));
-  if (!y) y = interleaveBlocks(b, node.input(0), blocks);
+  if (y) return Values{y};
+  y = interleaveBlocks(b, node.input(0), blocks);
   return Values{padSpatial(b, y, node.input(0)->rank(), node.input(2),
                            static_cast<int>(blocks.size()), true)};
 }
