@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
+find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS "*.cc")
 add_executable(cellfuse ${sources})
-target_link_libraries(cellfuse PRIVATE cellfuse_convert cellfuse_support CLI11::CLI11)
+target_link_libraries(cellfuse PRIVATE cellfuse_convert cellfuse_support CLI11::CLI11 Threads::Threads)
 install(TARGETS cellfuse)

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <csignal>
 #include <filesystem>
 #include <iostream>
@@ -5,6 +7,7 @@
 #include "cellfuse/cellfuse.h"
 #include "cli/command.h"
 #include "cli/ops.h"
+#include "cli/progress.h"
 #include "support/atomic_file.h"
 
 namespace cellfuse::cli {
@@ -35,6 +38,19 @@ ExitStatus fail(const Command& command, const Diagnostic& error) {
   return error.reason == Reason::Usage ? kWrongUsage : kCannotConvert;
 }
 
+Report run(const Command& command) {
+  Options options = command.options;
+  std::optional<Progress> progress;
+  if (!options.onProgress && isatty(STDERR_FILENO) != 0) {
+    progress.emplace();
+    options.onProgress = [&](std::string_view stage, int64_t nodes) {
+      progress->reach(stage, nodes);
+    };
+  }
+  return command.verb == Command::Verb::Convert ? convert(command.model, command.output, options)
+                                                : inspect(command.model, options);
+}
+
 ExitStatus execute(const Command& command) {
   if (command.verb == Command::Verb::Ops) {
     std::cout << listSupported(command.opsKey, command.opsAsMarkdown);
@@ -42,9 +58,7 @@ ExitStatus execute(const Command& command) {
   }
   const auto reportFile = openReport(command);
   if (!reportFile) return fail(command, reportFile.error());
-  const Report report = command.verb == Command::Verb::Convert
-                            ? convert(command.model, command.output, command.options)
-                            : inspect(command.model, command.options);
+  const Report report = run(command);
   if (report.error && report.error->reason == Reason::Usage) return fail(command, *report.error);
 
   const Status reported = *reportFile ? writeReport(**reportFile, report) : ok();

@@ -1,8 +1,10 @@
 """The command line: statuses, messages, the summary and the report."""
 
 import json
+import os
 import random
 import resource
+import select
 import subprocess
 import sys
 
@@ -11,7 +13,7 @@ import onnx
 import pytest
 
 from support import Graph, assert_close, assert_same, convert, expect_refusal, random_feeds, run
-from support.program import ROOT
+from support.program import PROGRAM, ROOT
 
 
 def small_model(name="x"):
@@ -236,3 +238,19 @@ def test_ops():
 def test_documented_operators_are_current():
     page = (ROOT / "docs/operators.md").read_text()
     assert page == run("ops", "--markdown").stdout, "run `make docs`"
+
+
+def test_a_terminal_shows_progress(tmp_path):
+    g = Graph()
+    g.output("y", g.Tanh(g.input("x", [2])), [2])
+    source, output = tmp_path / "model.onnx", tmp_path / "pipe"
+    source.write_bytes(g.model().SerializeToString())
+    os.mkfifo(output)  # Writing waits for a reader, so the conversion takes as long as we like.
+    ours, theirs = os.openpty()
+    with subprocess.Popen([PROGRAM, "convert", source, "-o", output], stderr=theirs) as process:
+        shown = os.read(ours, 100) if select.select([ours], [], [], 60)[0] else b""
+        assert output.read_bytes()
+    os.close(ours)
+    os.close(theirs)
+    assert process.returncode == 0
+    assert b"converting for 1 s" in shown
