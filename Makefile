@@ -1,7 +1,7 @@
 # Each target installs what it needs first; see scripts/setup.sh.
 PYTHON := .venv/bin/python
 
-.PHONY: all configure demo test lint format docs clean
+.PHONY: all configure demo test bench lint format docs clean
 
 all: configure
 	cmake --build build --target cellfuse
@@ -20,6 +20,10 @@ test: configure
 	cmake --build build
 	ctest --test-dir build --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest -q -n auto
+
+bench: all
+	scripts/setup.sh test tf2onnx
+	$(PYTHON) benchmarks/bench.py
 
 lint: all
 	scripts/setup.sh test lint

@@ -2,6 +2,7 @@
 # scripts/setup.sh GROUP...: installs what is missing, and leaves alone what is there.
 #   build             Debian's packages, and libonnx in .deps/onnx
 #   demo, test, lint  requirements/GROUP.txt in .venv
+#   tf2onnx           what the benchmarks compare with, in .deps/tf2onnx
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -63,8 +64,13 @@ for group in "$@"; do
       build_libonnx
       ;;
     demo | test | lint) pip_install -r "requirements/$group.txt" ;;
+    tf2onnx)
+      make_venv
+      [[ -x .deps/tf2onnx/bin/pip ]] || python3 -m venv .deps/tf2onnx
+      .deps/tf2onnx/bin/pip install --quiet --disable-pip-version-check -r requirements/tf2onnx.txt
+      ;;
     *)
-      echo "usage: $0 {build|demo|test|lint}..." >&2
+      echo "usage: $0 {build|demo|test|lint|tf2onnx}..." >&2
       exit 2
       ;;
   esac

@@ -1,0 +1,83 @@
+"""ONNX graphs that are written directly: the floors, and the sources that show scaling."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from models import Model
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.rng = np.random.default_rng(0)
+
+    def add(self, op: str, *operands: str, **attributes: int | str | list[int]) -> str:
+        self.nodes.append(helper.make_node(op, operands, [f"v{len(self.nodes)}"]))
+        self.nodes[-1].attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+        return str(self.nodes[-1].output[0])
+
+    def constant(self, array: np.ndarray) -> str:
+        self.constants.append(numpy_helper.from_array(array, f"k{len(self.constants)}"))
+        return str(self.constants[-1].name)
+
+    def ints(self, *values: int) -> str:
+        return self.constant(np.array(values, np.int64))
+
+    def weights(self, *shape: int) -> str:
+        return self.constant((self.rng.random(shape, np.float32) - 0.5) / max(shape) ** 0.5)
+
+    def save(self, path: Path, x: list[int], y: str, rank: int) -> None:
+        """The weights go to a second file, so that any size works."""
+        ports = [
+            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
+            for name, shape in (("x", list[int | None](x)), (y, [None] * rank))
+        ]
+        graph = helper.make_graph(self.nodes, "main", *ports)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        while self.constants:
+            model.graph.initializer.add().CopyFrom(self.constants.pop())
+        weights = path.with_suffix(".weights")
+        weights.unlink(missing_ok=True)
+        onnx.save(model, path, save_as_external_data=True, location=weights.name)
+
+
+def write_floor(model: Model, path: Path) -> None:
+    """The model's fused nodes alone, on a time-major input."""
+    g = _Graph()
+    batch, steps, width = model.shape
+    count = 2 if model.bidirectional else 1
+    rows = model.units * (4 if model.cell == "LSTM" else 3)
+    attributes: dict[str, int | str] = {"hidden_size": model.units}
+    if model.bidirectional:
+        attributes["direction"] = "bidirectional"
+    if model.cell == "GRU":
+        attributes["linear_before_reset"] = 1
+    x = "x"
+    for layer in range(model.layers):
+        if layer and model.bidirectional:
+            x = g.add("Reshape", g.add("Transpose", x, perm=[0, 2, 1, 3]), g.ints(0, 0, -1))
+        elif layer:
+            x = g.add("Squeeze", x, g.ints(1))
+        weights = [g.weights(count, rows, size) for size in (width, model.units)]
+        x = g.add(model.cell, x, *weights, g.weights(count, 2 * rows), **attributes)
+        width = count * model.units
+    g.nodes[-1].output[:] = ["", x]  # Only the last state.
+    g.save(path, [steps, batch, model.shape[2]], x, 3)
+
+
+def write_unrolled(steps: int, path: Path, units: int = 32) -> None:
+    """An LSTM that is written out step by step."""
+    g = _Graph()
+    gates = [(g.weights(units, units), g.weights(units, units)) for _ in range(4)]
+    h = c = g.constant(np.zeros((1, units), np.float32))
+    for step in range(steps):
+        x = g.add("Gather", "x", g.constant(np.array(step, np.int64)))
+        i, o, f, n = (g.add("Add", g.add("MatMul", x, w), g.add("MatMul", h, r)) for w, r in gates)
+        kept = g.add("Mul", g.add("Sigmoid", f), c)
+        c = g.add("Add", kept, g.add("Mul", g.add("Sigmoid", i), g.add("Tanh", n)))
+        h = g.add("Mul", g.add("Sigmoid", o), g.add("Tanh", c))
+    g.save(path, [steps, 1, units], h, 2)
