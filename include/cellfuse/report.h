@@ -21,6 +21,17 @@ struct TensorInfo {
   bool hasDefault = false;                 ///< Callers may leave this input out.
 };
 
+/// A layer whose weights an ONNX result holds as int8.
+struct QuantizedLayer {
+  std::string name;        ///< In the source.
+  std::string kind;        ///< "LSTM", "product" or "embedding".
+  int64_t floatBytes = 0;  ///< Of those weights before.
+  int64_t bytes = 0;       ///< Of those weights now, with their scales.
+  /// The largest difference from the float layer on random inputs, as a share of its largest
+  /// output.
+  double error = 0;
+};
+
 /// What a conversion did, as far as it got.
 struct Report {
   std::string sourcePath;
@@ -39,6 +50,7 @@ struct Report {
   Target target = Target::Onnx;
   /// The layers that would be loops were written step by step.
   bool isUnrolled = false;
+  std::vector<QuantizedLayer> quantized;
 };
 
 /// The report in the JSON format of docs/report.md.

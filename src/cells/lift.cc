@@ -1,5 +1,6 @@
 #include "cells/cells.h"
 #include "cells/explain.h"
+#include "cells/onnx_specs.h"
 #include "cells/weights.h"
 #include "rewrite/driver.h"
 
@@ -102,14 +103,9 @@ CellSpec specOf(const Node& node, int direction, const std::vector<Activation>& 
 }
 
 Result<Patch> lift(Node& root) {
-  const std::optional<std::vector<Activation>> activations = activationsOf(root, false);
-  // Versions of ONNX Runtime differ in how they hand out an RNN's alphas and betas.
-  if (root.is(Op::RNN) && activationsOf(root, true) != activations) return noMatch();
+  const std::vector<CellSpec> specs = specsOfOnnxCell(root);
   Value* x = root.operand(kX);
-  const std::string direction = directionOf(root);
-  if (!activations || x->dtype() != DType::F32 || x->rank() != 3 || !hasPlainWeights(root) ||
-      root.attrs().getInt("layout") != 0 || root.attrs().getInt("input_forget") != 0 ||
-      (direction != "forward" && direction != "reverse" && direction != "bidirectional") ||
+  if (specs.empty() || x->rank() != 3 ||
       (root.operand(kLengths) && root.operand(kLengths)->rank() != 1))
     return noMatch();
   Patch patch(root);
@@ -122,8 +118,7 @@ Result<Patch> lift(Node& root) {
     const auto state = [&](Operand operand) {
       return root.operand(operand) ? patch.pick(root.operand(operand), 0, index) : nullptr;
     };
-    const Node* cell =
-        patch.cell({specOf(root, index, *activations), x, mask, state(kH0), state(kC0)});
+    const Node* cell = patch.cell({specs[index], x, mask, state(kH0), state(kC0)});
     for (Value* result : cell->results())
       parts[result->index()].push_back(patch.unsqueeze(result, {result->index() == 0 ? 1 : 0}));
   }
@@ -145,6 +140,23 @@ Layer explainOnnxCell(const Node& node) {
 }
 
 }  // namespace cells
+
+std::vector<CellSpec> specsOfOnnxCell(const Node& node) {
+  using namespace cells;
+  const std::optional<std::vector<Activation>> activations = activationsOf(node, false);
+  // Versions of ONNX Runtime differ in how they hand out an RNN's alphas and betas.
+  if (node.is(Op::RNN) && activationsOf(node, true) != activations) return {};
+  const std::string direction = directionOf(node);
+  if (!activations || node.operand(kX)->dtype() != DType::F32 || !hasPlainWeights(node) ||
+      node.attrs().getInt("layout") != 0 || node.attrs().getInt("input_forget") != 0 ||
+      (direction != "forward" && direction != "reverse" && direction != "bidirectional"))
+    return {};
+  std::vector<CellSpec> specs;
+  specs.reserve(directionCountOf(node));
+  for (int index = 0; index < directionCountOf(node); ++index)
+    specs.push_back(specOf(node, index, *activations));
+  return specs;
+}
 
 bool liftOnnxCells(Graph& graph) {
   constexpr Rule kRules[] = {{"lift-onnx-cell", on<Op::LSTM, Op::GRU, Op::RNN>, cells::lift}};

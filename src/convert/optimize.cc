@@ -42,6 +42,10 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Pass fuseLoops) {
   if (options.stream) {
     CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
     if (options.onWarning) std::ranges::for_each(warnings, options.onWarning);
+    for (size_t i = 0; i < options.chunkShapes.size(); ++i) {
+      Value* input = graph.body().arguments()[i];
+      if (input->type().isTensor()) input->setType({input->dtype(), options.chunkShapes[i]});
+    }
     simplify(graph);
   }
   if (options.assumeRightPadded) settle(graph, {assumeRightPadding});
@@ -52,12 +56,17 @@ Result<std::vector<Layer>> legalize(Graph& graph, const OptimizeOptions& options
                                     const CellTarget& target) {
   if (foldProjections(graph, target)) simplify(graph);
   CF_TRY(reach("tidied", graph, options));
+  if (target.canPack() && sharePackings(graph, target)) simplify(graph);
   std::vector<Layer> layers = legalizeCells(graph, target);
   settle(graph, {hoistStatelessWork});
   return layers;
 }
 
 }  // namespace
+
+bool canStreamAlong(Graph& graph, const Dim& length) {
+  return findCells(graph, {}, fuseScans) && streamsAlong(graph, length);
+}
 
 Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions& options,
                                              bool isForMicro, std::vector<Diagnostic>& warnings) {

@@ -16,9 +16,14 @@ struct OptimizeOptions {
   bool assumeRightPadded = false;
   /// The result takes its sequences in chunks.
   bool stream = false;
+  /// With `stream`: the shapes that the first inputs get back, for a target that needs fixed ones.
+  std::vector<Shape> chunkShapes;
   /// May be empty.
   std::function<void(const Diagnostic&)> onWarning;
 };
+
+/// Whether the graph could take chunks along the axes of size `length`. It is used up.
+bool canStreamAlong(Graph& graph, const Dim& length);
 
 /// Everything between a reader and the ONNX writer. Afterwards the graph holds only ONNX's
 /// operators, foreign ones and cf.Flip. Returns the recurrent layers in the order of the graph.

@@ -8,10 +8,13 @@
 #include "convert/formats.h"
 #include "convert/interface.h"
 #include "convert/open_batch.h"
+#include "convert/open_steps.h"
 #include "convert/optimize.h"
 #include "convert/tflite_interface.h"
+#include "ir/kept_state.h"
 #include "ir/query.h"
 #include "ir/text/print.h"
+#include "quantize/onnx_int8.h"
 #include "support/atomic_file.h"
 #include "write/onnx/writer.h"
 #include "write/tflite/writer.h"
@@ -109,6 +112,17 @@ std::vector<InputShape> fedInputs(const Graph& graph) {
   return inputs;
 }
 
+/// The shapes of the fed inputs, with the single steps that openSingleSteps() may have opened.
+std::vector<Shape> sourceShapesOf(const Graph& graph, const std::optional<Dim>& opened) {
+  std::vector<Shape> shapes;
+  for (size_t i = 0; i < ownPortCount(graph.inputs); ++i) {
+    Dims dims = graph.body().arguments()[i]->shape().dims();
+    if (opened) std::ranges::replace(dims, *opened, Dim(1));
+    if (!graph.inputs[i].defaultValue) shapes.emplace_back(dims);
+  }
+  return shapes;
+}
+
 Result<Conversion> reconvert(const std::string& path, const Options& options, ReadOptions read,
                              OptimizeOptions optimize, const std::vector<InputShape>& shapes) {
   read.shapes.insert(read.shapes.end(), shapes.begin(), shapes.end());
@@ -132,8 +146,8 @@ Result<Target> targetOf(const std::string* outputPath, const Options& options) {
     return refuse(Reason::Usage, {}, "--opset concerns ONNX, and the result is TFLite");
   if (target == Target::Onnx && options.unroll)
     return refuse(Reason::Usage, {}, "--unroll concerns TFLite, and the result is ONNX");
-  if (target == Target::Onnx && options.quantize != Quantization::None)
-    return refuse(Reason::Usage, {}, "--quantize concerns TFLite, and the result is ONNX");
+  if (target == Target::Onnx && options.quantize == Quantization::Float16)
+    return refuse(Reason::Usage, {}, "--quantize float16 concerns TFLite, and the result is ONNX");
   return target;
 }
 
@@ -153,7 +167,9 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   std::map<std::string, Diagnostic> overrides;
   readOptions.onOverride = [&](const Diagnostic& warning) { overrides[warning.node] = warning; };
 
-  CF_ASSIGN(const Source source, readModel(report.sourcePath, readOptions));
+  CF_ASSIGN(Source source, readModel(report.sourcePath, readOptions));
+  const std::optional<Dim> opened =
+      options.stream ? openSingleSteps(source, report.sourcePath, readOptions) : std::nullopt;
   Graph& graph = *source.graph;
   const std::vector<InputShape> inputs = fedInputs(graph);
   report.sourceFormat = source.format;
@@ -173,6 +189,8 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   optimizeOptions.afterStage = std::ref(observer);
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
   optimizeOptions.stream = options.stream;
+  if (tfliteOptions.isForMicro || options.unroll)
+    optimizeOptions.chunkShapes = sourceShapesOf(graph, opened);
   optimizeOptions.onWarning = [&](const Diagnostic& found) { report.warnings.push_back(found); };
   CF_ASSIGN(report.layers, isOnnx ? optimizeForOnnx(graph, optimizeOptions)
                                   : optimizeForTflite(graph, optimizeOptions,
@@ -182,12 +200,18 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   report.outputs = describe(graph.outputs, graph.body().results());
 
   if (isOnnx) {
+    // With another axis open, a stream could take that one for time.
     const std::optional<Conversion> open =
-        withOpenBatch(graph, report.layers, inputs, [&](const std::vector<InputShape>& shapes) {
-          return reconvert(report.sourcePath, options, readOptions, optimizeOptions, shapes);
-        });
+        options.stream ? std::nullopt
+                       : withOpenBatch(graph, report.layers, inputs,
+                                       [&](const std::vector<InputShape>& shapes) {
+                                         return reconvert(report.sourcePath, options, readOptions,
+                                                          optimizeOptions, shapes);
+                                       });
     if (open) report.layers = open->layers;
     Graph& result = open ? *open->graph : graph;
+    if (options.quantize == Quantization::Int8)
+      report.quantized = quantizeForOnnx(result, report.warnings);
     CF_ASSIGN(const WrittenOnnx written, outputPath ? writeOnnx(result, *outputPath, writeOptions)
                                                     : rehearseOnnx(result, writeOptions));
     report.externalDataPath = written.externalData;

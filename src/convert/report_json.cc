@@ -41,6 +41,14 @@ Json jsonOf(const Layer& layer) {
           {"refusal", layer.refusal ? jsonOf(*layer.refusal) : Json()}};
 }
 
+Json jsonOf(const QuantizedLayer& layer) {
+  return {{"name", layer.name},
+          {"kind", layer.kind},
+          {"float_bytes", layer.floatBytes},
+          {"bytes", layer.bytes},
+          {"error", layer.error}};
+}
+
 Json jsonOf(const TensorInfo& tensor);
 
 template <class T>
@@ -73,6 +81,7 @@ std::string toJson(const Report& report) {
       {"inputs", listOf(report.inputs)},
       {"outputs", listOf(report.outputs)},
       {"layers", listOf(report.layers)},
+      {"quantized", listOf(report.quantized)},
       {"warnings", listOf(report.warnings)},
       {"error", report.error ? jsonOf(*report.error) : Json()}};
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

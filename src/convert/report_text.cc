@@ -85,6 +85,9 @@ std::string summaryOf(const Report& report) {
                         ? "is unrolled"
                         : "stays a loop"));
   }
+  for (const QuantizedLayer& layer : report.quantized)
+    text += line(fmt::format("int8    {}: {}, {} -> {} bytes, error {:.1e}", layer.name, layer.kind,
+                             layer.floatBytes, layer.bytes, layer.error));
   if (report.error) return text;
   const std::string format = report.target == Target::Onnx ? fmt::format("opset {}", report.opset)
                              : report.target == Target::Tflite ? "TFLite"

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/kept_state.h"
 #include "ir/query.h"
 
 namespace cellfuse {
 
 void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings) {
   Strings names;
-  for (int i = static_cast<int>(graph.inputs.size()); i-- > 0;) {
+  for (int i = static_cast<int>(ownPortCount(graph.inputs)); i-- > 0;) {
     Port& port = graph.inputs[i];
     if (std::ranges::count(options.inputs, port.name) > 0 ||
         std::ranges::count(options.shapes, port.name, &ShapeOption::input) > 0)

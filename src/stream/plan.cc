@@ -21,6 +21,7 @@ const Timing& Planner::timingOf(const Value* value) const {
 void Planner::setSteps(Value* value, const Place& place, Margin margin, const Node* cause) {
   timings_[value] = {Kind::Steps, place, margin, cause};
   for (std::string& symbol : place.length.symbols()) timeSymbols_.insert(std::move(symbol));
+  if (margin == Margin()) placesBySize_.try_emplace(value->shape()[place.axis].str(), place);
   if (!place.isMerged() && margin == Margin())
     clocks_.try_emplace(place.length.str(), value, place.axis);
   plan_.sizes.learnFrom(value, place.axis);
@@ -79,8 +80,12 @@ bool Planner::spreadsOverSteps(const Node& node) {
   const Dims& dims = node.result()->shape().dims();
   const auto isOpen = [&](const Dim& size) { return !plan_.sizes.has(size); };
   const auto steps = std::ranges::find_if(dims, isOpen);
-  if (std::ranges::count_if(dims, isOpen) != 1 || !clocks_.contains(steps->str())) return false;
-  setSteps(node.result(), Place::along(node.result(), static_cast<int>(steps - dims.begin())));
+  if (std::ranges::count_if(dims, isOpen) != 1 || !placesBySize_.contains(steps->str()))
+    return false;
+  Place place = placesBySize_.at(steps->str());
+  place.axis = static_cast<int>(steps - dims.begin());
+  if (counts ? place.isMerged() : !isUniformAlong(node.result(), place.axis)) return false;
+  setSteps(node.result(), place);
   if (counts)
     edit(node, [](Node& self, Carrier& carrier, const SteadySizes&) { carrier.stepNumbers(self); });
   return true;

@@ -77,7 +77,8 @@ class Planner {
   Plan plan_;
   std::unordered_map<const Value*, Timing> timings_;
   std::set<std::string> timeSymbols_;
-  std::map<std::string, TimeAxis> clocks_;  // Where each length of a whole sequence is found.
+  std::map<std::string, Place> placesBySize_;  // Of the axes that hold steps and no margin.
+  std::map<std::string, TimeAxis> clocks_;     // Where each length of a whole sequence is found.
 };
 
 /// The refusal of a node that works across the steps in a way that we cannot carry on.

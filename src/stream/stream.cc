@@ -46,40 +46,40 @@ void dropKeptOutputs(Graph& graph) {
   graph.body().setResults(results);
 }
 
-// Whether the state is no more than a layer's own, handed from the end of one call to the start of
-// the next. Only then do many calls equal one long one.
-bool continuesRecurrence(const Kept& state, const Plan& plan) {
+// The cell or Scan whose own state this is, handed from the end of one call to the start of the
+// next; else null. Only then do many calls equal one long one.
+const Node* layerContinuedBy(const Kept& state) {
   const Node* turn = state.after->producer(Op::Transpose);
   const Value* last = beforeReshapes(turn ? turn->operand(0) : state.after);
   const Node* layer = last->producer();
-  if (std::ranges::count(plan.recurrences, layer) == 0) return false;
+  if (!layer || !(isCell(layer->op()) || layer->is(Op::Scan))) return nullptr;
   const int64_t scanStates = layer->operandCount() - layer->attrs().getInt("num_scan_inputs");
-  if (isCell(layer->op()) ? last->index() == 0 : last->index() >= scanStates) return false;
+  if (isCell(layer->op()) ? last->index() == 0 : last->index() >= scanStates) return nullptr;
 
-  Value* initial = layer->operand(last->index() + (isCell(layer->op()) ? 1 : 0));
-  if (!initial) return false;
-  const Node* turnBack = initial->producer(Op::Transpose);
-  if (turn && turnBack && last == turn->operand(0) &&
-      permutationOf(*turnBack) == inversePermutation(permutationOf(*turn))) {
-    initial = turnBack->operand(0);
-  } else if (turn) {
-    return false;
-  }
+  Value* entry = layer->operand(last->index() + (isCell(layer->op()) ? 1 : 0));
+  if (!entry) return nullptr;
+  const Node* turnBack = turn ? entry->producer(Op::Transpose) : nullptr;
+  if (turn && (!turnBack || last != turn->operand(0) ||
+               permutationOf(*turnBack) != inversePermutation(permutationOf(*turn))))
+    return nullptr;
+  Value* value = turnBack ? turnBack->operand(0) : entry;
+  if (beforeReshapes(value) != state.before) return nullptr;
+  for (; value != state.before; value = value->producer()->operand(0))
+    if (value != entry && value->uses().size() != 1) return nullptr;
   // At masked steps a layer may also put its initial state out.
   const auto isOwn = [&](const Use& use) {
-    return use.user == layer || use.user->is(Op::Shape) ||
-           (use.user->is(Op::Hold) && use.operand == 2);
+    return use.user->is(Op::Shape) || (use.user->is(Op::Hold) && use.operand == 2) ||
+           (use.user == layer && std::ranges::count(layer->operands(), entry) == 1);
   };
-  Value* entry = layer->operand(last->index() + (isCell(layer->op()) ? 1 : 0));
-  return beforeReshapes(initial) == state.before && std::ranges::all_of(entry->uses(), isOwn) &&
-         (entry == state.before || state.before->uses().size() == 1);
+  const bool isAlone = entry == state.before || state.before->uses().size() == 1;
+  return isAlone && std::ranges::all_of(entry->uses(), isOwn) ? layer : nullptr;
 }
 
 Result<Plan> planWithKeptStates(const Graph& graph, const std::vector<TimeAxis>& timeAxes,
                                 const std::vector<Kept>& kept) {
   CF_ASSIGN(Plan plan, planChunks(graph, timeAxes));
   for (const Kept& state : kept) {
-    if (!continuesRecurrence(state, plan))
+    if (std::ranges::count(plan.recurrences, layerContinuedBy(state)) == 0)
       return refuse(Reason::LooksAhead, state.owner, "it changes with each call, not each step");
     CF_TRY(plan.sizes.stateType(state.owner, state.before->type()));
   }
@@ -178,12 +178,20 @@ Refusal withoutTime(const Graph& graph) {
                   "nothing can stream: the model has no recurrent layer, convolution or variable");
   return refuse(Reason::LooksAhead, layer->loc(),
                 "its steps cannot be followed back to an axis of an input")
-      .note("if an input has one step, open that axis with --shape, as in --shape x=1,T,40")
+      .note("if that axis has one step, open it with --shape, as in --shape x=T,1,40")
       .note("a model that has its state as inputs and outputs already needs no --stream");
 }
 
 }  // namespace
 }  // namespace stream
+
+bool streamsAlong(const Graph& graph, const Dim& length) {
+  using namespace stream;
+  const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
+  return !timeAxes.empty() && std::ranges::all_of(timeAxes, [&](const TimeAxis& time) {
+    return time.input->shape()[time.axis] == length;
+  }) && planWithKeptStates(graph, timeAxes, keptStatesOf(graph));
+}
 
 Result<std::vector<Diagnostic>> makeStreaming(Graph& graph) {
   using namespace stream;
@@ -191,7 +199,9 @@ Result<std::vector<Diagnostic>> makeStreaming(Graph& graph) {
   const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
   const Result<Plan> plan =
       timeAxes.empty() ? withoutTime(graph) : planWithKeptStates(graph, timeAxes, kept);
-  if (!plan && kept.empty()) return plan.error();
+  // Only a model that keeps more than its layers' states has its own way of streaming.
+  const bool keepsOnlyLayers = std::ranges::all_of(kept, layerContinuedBy);
+  if (!plan && (kept.empty() || (keepsOnlyLayers && !timeAxes.empty()))) return plan.error();
   CF_TRY(plan ? takeChunks(graph, timeAxes, *plan, kept) : exposeKeptStates(graph, kept));
   inferGraph(graph);
   std::vector<Diagnostic> warnings;

@@ -11,4 +11,7 @@ namespace cellfuse {
 /// warnings, or a refusal that names a layer which cannot be shown to need only the past.
 Result<std::vector<Diagnostic>> makeStreaming(Graph& graph);
 
+/// Whether makeStreaming() would cut the inputs into chunks along just the axes of this size.
+bool streamsAlong(const Graph& graph, const Dim& length);
+
 }  // namespace cellfuse

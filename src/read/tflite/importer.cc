@@ -4,11 +4,13 @@
 #include <map>
 #include <set>
 
+#include "ir/kept_state.h"
 #include "ir/query.h"
 #include "read/tflite/constants.h"
 #include "read/tflite/ops/lowering.h"
 #include "read/tflite/quantization.h"
 #include "read/tflite/schedule.h"
+#include "shapes/infer.h"
 
 namespace cellfuse::lite {
 namespace {
@@ -99,17 +101,30 @@ Result<Value*> conditionFrom(const Call& call, Builder& b, const Values& values)
 
 class Importer {
  public:
-  Importer(const Model& model, const ReadOptions& options, Source& source)
-      : model_(model), options_(options), source_(source), graph_(*source.graph) {
+  /// The variables in `handedOut` become inputs, and their last values further results.
+  Importer(const Model& model, const ReadOptions& options, Source& source,
+           std::set<Handle> handedOut = {})
+      : model_(model),
+        options_(options),
+        source_(source),
+        graph_(*source.graph),
+        handedOut_(std::move(handedOut)) {
     for (const Subgraph& graph : model.subgraphs)
       budget_ += kLoweringsPerOperator * std::ssize(graph.operators);
   }
 
   Result<Values> import(const Interface& interface) {
     const Subgraph& graph = *interface.graph;
-    const Schedule schedule = scheduleOf(graph, interface.inputs, interface.outputs, true);
+    // A model that is cut keeps only the state of what lies between the cuts.
+    const bool needsLastValues =
+        options_.stream && (options_.outputs.empty() || hasResources(graph));
+    Indices needed = interface.outputs;
+    for (const TensorEntry& tensor : graph.tensors)
+      if (needsLastValues && tensor.isState) needed.push_back(tensor.index);
+    const Schedule schedule = scheduleOf(graph, interface.inputs, needed, !needsLastValues);
     CF_TRY(requireSupport(graph, schedule));
     resetStates();
+    CF_TRY(handOutVariables());
     Frame frame{graph, graph_.body()};
     for (size_t i = 0; i < interface.inputs.size(); ++i) {
       const TensorEntry& tensor = graph.tensors[interface.inputs[i]];
@@ -127,7 +142,17 @@ class Importer {
     }
     noteSkippedWrites(frame, schedule);
     CF_TRY(reportInexactness());
+    for (const Handle& handle : inputOrder_) {
+      CF_ASSIGN(results.emplace_back(), readVariable(handle));
+    }
     return results;
+  }
+
+  /// After import(): the variables through which one call affects the next.
+  std::set<Handle> keptVariables() const {
+    std::set<Handle> kept;
+    std::ranges::set_intersection(readFromLastCall_, written_, std::inserter(kept, kept.end()));
+    return kept;
   }
 
  private:
@@ -167,6 +192,30 @@ class Importer {
         variables_[handleOf(graph, tensor)] = {b.fill(b.ints(tensor.dims()), dtype, 0), true};
       }
     }
+  }
+
+  static bool hasResources(const Subgraph& graph) {
+    return std::ranges::any_of(graph.operators,
+                               [](const OperatorEntry& op) { return op.code == VAR_HANDLE; });
+  }
+
+  // Of those that have just been given their first value.
+  Status handOutVariables() {
+    for (const Handle& handle : handedOut_) {
+      const auto found = variables_.find(handle);
+      if (found == variables_.end() || std::ranges::count(inputOrder_, handle) > 0) continue;
+      Value*& value = found->second.value;
+      const std::optional<Ints> dims = value->shape().constant();
+      const std::optional<double> element = splatOf(value);
+      if (!value->constant() && !(dims && element))
+        return refuse(Reason::UnsupportedFeature, handle[1],
+                      "this variable's first value is not a constant, so it cannot stream");
+      const Tensor saved =
+          value->constant() ? *value->constant() : Tensor::filled(value->dtype(), *dims, *element);
+      value = addKeptInput(graph_, handle[1], Type::of(saved), saved);
+      inputOrder_.push_back(handle);
+    }
+    return ok();
   }
 
   Result<Value*> readVariable(const Handle& handle) {
@@ -322,6 +371,7 @@ class Importer {
     isInitializing_ = true;
     CF_TRY(runSubgraph(call, 0, call.b.region(), {}));
     isInitializing_ = false;
+    CF_TRY(handOutVariables());
     return Values{};
   }
 
@@ -491,11 +541,12 @@ class Importer {
       warnings.push_back(refuse(
           Reason::Dequantized, *firstQuantized_,
           "the model is quantised; the result computes it in float, so it rounds differently"));
-    for (const Handle& handle : readFromLastCall_) {
-      if (!written_.contains(handle)) continue;
+    if (options_.stream) return ok();
+    for (const Handle& handle : keptVariables()) {
       if (options_.strict)
         return refuse(Reason::StateReset, handle[1],
                       "the model keeps state in this variable between calls, and the result cannot")
+            .note("--stream makes the state an input and an output")
             .note("without --strict, the state starts from its saved value at each call");
       warnings.push_back(refuse(
           Reason::StateReset, handle[1],
@@ -508,6 +559,8 @@ class Importer {
   const ReadOptions& options_;
   Source& source_;
   Graph& graph_;
+  std::set<Handle> handedOut_;
+  std::vector<Handle> inputOrder_;
   int depth_ = 0;
   int64_t budget_ = kSpareLowerings;
   std::map<std::pair<const TensorEntry*, bool>, Value*> constants_;
@@ -525,7 +578,21 @@ class Importer {
 
 Result<Values> importInterface(const Model& model, const Interface& interface,
                                const ReadOptions& options, Source& source) {
-  return Importer(model, options, source).import(interface);
+  std::set<Handle> kept;
+  // Only a reading tells the state from the variables that hold weights, which must be constants.
+  // Once a variable is an input, branches that it chooses are read too, and may assign others.
+  for (bool grew = options.stream; grew;) {
+    Source trial{std::make_unique<Graph>()};
+    for (const Value* input : source.graph->body().arguments())
+      trial.graph->addInput({}, input->type());
+    inferGraph(*trial.graph);
+    Importer importer(model, options, trial, kept);
+    CF_TRY(importer.import(interface));
+    const size_t known = kept.size();
+    kept.merge(importer.keptVariables());
+    grew = kept.size() > known;
+  }
+  return Importer(model, options, source, std::move(kept)).import(interface);
 }
 
 Strings structuralOperators() {

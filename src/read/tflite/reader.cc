@@ -4,6 +4,7 @@
 #include <set>
 
 #include "formats/tflite/passthrough.h"
+#include "ir/kept_state.h"
 #include "read/common/inputs.h"
 #include "read/tflite/importer.h"
 #include "read/tflite/ops/lowering.h"
@@ -79,7 +80,7 @@ std::string portName(const TensorEntry& tensor, std::set<std::string>& taken) {
 
 void keepKeys(std::vector<Port>& ports, const Indices& tensors, const Entries& entries) {
   for (size_t position = 0; position < entries.size(); ++position) {
-    for (size_t i = 0; i < ports.size(); ++i) {
+    for (size_t i = 0; i < tensors.size(); ++i) {
       if (tensors[i] != entries[position].tensor || !ports[i].passthrough.empty()) continue;
       ports[i].passthrough = {{tflite::kPortKey, std::string(entries[position].key)},
                               {tflite::kPortPosition, std::to_string(position)}};
@@ -122,7 +123,7 @@ Result<Source> read(const Model& model, ReadOptions options) {
   inferGraph(graph);
   const Result<Values> results = importInterface(model, interface, options, source);
   if (!results) return withShapeAdvice(results.error(), graph);
-  for (size_t i = 0; i < results->size(); ++i) {
+  for (size_t i = 0; i < interface.outputs.size(); ++i) {
     const TensorEntry& tensor = main.tensors[interface.outputs[i]];
     Value* result = (*results)[i];
     if (!result->type().isTensor() || result->dtype() != tflite::dtypeOf(tensor.type()))
@@ -134,6 +135,8 @@ Result<Source> read(const Model& model, ReadOptions options) {
   if (chosen) graph.passthrough.emplace_back(tflite::kSignatureKey, signature.key);
   keepKeys(graph.inputs, interface.inputs, signature.inputs);
   keepKeys(graph.outputs, interface.outputs, signature.outputs);
+  for (size_t i = interface.outputs.size(); i < results->size(); ++i)
+    addKeptOutput(graph, (*results)[i]);
   CF_TRY(finishReading(graph, options));
   return source;
 }

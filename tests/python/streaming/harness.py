@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from support import assert_close
+from support.litert import Lite, invoke
 
 _DTYPES = {"f32": np.float32, "f64": np.float64, "i32": np.int32, "i64": np.int64}
 
@@ -22,13 +23,17 @@ class Stream:
         assert [p["name"] for p in ports[len(self.names) :]] == _numbered("state_in", len(states))
         assert [p["name"] for p in outputs] == _numbered("state_out", len(states))
         self.state = {}
+        self.interpreter = result.interpreter() if isinstance(result, Lite) else None
         for port in states:
             assert sum(not isinstance(size, int) for size in port["shape"]) <= 1
             shape = [size if isinstance(size, int) else batch for size in port["shape"]]
             self.state[port["name"]] = np.zeros(shape, _DTYPES[port["dtype"]])
 
     def __call__(self, *arrays):
-        outputs = self.result.run(dict(zip(self.names, arrays, strict=True)) | self.state)
+        if self.interpreter:
+            outputs = invoke(self.interpreter, [*arrays, *self.state.values()])
+        else:
+            outputs = self.result.run(dict(zip(self.names, arrays, strict=True)) | self.state)
         for name, after in zip(self.state, outputs[self.own :], strict=True):
             assert (after.shape, after.dtype) == (self.state[name].shape, self.state[name].dtype)
             self.state[name] = after

@@ -5,6 +5,7 @@ import pytest
 
 from streaming.harness import Stream, check_chunks
 from support import Graph, assert_close, convert, evaluate, expect_refusal, random_feeds
+from support.litert import convert_to_tflite, invoke
 
 WIDTH = 4
 END = np.iinfo(np.int64).max
@@ -38,14 +39,14 @@ class Net:
             return g.Tanh(self.input([self.batch, WIDTH]))
         return g.Expand(g.random(1, WIDTH), g.slice(g.Shape(self.x), 1, 3, 0))
 
-    def check(self, seed=0):
+    def check(self, seed=0, converter=convert):
         model = self.g.model()
         batch = self.batch if isinstance(self.batch, int) else 3
         feeds = random_feeds(model, seed, B=batch, T=9)
         for name in feeds:
             if name.startswith("int32"):
                 feeds[name] = self.rng.integers(0, 10, batch).astype(np.int32)
-        result = convert(model, "--stream")
+        result = converter(model, "--stream")
         check_chunks(
             result,
             list(feeds.values()),
@@ -153,15 +154,47 @@ LAYERS = [cell, scan, causal_convolution, delay, flat_dense, heads, gate, condit
 LAYERS += [normalized, running_sum, last_step]
 
 
-def test_random_causal_networks(random_seed):
-    n = Net(random_seed, *[("T", "B"), (9, "B"), ("T", 1), (9, 2), (9, 1)][random_seed % 5])
+def random_network(seed, *sizes):
+    n = Net(seed, *sizes[seed % len(sizes)])
     layers = [n.pick(cell, scan), *(n.pick(*LAYERS) for _ in range(3))]
     x = n.x
     for index in n.rng.permutation(len(layers)):
         x = layers[index](n, x)
     n.output(x, 3, 0)
-    result = n.check(random_seed)
-    assert sum(result.fused.values()) == layers.count(cell)
+    return n, layers.count(cell)
+
+
+@pytest.mark.default_seeds(40)
+def test_random_causal_networks(random_seed):
+    n, cells = random_network(random_seed, ("T", "B"), (9, "B"), ("T", 1), (9, 2), (9, 1))
+    assert sum(n.check(random_seed).fused.values()) == cells
+
+
+@pytest.mark.default_seeds(20)
+def test_random_causal_networks_in_litert(random_seed):
+    n, _ = random_network(random_seed, ("T", 1), (9, 2), (9, 1))
+    n.check(random_seed, convert_to_tflite)
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_micro_keeps_the_length_of_a_chunk(steps):
+    n = Net(batch=1)
+    g = n.g
+    x = _conv(n, n.x, pads=[2, 0])
+    y = g.LSTM(x, *(g.random(1, 4 * WIDTH, WIDTH) for _ in range(2)), hidden_size=WIDTH)
+    n.output(y, 4)
+    ((name, x),) = random_feeds(g.model(), T=6).items()
+    options = ["--stream", "--target", "tflite-micro", "--shape", f"{name}=1,{steps},{WIDTH}"]
+    result = convert_to_tflite(g.model(), *options)
+    assert result.fused == {"UNIDIRECTIONAL_SEQUENCE_LSTM": 1}
+    state = list(Stream(result, 1).state.values())
+    wanted = evaluate(g.model(), {name: x})[0]
+    calls = []
+    for start in range(0, 6, steps):
+        inputs = [x[:, start : start + steps], *state]
+        state = invoke(result.interpreter(), inputs)[1:]
+        calls.append((inputs, [wanted[start : start + steps], *state]))
+    result.check_on_micro(*calls)
 
 
 def test_convolutions_alone():

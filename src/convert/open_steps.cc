@@ -1,0 +1,35 @@
+#include "convert/open_steps.h"
+
+#include "convert/formats.h"
+#include "convert/optimize.h"
+#include "ir/kept_state.h"
+
+namespace cellfuse {
+
+std::optional<Dim> openSingleSteps(Source& source, const std::string& path, ReadOptions options) {
+  const Dim steps = Dim::symbol("steps");
+  const Graph& graph = *source.graph;
+  const size_t given = options.shapes.size();
+  for (size_t i = 0; i < ownPortCount(graph.inputs); ++i) {
+    const Value* input = graph.body().arguments()[i];
+    Dims dims = input->shape().dims();
+    for (const Dim& size : dims)
+      if (size == steps) return std::nullopt;
+    // Tokens have no axis of features.
+    const bool isSequence = input->rank() >= (isInteger(input->dtype()) ? 2 : 3);
+    if (!isSequence || !dims[1].is(1) || graph.inputs[i].defaultValue) continue;
+    dims[1] = steps;
+    options.shapes.push_back({graph.inputs[i].name, dims});
+  }
+  if (options.shapes.size() == given) return std::nullopt;
+  options.onOverride = nullptr;
+  if (const Result<Source> trial = readModel(path, options);
+      !trial || !canStreamAlong(*trial->graph, steps))
+    return std::nullopt;
+  Result<Source> open = readModel(path, options);
+  if (!open) return std::nullopt;
+  source = *std::move(open);
+  return steps;
+}
+
+}  // namespace cellfuse

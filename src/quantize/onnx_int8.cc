@@ -1,0 +1,199 @@
+#include "quantize/onnx_int8.h"
+
+#include <algorithm>
+#include <map>
+
+#include "cells/onnx_specs.h"
+#include "cells/weights.h"
+#include "ir/query.h"
+#include "quantize/error.h"
+#include "rewrite/patch.h"
+
+namespace cellfuse {
+namespace quantize {
+namespace {
+
+using cells::compute;
+
+constexpr const char* kRuntimeDomain = "com.microsoft";
+// Below this many weights, rounding the input costs more than the product saves.
+constexpr int64_t kFewestWeights = 1024;
+
+const Tensor* largeMatrixOf(const Value* value) {
+  const Tensor* tensor = value->constant();
+  const bool fits = tensor && tensor->dtype() == DType::F32 && tensor->rank() == 2;
+  return fits && tensor->size() >= kFewestWeights ? tensor : nullptr;
+}
+
+/// An LSTM's W or R as DynamicQuantizeLSTM takes it.
+struct Stacked {
+  Value* values;  ///< [directions, k, 4*H]
+  Value* scales;  ///< [directions, 4*H]
+  Value* zeroPoints;
+};
+
+Stacked stack(Builder& b, const std::vector<Int8Rows>& directions) {
+  std::vector<Tensor> values;
+  std::vector<Tensor> scales;
+  for (const Int8Rows& rows : directions) {
+    const int64_t count = rows.values.dim(0);
+    values.push_back(
+        compute(Op::Transpose, {rows.values}).reshaped({1, rows.values.dim(1), count}));
+    scales.push_back(rows.scales.reshaped({1, count}));
+  }
+  const Tensor allScales = compute(Op::Concat, scales);
+  return {b.constant(compute(Op::Concat, values)), b.constant(allScales),
+          b.constant(Tensor::zeros(DType::I8, allScales.dims()))};
+}
+
+class Quantizer {
+ public:
+  explicit Quantizer(std::vector<Diagnostic>& warnings) : warnings_(warnings) {}
+
+  void visit(Node& node) {
+    if (node.is(Op::LSTM)) {
+      if (const Status done = quantizeLstm(node); !done) warnings_.push_back(done.error());
+    } else if (node.is(Op::GRU) || node.is(Op::RNN)) {
+      warnings_.push_back(refuse(Reason::NotQuantized, node.loc(),
+                                 "this layer stays in float: ONNX Runtime has no quantised {}",
+                                 node.opName()));
+    } else if (node.is(Op::MatMul) || node.is(Op::Gemm)) {
+      quantizeProduct(node);
+    } else if (node.is(Op::Gather)) {
+      quantizeLookup(node);
+    }
+  }
+
+  std::vector<QuantizedLayer> layers() && { return std::move(layers_); }
+
+ private:
+  struct Matrix {
+    Value* values;
+    Value* scales;
+  };
+  enum class Role : uint8_t { Factor, TransposedFactor, Table };
+
+  static void apply(Patch patch) {
+    const Status applied = std::move(patch).apply();
+    CF_ASSERT(applied);
+  }
+
+  Status quantizeLstm(Node& node) {
+    const auto staysFloat = [&](std::string_view why) {
+      return refuse(Reason::NotQuantized, node.loc(), "this layer stays in float: {}", why);
+    };
+    const std::vector<CellSpec> directions = specsOfOnnxCell(node);
+    if (directions.empty()) return staysFloat("it is no plain LSTM with constant float32 weights");
+    QuantizedLayer layer{.name = node.loc(), .kind = "LSTM"};
+    std::vector<Int8Rows> ws;
+    std::vector<Int8Rows> rs;
+    for (const CellSpec& spec : directions) {
+      const std::optional<Int8Rows> w = quantizeRows(spec.w, RowUse::DotProduct);
+      const std::optional<Int8Rows> r = quantizeRows(spec.r, RowUse::DotProduct);
+      if (!w || !r) return staysFloat("a weight is not finite");
+      CF_ASSIGN(const double error, lstmError(spec, *w, *r));
+      layer.error = std::max(layer.error, error);
+      layer.floatBytes += std::ssize(spec.w.bytes()) + std::ssize(spec.r.bytes());
+      layer.bytes += w->bytes() + r->bytes() + 2 * spec.w.dim(0);  // With the zero points.
+      ws.push_back(*w);
+      rs.push_back(*r);
+    }
+
+    Patch patch(node);
+    const Stacked w = stack(patch, ws);
+    const Stacked r = stack(patch, rs);
+    Values operands = node.operands();
+    operands.resize(8);
+    operands[1] = w.values;
+    operands[2] = r.values;
+    operands.insert(operands.end(), {w.scales, w.zeroPoints, r.scales, r.zeroPoints});
+    Attributes attrs = node.attrs();
+    attrs.erase("layout");
+    attrs.set("hidden_size", directions.front().units());
+    Node* quantized = patch.addNode(Op::Foreign, operands, node.resultCount(), attrs);
+    quantized->setForeign({kRuntimeDomain, "DynamicQuantizeLSTM"});
+    for (const Value* result : node.results())
+      quantized->result(result->index())->setType(result->type());
+    patch.replaceResults(node, quantized->results());
+    auto& opsets = node.graph().opsets;
+    if (std::ranges::none_of(opsets, [](const auto& set) { return set.first == kRuntimeDomain; }))
+      opsets.emplace_back(kRuntimeDomain, 1);
+    apply(std::move(patch));
+    layers_.push_back(std::move(layer));
+    return ok();
+  }
+
+  // Weights that several nodes share are quantised, and reported, once.
+  const std::optional<Matrix>& matrixFor(const Node& node, const Value* weights, Role role) {
+    const auto [entry, isNew] = matrices_.try_emplace({weights->id(), role});
+    const Tensor* tensor = isNew ? largeMatrixOf(weights) : nullptr;
+    if (!tensor) return entry->second;
+    const bool isTable = role == Role::Table;
+    const Tensor rows = role == Role::Factor ? compute(Op::Transpose, {*tensor}) : *tensor;
+    const std::optional<Int8Rows> quantized =
+        quantizeRows(rows, isTable ? RowUse::Lookup : RowUse::DotProduct);
+    if (!quantized) return entry->second;
+    layers_.push_back({node.loc(), isTable ? "embedding" : "product", std::ssize(rows.bytes()),
+                       quantized->bytes(),
+                       isTable ? lookupError(rows, *quantized) : productError(rows, *quantized)});
+    Graph& graph = node.graph();
+    entry->second = isTable ? Matrix{graph.constant(quantized->values),
+                                     graph.constant(quantized->scales.reshaped({rows.dim(0), 1}))}
+                            : Matrix{graph.constant(compute(Op::Transpose, {quantized->values})),
+                                     graph.constant(quantized->scales)};
+    return entry->second;
+  }
+
+  // In ONNX's own operators, which ONNX Runtime runs as one kernel.
+  void quantizeProduct(Node& node) {
+    const Attributes& attrs = node.attrs();
+    if (node.operand(0)->rank() < 1) return;
+    const std::optional<Matrix>& matrix = matrixFor(
+        node, node.operand(1), attrs.getInt("transB") != 0 ? Role::TransposedFactor : Role::Factor);
+    if (!matrix) return;
+    Patch b(node);
+    const auto times = [&](Value* x, std::string_view name) {
+      const float factor = attrs.getFloat(name, 1);
+      return factor == 1 ? x : b.add(Op::Mul, {x, b.scalar(DType::F32, factor)});
+    };
+    Value* x = attrs.getInt("transA") != 0 ? b.transpose(node.operand(0), {1, 0}) : node.operand(0);
+    const Values rounded = b.addMany(Op::DynamicQuantizeLinear, {x}, 3);
+    Value* sums = b.add(Op::MatMulInteger, {rounded[0], matrix->values, rounded[2]});
+    Value* scales = b.add(Op::Mul, {rounded[1], times(matrix->scales, "alpha")});
+    Value* y = b.add(Op::Mul, {b.cast(sums, DType::F32), scales});
+    if (node.operand(2)) y = b.add(Op::Add, {y, times(node.operand(2), "beta")});
+    y->setType(node.result()->type());
+    b.replace(node.result(), y);
+    apply(std::move(b));
+  }
+
+  void quantizeLookup(Node& node) {
+    // Each row needs a scale of four bytes.
+    constexpr int64_t kNarrowestRow = 4;
+    const Tensor* table = largeMatrixOf(node.operand(0));
+    if (!table || axisOf(node) != 0 || table->dim(1) < kNarrowestRow) return;
+    const std::optional<Matrix>& matrix = matrixFor(node, node.operand(0), Role::Table);
+    if (!matrix) return;
+    Patch b(node);
+    Value* rows = b.cast(b.add(Op::Gather, {matrix->values, node.operand(1)}), DType::F32);
+    b.replace(node.result(),
+              b.add(Op::Mul, {rows, b.add(Op::Gather, {matrix->scales, node.operand(1)})}));
+    apply(std::move(b));
+  }
+
+  std::vector<Diagnostic>& warnings_;
+  std::vector<QuantizedLayer> layers_;
+  std::map<std::pair<uint32_t, Role>, std::optional<Matrix>> matrices_;
+};
+
+}  // namespace
+}  // namespace quantize
+
+std::vector<QuantizedLayer> quantizeForOnnx(Graph& graph, std::vector<Diagnostic>& warnings) {
+  quantize::Quantizer quantizer(warnings);
+  walk(graph.body(), [&](Node& node) { quantizer.visit(node); });
+  graph.sweep();
+  return std::move(quantizer).layers();
+}
+
+}  // namespace cellfuse
