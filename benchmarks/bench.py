@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-
 from graphs import write_floor, write_unrolled
 from measure import cost_of, run_times, runner
 from models import MODELS, Model
+from numpy.typing import NDArray
 
 
 def row(*cells: object) -> None:

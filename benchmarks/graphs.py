@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
-
 from models import Model
+from onnx import helper, numpy_helper
 
 
 class _Graph:
@@ -36,7 +35,7 @@ class _Graph:
             [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
             for name, shape in (("x", list[int | None](x)), (y, [None] * rank))
         ]
-        graph = helper.make_graph(self.nodes, "main", *ports)
+        graph = helper.make_graph(self.nodes, "main", ports[0], ports[1])
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
         while self.constants:
             model.graph.initializer.add().CopyFrom(self.constants.pop())

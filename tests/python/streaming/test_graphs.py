@@ -1,4 +1,4 @@
-"""Streamed chunks of ONNX graphs equal the whole sequence in ONNX Runtime, or there is a refusal."""
+"""Streamed chunks of ONNX graphs equal the whole sequence in ONNX Runtime, or are refused."""
 
 import numpy as np
 import pytest
