@@ -5,6 +5,7 @@
 
 #include "ir/kept_state.h"
 #include "ir/query.h"
+#include "stream/stream.h"
 
 namespace cellfuse {
 
@@ -66,6 +67,8 @@ bool assumeOneRow(Graph& graph, const CellTarget& target, bool always,
     *batch = 1;
     input->setType({input->dtype(), sizes});
     const std::string& name = graph.inputs[input->index()].name;
+    // A stream's states follow the inputs in front of them, and --shape does not know them.
+    if (changed && name.starts_with(kStateInputPrefix)) continue;
     warnings.push_back(refuse(Reason::BatchAssumed, name,
                               "{} a fixed batch size, so axis {} has the size 1",
                               always ? "TFLite Micro needs" : "TFLite's fused operators need",

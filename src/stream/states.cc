@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "ir/query.h"
+#include "stream/stream.h"
 
 namespace cellfuse::stream {
 
 States::State States::addPort(const Type& type) {
-  Value* input = graph_.addInput(fmt::format("state_in_{}", next_.size()), type);
+  Value* input = graph_.addInput(fmt::format("{}{}", kStateInputPrefix, next_.size()), type);
   next_.push_back(nullptr);
   return {next_.size() - 1, input};
 }

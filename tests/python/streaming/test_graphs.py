@@ -176,6 +176,14 @@ def test_random_causal_networks_in_litert(random_seed):
     n.check(random_seed, convert_to_tflite)
 
 
+def test_only_the_models_own_input_is_told_of_an_assumed_batch():
+    n = Net()
+    n.output(n.g.RNN(n.x, *(n.g.random(1, WIDTH, WIDTH) for _ in range(2)), hidden_size=WIDTH), 4)
+    result = convert_to_tflite(n.g.model(), "--stream")
+    assert result.warnings == ["batch-assumed"]
+    assert result.report["inputs"][1]["shape"] == [1, WIDTH]
+
+
 @pytest.mark.parametrize("steps", [1, 3])
 def test_micro_keeps_the_length_of_a_chunk(steps):
     n = Net(batch=1)
