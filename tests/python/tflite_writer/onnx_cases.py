@@ -337,6 +337,12 @@ def sequences(g, x):
     ]
 
 
+@case(["N", 1])
+def state_that_starts_empty(g, x):
+    empty = g.ConstantOfShape(g.Concat(g.Shape(x, end=1), [0], axis=0))
+    return [until_large(g, x, lambda tokens, y: g.Concat(tokens, y, axis=1), empty)]
+
+
 def convolve(g, x, rank, inputs=4, outputs=4, kernel=3):
     weights = g.random(outputs, inputs, *[kernel] * rank, scale=0.2)
     return g.Conv(x, weights, pads=[kernel // 2] * 2 * rank)

@@ -38,6 +38,17 @@ Ids branch(Emitter& e, const Node& node) {
   return e.addMany(IF, inputs, types, options);
 }
 
+// LiteRT fails on a state that grows from no elements along an axis to one, unless the body's sizes
+// depend on data. Reshaping to sizes that mention the step number makes them seem to.
+Id nextOf(Emitter& body, const Carried& state) {
+  const Id next = body(state.next);
+  if (!state.initial->shape().elementCount().is(0) || state.argument->shape().constant())
+    return next;
+  const Id nothing = body.elementwise(MUL, {0, body.scalar(DType::I32, 0)});
+  return body.add(RESHAPE, {next, body.elementwise(ADD, {body.shapeOf(next), nothing})},
+                  body.type(next));
+}
+
 // WHILE carries the step number, the states, then the condition, the trip count and the captures.
 Ids loop(Emitter& e, const Node& node) {
   const LoopView view(node);
@@ -80,7 +91,7 @@ Ids loop(Emitter& e, const Node& node) {
   for (Id i = 0; i < std::ssize(captures); ++i) body.bind(captures[i], firstCapture + i);
   body.emit(view.body.nodes());
   body.addOutput(body.elementwise(ADD, {0, body.scalar(DType::I32, 1)}));
-  for (const Carried& state : view.states) body.addOutput(body(state.next), true);
+  for (const Carried& state : view.states) body.addOutput(nextOf(body, state), true);
   if (condition != kAbsent) body.addOutput(body.reshape(body(view.nextCondition), {}), true);
   for (Id i = firstInvariant; i < std::ssize(inputs); ++i) body.addOutput(i, true);
 
