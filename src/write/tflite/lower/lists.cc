@@ -29,8 +29,7 @@ struct Family {
   Shape entry;
   /// A blank list was made with 1 for such a size.
   bool needsWidening = false;
-  /// 1 for a list that changes its length: a WHILE fails on an empty tensor, so a spare entry
-  /// leads.
+  /// 1 for a list that changes its length. A spare entry leads, as LiteRT mishandles empty tensors.
   int spare = 0;
 };
 
