@@ -24,6 +24,11 @@ bool isLoss(const Function* function) {
   return function && std::ranges::count(kLosses, function->opName) > 0;
 }
 
+/// Unlike a block, it cannot be converted, so it is never wanted beside a prediction.
+bool isPrimitiveLoss(const Function* function) {
+  return isLoss(function) && function->op != Primitive::Block;
+}
+
 /// The sum over a minibatch that a trainer adds to its loss or metric.
 bool isAggregate(const Variable* variable) {
   return variable->producer &&
@@ -94,6 +99,7 @@ std::vector<const Variable*> labelsOf(const Network& network, const VariableSet&
 bool isRootedAtLoss(const Network& network) {
   const Variables& outputs = network.root->results;
   return std::ranges::any_of(outputs, isAggregate) ||
+         std::ranges::any_of(outputs, isPrimitiveLoss, &Variable::producer) ||
          std::ranges::all_of(outputs, isLoss, &Variable::producer);
 }
 

@@ -36,7 +36,8 @@ def test_to_tflite(name, fused):
 
 
 def test_the_fixtures_hold_as_many_primitives_as_are_supported():
-    """Each converts, so they hold no others."""
-    models = (dictionary.decode(Recording(path).model) for path in FIXTURES.glob("*.npz"))
+    """Each converts, so they hold no others, but for the CTC loss that one leaves out."""
+    paths = (path for path in FIXTURES.glob("*.npz") if path.stem != "checkpoint_with_ctc")
+    models = (dictionary.decode(Recording(path).model) for path in paths)
     codes = {function["op"] for model in models for function in model["primitive_functions"]}
     assert len(codes) == len(run("ops", "cntk").stdout.split())

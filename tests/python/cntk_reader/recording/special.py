@@ -26,6 +26,16 @@ def checkpoint(loss, lists_model):
     return prediction, ONE_LSTM, trainer.save_checkpoint
 
 
+def ctc_checkpoint():
+    """This loss has no dynamic axes, so the trainer adds no sum that would mark it."""
+    prediction = L.Dense(4)(L.Recurrence(L.LSTM(3))(steps()))
+    labels = C.sequence.input_variable(4, name="labels")
+    loss = C.forward_backward(C.labels_to_graph(labels), prediction, 3)
+    criterion = loss, C.edit_distance_error(prediction, labels)
+    trainer = C.Trainer(prediction, criterion, [C.sgd(prediction.parameters, 0.1)])
+    return prediction, ONE_LSTM, trainer.save_checkpoint
+
+
 def own_loss(prediction, labels):
     return C.reduce_sum(C.abs(prediction - labels))
 
@@ -94,6 +104,7 @@ MODELS = {
     "checkpoint_with_model": partial(checkpoint, C.cross_entropy_with_softmax, True),
     "checkpoint_of_criterion": partial(checkpoint, C.squared_error, False),
     "checkpoint_with_own_loss": partial(checkpoint, own_loss, False),
+    "checkpoint_with_ctc": ctc_checkpoint,
     "rnn_stack_lstm": partial(rnn_stack, "lstm", 3, True),
     "rnn_stack_tanh": partial(rnn_stack, "rnnTanh", 2, False),
     "rnn_stack_relu": partial(rnn_stack, "rnnReLU", 2, True),
