@@ -208,14 +208,23 @@ Status run(const std::string* outputPath, const Options& options, Report& report
                                          return reconvert(report.sourcePath, options, readOptions,
                                                           optimizeOptions, shapes);
                                        });
-    if (open) report.layers = open->layers;
-    Graph& result = open ? *open->graph : graph;
-    if (options.quantize == Quantization::Int8)
-      report.quantized = quantizeForOnnx(result, report.warnings);
-    CF_ASSIGN(const WrittenOnnx written, outputPath ? writeOnnx(result, *outputPath, writeOptions)
-                                                    : rehearseOnnx(result, writeOptions));
-    report.externalDataPath = written.externalData;
-    report.opset = written.opset;
+    const auto write = [&](Graph& result) -> Status {
+      std::vector<Diagnostic> warnings = report.warnings;
+      if (options.quantize == Quantization::Int8)
+        report.quantized = quantizeForOnnx(result, warnings);
+      CF_ASSIGN(const WrittenOnnx written, outputPath ? writeOnnx(result, *outputPath, writeOptions)
+                                                      : rehearseOnnx(result, writeOptions));
+      report.warnings = std::move(warnings);
+      report.externalDataPath = written.externalData;
+      report.opset = written.opset;
+      return ok();
+    };
+    // What a fixed size folds away may be more than the opset can express.
+    if (open && write(*open->graph)) {
+      report.layers = open->layers;
+    } else {
+      CF_TRY(write(graph));
+    }
   } else {
     tfliteOptions.keepFloat16 =
         source.weightStorage == Source::WeightStorage::Float16 && !tfliteOptions.isForMicro;

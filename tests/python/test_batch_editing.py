@@ -135,3 +135,12 @@ def test_cntk(fixed, name):
     result = convert(recording.model, *recording.batch_options(fixed))
     feeds = [inputs[port.name] for port in result.model.graph.input]
     assert_close(run_edited(result, fixed, feeds), list(outputs.values()))
+
+
+def test_a_size_stays_if_the_opset_cannot_leave_it_open():
+    """At a fixed size the Trilu is folded away, and opset 13 does not have it."""
+    g = Graph()
+    x = g.input("x", [5, 4])
+    g.output("y", g.Where(g.Greater(g.size(x, 0), np.int64(9)), g.Trilu(x), g.Neg(x)), [5, 4])
+    feeds = random_feeds(g.model())
+    assert_close(convert(g.model(), "--opset", "13").run(feeds), evaluate(g.model(), feeds))
