@@ -135,10 +135,14 @@ Predictions findPredictions(const Network& network) {
     return found;
   };
   Variables found = readBy([](const Function& function) { return isLoss(&function); });
-  if (found.empty())
-    found = readBy([&](const Function& function) {
-      return !function.results.empty() && labelled.contains(function.results.front()->source);
-    });
+  if (!found.empty()) return {found, found.size() == 1};
+  found = readBy([&](const Function& function) {
+    return !function.results.empty() && labelled.contains(function.results.front()->source);
+  });
+  // A logarithm may end the model, or begin a cross entropy that is spelled by hand.
+  const Function* last = found.size() == 1 ? found.front()->producer : nullptr;
+  if (last && last->op == Primitive::Log && last->inputs.size() == 1)
+    found.push_back(last->inputs.front());
   return {found, found.size() == 1};
 }
 

@@ -8,7 +8,7 @@ from cntk_reader.recording import dictionary
 from cntk_reader.recordings import Recording
 from support import assert_close, convert, expect_refusal, run
 
-NO_OP, RANDOM_DISTRIBUTION = 62, 76
+LOG, NO_OP, RANDOM_DISTRIBUTION = 5, 62, 76
 
 
 def names(ports):
@@ -103,6 +103,19 @@ def test_checkpoint_offers_its_prediction_and_converts_its_loss():
     result = convert(recording.model, "--outputs", "aggregateLoss")
     (loss,) = result.run({**inputs, "labels": prediction + 2})
     assert loss == pytest.approx(4 * prediction.size, rel=1e-4)
+
+
+def test_logarithm_before_a_loss_by_hand_may_belong_to_either():
+    model = editable("checkpoint_with_own_loss")
+    (uid,) = Recording("checkpoint_with_own_loss").runs[0][1]
+    for reader in model["primitive_functions"]:
+        reader["inputs"] = ["Log0_Output_0" if name == uid else name for name in reader["inputs"]]
+        if reader.get("block_function_op_name") == "ClassificationError":  # It would settle it.
+            reader["block_function_op_name"] = "OwnMetric"
+    model["primitive_functions"].append(
+        {"op": LOG, "attributes": {}, "uid": "Log0", "inputs": [uid]}
+    )
+    expect_refusal(dictionary.encode(model), "ambiguous-interface", mentions=["Log0", uid])
 
 
 def test_trainer_state_points_to_the_model():
