@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument(
         "--parts", nargs="+", choices=parts, default=parts, help="run needs convert"
     )
-    parser.add_argument("--rounds", type=int, default=31, help="timed runs of each result")
+    parser.add_argument("--rounds", type=int, default=101, help="timed runs of each result")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     models = [MODELS[name] for name in arguments.models]
