@@ -1,7 +1,7 @@
 # Each target installs what it needs first; see scripts/setup.sh.
 PYTHON := .venv/bin/python
 
-.PHONY: all configure demo test bench lint format docs clean
+.PHONY: all configure demo test bench bench-tflite lint format docs clean
 
 all: configure
 	cmake --build build --target cellfuse
@@ -24,6 +24,10 @@ test: configure
 bench: all
 	scripts/setup.sh test tf2onnx
 	$(PYTHON) benchmarks/bench.py
+
+bench-tflite: all
+	scripts/setup.sh test
+	$(PYTHON) benchmarks/tflite.py
 
 lint: all
 	scripts/setup.sh test lint

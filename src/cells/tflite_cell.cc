@@ -167,7 +167,7 @@ class TfliteCells : public CellTarget {
   bool canPack() const override { return !isForMicro_; }
 
   bool canPair(const Cell& forward, const Cell& backward) const override {
-    return forward.spec.w.dims() == backward.spec.w.dims();
+    return forward.spec.r.dims() == backward.spec.r.dims();
   }
 
   std::vector<Values> emit(Builder& b, const std::vector<Node*>& directions) const override {

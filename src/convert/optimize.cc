@@ -1,6 +1,7 @@
 #include "convert/optimize.h"
 
 #include <algorithm>
+#include <map>
 
 #include "cells/cells.h"
 #include "convert/tflite_interface.h"
@@ -40,7 +41,14 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Pass fuseLoops) {
   CF_TRY(reach("fused", graph, options));
   settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseLoops});
   if (options.stream) {
+    std::map<std::string, Type> whole;
+    for (const Value* input : graph.body().arguments())
+      whole[graph.inputs[input->index()].name] = input->type();
     CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
+    for (Value* input : graph.body().arguments())
+      if (const auto found = whole.find(graph.inputs[input->index()].name);
+          options.fixesChunks && found != whole.end())
+        input->setType(found->second);
     if (options.onWarning) std::ranges::for_each(warnings, options.onWarning);
     for (size_t i = 0; i < options.chunkShapes.size(); ++i) {
       Value* input = graph.body().arguments()[i];

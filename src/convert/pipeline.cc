@@ -180,7 +180,10 @@ Status run(const std::string* outputPath, const Options& options, Report& report
         .note("keep the file as it is, or convert the float model that it was made from");
   report.warnings = source.warnings;
   for (const auto& [input, warning] : overrides) report.warnings.push_back(warning);
-  if (!isOnnx) dropDefaults(graph, options, report.warnings);
+  if (!isOnnx) {
+    dropDefaults(graph, options, report.warnings);
+    widenForTflite(graph);
+  }
   CF_TRY(adaptInterface(graph, options, report.warnings));
 
   StageObserver observer(options);
@@ -189,6 +192,7 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   optimizeOptions.afterStage = std::ref(observer);
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
   optimizeOptions.stream = options.stream;
+  optimizeOptions.fixesChunks = tfliteOptions.isForMicro || options.unroll;
   if (tfliteOptions.isForMicro || options.unroll)
     optimizeOptions.chunkShapes = sourceShapesOf(graph, opened);
   optimizeOptions.onWarning = [&](const Diagnostic& found) { report.warnings.push_back(found); };
@@ -230,6 +234,10 @@ Status run(const std::string* outputPath, const Options& options, Report& report
         source.weightStorage == Source::WeightStorage::Float16 && !tfliteOptions.isForMicro;
     CF_TRY(writeTflite(graph, outputPath, tfliteOptions));
     report.isUnrolled = options.unroll;
+    for (Diagnostic& warning : report.warnings)
+      if (warning.reason == Reason::Dequantized && options.quantize == Quantization::None &&
+          !tfliteOptions.isForMicro)
+        warning.notes.emplace_back("--quantize int8 makes the weights small again");
   }
   if (outputPath) report.resultPath = *outputPath;
   return ok();

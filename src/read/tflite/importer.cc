@@ -482,7 +482,15 @@ class Importer {
     const Node* loop =
         b.addWithBody(Op::Loop, operands, static_cast<int>(carried.size()), std::move(body));
     int result = 0;
-    for (const auto& entry : carried) last[entry.first] = loop->result(result++);
+    // A state that starts and goes on like an earlier one ends like it too.
+    std::map<std::pair<int, int>, Value*> ends;
+    for (const auto& [position, type] : carried) {
+      last[position] = loop->result(result++);
+      if (position < std::min(call.op.inputs.size(), step.outputs.size()))
+        last[position] =
+            ends.try_emplace({call.op.inputs[position], step.outputs[position]}, last[position])
+                .first->second;
+    }
     return takeVariables(last, before);
   }
 

@@ -4,9 +4,11 @@
 #include <charconv>
 
 #include "formats/tflite/passthrough.h"
+#include "shapes/infer.h"
 #include "support/atomic_file.h"
 #include "write/tflite/emit/emitter.h"
 #include "write/tflite/loops.h"
+#include "write/tflite/lower/expansions.h"
 #include "write/tflite/lower/lower.h"
 
 namespace cellfuse {
@@ -89,6 +91,11 @@ Status checkTfliteOptions(const TfliteWriteOptions& options) {
   return refuse(Reason::Usage, {}, "TFLite Micro has no kernels for {}; leave --quantize out",
                 options.quantize == Quantization::Int8 ? "int8 weights with float activations"
                                                        : "float16 weights");
+}
+
+void widenForTflite(Graph& graph) {
+  tflite_writer::widenHalfPrecision(graph);
+  inferGraph(graph);
 }
 
 Status writeTflite(Graph& graph, const std::string* path, const TfliteWriteOptions& options) {

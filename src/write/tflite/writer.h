@@ -20,6 +20,9 @@ struct TfliteWriteOptions {
 /// Refuses options that contradict each other, before any work is done.
 Status checkTfliteOptions(const TfliteWriteOptions& options);
 
+/// TFLite computes float16 in float32. Doing so from the start lets such cells fuse.
+void widenForTflite(Graph& graph);
+
 /// Writes the model whole or not at all; if `path` is null, does everything short of that. The
 /// graph's cells are legal for TFLite. It is rewritten, and is of no further use.
 Status writeTflite(Graph& graph, const std::string* path, const TfliteWriteOptions& options);

@@ -199,13 +199,12 @@ def canonical_gru():
     )
 
 
-def skipped_input(mode, input_mode, holds_matrices=False, bias=0.0):
+def skipped_input(mode, input_mode, holds_matrices=False):
     """The first layer has no matrix: its input goes to every gate."""
     first, second = CudnnCell(mode, UNITS), CudnnCell(mode, UNITS)
     gates = len(first.matrices()) // 2
     unused = first.matrices()[:gates] if holds_matrices else []
     first.arrays[0] = np.tile(np.eye(UNITS, dtype=np.float32), gates)
-    first.arrays[2][0] = bias
 
     def build(x, h):
         matrices = unused + first.matrices()[gates:] + second.matrices()

@@ -8,7 +8,7 @@ import tf_keras
 from tf_keras.src.layers.rnn import legacy_cell_wrappers as wrappers
 from tf_keras.src.layers.rnn import legacy_cells as cells
 
-from support import assert_close, convert, expect_refusal
+from support import assert_close, convert
 from tensorflow_reader import fused_cases
 from tensorflow_reader.harness import (
     build_cases,
@@ -143,10 +143,3 @@ def test_an_exported_keras_model_with_a_mask(api, tmp_path):
     for batch in (ints(6, STEPS, low=0, high=4), i32([[0, 0], [0, 3]])):
         assert_close(result.run({"tokens": batch}), [np.asarray(model(batch))])
     assert (result.fused, result.bidirectional, result.loops) == ({"LSTM": 1, "GRU": 1}, 1, 0)
-
-
-def test_a_bias_that_cudnn_may_or_may_not_add_is_refused():
-    with new_graph() as graph:
-        rows, _ = build_cases([fused_cases.skipped_input("gru", "skip_input", bias=0.5)], "static")
-    outputs = ["--outputs", rows[0][1].name]
-    expect_refusal(graph.as_graph_def(), "unsupported-feature", *outputs, mentions="bias")

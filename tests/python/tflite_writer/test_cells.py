@@ -72,6 +72,18 @@ def test_activation(kind, attributes, reason, parts):
     result.check(*cases_of(model))
 
 
+def test_float16_layer_is_fused_in_float32():
+    g = Graph()
+    x = g.input("x", [6, 2, 3], np.float16)
+    w, r = (g.random(1, 20, width).astype(np.float16) for width in (3, 5))
+    g.output("y", g.op("LSTM", x, w, r, hidden_size=5), [6, 1, 2, 5], np.float16)
+    result = convert_to_tflite(g.model())
+    assert result.fused == {LSTM: 1}
+    feed = np.random.default_rng(0).standard_normal((6, 2, 3)).astype(np.float16)
+    # One step of float16 just below 1.
+    result.check(([feed], evaluate(g.model(), {"x": feed})), atol=2**-11)
+
+
 def test_cell_state_is_held_over_long_padding():
     model = onnx_layer("LSTM", batch=4, parts=["lengths"])
     convert_to_tflite(model).check(*cases_of(model, lengths=[3000]))
@@ -213,7 +225,10 @@ def test_result_reads_back(kind, parts):
     [(inputs, wanted)] = cases_of(model, lengths=[6])
     names = [port.name for port in model.graph.input]
     assert_close(again.run(dict(zip(names, inputs, strict=True))), wanted)
-    convert_to_tflite(lite.content).check((inputs, wanted))
+    assert len(again.report["layers"]) == 1
+    second = convert_to_tflite(lite.content)
+    assert (second.fused, second.ops["WHILE"]) == (lite.fused, lite.ops["WHILE"])
+    second.check((inputs, wanted))
 
 
 @pytest.mark.default_seeds(30)

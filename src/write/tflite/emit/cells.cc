@@ -173,8 +173,8 @@ const Node* partnerOf(const Emitter& e, const Node& node) {
     if (cell.spec.reverse != spec.reverse &&
         std::ranges::none_of(missingFor(e, other), [](const Node* n) { return isCell(n->op()); }) &&
         !cell.spec.layerNorm && cell.spec.activations == spec.activations &&
-        cell.spec.cellClip == spec.cellClip && cell.spec.projectionClip == spec.projectionClip &&
-        (!first || other.isBefore(*first)))
+        cell.spec.r.dims() == spec.r.dims() && cell.spec.cellClip == spec.cellClip &&
+        cell.spec.projectionClip == spec.projectionClip && (!first || other.isBefore(*first)))
       first = &other;
   }
   return first;

@@ -100,6 +100,7 @@ class Emitter {
   std::vector<Facts> facts_;
   std::map<std::pair<Id, DType>, Id> casts_;
   std::map<Ints, Id> vectors_;
+  std::map<std::pair<Id, Ints>, Id> transposed_;  // Constants only.
 };
 
 // Each returns the tensors of a node's first results; none if the node is not of its kind, or is

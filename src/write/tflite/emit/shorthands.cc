@@ -103,8 +103,13 @@ Id Emitter::reshape(Id x, const Dims& sizes, Id given) {
 }
 
 Id Emitter::transpose(Id x, const Ints& perm) {
-  if (const std::optional<Tensor>& data = slot(x).data)
-    return constant((*evaluate(Op::Transpose, {{"perm", perm}}, {&*data}, 1, data->size()))[0]);
+  if (const std::optional<Tensor>& data = slot(x).data) {
+    const auto [entry, isNew] = transposed_.try_emplace({x, perm});
+    if (isNew)
+      entry->second =
+          constant((*evaluate(Op::Transpose, {{"perm", perm}}, {&*data}, 1, data->size()))[0]);
+    return entry->second;
+  }
   Dims sizes;
   Ints longAxes;
   for (const int64_t axis : perm) {

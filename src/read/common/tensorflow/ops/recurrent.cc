@@ -223,10 +223,6 @@ Result<std::vector<CudnnWeights>> unpackBlob(Builder& b, const TfNode& node,
   if (const Dim size = blob->shape()[0]; size.isConstant() && !size.is(offset))
     return node.malformed(
         fmt::format("it has {} parameters, and its shapes need {}", size.value(), offset));
-  for (int64_t i = 0; i < skipping; ++i)
-    if (!isZeros(cells[i].inputBias))
-      return node.unsupported(
-          "a skipped input whose bias is not zero: cuDNN does not say whether it adds it");
   return cells;
 }
 
