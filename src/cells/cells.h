@@ -14,6 +14,10 @@ namespace cellfuse {
 /// Turns ONNX's LSTM, GRU and RNN nodes with constant weights into cells.
 bool liftOnnxCells(Graph& graph);
 
+/// Rewrites those with `layout` or `input_forget` without, for a target that cannot pass them
+/// through.
+bool spellOutOnnxCells(Graph& graph);
+
 /// Takes the cells out of the Scans.
 bool fuseScans(Graph& graph);
 /// The same for a target that can clip an LSTM's cell state.

@@ -127,6 +127,57 @@ Result<Patch> lift(Node& root) {
   return patch;
 }
 
+// The rows of an LSTM's gate 2, which forgets, become the negated rows of gate 0, in each run of
+// `gates`.
+Value* withCoupledGates(Builder& b, const Value* weights, int64_t units, int64_t gates) {
+  if (!weights) return nullptr;
+  Values parts;
+  Value* all = b.constant(*weights->constant());
+  for (int64_t gate = 0; gate < weights->constant()->dim(1) / units; ++gate) {
+    const bool forgets = gate % gates == 2;
+    const int64_t first = (forgets ? gate - 2 : gate) * units;
+    Value* rows = b.slice(all, 1, first, first + units);
+    parts.push_back(forgets ? b.add(Op::Neg, {rows}) : rows);
+  }
+  return b.concat(parts, 1);
+}
+
+// With sigmoid gates, 1 - f(a) is f(-a).
+Result<Patch> spellOutCoupledGates(Node& root) {
+  const std::optional<std::vector<Activation>> activations = activationsOf(root, false);
+  if (root.attrs().getInt("input_forget") == 0 || !activations || !hasPlainWeights(root))
+    return noMatch();
+  for (size_t i = 0; i < activations->size(); i += 3)
+    if ((*activations)[i].kind != Activation::Kind::Sigmoid) return noMatch();
+  Patch patch(root);
+  Values operands = root.operands();
+  const int64_t units = root.operand(kR)->constant()->dim(2);
+  for (const Operand operand : {kW, kR, kBias, kPeepholes})
+    if (root.operand(operand))
+      operands[operand] =
+          withCoupledGates(patch, operands[operand], units, operand == kPeepholes ? 3 : 4);
+  Attributes attrs = root.attrs();
+  attrs.erase("input_forget");
+  patch.replaceResults(root,
+                       patch.addNode(Op::LSTM, operands, root.resultCount(), attrs)->results());
+  return patch;
+}
+
+Result<Patch> putTimeFirst(Node& root) {
+  if (root.attrs().getInt("layout") == 0) return noMatch();
+  Patch patch(root);
+  Values operands = root.operands();
+  for (const Operand operand : {kX, kH0, kC0})
+    if (root.operand(operand)) operands[operand] = patch.transpose(operands[operand], {1, 0, 2});
+  Attributes attrs = root.attrs();
+  attrs.erase("layout");
+  Values results = patch.addNode(root.op(), operands, root.resultCount(), attrs)->results();
+  for (Value*& result : results)
+    result = patch.transpose(result, result->index() == 0 ? Ints{2, 0, 1, 3} : Ints{1, 0, 2});
+  patch.replaceResults(root, results);
+  return patch;
+}
+
 }  // namespace
 
 Layer explainOnnxCell(const Node& node) {
@@ -156,6 +207,13 @@ std::vector<CellSpec> specsOfOnnxCell(const Node& node) {
   for (int index = 0; index < directionCountOf(node); ++index)
     specs.push_back(specOf(node, index, *activations));
   return specs;
+}
+
+bool spellOutOnnxCells(Graph& graph) {
+  constexpr Rule kRules[] = {
+      {"put-time-first", on<Op::LSTM, Op::GRU, Op::RNN>, cells::putTimeFirst},
+      {"spell-out-coupled-gates", on<Op::LSTM>, cells::spellOutCoupledGates}};
+  return applyRules(graph, kRules);
 }
 
 bool liftOnnxCells(Graph& graph) {

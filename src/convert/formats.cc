@@ -111,6 +111,13 @@ Result<Source> readModel(const std::string& path, const ReadOptions& options) {
   return file.error();
 }
 
+Strings tfliteSignaturesOf(const std::string& path) {
+  const Result<SharedBytes> file = mapFile(path);
+  Strings keys = file && looksLikeTflite(file->view) ? tfliteSignatures(*file) : Strings();
+  std::ranges::stable_partition(keys, [](const auto& key) { return key == "serving_default"; });
+  return keys;
+}
+
 std::vector<SupportedSet> supportedSets() {
   Strings onnx{"Constant", "Scatter", "Upsample"};  // These become something else on reading.
   for (int op = 0; isOnnx(static_cast<Op>(op)); ++op)

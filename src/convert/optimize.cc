@@ -79,8 +79,9 @@ bool canStreamAlong(Graph& graph, const Dim& length) {
 Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions& options,
                                              bool isForMicro, std::vector<Diagnostic>& warnings) {
   const CellTarget& target = tfliteCells(isForMicro);
+  settle(graph, {spellOutOnnxCells});
   CF_TRY(findCells(graph, options, fuseScansWithCellClips));
-  if (assumeOneRow(graph, target, isForMicro, warnings)) settle(graph, {tidyCells});
+  if (fixBatch(graph, target, isForMicro, warnings)) settle(graph, {tidyCells});
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
   scanInsteadOfHolds(graph);
   CF_TRY(reach("legalized", graph, options));

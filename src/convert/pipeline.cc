@@ -133,6 +133,29 @@ Result<Conversion> reconvert(const std::string& path, const Options& options, Re
   return Conversion{std::move(source.graph), std::move(layers)};
 }
 
+/// Between TFLite files all signatures are kept, unless the options speak of one.
+Strings signaturesToKeep(const Report& report, const Options& options) {
+  const bool isWhole = report.target == Target::Tflite && options.signature.empty() &&
+                       options.inputs.empty() && options.outputs.empty() && !options.stream;
+  return isWhole ? tfliteSignaturesOf(report.sourcePath) : Strings();
+}
+
+/// One of the signatures after the first, which the options about inputs and outputs do not
+/// concern.
+Result<Source> convertSignature(const std::string& key, ReadOptions read, OptimizeOptions optimize,
+                                Report& report) {
+  read.signature = key;
+  read.shapes.clear();
+  optimize.afterStage = nullptr;
+  CF_ASSIGN(Source source, readModel(report.sourcePath, read));
+  widenForTflite(*source.graph);
+  CF_ASSIGN(const std::vector<Layer> layers,
+            optimizeForTflite(*source.graph, optimize, false, source.warnings));
+  std::ranges::copy(layers, std::back_inserter(report.layers));
+  std::ranges::copy(source.warnings, std::back_inserter(report.warnings));
+  return source;
+}
+
 Result<Target> targetOf(const std::string* outputPath, const Options& options) {
   std::string extension = outputPath ? std::filesystem::path(*outputPath).extension().string() : "";
   std::ranges::transform(extension, extension.begin(),
@@ -164,6 +187,8 @@ Status run(const std::string* outputPath, const Options& options, Report& report
     return refuse(Reason::Usage, {}, "the output's name is empty");
   CF_ASSIGN(ReadOptions readOptions, readOptionsFor(options));
   readOptions.keepCellClip = !isOnnx;
+  const Strings signatures = signaturesToKeep(report, options);
+  if (!signatures.empty()) readOptions.signature = signatures.front();
   std::map<std::string, Diagnostic> overrides;
   readOptions.onOverride = [&](const Diagnostic& warning) { overrides[warning.node] = warning; };
 
@@ -232,7 +257,14 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   } else {
     tfliteOptions.keepFloat16 =
         source.weightStorage == Source::WeightStorage::Float16 && !tfliteOptions.isForMicro;
-    CF_TRY(writeTflite(graph, outputPath, tfliteOptions));
+    std::vector<Source> further;
+    std::vector<Graph*> graphs{&graph};
+    for (size_t i = 1; i < signatures.size(); ++i) {
+      CF_ASSIGN(further.emplace_back(),
+                convertSignature(signatures[i], readOptions, optimizeOptions, report));
+      graphs.push_back(further.back().graph.get());
+    }
+    CF_TRY(writeTflite(graphs, outputPath, tfliteOptions));
     report.isUnrolled = options.unroll;
     for (Diagnostic& warning : report.warnings)
       if (warning.reason == Reason::Dequantized && options.quantize == Quantization::None &&

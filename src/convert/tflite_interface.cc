@@ -1,6 +1,7 @@
 #include "convert/tflite_interface.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "ir/kept_state.h"
@@ -32,47 +33,57 @@ void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>&
           .note("one that --inputs or --shape names stays an input, and must be fed"));
 }
 
-bool assumeOneRow(Graph& graph, const CellTarget& target, bool always,
-                  std::vector<Diagnostic>& warnings) {
-  std::set<std::string> batches;
+bool fixBatch(Graph& graph, const CellTarget& target, bool always,
+              std::vector<Diagnostic>& warnings) {
+  std::map<std::string, int64_t> batches;
   std::set<std::string> lengths;
-  const auto note = [](std::set<std::string>& symbols, const Value* value, int axis) {
-    if (!value) return;
-    for (const std::string& symbol : value->shape()[axis].symbols()) symbols.insert(symbol);
+  int64_t size = 1;
+  const auto noteLength = [&](const Value* sequence) {
+    for (const std::string& symbol : sequence->shape()[0].symbols()) lengths.insert(symbol);
+  };
+  const auto noteBatch = [&](const Value* value, int axis) {
+    const Dim batch = value ? value->shape()[axis] : Dim();
+    for (const std::string& symbol : batch.symbols())
+      batches.try_emplace(symbol, batch.symbolName() ? size : 1);
   };
   walk(graph.body(), [&](const Node& node) {
-    if (node.is(Op::Scan)) note(lengths, node.operands().back(), 0);
+    if (node.is(Op::Scan)) noteLength(node.operands().back());
     if (!isCell(node.op())) return;
     const Cell cell = Cell::of(node);
-    note(lengths, cell.x, 0);
+    noteLength(cell.x);
+    const Dim batch = cell.x->shape()[1];
     const Status accepted = target.accept(node);
-    if (!always && !accepted && accepted.error().reason != Reason::BatchAssumed) return;
-    note(batches, cell.x, 1);
-    note(batches, cell.mask, 1);
-    note(batches, cell.h0, 0);
-    note(batches, cell.c0, 0);
+    if (!always && !accepted && accepted.error().reason != Reason::BatchAssumed &&
+        !batch.isConstant())
+      return;
+    // The states and the mask follow x.
+    size = batch.isConstant() ? batch.value() : 1;
+    noteBatch(cell.x, 1);
+    noteBatch(cell.mask, 1);
+    noteBatch(cell.h0, 0);
+    noteBatch(cell.c0, 0);
   });
   for (const Value* input : graph.body().arguments())
-    if (always) note(batches, input, 0);
+    if (always) noteBatch(input, 0);
 
   bool changed = false;
   for (Value* input : graph.body().arguments()) {
     Dims sizes = input->shape().dims();
     // Of two such axes the second is no batch, but something that was folded into one.
-    const auto batch = std::ranges::find_if(sizes, [&](const Dim& size) {
-      const std::string symbol = size.symbolName().value_or("");
+    const auto batch = std::ranges::find_if(sizes, [&](const Dim& open) {
+      const std::string symbol = open.symbolName().value_or("");
       return batches.contains(symbol) && !lengths.contains(symbol);
     });
     if (batch == sizes.end() || !input->type().isTensor()) continue;
-    *batch = 1;
+    *batch = batches.at(*batch->symbolName());
     input->setType({input->dtype(), sizes});
     const std::string& name = graph.inputs[input->index()].name;
     // A stream's states follow the inputs in front of them, and --shape does not know them.
     if (changed && name.starts_with(kStateInputPrefix)) continue;
     warnings.push_back(refuse(Reason::BatchAssumed, name,
-                              "{} a fixed batch size, so axis {} has the size 1",
+                              "{} a fixed batch size, so axis {} has the size {}",
                               always ? "TFLite Micro needs" : "TFLite's fused operators need",
-                              batch - sizes.begin())
+                              batch - sizes.begin(), batch->value())
                            .note(fmt::format("choose another with --shape {}=...", name)));
     changed = true;
   }

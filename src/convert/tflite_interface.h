@@ -13,9 +13,9 @@ namespace cellfuse {
 /// others become constants.
 void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings);
 
-/// Gives the inputs a batch of 1 if a cell can only be fused with a fixed one, or, with `always`,
-/// if any is open. Returns whether anything changed.
-bool assumeOneRow(Graph& graph, const CellTarget& target, bool always,
-                  std::vector<Diagnostic>& warnings);
+/// Fixes the inputs' batch if a cell can only be fused so, or with `always`: at the size that the
+/// cell's x has, or else at 1. Returns whether anything changed.
+bool fixBatch(Graph& graph, const CellTarget& target, bool always,
+              std::vector<Diagnostic>& warnings);
 
 }  // namespace cellfuse

@@ -153,6 +153,13 @@ Result<Source> readTflite(const SharedBytes& file, const ReadOptions& options) {
   return lite::read(model, options);
 }
 
+std::vector<std::string> tfliteSignatures(const SharedBytes& file) {
+  Strings keys;
+  if (const Result<lite::Model> model = lite::loadModel(file))
+    for (const lite::Signature& signature : model->signatures) keys.emplace_back(signature.key);
+  return keys;
+}
+
 std::vector<std::string> supportedTfliteOps() {
   Strings ops = lite::loweredOperators();
   for (const std::string& op : lite::structuralOperators()) ops.push_back(op);

@@ -149,6 +149,9 @@ Status checkKernels(const Program& program, Runtime runtime) {
       }
     }
   }
+  if (refusal && runtime == Runtime::Micro && refusal->message.ends_with("i64"))
+    refusal->notes.emplace_back(
+        "Micro computes little in int64; give the model int32 inputs and outputs");
   if (refusal) return *refusal;
   for (const Subgraph& subgraph : program.subgraphs)
     for (const Slot& slot : subgraph.tensors)

@@ -55,16 +55,21 @@ struct Subgraph {
   }
 };
 
-/// Keys, and tensors of the first subgraph.
+/// Keys, and tensors of a signature's subgraph.
 using SignaturePorts = std::vector<std::pair<std::string, Id>>;
+
+struct Signature {
+  std::string key;
+  uint32_t subgraph = 0;
+  SignaturePorts inputs;
+  SignaturePorts outputs;
+};
 
 struct Program {
   std::deque<Subgraph> subgraphs;
   /// The weights are going to be int8.
   bool isHybrid = false;
-  std::string signatureKey;
-  SignaturePorts signatureInputs;
-  SignaturePorts signatureOutputs;
+  std::vector<Signature> signatures;
 };
 
 /// Takes biases and activations into the operators before them, and drops what nothing reads.

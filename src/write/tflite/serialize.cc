@@ -49,10 +49,13 @@ class Serializer {
   flatbuffers::DetachedBuffer write(const Program& program) {
     Offsets<tflite::SubGraph> subgraphs;
     for (const Subgraph& subgraph : program.subgraphs) subgraphs.push_back(write(subgraph));
-    const Offsets<tflite::TensorMap> inputs = write(program.signatureInputs);
-    const Offsets<tflite::TensorMap> outputs = write(program.signatureOutputs);
-    const Offsets<tflite::SignatureDef> signatures{
-        tflite::CreateSignatureDefDirect(file_, &inputs, &outputs, program.signatureKey.c_str())};
+    Offsets<tflite::SignatureDef> signatures;
+    for (const Signature& signature : program.signatures) {
+      const Offsets<tflite::TensorMap> inputs = write(signature.inputs);
+      const Offsets<tflite::TensorMap> outputs = write(signature.outputs);
+      signatures.push_back(tflite::CreateSignatureDefDirect(
+          file_, &inputs, &outputs, signature.key.c_str(), signature.subgraph));
+    }
     tflite::FinishModelBuffer(
         file_, tflite::CreateModelDirect(file_, kSchemaVersion, &codes_, &subgraphs, "cellfuse",
                                          &buffers_, nullptr, &signatures));

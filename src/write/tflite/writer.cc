@@ -60,9 +60,27 @@ void nameTensors(Subgraph& subgraph, size_t number) {
   }
 }
 
-Result<Program> programOf(const Graph& graph, const TfliteWriteOptions& options, Runtime runtime) {
+Status lower(Graph& graph, const TfliteWriteOptions& options, Runtime runtime) {
+  CF_TRY(checkInputs(graph, runtime));
+  if (options.unroll) CF_TRY(unrollScans(graph));
+  lowerListsToTensors(graph);
+  moveChannelsLast(graph);
+  lowerToPrimitives(graph);
+  if (runtime == Runtime::Micro) lowerForMicro(graph);
+  lowerLoops(graph);
+  return ok();
+}
+
+Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOptions& options) {
+  const Runtime runtime = options.isForMicro ? Runtime::Micro : Runtime::LiteRt;
   Program program{.isHybrid = options.quantize == Quantization::Int8};
-  CF_TRY(emitGraph(graph, program, runtime));
+  for (Graph* graph : graphs) {
+    CF_TRY(lower(*graph, options, runtime));
+    program.signatures.push_back(
+        {lookUp(graph->passthrough, tflite::kSignatureKey, "serving_default"),
+         static_cast<uint32_t>(program.subgraphs.size())});
+    CF_TRY(emitGraph(*graph, program, runtime));
+  }
   for (Subgraph& subgraph : program.subgraphs) tidy(subgraph);
   CF_TRY(checkKernels(program, runtime));
   size_t number = 0;
@@ -76,10 +94,13 @@ Result<Program> programOf(const Graph& graph, const TfliteWriteOptions& options,
     nameTensors(subgraph, number++);
   }
   if (runtime == Runtime::LiteRt) updateBuffersInPlace(program);
-  const Subgraph& main = program.subgraphs.front();
-  program.signatureKey = lookUp(graph.passthrough, tflite::kSignatureKey, "serving_default");
-  program.signatureInputs = signatureOf(graph.inputs, main.inputs);
-  program.signatureOutputs = signatureOf(graph.outputs, main.outputs);
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    Signature& signature = program.signatures[i];
+    Subgraph& entry = program.subgraphs[signature.subgraph];
+    if (i > 0) entry.name = signature.key;
+    signature.inputs = signatureOf(graphs[i]->inputs, entry.inputs);
+    signature.outputs = signatureOf(graphs[i]->outputs, entry.outputs);
+  }
   return program;
 }
 
@@ -98,17 +119,10 @@ void widenForTflite(Graph& graph) {
   inferGraph(graph);
 }
 
-Status writeTflite(Graph& graph, const std::string* path, const TfliteWriteOptions& options) {
+Status writeTflite(const std::vector<Graph*>& graphs, const std::string* path,
+                   const TfliteWriteOptions& options) {
   using namespace tflite_writer;
-  const Runtime runtime = options.isForMicro ? Runtime::Micro : Runtime::LiteRt;
-  CF_TRY(checkInputs(graph, runtime));
-  if (options.unroll) CF_TRY(unrollScans(graph));
-  lowerListsToTensors(graph);
-  moveChannelsLast(graph);
-  lowerToPrimitives(graph);
-  if (runtime == Runtime::Micro) lowerForMicro(graph);
-  lowerLoops(graph);
-  CF_ASSIGN(const Program program, programOf(graph, options, runtime));
+  CF_ASSIGN(const Program program, programOf(graphs, options));
   CF_ASSIGN(const flatbuffers::DetachedBuffer file, serialize(program));
   if (!path) return ok();
   return writeFileAtomically(*path, {reinterpret_cast<const char*>(file.data()), file.size()});

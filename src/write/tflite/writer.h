@@ -23,8 +23,10 @@ Status checkTfliteOptions(const TfliteWriteOptions& options);
 /// TFLite computes float16 in float32. Doing so from the start lets such cells fuse.
 void widenForTflite(Graph& graph);
 
-/// Writes the model whole or not at all; if `path` is null, does everything short of that. The
-/// graph's cells are legal for TFLite. It is rewritten, and is of no further use.
-Status writeTflite(Graph& graph, const std::string* path, const TfliteWriteOptions& options);
+/// Writes a model with a signature for each graph, whole or not at all; if `path` is null, does
+/// everything short of that. The graphs' cells are legal for TFLite. They are rewritten, and are of
+/// no further use.
+Status writeTflite(const std::vector<Graph*>& graphs, const std::string* path,
+                   const TfliteWriteOptions& options);
 
 }  // namespace cellfuse

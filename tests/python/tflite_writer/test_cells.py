@@ -75,11 +75,12 @@ def test_activation(kind, attributes, reason, parts):
 def test_float16_layer_is_fused_in_float32():
     g = Graph()
     x = g.input("x", [6, 2, 3], np.float16)
-    w, r = (g.random(1, 20, width).astype(np.float16) for width in (3, 5))
+    rng = np.random.default_rng(0)
+    w, r = (rng.uniform(-0.5, 0.5, (1, 20, width)).astype(np.float16) for width in (3, 5))
     g.output("y", g.op("LSTM", x, w, r, hidden_size=5), [6, 1, 2, 5], np.float16)
     result = convert_to_tflite(g.model())
     assert result.fused == {LSTM: 1}
-    feed = np.random.default_rng(0).standard_normal((6, 2, 3)).astype(np.float16)
+    feed = rng.standard_normal((6, 2, 3)).astype(np.float16)
     # One step of float16 just below 1.
     result.check(([feed], evaluate(g.model(), {"x": feed})), atol=2**-11)
 
@@ -102,6 +103,52 @@ def test_open_batch_becomes_one_with_a_warning():
     assert (result.fused, set(result.warnings)) == ({LSTM: 1}, {"batch-assumed"})
     assert result.report["inputs"][0]["shape"] == ["T", 1, 3]
     result.check(*cases_of(model))
+
+
+@pytest.mark.parametrize("shape", [(3, 6, 3), (6, 3, 3)])
+def test_larger_batch_than_was_assumed_fails_in_the_runtime(shape):
+    g = Graph()
+    is_batch_first = shape[0] == 3
+    x = g.input("x", ["B", "T", 3] if is_batch_first else ["T", "B", 3])
+    x = g.Transpose(x, perm=[1, 0, 2]) if is_batch_first else x
+    y = g.op("LSTM", x, g.random(1, 20, 3), g.random(1, 20, 5), hidden_size=5)
+    g.output("y", y, ["T", 1, "B", 5])
+    runner = convert_to_tflite(g.model()).interpreter().get_signature_runner()
+    with pytest.raises(RuntimeError, match="SQUEEZE"):
+        runner(x=np.zeros(shape, np.float32))
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize("target", ["tflite", "tflite-micro"])
+def test_states_take_the_batch_of_x(kind, target):
+    model = onnx_layer(kind, batch="B", parts=["states"])
+    for port in model.graph.input[1:]:
+        port.type.tensor_type.shape.dim[1].dim_param = f"{port.name}_rows"
+    result = convert_to_tflite(model, "--shape", "x=6,3,3", "--target", target)
+    assert {port["shape"][1] for port in result.report["inputs"]} == {3}
+
+
+def test_onnx_layer_with_coupled_gates():
+    model = onnx_layer("LSTM", parts=["states"], direction="bidirectional", input_forget=1)
+    result = convert_to_tflite(model)
+    assert result.fused == {"BIDIRECTIONAL_SEQUENCE_LSTM": 1}
+    result.check(*cases_of(model))
+
+
+def test_onnx_layer_with_its_batch_first():
+    """ONNX Runtime has no such kernel, so the oracle is the same layer with its time first."""
+    plain, model = (
+        onnx_layer("LSTM", batch=2, steps=2, parts=["states"], direction="bidirectional", layout=n)
+        for n in (0, 1)
+    )
+    [(inputs, (y, *states))] = cases_of(plain, lengths=[2])
+    swapped = [[a.transpose(1, 0, 2).copy() for a in arrays] for arrays in (inputs, states)]
+    convert_to_tflite(model).check((swapped[0], [y.transpose(2, 0, 1, 3), *swapped[1]]))
+
+
+def test_peepholes_of_coupled_gates():
+    model = onnx_layer("LSTM", parts=["states", "peepholes"], input_forget=1)
+    convert_to_tflite(model).check(*cases_of(model))
 
 
 def test_loop_keeps_an_open_batch():

@@ -52,6 +52,23 @@ def test_tflite_source_keeps_its_signature():
     assert_close([got["z"], got["w"]], [np.float32([4, 7]), np.float32([3, 6])])
 
 
+def test_tflite_source_keeps_all_its_signatures(tmp_path):
+    import tensorflow as tf
+
+    module, spec = tf.Module(), tf.TensorSpec([2], name="x")
+    signatures = {
+        "encode": tf.function(lambda x: {"code": x * 3}).get_concrete_function(spec),
+        "decode": tf.function(lambda x: {"text": x + 1}).get_concrete_function(spec),
+    }
+    tf.saved_model.save(module, str(tmp_path), signatures)
+    source = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert()
+    interpreter, x = convert_to_tflite(source).interpreter(), np.float32([1, 2])
+    assert_close(interpreter.get_signature_runner("encode")(x=x)["code"], x * 3)
+    assert_close(interpreter.get_signature_runner("decode")(x=x)["text"], x + 1)
+    chosen = convert_to_tflite(source, "--signature", "decode").interpreter()
+    assert list(chosen.get_signature_list()) == ["decode"]
+
+
 def test_outputs_that_are_inputs_constants_or_each_other():
     g = Graph()
     x = g.input("x", ["T", 3])

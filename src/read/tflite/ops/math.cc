@@ -121,6 +121,26 @@ Result<Values> lowerSegmentSum(Call& call) {
   return call.tensorFlow("UnsortedSegmentSum", {call.input(0), call.input(1), count});
 }
 
+// TensorFlow's converter multiplies the sizes of an Einsum's axes with it.
+Result<Values> lowerSegmentProduct(Call& call) {
+  constexpr int64_t kMostSegments = 64;
+  const std::optional<Ints> ids = constantInts(call.input(1));
+  const std::optional<int64_t> count = constantInt(call.input(2));
+  if (!ids || call.input(1)->rank() != 1 || call.input(0)->rank() < 1 || !count || *count < 1 ||
+      *count > kMostSegments)
+    return call.unsupported("segments that are many, or are not a constant vector");
+  Builder& b = call.b;
+  Value* ones = b.fill(b.shapeOf(b.pick(call.input(0), 0, 0)), call.input(0)->dtype(), 1);
+  Values products(*count, ones);
+  for (int64_t row = 0; row < std::ssize(*ids); ++row) {
+    const int64_t id = (*ids)[row];
+    if (id >= *count) return call.malformed("a segment's number is past their count");
+    if (id >= 0) products[id] = b.add(Op::Mul, {products[id], b.pick(call.input(0), 0, row)});
+  }
+  for (Value*& product : products) product = b.unsqueeze(product, {0});
+  return Values{b.concat(products, 0)};
+}
+
 Result<Values> lowerMultinomial(Call& call) {
   return call.tensorFlow("Multinomial", call.inputs, {{"output_dtype", call.resultType()}});
 }
@@ -212,6 +232,7 @@ constexpr Lowering kLowerings[] = {
     {SUM, 2, [](Call& call) { return reduce(call, "Sum"); }},
     {TANH, 1, nullptr, "Tanh"},
     {TOPK_V2, 2, lowerTopK},
+    {UNSORTED_SEGMENT_PROD, 3, lowerSegmentProduct},
     {UNSORTED_SEGMENT_SUM, 3, nullptr, "UnsortedSegmentSum"},
 };
 

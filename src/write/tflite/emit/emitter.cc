@@ -15,6 +15,20 @@ bool isNarrow(DType dtype) {
   return dtype == DType::Bool || (isInteger(dtype) && bitsOf(dtype) < 32);
 }
 
+// Runtimes let a caller resize a fixed axis too. A RESHAPE would then take a larger batch for a
+// longer sequence without a word, where a SQUEEZE fails.
+Id guardUnitBatch(Emitter& e, Id input) {
+  const Type type = e.type(input);
+  Dims rest = type.shape.dims();
+  const int axis = type.shape[0].is(1) ? 0 : 1;
+  if (type.shape.constant() || !type.shape[axis].is(1)) return input;
+  rest.erase(rest.begin() + axis);
+  const Id row = e.add(SQUEEZE, {input}, {type.dtype, rest}, {{"axes", Ints{axis}}});
+  return std::ranges::count(rest, false, &Dim::isConstant) == 1
+             ? e.reshape(row, type.shape.dims())
+             : e.add(EXPAND_DIMS, {row, e.ints({axis})}, type);
+}
+
 Refusal listOf(const std::vector<const Node*>& unsupported) {
   const auto nameOf = [](const Node* node) {
     return node->is(Op::ChannelsLast) ? node->attrs().getString("op") : node->opName();
@@ -37,10 +51,12 @@ Refusal listOf(const std::vector<const Node*>& unsupported) {
 Status emitGraph(const Graph& graph, Program& program, Runtime runtime) {
   std::vector<const Node*> unsupported;
   Emitter e(program, runtime, unsupported, "main");
+  bool hasCells = false;
+  walk(graph.body(), [&](const Node& node) { hasCells |= isCell(node.op()); });
   for (const Value* input : graph.body().arguments()) {
     const Id id = e.addInput(input->type());
     e.slot(id).name = graph.inputs[input->index()].name;
-    e.bind(input, id);
+    e.bind(input, hasCells ? guardUnitBatch(e, id) : id);
   }
   e.emit(graph.body().nodes());
   if (!unsupported.empty()) return listOf(unsupported);

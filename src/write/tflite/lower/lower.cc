@@ -71,7 +71,7 @@ Result<Patch> reshapeInstead(Node& root) {
     (isUnit ? dropped : kept).push_back(perm[axis]);
     if (isUnit) added.push_back(axis);
   }
-  // The emitter turns a swap of time and batch into an option of the recurrent operator.
+  // The emitter writes a swap of time and batch as one RESHAPE.
   if (perm.empty() || !std::ranges::is_sorted(kept) || perm == Ints{1, 0, 2}) return noMatch();
   Patch patch(root);
   const std::optional<Ints> sizes = root.result()->shape().constant();
