@@ -128,6 +128,18 @@ def test_states_take_the_batch_of_x(kind, target):
     assert {port["shape"][1] for port in result.report["inputs"]} == {3}
 
 
+def test_directions_of_different_sizes_stay_apart():
+    g = Graph()
+    x = g.input("x", ["T", 2, 3])
+    for units, way in ((5, "forward"), (4, "reverse")):
+        weights = (g.random(1, 4 * units, width) for width in (3, units))
+        y = g.op("LSTM", x, *weights, hidden_size=units, direction=way)
+        g.output(way, y, ["T", 1, 2, units])
+    result = convert_to_tflite(g.model())
+    assert result.fused == {LSTM: 2}
+    result.check(*cases_of(g.model()))
+
+
 def test_onnx_layer_with_coupled_gates():
     model = onnx_layer("LSTM", parts=["states"], direction="bidirectional", input_forget=1)
     result = convert_to_tflite(model)
@@ -253,6 +265,8 @@ def test_unroll(parts):
     result = convert_to_tflite(model, "--unroll")
     assert (len(result.model.subgraphs), result.ops["TANH"]) == (1, 24)
     assert "is unrolled" in result.stdout
+    products = [op for op in result.operators if result.name_of(op) == "FULLY_CONNECTED"]
+    assert len({op.inputs[1] for op in products}) == 6
     result.check(*cases_of(model, lengths=[12]))
 
 
@@ -272,7 +286,7 @@ def test_result_reads_back(kind, parts):
     [(inputs, wanted)] = cases_of(model, lengths=[6])
     names = [port.name for port in model.graph.input]
     assert_close(again.run(dict(zip(names, inputs, strict=True))), wanted)
-    assert len(again.report["layers"]) == 1
+    assert all(layer["fused"] for layer in again.report["layers"])
     second = convert_to_tflite(lite.content)
     assert (second.fused, second.ops["WHILE"]) == (lite.fused, lite.ops["WHILE"])
     second.check((inputs, wanted))

@@ -2,10 +2,11 @@
 
 import importlib
 
+import numpy as np
 import pytest
 
 from keras_reader.harness import model_of, predict, random_inputs, randomize, save
-from support import Graph
+from support import Graph, assert_close
 from support.litert import convert_to_tflite, expect_tflite_refusal
 from tflite_writer.layers import cases_of, onnx_layer
 
@@ -65,6 +66,25 @@ def test_keras_model_with_an_open_batch(build, tmp_path):
     inputs = random_inputs(model, batch=1)
     inputs[0][0, [0, 5, 6]] = 0
     result.check_on_micro((inputs, predict(model, inputs)))
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize("chunk", [1, 3])
+def test_stream_in_chunks_of_the_given_length(kind, chunk):
+    from tflite_micro import runtime
+
+    model = onnx_layer(kind, batch=1)
+    result = convert_to_tflite(model, *MICRO, "--stream", "--shape", f"x={chunk},1,3")
+    [([x], [y, *_])] = cases_of(model, lengths=[6])
+    interpreter = runtime.Interpreter.from_bytes(result.content, arena_size=1 << 20)
+    states = [np.zeros(port["shape"], np.float32) for port in result.report["inputs"][1:]]
+    for first in range(0, 6, chunk):
+        for index, value in enumerate([x[first : first + chunk], *states]):
+            interpreter.set_input(value, index)
+        interpreter.invoke()
+        outputs = [interpreter.get_output(i).copy() for i in range(len(result.report["outputs"]))]
+        assert_close(outputs[0], y[first : first + chunk])
+        states = outputs[-len(states) :]
 
 
 def test_open_length_is_refused():
