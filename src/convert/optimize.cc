@@ -44,11 +44,8 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Pass fuseLoops) {
     std::map<std::string, Type> whole;
     for (const Value* input : graph.body().arguments())
       whole[graph.inputs[input->index()].name] = input->type();
-    CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
-    for (Value* input : graph.body().arguments())
-      if (const auto found = whole.find(graph.inputs[input->index()].name);
-          options.fixesChunks && found != whole.end())
-        input->setType(found->second);
+    CF_ASSIGN(std::vector<Diagnostic> warnings, makeStreaming(graph));
+    if (options.fixesChunks) fixChunks(graph, whole, warnings);
     if (options.onWarning) std::ranges::for_each(warnings, options.onWarning);
     for (size_t i = 0; i < options.chunkShapes.size(); ++i) {
       Value* input = graph.body().arguments()[i];
