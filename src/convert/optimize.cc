@@ -1,7 +1,6 @@
 #include "convert/optimize.h"
 
 #include <algorithm>
-#include <map>
 
 #include "cells/cells.h"
 #include "convert/tflite_interface.h"
@@ -41,11 +40,7 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Pass fuseLoops) {
   CF_TRY(reach("fused", graph, options));
   settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseLoops});
   if (options.stream) {
-    std::map<std::string, Type> whole;
-    for (const Value* input : graph.body().arguments())
-      whole[graph.inputs[input->index()].name] = input->type();
-    CF_ASSIGN(std::vector<Diagnostic> warnings, makeStreaming(graph));
-    if (options.fixesChunks) fixChunks(graph, whole, warnings);
+    CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
     if (options.onWarning) std::ranges::for_each(warnings, options.onWarning);
     for (size_t i = 0; i < options.chunkShapes.size(); ++i) {
       Value* input = graph.body().arguments()[i];

@@ -16,8 +16,6 @@ struct OptimizeOptions {
   bool assumeRightPadded = false;
   /// The result takes its sequences in chunks.
   bool stream = false;
-  /// With `stream`: a chunk has the length that the source's sequence has, or else 1.
-  bool fixesChunks = false;
   /// With `stream`: the shapes that the first inputs get back, for a target that needs fixed ones.
   std::vector<Shape> chunkShapes;
   /// May be empty.

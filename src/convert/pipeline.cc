@@ -217,7 +217,6 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   optimizeOptions.afterStage = std::ref(observer);
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
   optimizeOptions.stream = options.stream;
-  optimizeOptions.fixesChunks = tfliteOptions.isForMicro || options.unroll;
   if (tfliteOptions.isForMicro || options.unroll)
     optimizeOptions.chunkShapes = sourceShapesOf(graph, opened);
   optimizeOptions.onWarning = [&](const Diagnostic& found) { report.warnings.push_back(found); };

@@ -33,23 +33,6 @@ void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>&
           .note("one that --inputs or --shape names stays an input, and must be fed"));
 }
 
-void fixChunks(Graph& graph, const std::map<std::string, Type>& before,
-               std::vector<Diagnostic>& warnings) {
-  for (Value* input : graph.body().arguments()) {
-    const auto found = before.find(graph.inputs[input->index()].name);
-    if (found == before.end()) continue;
-    const auto& [name, type] = *found;
-    Dims sizes = type.shape.dims();
-    std::ranges::replace_if(sizes, [](const Dim& size) { return !size.isConstant(); }, Dim(1));
-    input->setType({type.dtype, sizes});
-    if (!type.shape.constant())
-      warnings.push_back(refuse(Reason::BatchAssumed, name,
-                                "a chunk needs fixed sizes here, so its shape is {}",
-                                input->shape().str())
-                             .note(fmt::format("choose another with --shape {}=...", name)));
-  }
-}
-
 bool fixBatch(Graph& graph, const CellTarget& target, bool always,
               std::vector<Diagnostic>& warnings) {
   std::map<std::string, int64_t> batches;

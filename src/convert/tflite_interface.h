@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-#include <string>
 #include <vector>
 
 #include "cellfuse/options.h"
@@ -14,10 +12,6 @@ namespace cellfuse {
 /// TFLite has no inputs that callers may leave out. Those that `options` names must be fed, and the
 /// others become constants.
 void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings);
-
-/// Gives a stream's inputs the types that they had before, with 1 for each size that was open.
-void fixChunks(Graph& graph, const std::map<std::string, Type>& before,
-               std::vector<Diagnostic>& warnings);
 
 /// Fixes the inputs' batch if a cell can only be fused so, or with `always`: at the size that the
 /// cell's x has, or else at 1. Returns whether anything changed.

@@ -74,8 +74,7 @@ def test_stream_in_chunks_of_the_given_length(kind, chunk):
     from tflite_micro import runtime
 
     model = onnx_layer(kind, batch=1)
-    shape = ("--shape", f"x={chunk},1,3") if chunk > 1 else ()
-    result = convert_to_tflite(model, *MICRO, "--stream", *shape)
+    result = convert_to_tflite(model, *MICRO, "--stream", "--shape", f"x={chunk},1,3")
     [([x], [y, *_])] = cases_of(model, lengths=[6])
     interpreter = runtime.Interpreter.from_bytes(result.content, arena_size=1 << 20)
     states = [np.zeros(port["shape"], np.float32) for port in result.report["inputs"][1:]]
