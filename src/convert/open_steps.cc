@@ -5,8 +5,10 @@
 #include "ir/kept_state.h"
 
 namespace cellfuse {
+namespace {
 
-std::optional<Dim> openSingleSteps(Source& source, const std::string& path, ReadOptions options) {
+std::optional<Dim> openAxis(int axis, Source& source, const std::string& path,
+                            ReadOptions options) {
   const Dim steps = Dim::symbol("steps");
   const Graph& graph = *source.graph;
   const size_t given = options.shapes.size();
@@ -17,8 +19,8 @@ std::optional<Dim> openSingleSteps(Source& source, const std::string& path, Read
       if (size == steps) return std::nullopt;
     // Tokens have no axis of features.
     const bool isSequence = input->rank() >= (isInteger(input->dtype()) ? 2 : 3);
-    if (!isSequence || !dims[1].is(1) || graph.inputs[i].defaultValue) continue;
-    dims[1] = steps;
+    if (!isSequence || !dims[axis].is(1) || graph.inputs[i].defaultValue) continue;
+    dims[axis] = steps;
     options.shapes.push_back({graph.inputs[i].name, dims});
   }
   if (options.shapes.size() == given) return std::nullopt;
@@ -30,6 +32,14 @@ std::optional<Dim> openSingleSteps(Source& source, const std::string& path, Read
   if (!open) return std::nullopt;
   source = *std::move(open);
   return steps;
+}
+
+}  // namespace
+
+std::optional<Dim> openSingleSteps(Source& source, const std::string& path,
+                                   const ReadOptions& options) {
+  const std::optional<Dim> batchFirst = openAxis(1, source, path, options);
+  return batchFirst ? batchFirst : openAxis(0, source, path, options);
 }
 
 }  // namespace cellfuse

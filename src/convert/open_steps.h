@@ -7,6 +7,7 @@ namespace cellfuse {
 /// A sequence of one step, as stateful models often declare, leaves no trace of time in the graph.
 /// Reads `source` again with that axis open, if the model then streams along it, and returns its
 /// size.
-std::optional<Dim> openSingleSteps(Source& source, const std::string& path, ReadOptions options);
+std::optional<Dim> openSingleSteps(Source& source, const std::string& path,
+                                   const ReadOptions& options);
 
 }  // namespace cellfuse

@@ -174,15 +174,80 @@ Result<Target> targetOf(const std::string* outputPath, const Options& options) {
   return target;
 }
 
+/// What a conversion was asked for.
+struct Job {
+  /// Null if nothing is to be written.
+  const std::string* outputPath;
+  const Options& options;
+  const ReadOptions& readOptions;
+  const OptimizeOptions& optimizeOptions;
+};
+
+TfliteWriteOptions tfliteOptionsFor(const Options& options, Target target) {
+  return {.isForMicro = target == Target::TfliteMicro,
+          .unroll = options.unroll,
+          .quantize = options.quantize};
+}
+
+Status finishOnnx(const Job& job, Graph& graph, const std::vector<InputShape>& inputs,
+                  Report& report) {
+  const OnnxWriteOptions writeOptions{.opset = job.options.opset};
+  // With another axis open, a stream could take that one for time.
+  const std::optional<Conversion> open =
+      job.options.stream
+          ? std::nullopt
+          : withOpenBatch(graph, report.layers, inputs, [&](const std::vector<InputShape>& shapes) {
+              return reconvert(report.sourcePath, job.options, job.readOptions, job.optimizeOptions,
+                               shapes);
+            });
+  const auto write = [&](Graph& result) -> Status {
+    std::vector<Diagnostic> warnings = report.warnings;
+    if (job.options.quantize == Quantization::Int8)
+      report.quantized = quantizeForOnnx(result, warnings);
+    CF_ASSIGN(const WrittenOnnx written, job.outputPath
+                                             ? writeOnnx(result, *job.outputPath, writeOptions)
+                                             : rehearseOnnx(result, writeOptions));
+    report.warnings = std::move(warnings);
+    report.externalDataPath = written.externalData;
+    report.opset = written.opset;
+    return ok();
+  };
+  // What a fixed size folds away may be more than the opset can express.
+  if (open && write(*open->graph)) {
+    report.layers = open->layers;
+  } else {
+    CF_TRY(write(graph));
+  }
+  return ok();
+}
+
+Status finishTflite(const Job& job, const Source& source, const Strings& signatures,
+                    Report& report) {
+  TfliteWriteOptions tfliteOptions = tfliteOptionsFor(job.options, report.target);
+  tfliteOptions.keepFloat16 =
+      source.weightStorage == Source::WeightStorage::Float16 && !tfliteOptions.isForMicro;
+  std::vector<Source> further;
+  std::vector<Graph*> graphs{source.graph.get()};
+  for (size_t i = 1; i < signatures.size(); ++i) {
+    CF_ASSIGN(further.emplace_back(),
+              convertSignature(signatures[i], job.readOptions, job.optimizeOptions, report));
+    graphs.push_back(further.back().graph.get());
+  }
+  CF_TRY(writeTflite(graphs, job.outputPath, tfliteOptions));
+  report.isUnrolled = job.options.unroll;
+  for (Diagnostic& warning : report.warnings)
+    if (warning.reason == Reason::Dequantized && job.options.quantize == Quantization::None &&
+        !tfliteOptions.isForMicro)
+      warning.notes.emplace_back("--quantize int8 makes the weights small again");
+  return ok();
+}
+
 /// Writes nothing if `outputPath` is null.
 Status run(const std::string* outputPath, const Options& options, Report& report) {
   CF_ASSIGN(report.target, targetOf(outputPath, options));
   const bool isOnnx = report.target == Target::Onnx;
-  const OnnxWriteOptions writeOptions{.opset = options.opset};
-  TfliteWriteOptions tfliteOptions{.isForMicro = report.target == Target::TfliteMicro,
-                                   .unroll = options.unroll,
-                                   .quantize = options.quantize};
-  CF_TRY(isOnnx ? checkOnnxOptions(writeOptions) : checkTfliteOptions(tfliteOptions));
+  const TfliteWriteOptions tfliteOptions = tfliteOptionsFor(options, report.target);
+  CF_TRY(isOnnx ? checkOnnxOptions({.opset = options.opset}) : checkTfliteOptions(tfliteOptions));
   if (outputPath && outputPath->empty())
     return refuse(Reason::Usage, {}, "the output's name is empty");
   CF_ASSIGN(ReadOptions readOptions, readOptionsFor(options));
@@ -227,49 +292,9 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   report.inputs = describe(graph.inputs, graph.body().arguments());
   report.outputs = describe(graph.outputs, graph.body().results());
 
-  if (isOnnx) {
-    // With another axis open, a stream could take that one for time.
-    const std::optional<Conversion> open =
-        options.stream ? std::nullopt
-                       : withOpenBatch(graph, report.layers, inputs,
-                                       [&](const std::vector<InputShape>& shapes) {
-                                         return reconvert(report.sourcePath, options, readOptions,
-                                                          optimizeOptions, shapes);
-                                       });
-    const auto write = [&](Graph& result) -> Status {
-      std::vector<Diagnostic> warnings = report.warnings;
-      if (options.quantize == Quantization::Int8)
-        report.quantized = quantizeForOnnx(result, warnings);
-      CF_ASSIGN(const WrittenOnnx written, outputPath ? writeOnnx(result, *outputPath, writeOptions)
-                                                      : rehearseOnnx(result, writeOptions));
-      report.warnings = std::move(warnings);
-      report.externalDataPath = written.externalData;
-      report.opset = written.opset;
-      return ok();
-    };
-    // What a fixed size folds away may be more than the opset can express.
-    if (open && write(*open->graph)) {
-      report.layers = open->layers;
-    } else {
-      CF_TRY(write(graph));
-    }
-  } else {
-    tfliteOptions.keepFloat16 =
-        source.weightStorage == Source::WeightStorage::Float16 && !tfliteOptions.isForMicro;
-    std::vector<Source> further;
-    std::vector<Graph*> graphs{&graph};
-    for (size_t i = 1; i < signatures.size(); ++i) {
-      CF_ASSIGN(further.emplace_back(),
-                convertSignature(signatures[i], readOptions, optimizeOptions, report));
-      graphs.push_back(further.back().graph.get());
-    }
-    CF_TRY(writeTflite(graphs, outputPath, tfliteOptions));
-    report.isUnrolled = options.unroll;
-    for (Diagnostic& warning : report.warnings)
-      if (warning.reason == Reason::Dequantized && options.quantize == Quantization::None &&
-          !tfliteOptions.isForMicro)
-        warning.notes.emplace_back("--quantize int8 makes the weights small again");
-  }
+  const Job job{outputPath, options, readOptions, optimizeOptions};
+  CF_TRY(isOnnx ? finishOnnx(job, graph, inputs, report)
+                : finishTflite(job, source, signatures, report));
   if (outputPath) report.resultPath = *outputPath;
   return ok();
 }
