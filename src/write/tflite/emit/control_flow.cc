@@ -53,11 +53,6 @@ Id nextOf(Emitter& body, const Carried& state) {
 Ids loop(Emitter& e, const Node& node) {
   const LoopView view(node);
   CF_ASSERT(view.outputs.empty());
-  // LiteRT fails on a state that starts with no elements.
-  if (std::ranges::any_of(view.states, [](const Carried& state) {
-        return state.initial->shape().elementCount().is(0);
-      }))
-    return {};
   const Values captures = capturesOf(view.body);
   const Type counter{DType::I32, Shape::scalar()};
   const Type flag{DType::Bool, Shape::scalar()};
