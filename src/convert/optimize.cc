@@ -73,7 +73,8 @@ Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions
   const CellTarget& target = tfliteCells(isForMicro);
   settle(graph, {spellOutOnnxCells});
   CF_TRY(findCells(graph, options, fuseScansWithCellClips));
-  if (fixBatch(graph, target, isForMicro, warnings)) settle(graph, {tidyCells});
+  while (fixBatch(graph, target, isForMicro, warnings))
+    settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseScansWithCellClips});
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
   scanInsteadOfHolds(graph);
   CF_TRY(reach("legalized", graph, options));

@@ -4,11 +4,20 @@
 #include <map>
 #include <set>
 
+#include "ir/control_flow.h"
 #include "ir/kept_state.h"
 #include "ir/query.h"
 #include "stream/stream.h"
 
 namespace cellfuse {
+namespace {
+
+bool isOneRow(const Stacked& input) {
+  const Value* x = input.element;
+  return isFloat(x->dtype()) && x->rank() == 2 && x->shape()[0].is(1);
+}
+
+}  // namespace
 
 void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings) {
   Strings names;
@@ -47,7 +56,15 @@ bool fixBatch(Graph& graph, const CellTarget& target, bool always,
       batches.try_emplace(symbol, batch.symbolName() ? size : 1);
   };
   walk(graph.body(), [&](const Node& node) {
-    if (node.is(Op::Scan)) noteLength(node.operands().back());
+    if (node.is(Op::Scan)) {
+      const ScanView scan(node);
+      noteLength(scan.inputs.front().sequence);
+      // One row of input for states of an open batch is no cell, though it is for a batch of 1.
+      if (!std::ranges::any_of(scan.inputs, isOneRow)) return;
+      size = 1;
+      for (const Carried& state : scan.states)
+        if (state.initial->rank() == 2) noteBatch(state.initial, 0);
+    }
     if (!isCell(node.op())) return;
     const Cell cell = Cell::of(node);
     noteLength(cell.x);

@@ -128,6 +128,17 @@ def test_states_take_the_batch_of_x(kind, target):
     assert {port["shape"][1] for port in result.report["inputs"]} == {3}
 
 
+def test_shape_of_one_row_for_x_alone(tmp_path):
+    def build(L, x, h, c):
+        return L.LSTM(5, return_sequences=True, return_state=True)(x, initial_state=[h, c])
+
+    model = randomize(model_of(importlib.import_module("keras"), build, (None, 3), (5,), (5,)))
+    result = convert_to_tflite(save(model, tmp_path, "keras"), "--shape", "x0=1,T,3")
+    assert (result.fused, result.report["layers"][0]["input_size"]) == ({LSTM: 1}, 3)
+    inputs = random_inputs(model, batch=1)
+    result.check((inputs, predict(model, inputs)))
+
+
 def test_directions_of_different_sizes_stay_apart():
     g = Graph()
     x = g.input("x", ["T", 2, 3])
