@@ -44,7 +44,8 @@ void foldInto(Patch& patch, const Node& node, Value* x, const Tensor& w) {
 
   Cell cell = source;
   CellSpec& spec = cell.spec;
-  spec.projection = spec.projectionBias = std::nullopt;
+  spec.projection.reset();
+  spec.projectionBias.reset();
   spec.w = w;
   spec.r = compute(Op::MatMul, {source.spec.r, projection});
   cell.x = x;
