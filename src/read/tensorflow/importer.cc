@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/query.h"
+#include "read/common/common_sizes.h"
 #include "read/common/demanded_rank.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/common/tensorflow/ops/term.h"
@@ -24,15 +25,6 @@ struct Frame {
   Region* region;
   std::unordered_map<const Vertex*, Values> values;
 };
-
-// The constant sizes on which two shapes agree.
-Shape common(const Shape& a, const Shape& b) {
-  if (!a.hasRank() || a.rank() != b.rank()) return {};
-  Dims dims(a.rank());
-  for (int i = 0; i < a.rank(); ++i)
-    if (a[i].isConstant() && a[i] == b[i]) dims[i] = a[i];
-  return dims;
-}
 
 // A tensor that is not a scalar is true unless it is empty.
 Value* truthOf(Builder& b, Value* x) {
@@ -271,7 +263,7 @@ class Importer final : Surroundings {
     const Type before = assumed;
     if (assumed.isBlank && !value->type().isBlank) assumed = value->type();
     const bool counts = assumed.isBlank || !value->type().isBlank;
-    if (counts) assumed.shape = common(assumed.shape, value->shape());
+    if (counts) assumed.shape = commonSizes(assumed.shape, value->shape());
     return assumed != before;
   }
 

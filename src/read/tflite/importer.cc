@@ -6,6 +6,7 @@
 
 #include "ir/kept_state.h"
 #include "ir/query.h"
+#include "read/common/common_sizes.h"
 #include "read/tflite/constants.h"
 #include "read/tflite/ops/lowering.h"
 #include "read/tflite/quantization.h"
@@ -55,22 +56,13 @@ struct Frame {
   Values values = Values(graph.tensors.size());
 };
 
-// The constant sizes on which two shapes agree.
-Shape common(const Shape& a, const Shape& b) {
-  if (!a.hasRank() || a.rank() != b.rank()) return {};
-  Dims dims(a.rank());
-  for (int i = 0; i < a.rank(); ++i)
-    if (a[i].isConstant() && a[i] == b[i]) dims[i] = a[i];
-  return dims;
-}
-
 // Widens the type that a loop's state is assumed to have, so that `value` has it too. A list that
 // nothing was written to yet has no say in the shape of its entries.
 bool admit(Type& assumed, const Value* value) {
   const Type before = assumed;
   if (assumed.isBlank && !value->type().isBlank) assumed = value->type();
   if (assumed.isBlank || !value->type().isBlank)
-    assumed.shape = common(assumed.shape, value->shape());
+    assumed.shape = commonSizes(assumed.shape, value->shape());
   return assumed != before;
 }
 

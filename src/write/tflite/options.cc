@@ -5,6 +5,8 @@
 namespace cellfuse::tflite_writer {
 namespace {
 
+constexpr bool kTimeMajor = true;  // As the IR's cells are.
+
 template <class Table>
 WrittenOptions of(flatbuffers::Offset<Table> table) {
   return {tflite::BuiltinOptionsTraits<Table>::enum_value, table.Union()};
@@ -101,18 +103,16 @@ WrittenOptions writeOptions(flatbuffers::FlatBufferBuilder& file, const Operator
       return of(CreateLocalResponseNormalizationOptions(file, number("radius"), real("bias"),
                                                         real("alpha"), real("beta")));
     case UNIDIRECTIONAL_SEQUENCE_LSTM:
-      return of(CreateUnidirectionalSequenceLSTMOptions(file, activation, real("cell_clip"),
-                                                        real("proj_clip"), flag("time_major"),
-                                                        isAsymmetric));
+      return of(CreateUnidirectionalSequenceLSTMOptions(
+          file, activation, real("cell_clip"), real("proj_clip"), kTimeMajor, isAsymmetric));
     case BIDIRECTIONAL_SEQUENCE_LSTM:
-      return of(CreateBidirectionalSequenceLSTMOptions(file, activation, real("cell_clip"),
-                                                       real("proj_clip"), false, flag("time_major"),
-                                                       isAsymmetric));
+      return of(CreateBidirectionalSequenceLSTMOptions(
+          file, activation, real("cell_clip"), real("proj_clip"), false, kTimeMajor, isAsymmetric));
     case UNIDIRECTIONAL_SEQUENCE_RNN:
-      return of(CreateSequenceRNNOptions(file, flag("time_major"), activation, isAsymmetric));
+      return of(CreateSequenceRNNOptions(file, kTimeMajor, activation, isAsymmetric));
     case BIDIRECTIONAL_SEQUENCE_RNN:
-      return of(CreateBidirectionalSequenceRNNOptions(file, flag("time_major"), activation, false,
-                                                      isAsymmetric));
+      return of(
+          CreateBidirectionalSequenceRNNOptions(file, kTimeMajor, activation, false, isAsymmetric));
     default:
       return {};
   }

@@ -142,10 +142,9 @@ Ids joined(std::initializer_list<Ids> lists) {
 
 Ids addFused(Emitter& e, Builtin code, const Ids& inputs, const std::vector<Type>& results,
              const CellSpec& spec) {
-  Ids outputs = e.addMany(code, inputs, results,
-                          {{"time_major", 1},
-                           {"cell_clip", spec.cellClip.value_or(0)},
-                           {"proj_clip", spec.projectionClip.value_or(0)}});
+  Ids outputs = e.addMany(
+      code, inputs, results,
+      {{"cell_clip", spec.cellClip.value_or(0)}, {"proj_clip", spec.projectionClip.value_or(0)}});
   e.lastOperator().activation = activationOf(spec);
   return outputs;
 }

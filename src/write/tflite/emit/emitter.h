@@ -55,8 +55,8 @@ class Emitter {
   Id narrow(Id x);
   /// The same for integers that may not fit, and then count as the nearest that does.
   Id saturated(Id x);
-  /// `positions` along an axis of x, as i32 and none negative.
-  Id wrapped(Id positions, Id x, int axis);
+  /// `positions` along axes of these `sizes`, as i32 and none negative.
+  Id wrapped(Id positions, Id sizes);
   Id shapeOf(Id x);  ///< i32[rank]
   /// Some sizes of x: i32[last - first].
   Id sizesOf(Id x, int first, int last);
@@ -89,6 +89,8 @@ class Emitter {
   Facts factsOf(const Operator& op, DType result) const;
   DType workingType(const Kernel& kernel, const Ids& inputs) const;
   Id narrow(Id x, int depth);
+  /// x[first:last] along `axis`, to a result of these `sizes`, which may lack that axis.
+  Id stridedSlice(Id x, int axis, int64_t first, int64_t last, const Dims& sizes);
 
   Program& program_;
   Runtime runtime_;

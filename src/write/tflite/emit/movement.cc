@@ -108,17 +108,13 @@ Id gathered(Emitter& e, const Node& node, int axis) {
   const std::optional<int64_t> index = constantInt(positions);
   if (index && positions->rank() == 0 && e.shape(x).rank() <= kernelOf(STRIDED_SLICE).mostAxes)
     return e.pick(x, axis, *index);
-  return e.add(GATHER, {x, e.wrapped(e(positions), x, axis)}, node.result()->type(),
-               {{"axis", axis}});
+  return e.add(GATHER, {x, e.wrapped(e(positions), e.reshape(e.sizesOf(x, axis, axis + 1), {}))},
+               node.result()->type(), {{"axis", axis}});
 }
 
 // The indices of GatherND or ScatterND, as i32 and none negative.
 Id coordinatesOf(Emitter& e, const Node& node, int64_t depth) {
-  const Id given = e.narrow(e(node.operand(1)));
-  if (e.isNonNegative(given)) return given;
-  const Id isNegative = e.elementwise(LESS, {given, e.scalar(DType::I32, 0)}, DType::Bool);
-  const Id sizes = e.sizesOf(e(node.operand(0)), 0, static_cast<int>(depth));
-  return e.elementwise(ADD, {given, e.elementwise(MUL, {e.cast(isNegative, DType::I32), sizes})});
+  return e.wrapped(e(node.operand(1)), e.sizesOf(e(node.operand(0)), 0, static_cast<int>(depth)));
 }
 
 Ids scattered(Emitter& e, const Node& node, int64_t depth) {

@@ -37,12 +37,11 @@ Id Emitter::elementwise(Builtin code, Ids inputs, DType dtype) {
   return add(code, std::move(inputs), {dtype, result});
 }
 
-Id Emitter::wrapped(Id positions, Id x, int axis) {
+Id Emitter::wrapped(Id positions, Id sizes) {
   positions = narrow(positions);
   if (isNonNegative(positions)) return positions;
-  const Id size = reshape(sizesOf(x, axis, axis + 1), {});
   const Id isNegative = elementwise(LESS, {positions, scalar(DType::I32, 0)}, DType::Bool);
-  return elementwise(ADD, {positions, elementwise(MUL, {cast(isNegative, DType::I32), size})});
+  return elementwise(ADD, {positions, elementwise(MUL, {cast(isNegative, DType::I32), sizes})});
 }
 
 Id Emitter::shapeOf(Id x) {
@@ -127,27 +126,26 @@ Id Emitter::pick(Id x, int axis, int64_t index) {
   sizes.erase(sizes.begin() + axis);
   if (size.is(1)) return reshape(x, sizes);
   if (index < 0 && size.isConstant()) index += size.value();
-  Ints begin(shape(x).rank());
-  Ints end = begin;
-  begin[axis] = index;
-  end[axis] = index + 1;
-  const int others = ((1 << begin.size()) - 1) & ~(1 << axis);
-  return add(STRIDED_SLICE, {x, ints(begin), ints(end), ints(Ints(begin.size(), 1))},
-             {type(x).dtype, sizes},
-             {{"begin_mask", others}, {"end_mask", others}, {"shrink_axis_mask", 1 << axis}});
+  return stridedSlice(x, axis, index, index + 1, sizes);
 }
 
 Id Emitter::slice(Id x, int axis, int64_t first, int64_t last) {
   Dims sizes = shape(x).dims();
   if (sizes[axis].is(last - first)) return x;
   sizes[axis] = last - first;
-  Ints begin(sizes.size());
+  return stridedSlice(x, axis, first, last, sizes);
+}
+
+Id Emitter::stridedSlice(Id x, int axis, int64_t first, int64_t last, const Dims& sizes) {
+  const int dropped = std::ssize(sizes) < shape(x).rank() ? 1 << axis : 0;
+  Ints begin(shape(x).rank());
   Ints end = begin;
   begin[axis] = first;
   end[axis] = last;
   const int others = ((1 << begin.size()) - 1) & ~(1 << axis);
   return add(STRIDED_SLICE, {x, ints(begin), ints(end), ints(Ints(begin.size(), 1))},
-             {type(x).dtype, sizes}, {{"begin_mask", others}, {"end_mask", others}});
+             {type(x).dtype, sizes},
+             {{"begin_mask", others}, {"end_mask", others}, {"shrink_axis_mask", dropped}});
 }
 
 }  // namespace cellfuse::tflite_writer

@@ -1,0 +1,13 @@
+#include "read/common/common_sizes.h"
+
+namespace cellfuse {
+
+Shape commonSizes(const Shape& a, const Shape& b) {
+  if (!a.hasRank() || a.rank() != b.rank()) return {};
+  Dims dims(a.rank());
+  for (int i = 0; i < a.rank(); ++i)
+    if (a[i].isConstant() && a[i] == b[i]) dims[i] = a[i];
+  return dims;
+}
+
+}  // namespace cellfuse
