@@ -20,7 +20,7 @@ find_package(libonnx REQUIRED)
 include(cmake/components.cmake)
 
 # Each folder is one library, and lists the ones that it may use.
-foreach(folder support ir eval shapes rewrite passes loops cells stream quantize formats read write convert cli)
+foreach(folder support ir eval shapes rewrite passes loops cells stream quantize formats read write report convert cli)
   if(EXISTS "${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt")
     add_subdirectory(src/${folder})
   endif()

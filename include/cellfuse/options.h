@@ -68,6 +68,11 @@ struct Options {
   Quantization quantize = Quantization::None;
   /// The result takes a sequence in chunks, and has its state as further inputs and outputs.
   bool stream = false;
+
+  /// Fail, and write nothing, if a recurrent layer is not fused.
+  bool requireFused = false;
+  /// Fill Report::before and Report::after, which toHtml() draws.
+  bool pictures = false;
 };
 
 }  // namespace cellfuse

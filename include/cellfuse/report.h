@@ -8,6 +8,7 @@
 #include "cellfuse/diagnostic.h"
 #include "cellfuse/layer.h"
 #include "cellfuse/options.h"
+#include "cellfuse/picture.h"
 
 namespace cellfuse {
 
@@ -51,10 +52,21 @@ struct Report {
   /// The layers that would be loops were written step by step.
   bool isUnrolled = false;
   std::vector<QuantizedLayer> quantized;
+
+  /// With Options::pictures: the model as it was read, and as it is written, if it got that far.
+  std::optional<Picture> before;
+  std::optional<Picture> after;
 };
 
 /// The report in the JSON format of docs/report.md.
 std::string toJson(const Report& report);
+
+/// The report as one page, which loads nothing and runs no script. It has the pictures of the model
+/// if Options::pictures was set.
+std::string toHtml(const Report& report);
+/// The same as one element, for a notebook or another page. Its styles apply to it alone, and it
+/// takes its text colour and background from the page around it.
+std::string toHtmlFragment(const Report& report);
 
 // Text for a terminal, with control characters escaped. Each line ends in a newline.
 

@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "cells/cells.h"
+#include "cells/describe.h"
 #include "cells/explain.h"
+#include "cells/recurrence.h"
 #include "cells/step.h"
 #include "ir/query.h"
 #include "rewrite/driver.h"
@@ -85,8 +87,9 @@ class ScanCell {
     Layer found{.name = node_.loc(), .form = "loop"};
     if (spec_.activations.empty()) return found;
     found.kind = nameOf(spec_.kind);
-
     found.hiddenSize = spec_.units();
+    found.cells = {infoOf(spec_, node_.loc())};
+    found.cells[0].skipsSteps = step_.flag.has_value();
     return found;
   }
 
@@ -311,7 +314,10 @@ Result<Patch> fuseComponent(Node& node, States states, Layer& layer, bool mayCli
       for (const Rows& c : cellChoices) {
         ScanCell cell(node, states, h, c, mayClip);
         Result<Patch> patch = cell.fuse();
-        if (patch) return patch;
+        if (patch) {
+          layer = cell.layer();
+          return patch;
+        }
         keepTelling(refusal, patch.error());
         if (cell.layer().kind.empty()) continue;
         layer = cell.layer();
@@ -349,19 +355,30 @@ Result<Patch> fuseFirstCell(Node& root) {
 
 std::vector<Layer> explainScan(Node& scan) {
   std::vector<Layer> layers;
-  for (const States& states : componentsOf(ScanView(scan))) {
+  const ScanView view(scan);
+  for (const States& states : componentsOf(view)) {
     Layer layer;
+    const bool isRecurrent = isRecurrentIn(view.body, states, states[0]);
     // Counters and lists are not layers of their own.
     const bool isNumber =
         states[0].argument->type().isTensor() && isFloat(states[0].argument->dtype());
-    if ((isNumber || states.size() > 1) && !fuseComponent(scan, states, layer))
-      layers.push_back(layer);
+    if ((!isRecurrent && !isNumber && states.size() == 1) || fuseComponent(scan, states, layer))
+      continue;
+    // With the clip allowed, the rest of the cell shows.
+    if (Layer clipped;
+        layer.refusal->reason == Reason::CellClip && fuseComponent(scan, states, clipped, true)) {
+      clipped.refusal = layer.refusal;
+      layer = clipped;
+    }
+    layer.isRecurrent = isRecurrent || !layer.kind.empty();
+    layers.push_back(layer);
   }
   if (layers.empty())
     layers.push_back({.name = scan.loc(),
                       .form = "loop",
                       .refusal = refuse(Reason::NotACell, scan.loc(),
-                                        "the loop carries no state that a cell could have")});
+                                        "the loop carries no state that a cell could have"),
+                      .isRecurrent = false});
   return layers;
 }
 

@@ -2,9 +2,11 @@
 #include <unordered_map>
 
 #include "cells/cells.h"
+#include "cells/describe.h"
 #include "cells/expand.h"
 #include "cells/explain.h"
 #include "cells/masks.h"
+#include "cells/recurrence.h"
 #include "ir/query.h"
 #include "loops/loops.h"
 #include "rewrite/driver.h"
@@ -46,11 +48,24 @@ Layer describe(const std::vector<Cell>& directions, const Location& name) {
   return layer;
 }
 
+CellInfo describe(const Cell& cell, const Node& node) {
+  CellInfo info = infoOf(cell.spec, node.loc());
+  info.skipsSteps = cell.mask != nullptr;
+  if (cell.origin.projection > 0) {
+    info.projectionSize = cell.origin.projection;
+    // Folding leaves the same trace for a bias as for an initial state. A bias may be zero.
+    info.hasProjectionBias = cell.origin.addedInputs > 0;
+  }
+  return info;
+}
+
 Layer legalize(const std::vector<Node*>& nodes, const CellTarget& target) {
   std::vector<Cell> directions;
   directions.reserve(nodes.size());
   for (const Node* node : nodes) directions.push_back(Cell::of(*node));
   Layer layer = describe(directions, nodes.front()->loc());
+  for (size_t i = 0; i < nodes.size(); ++i)
+    layer.cells.push_back(describe(directions[i], *nodes[i]));
   Patch patch(*nodes.front());
   const Status accepted = target.accept(*nodes.front());
   if (!accepted) {
@@ -99,7 +114,10 @@ void legalizeIn(const Region& region, const CellTarget& target, std::vector<Laye
       layers.push_back(found->second);
     if (node->is(Op::Scan)) std::ranges::move(explainScan(*node), std::back_inserter(layers));
     if (node->is(Op::Loop))
-      layers.push_back({.name = node->loc(), .form = "loop", .refusal = explainLoop(*node)});
+      layers.push_back({.name = node->loc(),
+                        .form = "loop",
+                        .refusal = explainLoop(*node),
+                        .isRecurrent = isRecurrentLoop(*node)});
     if (node->is(Op::LSTM) || node->is(Op::GRU) || node->is(Op::RNN))
       layers.push_back(explainOnnxCell(*node));
     for (const auto& nested : node->regions()) legalizeIn(*nested, target, layers);

@@ -1,4 +1,5 @@
 #include "cells/cells.h"
+#include "cells/describe.h"
 #include "cells/explain.h"
 #include "cells/onnx_specs.h"
 #include "cells/weights.h"
@@ -178,6 +179,25 @@ Result<Patch> putTimeFirst(Node& root) {
   return patch;
 }
 
+std::vector<CellInfo> cellsOf(const Node& node) {
+  const std::optional<std::vector<Activation>> all = activationsOf(node, false);
+  std::vector<CellInfo> cells;
+  for (int index = 0; all && index < directionCountOf(node); ++index) {
+    const auto each = std::ssize(*all) / directionCountOf(node);
+    CellInfo& cell = cells.emplace_back(CellInfo{
+        .name = node.loc(),
+        .activations = infosOf({all->begin() + index * each, all->begin() + (index + 1) * each}),
+        .isReversed = index == 1 || directionOf(node) == "reverse",
+        .hasBias = node.operand(kBias) != nullptr,
+        .hasPeepholes = node.operand(kPeepholes) != nullptr,
+        .hasCoupledGates = node.attrs().getInt("input_forget") != 0,
+        .resetsAfter = node.attrs().getInt("linear_before_reset") != 0,
+        .skipsSteps = node.operand(kLengths) != nullptr});
+    if (node.attrs().has("clip")) cell.clip = node.attrs().getFloat("clip");
+  }
+  return cells;
+}
+
 }  // namespace
 
 Layer explainOnnxCell(const Node& node) {
@@ -187,7 +207,8 @@ Layer explainOnnxCell(const Node& node) {
           .kind = std::string(nameOf(kindOf(node))),
           .direction = directionOf(node),
           .inputSize = size(node.operand(kW)->shape()[2]),
-          .hiddenSize = size(node.operand(kR)->shape()[2])};
+          .hiddenSize = size(node.operand(kR)->shape()[2]),
+          .cells = cellsOf(node)};
 }
 
 }  // namespace cells

@@ -81,6 +81,7 @@ void addGeneralOptions(CLI::App& app, Arguments& arguments) {
       ->type_name("float16|int8");
   app.add_flag("--unroll", options.unroll, "For TFLite: write steps rather than a loop");
   app.add_flag("--strict", options.strict, "Refuse rather than warn if the result is not exact");
+  app.add_flag("--require-fused", options.requireFused, "Fail if a recurrent layer is not fused");
   app.add_flag("--stream", options.stream,
                "Take chunks of any length, and pass the state in and out");
   app.add_flag("--assume-right-padded", options.assumeRightPadded,
@@ -143,9 +144,6 @@ Result<Command> interpret(Arguments& arguments) {
   command.model = arguments.models[0];
   if (command.verb == Command::Verb::Convert && command.output.empty())
     return refuse(Reason::Usage, {}, "-o OUT.onnx is required, or -o OUT.tflite");
-  if (command.report.ends_with(".html"))
-    return refuse(Reason::Usage, {}, "cellfuse does not write HTML reports yet; name a .json file");
-
   if (arguments.target) {
     CF_ASSIGN(options.target, parseTarget(*arguments.target));
   }

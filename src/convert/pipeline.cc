@@ -15,6 +15,7 @@
 #include "ir/query.h"
 #include "ir/text/print.h"
 #include "quantize/onnx_int8.h"
+#include "report/require_fused.h"
 #include "support/atomic_file.h"
 #include "write/onnx/writer.h"
 #include "write/tflite/writer.h"
@@ -191,6 +192,7 @@ TfliteWriteOptions tfliteOptionsFor(const Options& options, Target target) {
 
 Status finishOnnx(const Job& job, Graph& graph, const std::vector<InputShape>& inputs,
                   Report& report) {
+  CF_TRY(checkFused(report.layers, job.options));
   const OnnxWriteOptions writeOptions{.opset = job.options.opset};
   // With another axis open, a stream could take that one for time.
   const std::optional<Conversion> open =
@@ -233,6 +235,7 @@ Status finishTflite(const Job& job, const Source& source, const Strings& signatu
               convertSignature(signatures[i], job.readOptions, job.optimizeOptions, report));
     graphs.push_back(further.back().graph.get());
   }
+  CF_TRY(checkFused(report.layers, job.options));
   CF_TRY(writeTflite(graphs, job.outputPath, tfliteOptions));
   report.isUnrolled = job.options.unroll;
   for (Diagnostic& warning : report.warnings)

@@ -103,7 +103,6 @@ def test_dump_ir_and_verbose(example, tmp_path):
         ("convert model.onnx -o out.onnx --shape x=-5", "-5"),
         ("convert model.onnx -o out.onnx --outputs y,y", "twice"),
         ("convert model.onnx -o out.tflite --opset 17", "TFLite"),
-        ("convert model.onnx -o out.onnx --report r.html", "HTML"),
         ("convert model.onnx -o out.onnx --report model.onnx", "overwrite"),
         ("convert model.onnx -o out.onnx --keras other.h5", "one model"),
         ("convert model.onnx -o out.onnx --rename-outputs x", "share"),

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "cellfuse/cellfuse.h"
+#include "cellfuse/report.h"
 
 namespace cellfuse {
 namespace {
@@ -38,7 +38,8 @@ Json jsonOf(const Layer& layer) {
           {"hidden_size", orNull(layer.hiddenSize)},
           {"features", layer.features},
           {"error", layer.error ? Json(*layer.error) : Json()},
-          {"refusal", layer.refusal ? jsonOf(*layer.refusal) : Json()}};
+          {"refusal", layer.refusal ? jsonOf(*layer.refusal) : Json()},
+          {"recurrent", layer.isRecurrent}};
 }
 
 Json jsonOf(const QuantizedLayer& layer) {
@@ -75,7 +76,7 @@ std::string toJson(const Report& report) {
                        {"external_data", orNull(report.externalDataPath)}};
   const Json json = {
       {"format_version", kFormatVersion},
-      {"cellfuse_version", version()},
+      {"cellfuse_version", CELLFUSE_VERSION},
       {"source", {{"path", report.sourcePath}, {"format", orNull(report.sourceFormat)}}},
       {"result", report.error ? Json() : result},
       {"inputs", listOf(report.inputs)},

@@ -1,12 +1,13 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "cellfuse/report.h"
+#include "report/phrases.h"
 #include "support/text.h"
 
 namespace cellfuse {
 namespace {
+
+using namespace report;
 
 std::string line(const std::string& text) { return printable(text) + "\n"; }
 
@@ -22,27 +23,9 @@ std::string textOf(const Report& report, std::string_view verdict, const Diagnos
   return text;
 }
 
-std::string textOf(const Size& size) {
-  if (const auto* number = std::get_if<int64_t>(&size)) return std::to_string(*number);
-  if (const auto* name = std::get_if<std::string>(&size)) return *name;
-  return "?";
-}
-
 std::string textOf(const TensorInfo& tensor) {
-  if (tensor.kind == "other") return tensor.name;
-  std::string sizes = tensor.shape ? "" : "*";
-  if (tensor.shape)
-    for (const Size& size : *tensor.shape) sizes += (sizes.empty() ? "" : ",") + textOf(size);
-  return fmt::format(
-      "{}: {}{}[{}]{}", tensor.name, tensor.kind == "tensor" ? "" : tensor.kind + " of ",
-      tensor.dtype.empty() ? "?" : tensor.dtype, sizes, tensor.hasDefault ? ", has a default" : "");
-}
-
-/// "LSTM 40 -> 128"
-std::string cellOf(const Layer& layer) {
-  if (layer.hiddenSize == 0) return layer.kind;
-  const std::string input = layer.inputSize == 0 ? "?" : std::to_string(layer.inputSize);
-  return fmt::format("{} {} -> {}", layer.kind, input, layer.hiddenSize);
+  const std::string type = typeOf(tensor);
+  return type.empty() ? tensor.name : tensor.name + ": " + type;
 }
 
 std::string fusedLayer(const Layer& layer) {
@@ -56,13 +39,6 @@ std::string fusedLayer(const Layer& layer) {
   return line(text);
 }
 
-std::string tally(const std::vector<Layer>& layers) {
-  if (layers.empty()) return "no recurrent layers";
-  const auto fused = std::ranges::count_if(layers, [](const Layer& l) { return !l.refusal; });
-  return fmt::format("{} of {} recurrent layer{} fused", fused, layers.size(),
-                     layers.size() == 1 ? "" : "s");
-}
-
 }  // namespace
 
 std::string summaryOf(const Report& report) {
@@ -74,30 +50,23 @@ std::string summaryOf(const Report& report) {
   for (const Layer& layer : report.layers) {
     if (!layer.refusal) continue;
     text += textOf(report, "not fused", *layer.refusal);
-    // A cell that only the target lacks is a loop, whatever it was in the source.
-    const bool isLoop = layer.form == "loop" || layer.form == "operator" || layer.error;
-    text += line(
-        fmt::format("{}: note: this {} {} and gives the same results", placeOf(report, layer.name),
-                    layer.kind.empty() ? "layer" : cellOf(layer),
-                    !isLoop ? "stays as it is"
-                    : report.isUnrolled && layer.refusal->reason != Reason::DataDependentExit &&
-                            layer.refusal->reason != Reason::IrregularLoop
-                        ? "is unrolled"
-                        : "stays a loop"));
+    const std::string what = !layer.isRecurrent   ? "is not a recurrent layer; it"
+                             : layer.kind.empty() ? "layer"
+                                                  : cellOf(layer);
+    text += line(fmt::format("{}: note: this {} {} and gives the same results",
+                             placeOf(report, layer.name), what, fateOf(layer, report.isUnrolled)));
   }
   for (const QuantizedLayer& layer : report.quantized)
     text += line(fmt::format("int8    {}: {}, {} -> {} bytes, error {:.1e}", layer.name, layer.kind,
                              layer.floatBytes, layer.bytes, layer.error));
   if (report.error) return text;
-  const std::string format = report.target == Target::Onnx ? fmt::format("opset {}", report.opset)
-                             : report.target == Target::Tflite ? "TFLite"
-                                                               : "TFLite Micro";
+  const std::string format = resultFormatOf(report);
   if (report.resultPath.empty())
-    return text + line(fmt::format("would write {}: {}", format, tally(report.layers)));
+    return text + line(fmt::format("would write {}: {}", format, tallyOf(report.layers)));
   const std::string weights =
       report.externalDataPath.empty() ? "" : ", weights in " + report.externalDataPath;
   return text + line(fmt::format("wrote   {} ({}{}): {}", report.resultPath, format, weights,
-                                 tally(report.layers)));
+                                 tallyOf(report.layers)));
 }
 
 std::string problemsOf(const Report& report) {

@@ -1,0 +1,65 @@
+#include "report/phrases.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace cellfuse::report {
+namespace {
+
+std::string textOf(const Size& size) {
+  if (const auto* number = std::get_if<int64_t>(&size)) return std::to_string(*number);
+  if (const auto* name = std::get_if<std::string>(&size)) return *name;
+  return "?";
+}
+
+}  // namespace
+
+std::string grouped(int64_t number) {
+  std::string text = std::to_string(number);
+  for (auto at = std::ssize(text) - 3; at > (number < 0 ? 1 : 0); at -= 3) text.insert(at, ",");
+  return text;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", grouped(count), noun, count == 1 ? "" : "s");
+}
+
+std::string typeOf(const TensorInfo& tensor) {
+  if (tensor.kind == "other") return {};
+  std::string sizes = tensor.shape ? "" : "*";
+  if (tensor.shape)
+    for (const Size& size : *tensor.shape) sizes += (sizes.empty() ? "" : ",") + textOf(size);
+  return fmt::format("{}{}[{}]{}", tensor.kind == "tensor" ? "" : tensor.kind + " of ",
+                     tensor.dtype.empty() ? "?" : tensor.dtype, sizes,
+                     tensor.hasDefault ? ", has a default" : "");
+}
+
+std::string cellOf(const Layer& layer, std::string_view arrow) {
+  if (layer.hiddenSize == 0) return layer.kind;
+  const std::string input = layer.inputSize == 0 ? "?" : std::to_string(layer.inputSize);
+  return fmt::format("{} {} {} {}", layer.kind, input, arrow, layer.hiddenSize);
+}
+
+std::string_view fateOf(const Layer& layer, bool isUnrolled) {
+  // A cell that only the target lacks is a loop, whatever it was in the source.
+  if (layer.form != "loop" && layer.form != "operator" && !layer.error) return "stays as it is";
+  const bool hasSteps = layer.refusal && layer.refusal->reason != Reason::DataDependentExit &&
+                        layer.refusal->reason != Reason::IrregularLoop;
+  return isUnrolled && hasSteps ? "is unrolled" : "stays a loop";
+}
+
+std::string tallyOf(const std::vector<Layer>& layers) {
+  const auto recurrent = std::ranges::count_if(layers, &Layer::isRecurrent);
+  if (recurrent == 0) return "no recurrent layers";
+  const auto fused = std::ranges::count_if(layers, [](const Layer& l) { return !l.refusal; });
+  return fmt::format("{} of {} recurrent layer{} fused", fused, recurrent,
+                     recurrent == 1 ? "" : "s");
+}
+
+std::string resultFormatOf(const Report& report) {
+  if (report.target == Target::Onnx) return fmt::format("opset {}", report.opset);
+  return report.target == Target::Tflite ? "TFLite" : "TFLite Micro";
+}
+
+}  // namespace cellfuse::report
