@@ -1,30 +1,22 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
 #include <iostream>
 
 #include "cellfuse/cellfuse.h"
 #include "cli/command.h"
 #include "cli/ops.h"
 #include "cli/progress.h"
+#include "convert/overwriting.h"
 #include "support/atomic_file.h"
 
 namespace cellfuse::cli {
 namespace {
 
-bool isSameFile(const std::string& a, const std::string& b) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const fs::path first = fs::weakly_canonical(fs::absolute(a, error), error);
-  return !error && first == fs::weakly_canonical(fs::absolute(b, error), error);
-}
-
 /// Opened before the work starts, so that a report that cannot be written stops the conversion.
 Result<std::unique_ptr<AtomicFile>> openReport(const Command& command) {
   if (command.report.empty()) return std::unique_ptr<AtomicFile>();
-  if (isSameFile(command.report, command.model) || isSameFile(command.report, command.output))
-    return refuse(Reason::Usage, {}, "--report would overwrite the model or the result");
+  CF_TRY(checkReportPath(command.report, command.model, command.output));
   return AtomicFile::create(command.report);
 }
 

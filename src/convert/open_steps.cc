@@ -1,13 +1,12 @@
 #include "convert/open_steps.h"
 
-#include "convert/formats.h"
 #include "convert/optimize.h"
 #include "ir/kept_state.h"
 
 namespace cellfuse {
 namespace {
 
-std::optional<Dim> openAxis(int axis, Source& source, const std::string& path,
+std::optional<Dim> openAxis(int axis, Source& source, const ModelPlace& model,
                             ReadOptions options) {
   const Dim steps = Dim::symbol("steps");
   const Graph& graph = *source.graph;
@@ -25,10 +24,10 @@ std::optional<Dim> openAxis(int axis, Source& source, const std::string& path,
   }
   if (options.shapes.size() == given) return std::nullopt;
   options.onOverride = nullptr;
-  if (const Result<Source> trial = readModel(path, options);
+  if (const Result<Source> trial = readModel(model, options);
       !trial || !canStreamAlong(*trial->graph, steps))
     return std::nullopt;
-  Result<Source> open = readModel(path, options);
+  Result<Source> open = readModel(model, options);
   if (!open) return std::nullopt;
   source = *std::move(open);
   return steps;
@@ -36,10 +35,10 @@ std::optional<Dim> openAxis(int axis, Source& source, const std::string& path,
 
 }  // namespace
 
-std::optional<Dim> openSingleSteps(Source& source, const std::string& path,
+std::optional<Dim> openSingleSteps(Source& source, const ModelPlace& model,
                                    const ReadOptions& options) {
-  const std::optional<Dim> batchFirst = openAxis(1, source, path, options);
-  return batchFirst ? batchFirst : openAxis(0, source, path, options);
+  const std::optional<Dim> batchFirst = openAxis(1, source, model, options);
+  return batchFirst ? batchFirst : openAxis(0, source, model, options);
 }
 
 }  // namespace cellfuse

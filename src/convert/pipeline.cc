@@ -5,11 +5,12 @@
 #include <new>
 
 #include "cellfuse/cellfuse.h"
-#include "convert/formats.h"
+#include "convert/find_model.h"
 #include "convert/interface.h"
 #include "convert/open_batch.h"
 #include "convert/open_steps.h"
 #include "convert/optimize.h"
+#include "convert/overwriting.h"
 #include "convert/tflite_interface.h"
 #include "ir/kept_state.h"
 #include "ir/query.h"
@@ -80,7 +81,8 @@ std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& v
 /// Reports each stage's end, and writes its graph as NN-STAGE.cfir.
 class StageObserver {
  public:
-  explicit StageObserver(const Options& options) : options_(options) {}
+  StageObserver(const Options& options, std::string modelPath)
+      : options_(options), modelPath_(std::move(modelPath)) {}
 
   void operator()(std::string_view stage, const Graph& graph) {
     if (options_.onProgress) {
@@ -92,13 +94,15 @@ class StageObserver {
     if (folder.empty() || !status_) return;
     std::error_code error;  // Writing reports it.
     std::filesystem::create_directories(folder, error);
-    status_ = writeFileAtomically(fmt::format("{}/{:02}-{}.cfir", folder, count_++, stage),
-                                  printGraph(graph));
+    const std::string path = fmt::format("{}/{:02}-{}.cfir", folder, count_++, stage);
+    status_ = checkSparesModel(modelPath_, path, "--dump-ir");
+    if (status_) status_ = writeFileAtomically(path, printGraph(graph));
   }
   Status status() const { return status_; }
 
  private:
   const Options& options_;
+  std::string modelPath_;
   int count_ = 0;
   Status status_ = ok();
 };
@@ -124,31 +128,31 @@ std::vector<Shape> sourceShapesOf(const Graph& graph, const std::optional<Dim>& 
   return shapes;
 }
 
-Result<Conversion> reconvert(const std::string& path, const Options& options, ReadOptions read,
+Result<Conversion> reconvert(const ModelPlace& model, const Options& options, ReadOptions read,
                              OptimizeOptions optimize, const std::vector<InputShape>& shapes) {
   read.shapes.insert(read.shapes.end(), shapes.begin(), shapes.end());
   optimize.afterStage = nullptr;
-  CF_ASSIGN(Source source, readModel(path, read));
+  CF_ASSIGN(Source source, readModel(model, read));
   CF_TRY(adaptInterface(*source.graph, options, source.warnings));
   CF_ASSIGN(std::vector<Layer> layers, optimizeForOnnx(*source.graph, optimize));
   return Conversion{std::move(source.graph), std::move(layers)};
 }
 
 /// Between TFLite files all signatures are kept, unless the options speak of one.
-Strings signaturesToKeep(const Report& report, const Options& options) {
+Strings signaturesToKeep(const ModelPlace& model, const Report& report, const Options& options) {
   const bool isWhole = report.target == Target::Tflite && options.signature.empty() &&
                        options.inputs.empty() && options.outputs.empty() && !options.stream;
-  return isWhole ? tfliteSignaturesOf(report.sourcePath) : Strings();
+  return isWhole ? tfliteSignaturesOf(model) : Strings();
 }
 
 /// One of the signatures after the first, which the options about inputs and outputs do not
 /// concern.
-Result<Source> convertSignature(const std::string& key, ReadOptions read, OptimizeOptions optimize,
-                                Report& report) {
+Result<Source> convertSignature(const ModelPlace& model, const std::string& key, ReadOptions read,
+                                OptimizeOptions optimize, Report& report) {
   read.signature = key;
   read.shapes.clear();
   optimize.afterStage = nullptr;
-  CF_ASSIGN(Source source, readModel(report.sourcePath, read));
+  CF_ASSIGN(Source source, readModel(model, read));
   widenForTflite(*source.graph);
   CF_ASSIGN(const std::vector<Layer> layers,
             optimizeForTflite(*source.graph, optimize, false, source.warnings));
@@ -182,6 +186,8 @@ struct Job {
   const Options& options;
   const ReadOptions& readOptions;
   const OptimizeOptions& optimizeOptions;
+  const ModelPlace& model;
+  const OutputPlan& plan;
 };
 
 TfliteWriteOptions tfliteOptionsFor(const Options& options, Target target) {
@@ -193,13 +199,13 @@ TfliteWriteOptions tfliteOptionsFor(const Options& options, Target target) {
 Status finishOnnx(const Job& job, Graph& graph, const std::vector<InputShape>& inputs,
                   Report& report) {
   CF_TRY(checkFused(report.layers, job.options));
-  const OnnxWriteOptions writeOptions{.opset = job.options.opset};
+  const OnnxWriteOptions writeOptions{.opset = job.options.opset, .dataPath = job.plan.dataPath};
   // With another axis open, a stream could take that one for time.
   const std::optional<Conversion> open =
       job.options.stream
           ? std::nullopt
           : withOpenBatch(graph, report.layers, inputs, [&](const std::vector<InputShape>& shapes) {
-              return reconvert(report.sourcePath, job.options, job.readOptions, job.optimizeOptions,
+              return reconvert(job.model, job.options, job.readOptions, job.optimizeOptions,
                                shapes);
             });
   const auto write = [&](Graph& result) -> Status {
@@ -231,8 +237,8 @@ Status finishTflite(const Job& job, const Source& source, const Strings& signatu
   std::vector<Source> further;
   std::vector<Graph*> graphs{source.graph.get()};
   for (size_t i = 1; i < signatures.size(); ++i) {
-    CF_ASSIGN(further.emplace_back(),
-              convertSignature(signatures[i], job.readOptions, job.optimizeOptions, report));
+    CF_ASSIGN(further.emplace_back(), convertSignature(job.model, signatures[i], job.readOptions,
+                                                       job.optimizeOptions, report));
     graphs.push_back(further.back().graph.get());
   }
   CF_TRY(checkFused(report.layers, job.options));
@@ -255,14 +261,19 @@ Status run(const std::string* outputPath, const Options& options, Report& report
     return refuse(Reason::Usage, {}, "the output's name is empty");
   CF_ASSIGN(ReadOptions readOptions, readOptionsFor(options));
   readOptions.keepCellClip = !isOnnx;
-  const Strings signatures = signaturesToKeep(report, options);
+  OutputPlan plan;
+  if (outputPath) {
+    CF_ASSIGN(plan, planOutput(report.sourcePath, *outputPath, report.target));
+  }
+  CF_ASSIGN(const ModelPlace model, findModel(report.sourcePath));
+  const Strings signatures = signaturesToKeep(model, report, options);
   if (!signatures.empty()) readOptions.signature = signatures.front();
   std::map<std::string, Diagnostic> overrides;
   readOptions.onOverride = [&](const Diagnostic& warning) { overrides[warning.node] = warning; };
 
-  CF_ASSIGN(Source source, readModel(report.sourcePath, readOptions));
+  CF_ASSIGN(Source source, readModel(model, readOptions));
   const std::optional<Dim> opened =
-      options.stream ? openSingleSteps(source, report.sourcePath, readOptions) : std::nullopt;
+      options.stream ? openSingleSteps(source, model, readOptions) : std::nullopt;
   Graph& graph = *source.graph;
   const std::vector<InputShape> inputs = fedInputs(graph);
   report.sourceFormat = source.format;
@@ -279,7 +290,7 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   }
   CF_TRY(adaptInterface(graph, options, report.warnings));
 
-  StageObserver observer(options);
+  StageObserver observer(options, report.sourcePath);
   observer("read", graph);
   OptimizeOptions optimizeOptions;
   optimizeOptions.afterStage = std::ref(observer);
@@ -295,9 +306,12 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   report.inputs = describe(graph.inputs, graph.body().arguments());
   report.outputs = describe(graph.outputs, graph.body().results());
 
-  const Job job{outputPath, options, readOptions, optimizeOptions};
-  CF_TRY(isOnnx ? finishOnnx(job, graph, inputs, report)
-                : finishTflite(job, source, signatures, report));
+  const Job job{outputPath, options, readOptions, optimizeOptions, model, plan};
+  const auto finish = [&] {
+    return isOnnx ? finishOnnx(job, graph, inputs, report)
+                  : finishTflite(job, source, signatures, report);
+  };
+  CF_TRY(plan.isInPlace ? keepingOriginal(*outputPath, finish, report.warnings) : finish());
   if (outputPath) report.resultPath = *outputPath;
   return ok();
 }

@@ -15,11 +15,16 @@ Refusal cannotRead(const std::string& path) {
   return refuse(Reason::Io, {}, "cannot read {}: {}", path, std::generic_category().message(errno));
 }
 
+Refusal notRegular(const std::string& path, const struct stat& status) {
+Refusal refusal = refuse(Reason::Io, {}, "cannot read {}: it is not a regular file", path);
+if (S_ISFIFO(status.st_mode)) refusal.notes.emplace_back("it is a pipe; save its bytes in a file");
+return refusal;
+}
+
 Result<SharedBytes> mapDescriptor(int descriptor, const std::string& path) {
   struct stat status{};
   if (fstat(descriptor, &status) != 0) return cannotRead(path);
-  if (!S_ISREG(status.st_mode))
-    return refuse(Reason::Io, {}, "cannot read {}: it is not a regular file", path);
+  if (!S_ISREG(status.st_mode)) return notRegular(path, status);
 
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return SharedBytes{};
@@ -37,7 +42,10 @@ SharedBytes SharedBytes::fromString(std::string bytes) {
 }
 
 Result<SharedBytes> mapFile(const std::string& path) {
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  // Merely opening a device can set it going.
+if (struct stat status{}; stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
+return notRegular(path, status);
+// Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return cannotRead(path);
   Result<SharedBytes> bytes = mapDescriptor(descriptor, path);

@@ -131,7 +131,6 @@ def test_help(arguments):
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
         (b"\n\n<!DOCTYPE html><html></html>", "HTML"),
-        (b"\x1f\x8b\x08" + bytes(40), "gzip"),
         (b"Just some notes.\n", "not a model"),
     ],
 )

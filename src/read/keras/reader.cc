@@ -212,10 +212,10 @@ class ModelReader {
 
 }  // namespace
 
-Result<Source> readKeras(const SharedBytes& file, const std::string& path,
+Result<Source> readKeras(FileTree& tree, const std::string& path,
                          const ReadOptions& options) {
   try {
-    const SavedKeras saved = loadKeras(file, path);
+    const SavedKeras saved = loadKeras(tree, path);
     if (!saved.model->kind || !saved.model->isModel())
       return refuse(Reason::UnsupportedOperator, saved.model->name,
                     "the model is of the class {}, whose code is not in the file",

@@ -5,17 +5,21 @@
 #include <vector>
 
 #include "read/source.h"
-#include "support/mapped_file.h"
+#include "support/file_tree.h"
 
 // Reads .h5 files from Keras 1, 2 and 3, and .keras archives.
 
 namespace cellfuse {
 
-/// Whether `file` is HDF5 or a Keras archive, or `path` is such an archive unpacked.
-bool looksLikeKeras(const SharedBytes& file, const std::string& path);
+bool looksLikeHdf5(std::string_view bytes);
 
-Result<Source> readKeras(const SharedBytes& file, const std::string& path,
-                         const ReadOptions& options);
+/// Whether `path` is an HDF5 file, or a folder with the members of a Keras archive.
+bool isKerasModel(FileTree& tree, const std::string& path);
+
+/// Those members, if it is a folder.
+std::vector<std::string> pathsOfKeras(const std::string& path);
+
+Result<Source> readKeras(FileTree& tree, const std::string& path, const ReadOptions& options);
 
 /// Each sorted.
 struct KerasSupport {

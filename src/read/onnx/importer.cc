@@ -305,8 +305,10 @@ Result<Attributes> Importer::attributesOf(const onnx::NodeProto& node, const Loc
       case AttributeProto::GRAPHS:
         return refuse(Reason::UnsupportedFeature, where, "its attribute {} is a list of graphs",
                       name);
-      default:
-        attrs.set(name, OpaqueAttribute{attribute.SerializeAsString()});
+      default: {
+CF_ASSIGN(std::string whole, file_.selfContained(attribute, where));
+attrs.set(name, OpaqueAttribute{std::move(whole)});
+}
     }
   }
   return attrs;

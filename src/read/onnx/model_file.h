@@ -6,14 +6,15 @@
 #include <string>
 
 #include "ir/tensor.h"
-#include "support/mapped_file.h"
+#include "support/file_tree.h"
 
 namespace cellfuse::onnx_reader {
 
 /// A parsed model whose large tensors are still in their files.
 class ModelFile {
  public:
-  static Result<ModelFile> parse(const SharedBytes& file, const std::string& path);
+  /// `tree` is null for a model in memory.
+static Result<ModelFile> parse(const SharedBytes& file, FileTree* tree, const std::string& path);
 
   const onnx::ModelProto& model() const { return model_; }
 
@@ -21,13 +22,17 @@ class ModelFile {
   Result<Tensor> load(const onnx::TensorProto& proto, const Location& where);
   Result<Tensor> load(const onnx::SparseTensorProto& proto, const Location& where);
 
- private:
+ /// An attribute that is passed through, with the data of its tensors inside it.
+Result<std::string> selfContained(onnx::AttributeProto attribute, const Location& where);
+
+private:
   Result<SharedBytes> bytesOf(const onnx::TensorProto& proto, size_t size, const Location& where);
   Result<SharedBytes> externalFile(const std::string& location, const Location& where);
 
   onnx::ModelProto model_;
   SharedBytes file_;
-  std::string path_;
+  FileTree* tree_ = nullptr;
+std::string path_;
   std::map<std::string, SharedBytes> externalFiles_;
 };
 

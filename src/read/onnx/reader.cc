@@ -170,17 +170,26 @@ class MainGraphReader {
   Scope scope_;
 };
 
-}  // namespace
-
-Result<Source> readOnnx(const SharedBytes& file, const std::string& path,
-                        const ReadOptions& options) {
-  CF_ASSIGN(ModelFile model, ModelFile::parse(file, path));
-  CF_ASSIGN(const Functions functions, Functions::of(model.model()));
+Result<Source> readParsed(ModelFile& model, const ReadOptions& options) {
+CF_ASSIGN(const Functions functions, Functions::of(model.model()));
   CF_TRY(checkCuts(model.model().graph(), options));
   Source source{.format = "onnx"};
   CF_ASSIGN(source.graph, MainGraphReader(model, functions, options).read());
   CF_TRY(finishReading(*source.graph, options));
   return source;
+}
+
+}  // namespace
+
+Result<Source> readOnnx(FileTree& tree, const std::string& path, const ReadOptions& options) {
+CF_ASSIGN(const SharedBytes file, tree.read(path));
+CF_ASSIGN(ModelFile model, ModelFile::parse(file, &tree, path));
+return readParsed(model, options);
+}
+
+Result<Source> readOnnx(const SharedBytes& file, const ReadOptions& options) {
+CF_ASSIGN(ModelFile model, ModelFile::parse(file, nullptr, {}));
+return readParsed(model, options);
 }
 
 }  // namespace cellfuse

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "read/source.h"
-#include "support/mapped_file.h"
+#include "support/file_tree.h"
 
 namespace cellfuse {
 
@@ -12,9 +12,14 @@ namespace cellfuse {
 /// what is wrong with it.
 bool looksLikeOnnx(std::string_view bytes);
 
-/// Reads an ONNX model. External data is looked for in the folder of `path`, and is refused if
-/// `path` is empty. Weights are views of `file` and of the mapped external data.
-Result<Source> readOnnx(const SharedBytes& file, const std::string& path,
-                        const ReadOptions& options);
+/// Reads an ONNX model. Weights are views of its file and of its external data, which is looked for
+/// in the same folder.
+Result<Source> readOnnx(FileTree& tree, const std::string& path, const ReadOptions& options);
+
+/// The same from memory, where external data is refused.
+Result<Source> readOnnx(const SharedBytes& file, const ReadOptions& options);
+
+/// The paths of all the external data that a model at `path` names, even if it is cut short.
+std::vector<std::string> externalDataOfOnnx(std::string_view bytes, const std::string& path);
 
 }  // namespace cellfuse

@@ -209,14 +209,18 @@ const char* formatName(Container container) {
 }  // namespace
 }  // namespace tf
 
-bool isTensorFlowModel(const std::string& path) { return tf::locateModel(path).has_value(); }
+bool isTensorFlowModel(FileTree& tree, const std::string& path) { return tf::locateModel(tree, path).has_value(); }
 
-Result<Source> readTensorFlow(const std::string& path, const ReadOptions& options) {
-  const std::optional<Result<tf::ModelFiles>> located = tf::locateModel(path);
+bool looksLikeTensorFlow(std::string_view bytes) { return tf::identify(bytes).has_value(); }
+
+std::vector<std::string> pathsOfTensorFlow(FileTree& tree, const std::string& path) { return tf::pathsOfModel(tree, path); }
+
+Result<Source> readTensorFlow(FileTree& tree, const std::string& path, const ReadOptions& options) {
+  const std::optional<Result<tf::ModelFiles>> located = tf::locateModel(tree, path);
   if (!located) return refuse(Reason::UnknownFormat, {}, "it is not a TensorFlow model");
   CF_ASSIGN(const tf::ModelFiles files, *located);
-  CF_ASSIGN(const tf::Model model, tf::loadModel(files, options));
-  tf::SavedVariables variables(model, files.checkpoint);
+  CF_ASSIGN(const tf::Model model, tf::loadModel(tree, files, options));
+  tf::SavedVariables variables(model, {&tree, files.checkpoint, files.graph});
   CF_ASSIGN(Source source, tf::Reading(model, variables, options).read());
   source.format = tf::formatName(files.container);
   return source;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "read/source.h"
+#include "support/file_tree.h"
 
 // Reads what TensorFlow saves: a GraphDef, a SavedModel or a checkpoint with its .meta file, each
 // in the binary or the text format.
@@ -12,10 +13,16 @@ namespace cellfuse {
 
 /// Whether `path` is such a file, a folder that holds one, one of a model's other files, or a
 /// checkpoint's prefix.
-bool isTensorFlowModel(const std::string& path);
+bool isTensorFlowModel(FileTree& tree, const std::string& path);
+
+/// Whether `bytes` hold a graph, in any of the containers.
+bool looksLikeTensorFlow(std::string_view bytes);
+
+/// The files and folders that such a model has or may have.
+std::vector<std::string> pathsOfTensorFlow(FileTree& tree, const std::string& path);
 
 /// The weights stay views of the mapped files.
-Result<Source> readTensorFlow(const std::string& path, const ReadOptions& options);
+Result<Source> readTensorFlow(FileTree& tree, const std::string& path, const ReadOptions& options);
 
 /// Sorted.
 std::vector<std::string> supportedTensorFlowOps();

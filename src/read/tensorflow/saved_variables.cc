@@ -60,7 +60,7 @@ bool fits(const Tensor& value, const Vertex& variable) {
 Status SavedVariables::open() {
   CF_ASSIGN(restoration_, FlowGraph::build(model_.graph));
   assigned_ = assignmentsOf(*restoration_, model_.restoreOp);
-  CF_ASSIGN(checkpoint_, Checkpoint::open(prefix_));
+  CF_ASSIGN(checkpoint_, Checkpoint::open(place_));
   return ok();
 }
 
@@ -134,7 +134,7 @@ Result<Tensor> SavedVariables::valueOf(const Vertex& variable) {
 
 Result<Tensor> SavedVariables::restoredValueOf(const Vertex& variable) {
   const std::string advice = fmt::format("--inputs {}:0 makes it an input", variable.name);
-  if (prefix_.empty())
+  if (place_.prefix.empty())
     return refuse(Reason::UnsupportedFeature, variable.name,
                   "the graph is not frozen: it holds no value for this variable")
         .note("convert the checkpoint (its .meta file) or the SavedModel instead")

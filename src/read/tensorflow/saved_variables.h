@@ -15,9 +15,9 @@ namespace cellfuse::tf {
 /// change it. A variable's name says nothing about that.
 class SavedVariables {
  public:
-  /// `prefix` is empty if there is no checkpoint. Nothing is opened before a value is asked for.
-  SavedVariables(const Model& model, std::string prefix)
-      : model_(model), prefix_(std::move(prefix)) {}
+  /// The prefix is empty if there is no checkpoint. Nothing is opened before a value is asked for.
+  SavedVariables(const Model& model, CheckpointPlace place)
+      : model_(model), place_(std::move(place)) {}
 
   Result<Tensor> valueOf(const Vertex& variable);
 
@@ -29,7 +29,7 @@ class SavedVariables {
   Result<Tensor> computed(const std::string& key);
 
   const Model& model_;
-  std::string prefix_;
+  CheckpointPlace place_;
   std::optional<Checkpoint> checkpoint_;
   std::unique_ptr<FlowGraph> restoration_;
   /// What the restore operation assigns, by variableKey().

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "formats/onnx/schema.h"
-#include "support/atomic_file.h"
+#include "support/file_pair.h"
 #include "support/wire.h"
 #include "write/onnx/check.h"
 #include "write/onnx/lower.h"
@@ -33,13 +33,11 @@ class Pieces {
   }
   size_t size() const { return size_; }
 
-  Result<std::unique_ptr<AtomicFile>> stage(const std::string& path) const {
-    CF_ASSIGN(auto file, AtomicFile::create(path));
-    for (const std::string_view piece : views_) CF_TRY(file->append(piece));
-    CF_TRY(file->close());
-    return file;
-  }
-  std::string joined() const {
+  Status appendTo(AtomicFile& file) const {
+for (const std::string_view piece : views_) CF_TRY(file.append(piece));
+return ok();
+}
+std::string joined() const {
     std::string bytes;
     bytes.reserve(size_);
     for (const std::string_view piece : views_) bytes += piece;
@@ -89,7 +87,8 @@ Pieces moveWeightsOut(ExportedModel& exported, const std::string& location) {
     data.add(std::string((kPageSize - data.size() % kPageSize) % kPageSize, '\0'));
     onnx::TensorProto& tensor = exported.initializerOf(i);
     tensor.set_data_location(onnx::TensorProto::EXTERNAL);
-    for (const auto& [key, value] : Metadata{{"location", location},
+    tensor.clear_external_data();
+for (const auto& [key, value] : Metadata{{"location", location},
                                              {"offset", std::to_string(data.size())},
                                              {"length", std::to_string(bytes.size())}}) {
       auto* entry = tensor.add_external_data();
@@ -138,19 +137,23 @@ Result<WrittenOnnx> writeOnnx(Graph& graph, const std::string& path,
   CF_ASSIGN(ExportedModel exported, prepare(graph, options));
   WrittenOnnx written{.opset = exported.model.opset_import(0).version()};
   if (const Pieces whole = inOneFile(exported); fits(whole, options)) {
-    CF_ASSIGN(const auto file, whole.stage(path));
+    CF_ASSIGN(const auto file, AtomicFile::create(path));
+CF_TRY(whole.appendTo(*file));
     CF_TRY(file->commit());
     return written;
   }
-  written.externalData = path + ".data";
-  const std::string location = std::filesystem::path(written.externalData).filename().string();
-  CF_ASSIGN(const auto data, moveWeightsOut(exported, location).stage(written.externalData));
-  Pieces model;
-  model.add(exported.model.SerializeAsString());
-  CF_ASSIGN(const auto file, model.stage(path));
-  CF_TRY(data->commit());
-  CF_TRY(file->commit());
-  return written;
+  if (AtomicFile::isStream(path)) {
+if (std::error_code error; std::filesystem::canonical(path, error) == "/dev/null") return written;
+return refuse(Reason::Io, {}, "cannot write {}: a model of more than 2 GB is two files, and needs an ordinary path", path);
+}
+written.externalData = options.dataPath.empty() ? path + ".data" : options.dataPath;
+const Pieces data = moveWeightsOut(exported, {});
+const auto model = [&](const std::string& location) {
+moveWeightsOut(exported, location);
+return exported.model.SerializeAsString();
+};
+CF_TRY(writeFilePair({path, written.externalData, model, [&](AtomicFile& file) { return data.appendTo(file); }}));
+return written;
 }
 
 Result<WrittenOnnx> serializeOnnx(Graph& graph, const OnnxWriteOptions& options) {

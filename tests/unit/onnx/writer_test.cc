@@ -1,12 +1,16 @@
 #include "write/onnx/writer.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "ir/indexing.h"
 #include "read/onnx/reader.h"
 #include "rewrite/builder.h"
+#include "support/disk_tree.h"
 
 namespace cellfuse {
 namespace {
@@ -43,8 +47,36 @@ TEST(OnnxWriter, KeepsWeightsInASecondFilePastTheLimit) {
   ASSERT_TRUE(written) << written.error().message;
   EXPECT_EQ(written->externalData, path + ".data");
   EXPECT_LT(fs::file_size(path), 1000U);
-  expectTwoWeights(readOnnx(*mapFile(path), path, {}));
+  DiskTree disk;
+  expectTwoWeights(readOnnx(disk, path, {}));
   fs::remove_all(folder);
+}
+
+TEST(OnnxWriter, ReplacesAModelAndItsSecondFile) {
+  std::string folder = (fs::temp_directory_path() / "cellfuse-XXXXXX").string();
+  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  const std::string path = folder + "/model.onnx";
+  for (int round = 0; round < 2; ++round) {
+    Graph graph;
+    addTwoWeights(graph);
+    ASSERT_TRUE(writeOnnx(graph, path, {.largestFile = 3000, .dataPath = folder + "/weights"}));
+  }
+  DiskTree disk;
+  EXPECT_EQ(disk.namesIn(folder), (Strings{"model.onnx", "weights"}));
+  EXPECT_EQ(fs::hard_link_count(folder + "/weights"), 1U);  // Or ONNX would not load it.
+  expectTwoWeights(readOnnx(disk, path, {}));
+  fs::remove_all(folder);
+}
+
+TEST(OnnxWriter, PutsNoSecondFileBesideAStream) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  Graph graph;
+  addTwoWeights(graph);
+  const auto written = writeOnnx(graph, fmt::format("/dev/fd/{}", ends[1]), {.largestFile = 3000});
+  ASSERT_FALSE(written);
+  EXPECT_NE(written.error().message.find("two files"), std::string::npos);
+  std::ranges::for_each(ends, close);
 }
 
 TEST(OnnxWriter, SerializesIntoMemory) {
@@ -53,7 +85,7 @@ TEST(OnnxWriter, SerializesIntoMemory) {
   const auto written = serializeOnnx(graph);
   ASSERT_TRUE(written) << written.error().message;
   EXPECT_EQ(written->opset, 17);
-  expectTwoWeights(readOnnx(SharedBytes::fromString(written->bytes), "", {}));
+  expectTwoWeights(readOnnx(SharedBytes::fromString(written->bytes), {}));
 }
 
 TEST(OnnxWriter, RefusesMemoryPastTheLimit) {

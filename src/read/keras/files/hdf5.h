@@ -12,8 +12,6 @@
 
 namespace cellfuse::keras {
 
-bool looksLikeHdf5(std::string_view bytes);
-
 /// An HDF5 file in memory. Nothing in it can make us open another file.
 class Hdf5File {
  public:

@@ -1,6 +1,5 @@
 #include "read/keras/files/saved_keras.h"
 
-#include "read/keras/files/archive.h"
 #include "read/keras/files/keras1.h"
 #include "read/keras/files/merged_models.h"
 #include "read/keras/files/weights.h"
@@ -45,8 +44,20 @@ SavedKeras loadH5(const Hdf5File& file) {
   return saved;
 }
 
+/// The members of a .keras file, or of the folder that it was unpacked into.
+struct Archive {
+FileTree& tree;
+const std::string& folder;
+
+bool has(const char* member) const { return tree.hasPart(folder + '/' + member); }
+SharedBytes read(const char* member) const {
+if (!has(member)) malformed("the Keras archive has no {}", member);
+return orThrow(tree.readPart(folder + '/' + member, tree.spellingOf(folder + '/' + kDescription)));
+}
+};
+
 SavedKeras loadArchive(const Archive& archive) {
-  const Config metadata = Config::parse(archive.read(kMetadata).view);
+const Config metadata = Config::parse(archive.read(kMetadata).view);
   SavedKeras saved{
       .format = "keras",
       .version = Version::parse(metadata.at("keras_version").text()),
@@ -61,26 +72,33 @@ SavedKeras loadArchive(const Archive& archive) {
 
 }  // namespace
 
-SavedKeras loadKeras(const SharedBytes& file, const std::string& path) {
-  if (!looksLikeHdf5(file.view)) return loadArchive(Archive(file, path));
-  SavedKeras saved;
-  withHdf5(file, [&](const Hdf5File& opened) { saved = loadH5(opened); });
+SavedKeras loadKeras(FileTree& tree, const std::string& path) {
+if (tree.isFolder(path)) return loadArchive({tree, path});
+SavedKeras saved;
+  withHdf5(orThrow(tree.read(path)), [&](const Hdf5File& opened) { saved = loadH5(opened); });
   return saved;
 }
 
 }  // namespace keras
 
-bool looksLikeKeras(const SharedBytes& file, const std::string& path) {
-  using namespace keras;
-  if (looksLikeHdf5(file.view)) return true;
-  if (!file.view.empty() && !looksLikeZip(file.view)) return false;
-  try {
-    const Archive archive(file, path);
-    return archive.has(kDescription) && (archive.has(kMetadata) || archive.has(kWeights));
-  } catch (const Rejection&) {
-    // Claim a damaged archive that starts as Keras's do, so that the damage is reported.
-    return file.view.substr(0, 100).find(kMetadata) != std::string_view::npos;
-  }
+bool looksLikeHdf5(std::string_view bytes) { return bytes.starts_with("\x89HDF\r\n\x1a\n"); }
+
+bool isKerasModel(FileTree& tree, const std::string& path) {
+using namespace keras;
+if (!tree.isFolder(path)) {
+const Result<SharedBytes> file = tree.read(path);
+return file && looksLikeHdf5(file->view);
+}
+const Archive archive{tree, path};
+return archive.has(kDescription) && (archive.has(kMetadata) || archive.has(kWeights));
+}
+
+std::vector<std::string> pathsOfKeras(const std::string& path) {
+using namespace keras;
+std::vector<std::string> paths;
+for (const char* member : {kDescription, kMetadata, kWeights, "assets"})
+paths.push_back(path + '/' + member);
+return paths;
 }
 
 }  // namespace cellfuse

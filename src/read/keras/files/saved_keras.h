@@ -4,7 +4,7 @@
 #include <string>
 
 #include "read/keras/spec.h"
-#include "support/mapped_file.h"
+#include "support/file_tree.h"
 
 namespace cellfuse::keras {
 
@@ -17,7 +17,6 @@ struct SavedKeras {
   std::shared_ptr<LayerSpec> model;
 };
 
-/// `file` is empty for an unpacked archive.
-SavedKeras loadKeras(const SharedBytes& file, const std::string& path);
+SavedKeras loadKeras(FileTree& tree, const std::string& path);
 
 }  // namespace cellfuse::keras

@@ -125,18 +125,14 @@ Result<proto::BundleEntry> entryAt(const SortedTable& index, const std::string& 
 
 }  // namespace
 
-std::vector<std::string> oneFileCheckpointAt(const std::string& prefix) {
+std::vector<std::string> oneFileCheckpointAt(FileTree& tree, const std::string& prefix) {
   namespace fs = std::filesystem;
-  if (const Result<SharedBytes> file = mapFile(prefix); file && looksLikeSortedTable(file->view))
+  if (const Result<SharedBytes> file = tree.read(prefix); file && looksLikeSortedTable(file->view))
     return {prefix};
-  const fs::path folder = fs::path(prefix).has_parent_path() ? fs::path(prefix).parent_path() : ".";
   const std::string stem = fs::path(prefix).filename();
   int count = 0;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    if (name.size() != stem.size() + kShardSuffixSize || withoutShardSuffix(name) != stem) continue;
+  for (const std::string& name : tree.namesIn(fs::path(prefix).parent_path())) {
+if (name.size() != stem.size() + kShardSuffixSize || withoutShardSuffix(name) != stem) continue;
     int own = 0;
     std::from_chars(name.data() + name.rfind('-') + 1, name.data() + name.size(), own);
     count = std::max(count, own);
@@ -155,12 +151,15 @@ std::string withoutShardSuffix(const std::string& path) {
   return std::ranges::equal(path.substr(stem), kShardSuffix, matches) ? path.substr(0, stem) : path;
 }
 
+Result<SharedBytes> Checkpoint::readPart(std::string_view kind, const std::string& path) const {
+if (!place_.tree->hasPart(path))
+return refuse(Reason::Io, {}, "the checkpoint's {} {} is missing", kind, path);
+return place_.tree->readPart(path, place_.graph);
+}
+
 Status Checkpoint::addOneFile(const std::string& path) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored))
-    return refuse(Reason::Io, {}, "the checkpoint's shard {} is missing", path);
-  CF_ASSIGN(const SharedBytes file, mapFile(path));
-  Result<SortedTable> table = readSortedTable(file.view);
+CF_ASSIGN(const SharedBytes file, readPart("shard", path));
+Result<SortedTable> table = readSortedTable(file.view);
   if (!table) return refuse(Reason::MalformedModel, {}, "{} {}", path, table.error().message);
   proto::SavedSlices header;
   if (!table->contains("") || !header.ParseFromString(table->at("")))
@@ -198,28 +197,26 @@ Result<Tensor> Checkpoint::readListed(const std::string& key, const std::string&
   return tensorFrom(tensor, {});
 }
 
-Result<Checkpoint> Checkpoint::open(const std::string& prefix) {
-  const std::string path = prefix + ".index";
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored)) {
-    std::vector<std::string> files = oneFileCheckpointAt(prefix);
-    if (files.empty() && std::filesystem::is_regular_file(prefix, ignored)) files = {prefix};
-    if (files.empty()) return refuse(Reason::Io, {}, "the checkpoint's index {} is missing", path);
-    Checkpoint checkpoint;
-    checkpoint.isOneFile_ = true;
-    for (const std::string& file : files) CF_TRY(checkpoint.addOneFile(file));
-    return checkpoint;
-  }
-  CF_ASSIGN(const SharedBytes file, mapFile(path));
-  Result<SortedTable> index = readSortedTable(file.view);
+Result<Checkpoint> Checkpoint::open(const CheckpointPlace& place) {
+FileTree& tree = *place.tree;
+Checkpoint checkpoint;
+checkpoint.place_ = place;
+const std::string path = place.prefix + ".index";
+if (!tree.hasPart(path)) {
+std::vector<std::string> files = oneFileCheckpointAt(tree, place.prefix);
+if (files.empty() && tree.hasPart(place.prefix)) files = {place.prefix};
+checkpoint.isOneFile_ = !files.empty();
+for (const std::string& file : files) CF_TRY(checkpoint.addOneFile(file));
+if (checkpoint.isOneFile_) return checkpoint;
+}
+CF_ASSIGN(const SharedBytes file, checkpoint.readPart("index", path));
+Result<SortedTable> index = readSortedTable(file.view);
   if (!index) return refuse(Reason::MalformedModel, {}, "{} {}", path, index.error().message);
   proto::BundleHeader header;
   if (!index->contains("") || !header.ParseFromString(index->at("")))
     return refuse(Reason::MalformedModel, {}, "{} has no header", path);
   if (header.endianness() != 0)
     return refuse(Reason::UnsupportedFeature, {}, "{} was saved on a big-endian machine", path);
-  Checkpoint checkpoint;
-  checkpoint.prefix_ = prefix;
   checkpoint.index_ = *std::move(index);
   checkpoint.shardCount_ = header.num_shards();
   return checkpoint;
@@ -280,12 +277,9 @@ Result<Tensor> Checkpoint::readStored(const std::string& key, const std::string&
 
 Result<SharedBytes> Checkpoint::shard(int number) {
   if (shards_.contains(number)) return shards_[number];
-  const std::string path = fmt::format("{}.data-{:05}-of-{:05}", prefix_, number, shardCount_);
-  std::error_code ignored;
-  if (!std::filesystem::exists(path, ignored))
-    return refuse(Reason::Io, {}, "the checkpoint's shard {} is missing", path);
-  CF_ASSIGN(const SharedBytes file, mapFile(path));
-  return shards_[number] = file;
+  const std::string path = fmt::format("{}.data-{:05}-of-{:05}", place_.prefix, number, shardCount_);
+CF_ASSIGN(const SharedBytes file, readPart("shard", path));
+return shards_[number] = file;
 }
 
 }  // namespace cellfuse::tf

@@ -6,37 +6,45 @@
 
 #include "ir/tensor.h"
 #include "read/tensorflow/files/sorted_table.h"
-#include "support/mapped_file.h"
+#include "support/file_tree.h"
 
 namespace cellfuse::tf {
 
 /// The files of a checkpoint in the one-file format V1: PREFIX, or its shards
 /// PREFIX-NNNNN-of-NNNNN. A shard that is missing is listed too. Empty if there is no such
 /// checkpoint.
-std::vector<std::string> oneFileCheckpointAt(const std::string& prefix);
+std::vector<std::string> oneFileCheckpointAt(FileTree& tree, const std::string& prefix);
 
 /// PREFIX for one of those shards, or for the pattern with question marks that stands for them all.
 std::string withoutShardSuffix(const std::string& path);
+
+struct CheckpointPlace {
+FileTree* tree = nullptr;
+std::string prefix;
+/// The file of the graph, whose folder the checkpoint must not leave.
+std::string graph;
+};
 
 /// A checkpoint: PREFIX.index and the shards PREFIX.data-NNNNN-of-NNNNN, or one in the format V1.
 /// A data shard is opened only if a tensor in it is read.
 class Checkpoint {
  public:
-  static Result<Checkpoint> open(const std::string& prefix);
+  static Result<Checkpoint> open(const CheckpointPlace& place);
 
   /// Verifies the tensor's checksum. `slice` is empty for all of it, or else gives the whole shape
   /// and a part of each axis, as RestoreV2 takes them: "4 6 0,2:-".
   Result<Tensor> read(const std::string& key, const std::string& slice);
 
  private:
-  Status addOneFile(const std::string& path);
+  Result<SharedBytes> readPart(std::string_view kind, const std::string& path) const;
+Status addOneFile(const std::string& path);
   Result<Tensor> readWhole(const std::string& key);
   Result<Tensor> readListed(const std::string& key, const std::string& name, int dtype,
                             const Ints& dims) const;
   Result<Tensor> readStored(const std::string& key, const std::string& name);
   Result<SharedBytes> shard(int number);
 
-  std::string prefix_;
+  CheckpointPlace place_;
   SortedTable index_;
   /// In the format V1 every tensor is described as sliced, and the slices' entries hold the
   /// numbers.

@@ -7,7 +7,7 @@
 #include "read/common/tensorflow/schema/messages.pb.h"
 #include "read/common/tensorflow/schema/parse.h"
 #include "read/tensorflow/files/checkpoint.h"
-#include "support/mapped_file.h"
+#include "support/lookalikes.h"
 #include "support/wire.h"
 
 namespace cellfuse::tf {
@@ -15,11 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Located = std::optional<Result<ModelFiles>>;
-
-bool isFile(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
 
 fs::path folderOf(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
@@ -46,6 +41,114 @@ bool isMetaGraph(std::string_view message) {
   return isGraph(earlyField(message, proto::MetaGraph::kGraphDefFieldNumber));
 }
 
+bool isCheckpointSuffix(std::string_view suffix) {
+  const std::string lower = lowerCase(suffix);
+  return lower == ".index" || lower.starts_with(".data-");
+}
+
+std::vector<fs::path> filesIn(FileTree& tree, const fs::path& folder, std::string_view extension) {
+  std::vector<fs::path> files;
+  for (const std::string& name : tree.namesIn(folder))
+    if (!isHiddenName(name) && lowerCase(name).ends_with(extension)) files.push_back(folder / name);
+  return files;
+}
+
+std::string checkpointBeside(FileTree& tree, const fs::path& graph, Container container) {
+  if (container == Container::GraphDef) return {};
+  if (container == Container::SavedModel) return graph.parent_path() / "variables" / "variables";
+  // A graph is often saved once, and its variables under other names.
+  const std::vector<fs::path> indices = filesIn(tree, folderOf(graph), ".index");
+  const bool isOnlyPair = indices.size() == 1 && filesIn(tree, folderOf(graph), ".meta").size() <= 1 &&
+                          oneFileCheckpointAt(tree, fs::path(graph).replace_extension()).empty();
+  return fs::path(isOnlyPair ? indices.front() : graph).replace_extension();
+}
+
+Located locateGraph(FileTree& tree, const fs::path& path) {
+  const Result<SharedBytes> file = tree.read(path);
+  std::optional<ModelFiles> files = file ? identify(file->view) : std::nullopt;
+  if (!files) return std::nullopt;
+  files->graph = path;
+  files->checkpoint = checkpointBeside(tree, path, files->container);
+  return *files;
+}
+
+Result<ModelFiles> requireGraph(FileTree& tree, const fs::path& expected) {
+  const std::string path = tree.spellingOf(expected);
+  CF_ASSIGN(const SharedBytes file, tree.read(path));
+  if (Located files = locateGraph(tree, path)) return *files;
+  if (const Lookalike* found = lookalikeOf(file.view)) return found->refusal(Reason::MalformedModel, path);
+  return refuse(Reason::MalformedModel, {}, "{} holds no TensorFlow graph", path);
+}
+
+Located locateSavedModel(FileTree& tree, const fs::path& folder) {
+  for (const char* name : {"saved_model.pb", "saved_model.pbtxt"})
+    if (tree.hasPart(folder / name)) return requireGraph(tree, folder / name);
+  return std::nullopt;
+}
+
+Result<ModelFiles> locateCheckpoint(FileTree& tree, const std::string& prefix) {
+  fs::path graph = prefix + ".meta";
+  if (!tree.hasPart(graph)) {
+    if (lowerCase(fs::path(prefix).filename().native()) == "variables")
+      if (Located files = locateSavedModel(tree, (folderOf(prefix) / "..").lexically_normal()))
+        return *files;
+    const std::vector<fs::path> graphs = filesIn(tree, folderOf(prefix), ".meta");
+    if (graphs.size() != 1)
+      return refuse(Reason::UnsupportedFeature, {},
+                    "the checkpoint holds weights but no graph: {} is missing", graph.string())
+          .note("TensorFlow 2 saves no graph with a checkpoint; export a SavedModel instead");
+    graph = graphs.front();
+  }
+  CF_ASSIGN(ModelFiles files, requireGraph(tree, graph));
+  files.checkpoint = prefix;
+  return files;
+}
+
+bool hasIndexOrGraph(FileTree& tree, const std::string& prefix) {
+  return tree.hasPart(prefix + ".index") || tree.hasPart(prefix + ".meta");
+}
+
+// The file `checkpoint` names the newest checkpoint, often by its path on another machine. Only
+// the last name of that path is used, so it cannot lead out of the folder.
+Located locateNewest(FileTree& tree, const fs::path& state) {
+  const Result<SharedBytes> file = tree.read(state);
+  proto::CheckpointState parsed;
+  if (!file || firstTextField(file->view) != "model_checkpoint_path" ||
+      !parseText(file->view, parsed))
+    return std::nullopt;
+  const std::string& newest = parsed.model_checkpoint_path();
+  const std::string prefix =
+      withoutShardSuffix(state.parent_path() / newest.substr(newest.find_last_of("/\\") + 1));
+  if (prefix.find('\0') != std::string::npos ||
+      (!hasIndexOrGraph(tree, prefix) && oneFileCheckpointAt(tree, prefix).empty()))
+    return std::nullopt;
+  return locateCheckpoint(tree, prefix);
+}
+
+Located locateInFolder(FileTree& tree, const fs::path& folder) {
+  if (Located files = locateSavedModel(tree, folder)) return files;
+  if (Located files = locateNewest(tree, tree.spellingOf(folder / "checkpoint"))) return files;
+  std::vector<fs::path> indices = filesIn(tree, folder, ".index");
+  if (indices.empty()) return std::nullopt;
+  if (indices.size() == 1) return locateCheckpoint(tree, indices.front().replace_extension());
+  Refusal refusal = refuse(Reason::AmbiguousInterface, {}, "name one of the folder's checkpoints");
+  for (fs::path& index : indices) refusal.notes.push_back(index.replace_extension());
+  return refusal;
+}
+
+void addCheckpointFiles(FileTree& tree, const fs::path& prefix, std::vector<std::string>& paths) {
+  const fs::path folder = prefix.parent_path();
+  const std::string stem = lowerCase(prefix.filename().native());
+  for (const std::string& name : tree.namesIn(folder)) {
+    const std::string lower = lowerCase(name);
+    if (withoutShardSuffix(lower) == stem || lower == stem + ".meta" ||
+        (lower.starts_with(stem) && isCheckpointSuffix(lower.substr(stem.size()))))
+      paths.push_back(folder / name);
+  }
+}
+
+}  // namespace
+
 std::optional<ModelFiles> identify(std::string_view bytes) {
   const std::string_view field = firstTextField(bytes);
   if (field == "node" || field == "library" || field == "versions")
@@ -61,116 +164,39 @@ std::optional<ModelFiles> identify(std::string_view bytes) {
   return std::nullopt;
 }
 
-// Hidden files are left out: macOS adds "._name" beside each file of an archive.
-std::vector<fs::path> filesIn(const fs::path& folder, std::string_view extension) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error))
-    if (entry->path().extension() == extension &&
-        !entry->path().filename().string().starts_with('.'))
-      files.push_back(entry->path());
-  std::ranges::sort(files);
-  return files;
-}
-
-std::string checkpointBeside(const fs::path& graph, Container container) {
-  if (container == Container::GraphDef) return {};
-  if (container == Container::SavedModel) return graph.parent_path() / "variables" / "variables";
-  // A graph is often saved once, and its variables under other names.
-  const std::vector<fs::path> indices = filesIn(folderOf(graph), ".index");
-  const bool isOnlyPair = indices.size() == 1 && filesIn(folderOf(graph), ".meta").size() <= 1 &&
-                          oneFileCheckpointAt(fs::path(graph).replace_extension()).empty();
-  return fs::path(isOnlyPair ? indices.front() : graph).replace_extension();
-}
-
-Located locateGraph(const fs::path& path) {
-  const Result<SharedBytes> file = mapFile(path);
-  std::optional<ModelFiles> files = file ? identify(file->view) : std::nullopt;
-  if (!files) return std::nullopt;
-  files->graph = path;
-  files->checkpoint = checkpointBeside(path, files->container);
-  return *files;
-}
-
-Result<ModelFiles> requireGraph(const fs::path& path) {
-  CF_TRY(mapFile(path));
-  if (Located files = locateGraph(path)) return *files;
-  return refuse(Reason::MalformedModel, {}, "{} holds no TensorFlow graph", path.string());
-}
-
-Located locateSavedModel(const fs::path& folder) {
-  for (const char* name : {"saved_model.pb", "saved_model.pbtxt"})
-    if (isFile(folder / name)) return requireGraph(folder / name);
-  return std::nullopt;
-}
-
-Result<ModelFiles> locateCheckpoint(const std::string& prefix) {
-  fs::path graph = prefix + ".meta";
-  if (!isFile(graph)) {
-    if (fs::path(prefix).filename() == "variables")
-      if (Located files = locateSavedModel((folderOf(prefix) / "..").lexically_normal()))
-        return *files;
-    const std::vector<fs::path> graphs = filesIn(folderOf(prefix), ".meta");
-    if (graphs.size() != 1)
-      return refuse(Reason::UnsupportedFeature, {},
-                    "the checkpoint holds weights but no graph: {} is missing", graph.string())
-          .note("TensorFlow 2 saves no graph with a checkpoint; export a SavedModel instead");
-    graph = graphs.front();
-  }
-  CF_ASSIGN(ModelFiles files, requireGraph(graph));
-  files.checkpoint = prefix;
-  return files;
-}
-
-// The file `checkpoint` names the newest checkpoint, often by its path on another machine.
-Located locateNewest(const fs::path& state) {
-  const Result<SharedBytes> file = mapFile(state);
-  proto::CheckpointState parsed;
-  if (!file || firstTextField(file->view) != "model_checkpoint_path" ||
-      !parseText(file->view, parsed))
-    return std::nullopt;
-  const std::string& newest = parsed.model_checkpoint_path();
-  const std::string prefix =
-      withoutShardSuffix(state.parent_path() / newest.substr(newest.find_last_of("/\\") + 1));
-  if (!isFile(prefix + ".index") && !isFile(prefix + ".meta") &&
-      oneFileCheckpointAt(prefix).empty())
-    return std::nullopt;
-  return locateCheckpoint(prefix);
-}
-
-Located locateInFolder(const fs::path& folder) {
-  if (Located files = locateSavedModel(folder)) return files;
-  if (Located files = locateNewest(folder / "checkpoint")) return files;
-  std::vector<fs::path> indices = filesIn(folder, ".index");
-  if (indices.empty()) return std::nullopt;
-  if (indices.size() == 1) return locateCheckpoint(indices.front().replace_extension());
-  Refusal refusal = refuse(Reason::AmbiguousInterface, {}, "name one of the folder's checkpoints");
-  for (fs::path& index : indices) refusal.notes.push_back(index.replace_extension());
-  return refusal;
-}
-
-}  // namespace
-
-Located locateModel(const std::string& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored))
-    if (Located files = locateInFolder(path)) return files;
-  if (Located files = locateGraph(path)) return files;
-  if (Located files = locateNewest(path)) return files;
-  if (!isFile(path) && (isFile(path + ".index") || isFile(path + ".meta")))
-    return locateCheckpoint(path);
+Located locateModel(FileTree& tree, const std::string& path) {
+  if (tree.isFolder(path))
+    if (Located files = locateInFolder(tree, path)) return files;
+  if (Located files = locateGraph(tree, path)) return files;
+  if (Located files = locateNewest(tree, path)) return files;
+  const bool isFile = tree.isFile(path);
+  if (!isFile && hasIndexOrGraph(tree, path)) return locateCheckpoint(tree, path);
   const fs::path file = path;
-  if (isFile(path) &&
-      (file.extension() == ".index" || file.extension().string().starts_with(".data-")))
-    return locateCheckpoint(fs::path(file).replace_extension());
+  if (isFile && isCheckpointSuffix(file.extension().native()))
+    return locateCheckpoint(tree, fs::path(file).replace_extension());
   if (const std::string prefix = withoutShardSuffix(path);
-      (prefix != path || isFile(path)) && !oneFileCheckpointAt(prefix).empty())
-    return locateCheckpoint(prefix);
-  if (!isFile(path)) return std::nullopt;
-  if (file.filename() == "keras_metadata.pb" || file.filename() == "fingerprint.pb")
-    return locateSavedModel(file.parent_path());
+      (prefix != path || isFile) && !oneFileCheckpointAt(tree, prefix).empty())
+    return locateCheckpoint(tree, prefix);
+  if (isFile && (file.filename() == "keras_metadata.pb" || file.filename() == "fingerprint.pb"))
+    return locateSavedModel(tree, file.parent_path());
   return std::nullopt;
+}
+
+std::vector<std::string> pathsOfModel(FileTree& tree, const std::string& path) {
+  const Located located = locateModel(tree, path);
+  const ModelFiles* files = located && *located ? &**located : nullptr;
+  if (files && files->container == Container::GraphDef) return {files->graph};
+  // A model that leads to no graph still has files to lose.
+  const fs::path folder = files ? fs::path(files->graph).parent_path()
+                          : tree.isFolder(path) ? fs::path(path) : fs::path(path).parent_path();
+  std::vector<std::string> paths{folder / "checkpoint"};
+  if (files) paths.push_back(files->graph);
+  addCheckpointFiles(tree, files ? files->checkpoint : path, paths);
+  if (!files || files->container == Container::SavedModel)
+    for (const char* name : {"saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", "keras_metadata.pb",
+                             "variables", "assets", "assets.extra", "debug"})
+      paths.push_back(folder / name);
+  return paths;
 }
 
 }  // namespace cellfuse::tf

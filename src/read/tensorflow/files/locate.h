@@ -2,8 +2,9 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "support/result.h"
+#include "support/file_tree.h"
 
 // From whatever the user names to the files of a model.
 
@@ -19,7 +20,13 @@ struct ModelFiles {
   std::string checkpoint;
 };
 
+/// The container and the format of a graph, without the paths.
+std::optional<ModelFiles> identify(std::string_view bytes);
+
 /// Nothing if `path` is not TensorFlow's; a refusal if it is, but leads to no graph.
-std::optional<Result<ModelFiles>> locateModel(const std::string& path);
+std::optional<Result<ModelFiles>> locateModel(FileTree& tree, const std::string& path);
+
+/// The files and folders that the model at `path` has or may have.
+std::vector<std::string> pathsOfModel(FileTree& tree, const std::string& path);
 
 }  // namespace cellfuse::tf

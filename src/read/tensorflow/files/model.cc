@@ -88,9 +88,9 @@ std::string initOpOf(const proto::MetaGraph& meta) {
 
 }  // namespace
 
-Result<Model> loadModel(const ModelFiles& files, const ReadOptions& options) {
+Result<Model> loadModel(FileTree& tree, const ModelFiles& files, const ReadOptions& options) {
   auto storage = std::make_shared<Storage>();
-  CF_ASSIGN(storage->file, mapFile(files.graph));
+  CF_ASSIGN(storage->file, tree.read(files.graph));
   google::protobuf::Message& message = messageFor(files.container, storage->saved);
   CF_TRY(files.isText ? parseText(storage->file.view, message)
                       : parseBinary(storage->file.view, message));

@@ -1,0 +1,106 @@
+#include "convert/overwriting.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "convert/find_model.h"
+#include "read/onnx/reader.h"
+#include "read/tflite/reader.h"
+#include "support/atomic_file.h"
+
+namespace cellfuse {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool isSameFile(const fs::path& a, const fs::path& b) {
+  std::error_code error;
+  return fs::equivalent(a, b, error);
+}
+
+bool holds(const fs::path& fileOrFolder, const fs::path& file) {
+  std::error_code error;
+  // A link might lead to any folder, however large.
+  if (fs::is_symlink(fileOrFolder, error)) return isSameFile(fileOrFolder, file);
+  for (fs::recursive_directory_iterator entry(fileOrFolder, error), end; !error && entry != end;
+       entry.increment(error))
+    if (isSameFile(*entry, file)) return true;
+  return isSameFile(fileOrFolder, file);
+}
+
+bool belongsTo(const std::string& modelPath, const std::string& path) {
+  std::error_code error;
+  return fs::is_regular_file(path, error) &&
+         std::ranges::any_of(pathsOf(findOnDisk(modelPath)),
+                             [&](const std::string& own) { return holds(own, path); });
+}
+
+/// Through a link it would be a download cache's store that is written.
+bool isInPlace(const std::string& modelPath, const std::string& outputPath, Target target) {
+  std::error_code error;
+  if (!isSameFile(modelPath, outputPath) || fs::is_symlink(outputPath, error)) return false;
+  const Result<SharedBytes> file = mapFile(modelPath);
+  if (!file) return false;
+  const bool isTflite = looksLikeTflite(file->view);
+  return target == Target::Onnx ? !isTflite && looksLikeOnnx(file->view) : isTflite;
+}
+
+/// The first of PATH.SUFFIX, PATH.1.SUFFIX, ... that names nothing.
+std::string unusedPath(const std::string& path, std::string_view suffix) {
+  std::string unused = fmt::format("{}.{}", path, suffix);
+  std::error_code error;
+  for (int number = 1; fs::exists(fs::symlink_status(unused, error)); ++number)
+    unused = fmt::format("{}.{}.{}", path, number, suffix);
+  return unused;
+}
+
+}  // namespace
+
+Status checkSparesModel(const std::string& modelPath, const std::string& path,
+                        std::string_view what) {
+  if (!belongsTo(modelPath, path)) return ok();
+  return refuse(Reason::Usage, {}, "{} would overwrite {}, which is the model or a part of it",
+                what, path)
+      .note("choose another name");
+}
+
+Status checkReportPath(const std::string& reportPath, const std::string& modelPath,
+                       const std::string& outputPath) {
+  const std::string report = AtomicFile::destinationOf(reportPath);
+  if (report == "/dev/null") return ok();
+  for (const std::string& other : {modelPath, outputPath, outputPath + ".data",
+                                   unusedPath(outputPath, "data"), unusedPath(outputPath, "orig")})
+    if (report == AtomicFile::destinationOf(other))
+      return refuse(Reason::Usage, {}, "--report would overwrite the model or the result");
+  return checkSparesModel(modelPath, reportPath, "--report");
+}
+
+Result<OutputPlan> planOutput(const std::string& modelPath, const std::string& outputPath,
+                              Target target) {
+  OutputPlan plan{isInPlace(modelPath, outputPath, target), outputPath + ".data"};
+  if (!plan.isInPlace) CF_TRY(checkSparesModel(modelPath, outputPath, "the result"));
+  if (plan.isInPlace || belongsTo(modelPath, plan.dataPath))
+    plan.dataPath = unusedPath(outputPath, "data");
+  return plan;
+}
+
+Status keepingOriginal(const std::string& path, const std::function<Status()>& replace,
+                       std::vector<Diagnostic>& warnings) {
+  const std::string kept = unusedPath(path, "orig");
+  std::error_code cannotLink;
+  fs::create_hard_link(path, kept, cannotLink);
+  if (cannotLink) {
+    CF_ASSIGN(const SharedBytes original, mapFile(path));
+    CF_TRY(writeFileAtomically(kept, original.view));
+  }
+  Status status = replace();
+  if (std::error_code error; isSameFile(path, kept)) {
+    fs::remove(kept, error);
+  } else {
+    warnings.push_back(
+        refuse(Reason::Usage, {}, "the output is the model itself, which is kept as {}", kept));
+  }
+  return status;
+}
+
+}  // namespace cellfuse
