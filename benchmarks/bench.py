@@ -77,21 +77,24 @@ def scale_up(cellfuse: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     source, result = folder / "source.onnx", folder / "result.onnx"
 
-    def convert(name: str, *shape: int) -> None:
+    def convert(name: str, reference: Path, *shape: int) -> None:
         cost = cost_of(cellfuse, "convert", source, "-o", result)
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
-        np.testing.assert_allclose(runner(result, x)(), runner(source, x)(), rtol=1e-4, atol=1e-5)
+        expected = runner(reference, x)()
+        np.testing.assert_allclose(runner(result, x)(), expected, rtol=1e-4, atol=1e-5)
         row(name, f"{cost.seconds:.2f} s", f"{cost.megabytes:.0f} MB")
         for file in folder.iterdir():
             file.unlink()
 
     for steps in (1000, 10000):
-        write_unrolled(steps, source)
-        convert(f"LSTM 32, {steps:,} unrolled steps", steps, 1, 32)
+        # ONNX Runtime needs many minutes to load 10,000 unrolled steps, so it runs their twin.
+        twin = folder / "twin.onnx"
+        write_unrolled(steps, source, twin)
+        convert(f"LSTM 32, {steps:,} unrolled steps", twin, steps, 1, 32)
     for layers in (4, 40, 68):
         write_floor(Model("large", "LSTM", 1024, layers, (1, 2, 1024)), source)
         size = source.with_suffix(".weights").stat().st_size
-        convert(f"{layers} x LSTM 1024, {size / 1e6:,.0f} MB", 2, 1, 1024)
+        convert(f"{layers} x LSTM 1024, {size / 1e6:,.0f} MB", source, 2, 1, 1024)
 
 
 def main() -> None:

@@ -26,8 +26,11 @@ class _Graph:
     def ints(self, *values: int) -> str:
         return self.constant(np.array(values, np.int64))
 
+    def random(self, *shape: int) -> np.ndarray:
+        return (self.rng.random(shape, np.float32) - 0.5) / np.float32(max(shape) ** 0.5)
+
     def weights(self, *shape: int) -> str:
-        return self.constant((self.rng.random(shape, np.float32) - 0.5) / max(shape) ** 0.5)
+        return self.constant(self.random(*shape))
 
     def save(self, path: Path, x: list[int], y: str, rank: int) -> None:
         """The weights go to a second file, so that any size works."""
@@ -68,10 +71,11 @@ def write_floor(model: Model, path: Path) -> None:
     g.save(path, [steps, batch, model.shape[2]], x, 3)
 
 
-def write_unrolled(steps: int, path: Path, units: int = 32) -> None:
-    """An LSTM that is written out step by step."""
+def write_unrolled(steps: int, path: Path, twin: Path, units: int = 32) -> None:
+    """An LSTM that is written out step by step, and at `twin` the same as one node."""
     g = _Graph()
-    gates = [(g.weights(units, units), g.weights(units, units)) for _ in range(4)]
+    weights = g.random(2, 4, units, units)  # For x and for h, of the gates in ONNX's order.
+    gates = [(g.constant(w), g.constant(r)) for w, r in zip(*weights, strict=True)]
     h = c = g.constant(np.zeros((1, units), np.float32))
     for step in range(steps):
         x = g.add("Gather", "x", g.constant(np.array(step, np.int64)))
@@ -80,3 +84,8 @@ def write_unrolled(steps: int, path: Path, units: int = 32) -> None:
         c = g.add("Add", kept, g.add("Mul", g.add("Sigmoid", i), g.add("Tanh", n)))
         h = g.add("Mul", g.add("Sigmoid", o), g.add("Tanh", c))
     g.save(path, [steps, 1, units], h, 2)
+
+    g = _Graph()
+    packed = (g.constant(w.transpose(0, 2, 1).reshape(1, -1, units)) for w in weights)
+    y = g.add("Squeeze", g.add("LSTM", "x", *packed, hidden_size=units), g.ints(1))
+    g.save(twin, [steps, 1, units], g.add("Gather", y, g.constant(np.array(-1, np.int64))), 2)

@@ -19,12 +19,10 @@ bool liftOnnxCells(Graph& graph);
 bool spellOutOnnxCells(Graph& graph);
 
 /// Takes the cells out of the Scans.
-bool fuseScans(Graph& graph);
-/// The same for a target that can clip an LSTM's cell state.
-bool fuseScansWithCellClips(Graph& graph);
+bool fuseScans(Graph& graph, Extras extras);
 
 /// Fuses chains of unrolled steps, and lone steps.
-bool fuseUnrolled(Graph& graph);
+bool fuseUnrolled(Graph& graph, Extras extras);
 
 /// Takes reversals, hoisted products and length masks into the cells, and reads last steps from
 /// their states.

@@ -39,17 +39,18 @@ struct Reading {
 // Grows a chain from one step, by looking for steps that mean the same.
 class Grower {
  public:
-  Grower(const Region& region, std::shared_ptr<Atoms> atoms, Step first)
-      : region_(region), atoms_(std::move(atoms)), model_(std::move(first)) {}
+  Grower(const Region& region, std::shared_ptr<Atoms> atoms, Step first, Extras extras)
+      : region_(region), extras_(extras), atoms_(std::move(atoms)), model_(std::move(first)) {}
 
   Result<Chain> grow() {
-    const Cone cone(region_, statesOf(model_));
+    const Cone cone(region_, statesOf(model_), extras_);
     NormalForm form = formOver(cone, model_, hLeaf(), cLeaf());
     CF_ASSIGN(spelled_, meaningOf(form, model_));
     CF_ASSIGN(reading_, read(model_, form, hLeaf(), cLeaf()));
     const Meaning& meaning = reading_.meaning;
-    CF_ASSIGN(const Equations equations, isLstm() ? matchLstm(*atoms_, meaning.hNext, meaning.cNext)
-                                                  : matchSingleState(*atoms_, meaning.hNext));
+    CF_ASSIGN(const Equations equations,
+              isLstm() ? matchLstm(*atoms_, meaning.hNext, meaning.cNext, extras_)
+                       : matchSingleState(*atoms_, meaning.hNext));
     columns_ = inputColumnsOf(equations.gates);
     isGru_ = equations.kind == CellKind::Gru;
     if (columns_.empty()) return noMatch();
@@ -95,7 +96,7 @@ class Grower {
   }
 
   NormalForm formOver(const Cone& cone, const Step& step, const Expr& h, const Expr& c) {
-    NormalForm form(*atoms_, cone.predicate());
+    NormalForm form(*atoms_, cone.predicate(), extras_);
     if (step.c.value) form.bind(step.c, c);
     if (step.h.value) form.bind(step.h, h);
     return form;
@@ -116,7 +117,7 @@ class Grower {
   Result<Reading> readFrom(const Rows& origin, const Step& step, const Expr& h, const Expr& c) {
     Values sources = statesOf(step);
     sources.push_back(origin.value);
-    const Cone cone(region_, sources);
+    const Cone cone(region_, sources, extras_);
     NormalForm form = formOver(cone, step, h, c);
     form.bind(origin, form.addInput(origin));
     CF_ASSIGN(const Meaning meaning, meaningOf(form, step));
@@ -155,7 +156,7 @@ class Grower {
 
   std::optional<Step> stepAfter(const Link& previous) {
     Step step{.h = previous.hOut, .c = previous.cOut};
-    const Cone cone(region_, statesOf(step));
+    const Cone cone(region_, statesOf(step), extras_);
     const auto means = [](NormalForm& form, const Rows& rows, const Expr& wanted) {
       const Result<Expr> expr = form.of(rows);
       return expr && *expr == wanted;
@@ -245,13 +246,13 @@ class Grower {
     if (known) return *known;
     const Expr h = hLeaf() * (hasH ? 1 : 0);
     const Expr c = hasC ? hLeaf() : cLeaf() * 0;
-    const Cone cone(region_, statesOf(model_));
+    const Cone cone(region_, statesOf(model_), extras_);
     NormalForm form = formOver(cone, model_, h, c);
     return known.emplace(read(model_, form, h, c));
   }
 
   Result<Reading> readFromState(const Step& step) {
-    const Cone cone(region_, statesOf(step));
+    const Cone cone(region_, statesOf(step), extras_);
     NormalForm form = formOver(cone, step, hLeaf(), hLeaf());
     return read(step, form, hLeaf(), hLeaf());
   }
@@ -278,6 +279,7 @@ class Grower {
   }
 
   const Region& region_;
+  Extras extras_;
   std::shared_ptr<Atoms> atoms_;
   Step model_;
   Meaning spelled_;  // With the inputs as the step spells them.
@@ -289,8 +291,8 @@ class Grower {
 
 }  // namespace
 
-Result<Chain> growChain(const Region& region, const Step& step) {
-  return Grower(region, std::make_shared<Atoms>(), step).grow();
+Result<Chain> growChain(const Region& region, const Step& step, Extras extras) {
+  return Grower(region, std::make_shared<Atoms>(), step, extras).grow();
 }
 
 }  // namespace cellfuse::cells

@@ -16,9 +16,9 @@ struct Chain {
 
 /// The longest chain that starts with the step in which `product` reads a state. `product` is a
 /// matrix product with constant weights, or a cell of one step.
-Result<Chain> chainFrom(const Node& product);
+Result<Chain> chainFrom(const Node& product, Extras extras);
 
 /// `step`, a first step before it that hides its state, and the equal steps that follow.
-Result<Chain> growChain(const Region& region, const Step& step);
+Result<Chain> growChain(const Region& region, const Step& step, Extras extras);
 
 }  // namespace cellfuse::cells

@@ -29,10 +29,11 @@ Values cellStateCandidates(const Cone& cone) {
 class Search {
  public:
   // Every partial sum looks like a linear RNN's step, so those are tried only for repeated weights.
-  Search(const Region& region, bool isRepeated) : region_(region), isRepeated_(isRepeated) {}
+  Search(const Region& region, Extras extras, bool isRepeated)
+      : region_(region), extras_(extras), isRepeated_(isRepeated) {}
 
   void tryState(const Rows& h) {
-    const Cone cone(region_, {h.value});
+    const Cone cone(region_, {h.value}, extras_);
     for (Value* candidate : cellStateCandidates(cone))
       for (const Rows& c : rowChoices(candidate)) tryStates(h, c);
     if (best_ && best_->equations.kind == CellKind::Lstm) return;
@@ -60,27 +61,27 @@ class Search {
 
  private:
   void tryStates(const Rows& h, const Rows& c) {
-    const Cone cone(region_, {h.value, c.value});
+    const Cone cone(region_, {h.value, c.value}, extras_);
     Atoms atoms;
-    NormalForm form(atoms, cone.predicate());
+    NormalForm form(atoms, cone.predicate(), extras_);
     form.bind(h, atoms.leaf(kHiddenState, h.width()));
     form.bind(c, atoms.leaf(kCellState, c.width()));
     for (const Rows& cNext : cone.results(c.width())) {
       const Result<Expr> update = form.of(cNext);
       if (!update) continue;
-      if (const Status status = matchCellUpdate(atoms, *update); !status) {
+      if (const Status status = matchCellUpdate(atoms, *update, extras_); !status) {
         if (status.error().reason == Reason::CellClip) note(status.error());
         continue;
       }
       for (const Rows& hNext : cone.results(h.width())) {
         const Result<Expr> output = form.of(hNext);
-        if (output && matchLstm(atoms, *output, *update)) tryStep({h, c, hNext, cNext});
+        if (output && matchLstm(atoms, *output, *update, extras_)) tryStep({h, c, hNext, cNext});
       }
     }
   }
 
   void tryStep(const Step& step) {
-    Result<Chain> chain = growChain(region_, step);
+    Result<Chain> chain = growChain(region_, step, extras_);
     // Every gate looks like a lone RNN step.
     const auto worthOf = [](const Chain& c) {
       return std::pair(c.links.size(), c.equations.kind != CellKind::Rnn);
@@ -94,6 +95,7 @@ class Search {
   }
 
   const Region& region_;
+  Extras extras_;
   bool isRepeated_;
   std::optional<Chain> best_;
   std::optional<Refusal> refusal_;
@@ -101,11 +103,11 @@ class Search {
 
 }  // namespace
 
-Result<Chain> chainFrom(const Node& product) {
+Result<Chain> chainFrom(const Node& product, Extras extras) {
   const auto isSharedMatrix = [](const Value* v) {
     return v && v->constant() && v->rank() >= 2 && v->uses().size() > 1;
   };
-  Search search(*product.parent(),
+  Search search(*product.parent(), extras,
                 isSharedMatrix(product.operand(0)) || isSharedMatrix(product.operand(1)));
   Values operands;
   if (isCell(product.op())) {

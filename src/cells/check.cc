@@ -161,7 +161,9 @@ Result<float> checkOnce(const Step& step, const CellSpec& spec, int seed) {
   };
   CF_ASSIGN(const Tensor h, stateOf(step.h, spec.outputSize()));
   CF_ASSIGN(const Tensor c, stateOf(step.c, spec.units()));
-  CF_ASSIGN(const Tensor x, trial.joined(step.inputs, batch));
+  CF_ASSIGN(Tensor x, trial.joined(step.inputs, batch));
+  if (hasBiasColumn(step, spec))
+    x = compute(Op::Concat, {x, Tensor::filled(DType::F32, {batch, 1}, 1)}, {{"axis", 1}});
   CF_ASSIGN(const Tensors fused, evaluateCell(spec, x.reshaped({1, batch, x.dim(1)}), nullptr, &h,
                                               isLstm ? &c : nullptr));
   CF_ASSIGN(const float error, compare(fused[step.hNext.value ? 1 : 2], reference, last));

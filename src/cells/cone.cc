@@ -31,6 +31,7 @@ bool isActivation(const Node& node) {
 void Cone::Depth::passThrough(const Node& node) {
   const auto isConstant = [](const Value* operand) { return operand && operand->constant(); };
   products += isProduct(node.op()) ? 1 : 0;
+  hasReduction |= isReduction(node.op());
   activations += isActivation(node) ? 1 : 0;
   gatings += isCell(node.op())                                                       ? 2
              : node.is(Op::Mul) && std::ranges::none_of(node.operands(), isConstant) ? 1
@@ -39,10 +40,16 @@ void Cone::Depth::passThrough(const Node& node) {
 
 void Cone::Depth::reach(const Depth& other) {
   *this = {std::max(products, other.products), std::max(activations, other.activations),
-           std::max(gatings, other.gatings)};
+           std::max(gatings, other.gatings), hasReduction || other.hasReduction};
 }
 
-Cone::Cone(const Region& region, const Values& sources) {
+bool Cone::Depth::fitsOneStep(Extras extras) const {
+  // Layer normalisation multiplies twice, and a peephole puts two of them in a row.
+  const int mostGatings = hasReduction && extras == Extras::With ? 6 : 2;
+  return products <= 4 && activations <= 4 && gatings <= mostGatings;
+}
+
+Cone::Cone(const Region& region, const Values& sources, Extras extras) {
   const auto comesFirst = [](const Node* a, const Node* b) { return a->isBefore(*b); };
   std::set<Node*, decltype(comesFirst)> pending;
   const auto follow = [&](const Value* value) {
@@ -60,7 +67,7 @@ Cone::Cone(const Region& region, const Values& sources) {
       if (has(operand)) depth.reach(members_[operand]);
     depth.passThrough(*node);
     for (const Value* result : node->results()) members_.emplace(result, depth);
-    if (!depth.fitsOneStep()) continue;
+    if (!depth.fitsOneStep(extras)) continue;
     nodes.push_back(node);
     for (const Value* result : node->results()) follow(result);
   }

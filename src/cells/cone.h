@@ -12,7 +12,7 @@ namespace cellfuse::cells {
 /// input: a step's equations hold all the same.
 class Cone {
  public:
-  Cone(const Region& region, const Values& sources);
+  Cone(const Region& region, const Values& sources, Extras extras);
 
   bool has(const Value* value) const { return members_.contains(value); }
   NormalForm::Predicate predicate() const {
@@ -29,10 +29,11 @@ class Cone {
     int products = 0;
     int activations = 0;
     int gatings = 0;
+    bool hasReduction = false;
 
     void passThrough(const Node& node);
     void reach(const Depth& other);
-    bool fitsOneStep() const { return products <= 4 && activations <= 4 && gatings <= 2; }
+    bool fitsOneStep(Extras extras) const;
   };
 
   std::unordered_map<const Value*, Depth> members_;

@@ -161,26 +161,29 @@ Result<Equations> matchGru(Atoms& atoms, const Expr& hNext, const Expr& z) {
                 reader);
 }
 
-// A gate's argument, parted into an affine map and a multiple of the cell state that it sees.
+// A gate's argument, parted into an affine map and a multiple of the cell state that it sees, and
+// the normalisation of their sum.
 struct Peeping {
   Expr gate;
   Coefficients peephole;
+  std::optional<LayerNorm> norm;
 };
 
-Peeping withoutPeephole(const Expr& argument, const Expr& seen) {
+Peeping withoutPeephole(const Normalized& argument, const Expr& seen) {
+  const Expr& sum = argument.sum;
   const Term& marker = seen.terms.back();
-  const auto own = std::ranges::find(argument.terms, marker.factors, &Term::factors);
-  Coefficients peephole(argument.width);
-  for (int64_t j = 0; j < argument.width && own != argument.terms.end(); ++j)
+  const auto own = std::ranges::find(sum.terms, marker.factors, &Term::factors);
+  Coefficients peephole(sum.width);
+  for (int64_t j = 0; j < sum.width && own != sum.terms.end(); ++j)
     peephole[j] = marker.scale[j] == 0 ? 0 : own->scale[j] / marker.scale[j];
-  return {argument - seen * Expr::constant(peephole), peephole};
+  return {sum - seen * Expr::constant(peephole), peephole, argument.norm};
 }
 
 struct CellUpdate {
   GateReader reader;
   Activation f, g;
   Peeping input, forget;
-  Expr candidate;
+  Normalized candidate;
 };
 
 // c = u * c + i * g(a)
@@ -210,9 +213,14 @@ Result<CellUpdate> cellUpdateOf(Atoms& atoms, const Expr& cNext) {
     const Activation g = likelyActivation(n);
     const std::optional<Expr> input = reader.unclipped(fit->argument);
     const std::optional<Expr> candidate = reader.unclipped(fitExactly(n, g));
-    if (input && candidate && input->isLinear() && !mentions(*candidate, kCellState))
-      return CellUpdate{reader,    f, g, withoutPeephole(*input, c), withoutPeephole(*forget, c),
-                        *candidate};
+    const Normalized gate = withoutLayerNorm(atoms, input.value_or(Expr()));
+    if (input && candidate && gate.sum.isLinear() && !mentions(*candidate, kCellState))
+      return CellUpdate{reader,
+                        f,
+                        g,
+                        withoutPeephole(gate, c),
+                        withoutPeephole(withoutLayerNorm(atoms, *forget), c),
+                        withoutLayerNorm(atoms, *candidate)};
     refusal = candidate ? differs("the candidate reads the cell state")
                         : lacksActivation("the candidate", n);
   }
@@ -240,6 +248,27 @@ Expr withOperand(Atoms& atoms, const Expr& products, const Expr& operand) {
   return sum;
 }
 
+std::optional<Clipped> cellClipOf(const Expr& cNext, Extras extras) {
+  return extras == Extras::With ? clippedOf(cNext) : std::nullopt;
+}
+
+Result<Equations> finishLstm(Equations equations, const CellUpdate& update, const Peeping& output,
+                             const GateReader& reader) {
+  equations.gates = {update.input.gate, output.gate, update.forget.gate, update.candidate.sum};
+  equations.peepholes = {update.input.peephole, output.peephole, update.forget.peephole};
+  if (std::ranges::all_of(equations.peepholes,
+                          [](const Coefficients& p) { return uniformOf(p) == 0.0; }))
+    equations.peepholes.clear();
+  for (const auto& norm :
+       {update.input.norm, output.norm, update.forget.norm, update.candidate.norm})
+    if (norm) equations.norms.push_back(*norm);
+  if (!equations.norms.empty() && (equations.norms.size() < 4 || reader.clip()))
+    return refuse(
+        Reason::LayerNorm, {},
+        "a fused LSTM normalises all four gates or none, and clips none of them after it");
+  return finish(std::move(equations), reader);
+}
+
 }  // namespace
 
 Result<Equations> matchSingleState(Atoms& atoms, const Expr& hNext) {
@@ -247,14 +276,15 @@ Result<Equations> matchSingleState(Atoms& atoms, const Expr& hNext) {
   return z.isConstant() ? matchRnn(hNext) : matchGru(atoms, hNext, z);
 }
 
-Status matchCellUpdate(Atoms& atoms, const Expr& cNext) {
-  CF_TRY(cellUpdateOf(atoms, cNext));
+Status matchCellUpdate(Atoms& atoms, const Expr& cNext, Extras extras) {
+  const std::optional<Clipped> clipped = cellClipOf(cNext, extras);
+  CF_TRY(cellUpdateOf(atoms, clipped ? clipped->argument : cNext));
   return ok();
 }
 
 // h = (o * k(c)) P + b
-Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext, bool mayClip) {
-  const std::optional<Clipped> clipped = mayClip ? clippedOf(cNext) : std::nullopt;
+Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext, Extras extras) {
+  const std::optional<Clipped> clipped = cellClipOf(cNext, extras);
   CF_ASSIGN(const CellUpdate update, cellUpdateOf(atoms, clipped ? clipped->argument : cNext));
   Equations equations{.kind = CellKind::Lstm};
   if (clipped) equations.cellClip = static_cast<float>(clipped->bound);
@@ -286,14 +316,9 @@ Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext, 
     if (projected)
       equations.projection =
           withOperand(atoms, hNext, atoms.leaf(kHiddenState, output.width) * scale);
-    const Peeping gate = withoutPeephole(*argument, cNext);
-    equations.gates = {update.input.gate, gate.gate, update.forget.gate, update.candidate};
     equations.activations = {update.f, update.g, *k};
-    equations.peepholes = {update.input.peephole, gate.peephole, update.forget.peephole};
-    if (std::ranges::all_of(equations.peepholes,
-                            [](const Coefficients& p) { return uniformOf(p) == 0.0; }))
-      equations.peepholes.clear();
-    Result<Equations> finished = finish(equations, reader);
+    const Peeping gate = withoutPeephole(withoutLayerNorm(atoms, *argument), cNext);
+    Result<Equations> finished = finishLstm(equations, update, gate, reader);
     if (finished) return finished;
     refusal = finished.error();
   }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "cells/expr.h"
+#include "cells/extras.h"
+#include "cells/layer_norm.h"
 
 // Recognises a cell by its equations (ir/cell.h), in the normal form.
 
@@ -25,14 +26,15 @@ struct Equations {
   std::optional<Expr> projection;
   /// LSTM: what the cell state is clipped at.
   std::optional<float> cellClip;
+  /// LSTM: empty, or for each gate what comes between its sum, peephole included, and activation.
+  std::vector<LayerNorm> norms;
 };
 
 /// A step with one state, whose next value is `hNext`: a GRU or an RNN. Refusals have no place.
 Result<Equations> matchSingleState(Atoms& atoms, const Expr& hNext);
-/// A step with two states. A clipped cell state is refused unless `mayClip`.
-Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext,
-                            bool mayClip = false);
+/// A step with two states.
+Result<Equations> matchLstm(Atoms& atoms, const Expr& hNext, const Expr& cNext, Extras extras);
 /// Whether `cNext` alone is the update of an LSTM's cell state.
-Status matchCellUpdate(Atoms& atoms, const Expr& cNext);
+Status matchCellUpdate(Atoms& atoms, const Expr& cNext, Extras extras);
 
 }  // namespace cellfuse::cells

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <numeric>
 
 #include "ir/indexing.h"
 
@@ -89,7 +90,8 @@ bool Expr::isLinear() const {
   return std::ranges::all_of(terms, [](const Term& term) {
     if (term.factors.size() != 1) return term.factors.empty();
     const Atom& atom = *term.factors.front();
-    return atom.kind != Atom::Kind::Activation && atom.argument.isLinear();
+    return atom.kind == Atom::Kind::Leaf ||
+           (atom.kind == Atom::Kind::Map && atom.argument.isLinear());
   });
 }
 
@@ -223,9 +225,42 @@ Expr Atoms::map(const Expr& argument, Block block) {
   return Expr::constant(std::move(product));
 }
 
+Expr Atoms::mean(const Expr& argument, int64_t width) {
+  if (!argument.isConstant())
+    return Expr::of(intern({.kind = Atom::Kind::Mean, .width = width, .argument = argument}));
+  const Coefficients numbers = argument.constantTerm();
+  return Expr::uniform(
+      width, std::reduce(numbers.begin(), numbers.end()) / static_cast<double>(argument.width));
+}
+
+Expr Atoms::root(const Expr& argument, bool isInverse) {
+  if (!argument.isConstant())
+    return Expr::of(intern({.kind = isInverse ? Atom::Kind::InverseRoot : Atom::Kind::Root,
+                            .width = argument.width,
+                            .argument = argument}));
+  Coefficients numbers = argument.constantTerm();
+  for (double& number : numbers) number = std::pow(number, isInverse ? -0.5 : 0.5);
+  return Expr::constant(std::move(numbers));
+}
+
+std::optional<Expr> Atoms::reciprocal(const Expr& expr) {
+  if (expr.terms.size() != 1) return std::nullopt;
+  const Term& term = expr.terms.front();
+  std::optional<Expr> inverse = divide(Expr::uniform(expr.width, 1), Expr::constant(term.scale));
+  for (const Atom* atom : term.factors) {
+    if (!inverse || (atom->kind != Atom::Kind::Root && atom->kind != Atom::Kind::InverseRoot))
+      return std::nullopt;
+    inverse = *inverse * root(atom->argument, atom->kind == Atom::Kind::Root);
+  }
+  return inverse;
+}
+
 Expr Atoms::select(const Atom* atom, const Ints& columns) {
   if (atom->kind == Atom::Kind::Activation)
     return activate(atom->activation, select(atom->argument, columns), atom->loc);
+  if (atom->kind == Atom::Kind::Mean) return mean(atom->argument, std::ssize(columns));
+  if (atom->isPartOfNorm())
+    return root(select(atom->argument, columns), atom->kind == Atom::Kind::InverseRoot);
   if (atom->kind == Atom::Kind::Map)
     return map(atom->argument,
                {atom->block.elements, atom->block.rows, picked(atom->block.columns, columns)});

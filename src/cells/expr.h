@@ -70,6 +70,10 @@ struct Atom {
     Leaf,        ///< `columns` of the value with `role`.
     Activation,  ///< activation(argument)
     Map,         ///< argument times block
+    // Only in layer normalisation.
+    Mean,  ///< The mean of all the argument's columns, in each column.
+    Root,  ///< sqrt(argument)
+    InverseRoot,
   };
 
   Kind kind = Kind::Leaf;
@@ -81,6 +85,8 @@ struct Atom {
   Block block;
   int id = 0;
   Location loc;
+
+  bool isPartOfNorm() const { return kind >= Kind::Mean; }
 };
 
 /// Equal up to the rounding of a float.
@@ -109,6 +115,10 @@ class Atoms {
   Expr leaf(int role, int64_t width);
   Expr activate(Activation activation, const Expr& argument, const Location& loc);
   Expr map(const Expr& argument, Block block);
+  Expr mean(const Expr& argument, int64_t width);
+  Expr root(const Expr& argument, bool isInverse);
+  /// Of a constant, or of a multiple of a root.
+  std::optional<Expr> reciprocal(const Expr& expr);
   /// Some of an expression's columns.
   Expr select(const Expr& expr, const Ints& columns);
 

@@ -63,13 +63,14 @@ struct Cut {
 // One hypothesis: these states, in these roles and with these rows, are a cell.
 class ScanCell {
  public:
-  ScanCell(Node& node, States states, Rows h, Rows c, bool mayClip)
+  ScanCell(Node& node, States states, Rows h, Rows c, Extras extras)
       : node_(node),
-        mayClip_(mayClip),
+        extras_(extras),
         scan_(node),
         states_(std::move(states)),
         depends_(scan_.body, argumentsOf(states_)),
-        form_(atoms_, [this](const Value* value) { return depends_(value); }),
+        form_(
+            atoms_, [this](const Value* value) { return depends_(value); }, extras),
         step_{.h = std::move(h), .c = std::move(c)} {}
 
   Result<Patch> fuse() {
@@ -128,7 +129,7 @@ class ScanCell {
       CF_ASSIGN(cNext, form_.of(step_.cNext));
     }
     CF_ASSIGN(hNext_, form_.of(step_.hNext));
-    CF_ASSIGN(const Equations equations, step_.c.value ? matchLstm(atoms_, hNext_, cNext, mayClip_)
+    CF_ASSIGN(const Equations equations, step_.c.value ? matchLstm(atoms_, hNext_, cNext, extras_)
                                                        : matchSingleState(atoms_, hNext_));
     step_.inputs = selectInputs(inputsOf(form_), inputColumnsOf(equations.gates));
     CF_ASSIGN(spec_, specOf(equations, step_.h.width(), step_.h.value->dtype()));
@@ -225,27 +226,29 @@ class ScanCell {
                   "the cell shares random or unknown operators with the rest of its loop");
   }
 
-  // The cell's x, and its mask or null.
-  std::pair<Value*, Value*> emitOperands(Patch& patch) {
+  Operands emitOperands(Patch& patch) {
     LoopRebuilder before(patch, node_);
     Builder& b = before.body;
-    Values parts;
     for (const Input& input : step_.inputs)
-      parts.push_back(
+      before.askForStack(
           takeColumns(b, toMatrix(b, before.copy(input.rows.value), input.rows), input.columns));
-    if (parts.empty()) {
+    if (step_.inputs.empty()) {
       Value* batch = patch.sizeOf(toMatrix(patch, states_[0].initial, step_.h), 0);
-      parts.push_back(
+      before.askForStack(
           patch.fill(patch.shapeFrom({batch, patch.intScalar(1)}), step_.h.value->dtype(), 0));
     }
-    before.askForStack(b.concat(parts, 1));
     if (step_.flag) {
       Value* flags = b.reshape(before.copy(step_.flag->source), {-1});
       before.askForStack(step_.flag->negated ? b.add(Op::Not, {flags}) : flags);
     }
-    const Values sequences = before.finish();
-    Value* x = inputFor(patch, sequences[0], states_[0].initial, step_.h);
-    return {x, step_.flag ? maskFor(patch, sequences[1], x) : nullptr};
+    Operands operands{.inputs = before.finish(),
+                      .h0 = states_[0].initial,
+                      .c0 = step_.c.value ? states_[1].initial : nullptr};
+    if (step_.flag) {
+      operands.flags = operands.inputs.back();
+      operands.inputs.pop_back();
+    }
+    return operands;
   }
 
   static Value* sequenceFor(Builder& b, const Cut& cut, const Cell& cell, const Node& fused) {
@@ -261,10 +264,7 @@ class ScanCell {
 
   Patch emit(float error) {
     Patch patch(node_);
-    Cell cell{.spec = spec_, .origin = {"loop", error}};
-    std::tie(cell.x, cell.mask) = emitOperands(patch);
-    cell.h0 = initialState(patch, states_[0].initial, step_.h, cell.x);
-    if (step_.c.value) cell.c0 = initialState(patch, states_[1].initial, step_.c, cell.x);
+    const Cell cell = cellOf(patch, step_, spec_, {"loop", error}, emitOperands(patch));
     const Node* fused = patch.cell(cell);
 
     Values handled;
@@ -281,7 +281,7 @@ class ScanCell {
   }
 
   Node& node_;
-  bool mayClip_;
+  Extras extras_;
   ScanView scan_;
   States states_;  // h, then c.
   Dependence depends_;
@@ -301,7 +301,7 @@ Value* unguarded(const Carried& state) {
 }
 
 // Tries each assignment of roles and rows. If none fits, `layer` says why.
-Result<Patch> fuseComponent(Node& node, States states, Layer& layer, bool mayClip = false) {
+Result<Patch> fuseComponent(Node& node, States states, Layer& layer, Extras extras) {
   layer = {.name = node.loc(), .form = "loop"};
   // An LSTM's h is computed from its new c. The likelier roles go first, for the better message.
   if (states.size() == 2 && Dependence(node.region(), {unguarded(states[0])})(states[1].next))
@@ -312,7 +312,7 @@ Result<Patch> fuseComponent(Node& node, States states, Layer& layer, bool mayCli
         states.size() == 2 ? rowChoices(states[1].argument) : std::vector<Rows>(1);
     for (const Rows& h : rowChoices(states[0].argument)) {
       for (const Rows& c : cellChoices) {
-        ScanCell cell(node, states, h, c, mayClip);
+        ScanCell cell(node, states, h, c, extras);
         Result<Patch> patch = cell.fuse();
         if (patch) {
           layer = cell.layer();
@@ -342,18 +342,18 @@ Result<Patch> fuseComponent(Node& node, States states, Layer& layer, bool mayCli
   return *refusal;
 }
 
-template <bool MayClip>
+template <Extras Sought>
 Result<Patch> fuseFirstCell(Node& root) {
   for (const States& states : componentsOf(ScanView(root))) {
     Layer layer;
-    if (Result<Patch> patch = fuseComponent(root, states, layer, MayClip)) return patch;
+    if (Result<Patch> patch = fuseComponent(root, states, layer, Sought)) return patch;
   }
   return noMatch();
 }
 
 }  // namespace
 
-std::vector<Layer> explainScan(Node& scan) {
+std::vector<Layer> explainScan(Node& scan, Extras extras) {
   std::vector<Layer> layers;
   const ScanView view(scan);
   for (const States& states : componentsOf(view)) {
@@ -362,11 +362,12 @@ std::vector<Layer> explainScan(Node& scan) {
     // Counters and lists are not layers of their own.
     const bool isNumber =
         states[0].argument->type().isTensor() && isFloat(states[0].argument->dtype());
-    if ((!isRecurrent && !isNumber && states.size() == 1) || fuseComponent(scan, states, layer))
+    if ((!isRecurrent && !isNumber && states.size() == 1) ||
+        fuseComponent(scan, states, layer, extras))
       continue;
     // With the clip allowed, the rest of the cell shows.
-    if (Layer clipped;
-        layer.refusal->reason == Reason::CellClip && fuseComponent(scan, states, clipped, true)) {
+    if (Layer clipped; layer.refusal->reason == Reason::CellClip &&
+                       fuseComponent(scan, states, clipped, Extras::With)) {
       clipped.refusal = layer.refusal;
       layer = clipped;
     }
@@ -384,14 +385,11 @@ std::vector<Layer> explainScan(Node& scan) {
 
 }  // namespace cells
 
-bool fuseScans(Graph& graph) {
-  constexpr Rule kRules[] = {{"fuse-scan", on<Op::Scan>, cells::fuseFirstCell<false>}};
-  return applyRules(graph, kRules);
-}
-
-bool fuseScansWithCellClips(Graph& graph) {
-  constexpr Rule kRules[] = {{"fuse-scan", on<Op::Scan>, cells::fuseFirstCell<true>}};
-  return applyRules(graph, kRules);
+bool fuseScans(Graph& graph, Extras extras) {
+  const Rule rules[] = {{"fuse-scan", on<Op::Scan>,
+                         extras == Extras::With ? cells::fuseFirstCell<Extras::With>
+                                                : cells::fuseFirstCell<Extras::Without>}};
+  return applyRules(graph, rules);
 }
 
 }  // namespace cellfuse

@@ -123,7 +123,7 @@ bool mayStartEarlier(const Chain& chain) {
 }
 
 // The longest chains that share no step.
-std::vector<Chain> chainsIn(const Region& region) {
+std::vector<Chain> chainsIn(const Region& region, Extras extras) {
   std::vector<Chain> found;
   NodeSet covered;
   std::vector<Node*> anchors = region.nodes();
@@ -134,7 +134,7 @@ std::vector<Chain> chainsIn(const Region& region) {
   });
   for (const Node* node : anchors) {
     if (covered.contains(node)) continue;
-    Result<Chain> chain = chainFrom(*node);
+    Result<Chain> chain = chainFrom(*node, extras);
     if (!chain || !isWorthFusing(*chain)) continue;
     for (size_t t = mayStartEarlier(*chain) ? 1 : 0;
          t < chain->links.size() && chain->links.size() > 1; ++t)
@@ -192,29 +192,25 @@ Result<std::vector<Fusion>> prepare(const Chain& chain) {
 // `current` leads from the values that earlier fusions replaced to their replacements.
 Cell cellOf(Builder& b, const Fusion& fusion, const ValueMap& current) {
   const Step& first = fusion.links.front().step;
-  Values parts;
+  Operands operands{.h0 = current(first.h.value), .c0 = current(first.c.value)};
   for (size_t i = 0; i < first.inputs.size(); ++i) {
     Values steps;
     for (const Link& link : fusion.links) steps.push_back(current(link.step.inputs[i].rows.value));
     Value* stack = stackSteps(b, steps);
     const int64_t batchAxis = first.inputs[i].rows.axes[0];
-    parts.push_back(
+    operands.inputs.push_back(
         takeColumns(b, toMatrix(b, stack, {stack, {0, batchAxis < 0 ? batchAxis : batchAxis + 1}}),
                     first.inputs[i].columns));
   }
-  Cell cell{.spec = fusion.spec,
-            .x = inputFor(b, b.concat(parts, 2), current(first.h.value), first.h),
-            .origin = {fusion.links.size() > 1 ? "unrolled" : "step", fusion.error}};
   Values flags;
   for (const Link& link : fusion.links) {
     if (!link.step.flag) continue;
     Value* flag = b.reshape(current(link.step.flag->source), {-1});
     flags.push_back(link.step.flag->negated ? b.add(Op::Not, {flag}) : flag);
   }
-  if (!flags.empty()) cell.mask = maskFor(b, stackSteps(b, flags), cell.x);
-  cell.h0 = initialState(b, current(first.h.value), first.h, cell.x);
-  cell.c0 = initialState(b, current(first.c.value), first.c, cell.x);
-  return cell;
+  if (!flags.empty()) operands.flags = stackSteps(b, flags);
+  return cellOf(b, first, fusion.spec,
+                {fusion.links.size() > 1 ? "unrolled" : "step", fusion.error}, operands);
 }
 
 bool isIntact(const Fusion& fusion, const ValueMap& current) {
@@ -260,23 +256,23 @@ bool apply(const Fusion& fusion, ValueMap& current) {
   return true;
 }
 
-bool fuseIn(const Region& region) {
+bool fuseIn(const Region& region, Extras extras) {
   // The check runs on the source's own nodes, so all of it comes before any edit.
   std::vector<Fusion> fusions;
-  for (const Chain& chain : chainsIn(region))
+  for (const Chain& chain : chainsIn(region, extras))
     if (const auto prepared = prepare(chain))
       fusions.insert(fusions.end(), prepared->begin(), prepared->end());
   ValueMap current;
   bool changed = false;
   for (const Fusion& fusion : fusions) changed |= apply(fusion, current);
   for (const Node* node : region.nodes())
-    for (const auto& nested : node->regions()) changed |= fuseIn(*nested);
+    for (const auto& nested : node->regions()) changed |= fuseIn(*nested, extras);
   return changed;
 }
 
 }  // namespace
 
-std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region) {
+std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region, Extras extras) {
   // A recurrence shows in weights that are applied to what they have helped to compute.
   std::map<uint32_t, std::vector<const Node*>> users;
   for (const Node* node : region.nodes())
@@ -299,7 +295,7 @@ std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region)
         Reason::NotACell, products[1]->loc(),
         "{} steps share these weights, but are not the steps of an LSTM, GRU or RNN over an input",
         products.size());
-    const Result<Chain> chain = chainFrom(*products[1]);
+    const Result<Chain> chain = chainFrom(*products[1], extras);
     if (!chain && chain.error().reason != Reason::Internal) layer.refusal = chain.error();
     if (chain && isWorthFusing(*chain)) {
       layer.kind = nameOf(chain->equations.kind);
@@ -312,8 +308,8 @@ std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region)
 
 }  // namespace cells
 
-bool fuseUnrolled(Graph& graph) {
-  if (!cells::fuseIn(graph.body())) return false;
+bool fuseUnrolled(Graph& graph, Extras extras) {
+  if (!cells::fuseIn(graph.body(), extras)) return false;
   inferGraph(graph);
   return true;
 }

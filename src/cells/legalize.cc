@@ -107,12 +107,14 @@ Layer legalizeWithPartner(Node& node, const CellTarget& target) {
 
 void legalizeIn(const Region& region, const CellTarget& target, std::vector<Layer>& layers) {
   std::unordered_map<const Node*, Layer> unrolled;
-  for (auto& [node, layer] : explainUnrolled(region)) unrolled.emplace(node, std::move(layer));
+  for (auto& [node, layer] : explainUnrolled(region, target.extras()))
+    unrolled.emplace(node, std::move(layer));
   for (Node* node : region.nodes()) {
     if (node->isErased()) continue;
     if (const auto found = unrolled.find(node); found != unrolled.end())
       layers.push_back(found->second);
-    if (node->is(Op::Scan)) std::ranges::move(explainScan(*node), std::back_inserter(layers));
+    if (node->is(Op::Scan))
+      std::ranges::move(explainScan(*node, target.extras()), std::back_inserter(layers));
     if (node->is(Op::Loop))
       layers.push_back({.name = node->loc(),
                         .form = "loop",

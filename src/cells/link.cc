@@ -32,7 +32,7 @@ std::optional<Select> selectAfter(const Rows& next, const Value* old) {
 // A flag, from a select soon after `next`, without which `next` does not matter.
 std::optional<RowFlag> flagAfter(const Rows& next) {
   if (!next.value) return std::nullopt;
-  for (const Node* node : Cone(*next.value->region(), {next.value}).nodes) {
+  for (const Node* node : Cone(*next.value->region(), {next.value}, Extras::Without).nodes) {
     for (int i = 0; i < (node->is(Op::Where) ? 1 : node->is(Op::Mul) ? 2 : 0); ++i) {
       std::optional<RowFlag> flag = rowFlagOf(node->operand(i), node->result()->rank());
       if (!flag || (flag->rowAxis >= 0 && flag->rowAxis != next.axes[0])) continue;

@@ -19,7 +19,8 @@ constexpr int kMostNesting = 8;
 int nestingOf(const Expr& expr, std::unordered_map<const Atom*, int>& known) {
   int deepest = 0;
   for (const Atom* atom : expr.atoms()) {
-    if (!known.contains(atom)) known[atom] = nestingOf(atom->argument, known) + 1;
+    if (!known.contains(atom))
+      known[atom] = nestingOf(atom->argument, known) + (atom->isPartOfNorm() ? 0 : 1);
     deepest = std::max(deepest, known[atom]);
   }
   return deepest;
@@ -166,9 +167,10 @@ Result<Ranges> NormalForm::input(const Rows& rows, bool isFactor) {
     isSearchingInput_ = !isOutermost;
     if (expanded || !isOutermost) return expanded;
   }
-  if (contains(rows.axes, Rows::kShared))
-    return refuse(Reason::VariableWeights, locationOf(rows.value),
-                  "a bias or a scale of the cell is not a constant");
+  // What all rows share is not worth spreading over them if the sum that it is part of will do.
+  if (contains(rows.axes, Rows::kShared) &&
+      (followsAffineInputs_ || (isSearchingInput_ && !isFactor)))
+    return noMatch();
   return Ranges{addInput(rows)};
 }
 
@@ -182,6 +184,12 @@ Result<Ranges> NormalForm::expand(const Rows& rows, bool isFactor) {
     if (isOtherActivation(node.op()))
       return refuse(Reason::Activation, node.loc(),
                     "ONNX's recurrent operators have no activation {}", node.opName());
+    if (extras_ == Extras::With) {
+      if (node.is(Op::LayerNormalization)) return layerNormalized(rows);
+      if (node.is(Op::Pow) || node.is(Op::Sqrt) || node.is(Op::Reciprocal)) return raised(rows);
+      if (node.is(Op::ReduceMean) || (node.is(Op::ReduceSum) && rows.width() == 1))
+        return averaged(rows);
+    }
     switch (node.op()) {
         // clang-format off
       case Op::Add: case Op::Div: case Op::Mean: case Op::Mul: case Op::Neg: case Op::Sub:
@@ -214,8 +222,7 @@ Result<Ranges> NormalForm::arithmetic(const Rows& rows, bool isFactor) {
     for (Expr& expr : next) {
       if (node.is(Op::Sub)) expr = expr * -1;
       if (!node.is(Op::Div)) continue;
-      const std::optional<Expr> inverse =
-          expr.isConstant() ? divide(Expr::uniform(expr.width, 1), expr) : std::nullopt;
+      const std::optional<Expr> inverse = atoms_.reciprocal(expr);
       if (!inverse) return foreignToCells(node, "divides by something other than a constant");
       expr = *inverse;
     }

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "cells/expr.h"
+#include "cells/extras.h"
 #include "cells/rows.h"
 
 namespace cellfuse::cells {
@@ -19,8 +20,8 @@ class NormalForm {
  public:
   using Predicate = std::function<bool(const Value*)>;
 
-  NormalForm(Atoms& atoms, Predicate dependsOnState)
-      : atoms_(atoms), dependsOnState_(std::move(dependsOnState)) {}
+  NormalForm(Atoms& atoms, Predicate dependsOnState, Extras extras = Extras::Without)
+      : atoms_(atoms), dependsOnState_(std::move(dependsOnState)), extras_(extras) {}
 
   /// Follows an input through its scales, pieces and Concats too, with or without a product behind.
   void followAffineInputs() { followsAffineInputs_ = true; }
@@ -57,15 +58,21 @@ class NormalForm {
   Result<Ranges> reshaped(const Rows& rows, bool isFactor);
   Result<Ranges> rearranged(const Rows& rows, bool isFactor);
   Result<Ranges> summed(const Rows& rows, bool isFactor);
+  Result<Ranges> averaged(const Rows& rows);
+  Result<Ranges> raised(const Rows& rows);
+  Result<Ranges> layerNormalized(const Rows& rows);
   Result<Ranges> product(const Rows& rows);
   Result<Ranges> cellStep(const Rows& rows);
 
+  /// One row of `rows`, filled with `first` and the numbers after it.
+  static Tensor columnNumbers(const Rows& rows, int64_t first);
   Ranges gather(const Ranges& ranges, const Ints& columns);
   Ranges combine(const Ranges& a, const Ranges& b, Expr (*operation)(const Expr&, const Expr&));
   Expr map(const Ranges& ranges, const Block& block);
 
   Atoms& atoms_;
   Predicate dependsOnState_;
+  Extras extras_;
   std::unordered_map<const Value*, std::pair<Ints, Expr>> bound_;
   std::vector<Rows> inputs_;
   std::map<Key, Result<Ranges>> known_;

@@ -11,11 +11,6 @@
 namespace cellfuse::cells {
 namespace {
 
-Tensor columnNumbers(const Rows& rows, int64_t first) {
-  return Tensor::fromInts(DType::I64, rows.oneRow().value_or(Ints{0}),
-                          countingFrom(first, rows.width()));
-}
-
 Refusal mixesRows(const Node& node) { return foreignToCells(node, "mixes the rows of the batch"); }
 
 // The axes that a Concat, Flip, Gather, Slice or Split works along.
@@ -48,6 +43,11 @@ Ints columnsBefore(const Rows& rows) {
 
 }  // namespace
 
+Tensor NormalForm::columnNumbers(const Rows& rows, int64_t first) {
+  return Tensor::fromInts(DType::I64, rows.oneRow().value_or(Ints{0}),
+                          countingFrom(first, rows.width()));
+}
+
 Result<Ranges> NormalForm::broadcastOperand(const Rows& result, Value* operand, bool isFactor) {
   const Node& node = *result.value->producer();
   Rows rows{operand, result.axes};
@@ -60,6 +60,10 @@ Result<Ranges> NormalForm::broadcastOperand(const Rows& result, Value* operand, 
     axis = own < 0 || operand->shape()[own].is(1) ? Rows::kShared : own;
   }
   CF_ASSIGN(const Ranges ranges, evaluate(rows, isFactor));
+  if (node.is(Op::Mul) && contains(rows.axes, Rows::kShared) && dependsOnState_(result.value) &&
+      !dependsOnState_(operand) && !std::ranges::all_of(ranges, &Expr::isConstant))
+    return refuse(Reason::VariableWeights, locationOf(operand),
+                  "a scale in the cell is not a constant");
   if (rows.width() == result.width()) return ranges;
   const Tensor numbers = columnNumbers(rows, 0);
   const Tensor target = Tensor::ofInts(result.oneRow().value_or(Ints()));

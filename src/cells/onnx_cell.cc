@@ -130,6 +130,7 @@ class OnnxCells : public CellTarget {
     return ok();
   }
 
+  Extras extras() const override { return Extras::Without; }
   bool hasProjections() const override { return false; }
   bool canPack() const override { return true; }
 

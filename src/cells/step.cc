@@ -79,6 +79,40 @@ bool discardsSkippedRows(const Use& use, int64_t axis, bool isFinite, RowFlag fl
   return rowFlagOf(node.operand(selects ? 0 : 1 - use.operand), node.result()->rank()) == flag;
 }
 
+// The sequence `x`, spread over the rows of a state if there is one.
+Value* overRowsOf(Builder& b, Value* x, Value* state, const Rows& like) {
+  const int64_t axis = state ? like.axes[0] : Rows::kSingle;
+  if (axis < 0 || state->shape()[axis].is(1)) return x;
+  return withBatch(b, x, 1, state, static_cast<int>(axis));
+}
+
+Value* joinInputs(Builder& b, const Step& step, const Operands& operands) {
+  Values parts = operands.inputs;
+  Value* h0 = operands.h0;
+  const auto isShared = [&](size_t i) {
+    return i < step.inputs.size() && step.inputs[i].rows.axes[0] == Rows::kShared;
+  };
+  size_t own = 0;
+  while (own < parts.size() && isShared(own)) ++own;
+  if (own == parts.size()) {
+    Value* x = overRowsOf(b, overRowsOf(b, b.concat(parts, 2), h0, step.h), operands.c0, step.c);
+    return operands.flags ? withBatch(b, x, 1, operands.flags, 1) : x;
+  }
+  for (size_t i = 0; i < parts.size(); ++i)
+    if (isShared(i)) parts[i] = withBatch(b, parts[i], 1, parts[own], 1);
+  Value* x = b.concat(parts, 2);
+  // No runtime holds x against a state that is zero, and so left out, or of a fixed size.
+  const bool isUnchecked =
+      h0 && step.h.axes[0] >= 0 && (isZeros(h0) || h0->shape()[step.h.axes[0]].isConstant());
+  return isUnchecked ? overRowsOf(b, x, h0, step.h) : x;
+}
+
+// Null for zeros, else [batch, width] for the batch of `x`.
+Value* initialState(Builder& b, Value* initial, const Rows& like, Value* x) {
+  if (!initial || isZeros(initial)) return nullptr;
+  return withBatch(b, toMatrix(b, initial, like), 0, x, 1);
+}
+
 int worthOf(const Refusal& refusal) {
   if (refusal.reason == Reason::CheckFailed || refusal.reason == Reason::CellClip) return 3;
   return refusal.reason == Reason::NotACell ? 0 : refusal.reason == Reason::Activation ? 1 : 2;
@@ -130,21 +164,24 @@ bool mattersOnlyUnder(const Rows& rows, const RowFlag& flag) {
   return true;
 }
 
-Value* initialState(Builder& b, Value* initial, const Rows& like, Value* x) {
-  if (!initial || isZeros(initial)) return nullptr;
-  return withBatch(b, toMatrix(b, initial, like), 0, x, 1);
+bool hasBiasColumn(const Step& step, const CellSpec& spec) {
+  int64_t columns = 0;
+  for (const Input& input : step.inputs) columns += std::ssize(input.columns);
+  return spec.inputSize() > std::max<int64_t>(columns, 1);
 }
 
-Value* inputFor(Builder& b, Value* x, Value* initial, const Rows& like) {
-  const int64_t axis = initial ? like.axes[0] : Rows::kSingle;
-  if (axis < 0 || initial->shape()[axis].is(1)) return x;
-  return isZeros(initial) || initial->shape()[axis].isConstant()
-             ? withBatch(b, x, 1, initial, static_cast<int>(axis))
-             : x;
-}
-
-Value* maskFor(Builder& b, Value* flags, Value* x) {
-  return flags->shape()[1].is(1) ? withBatch(b, flags, 1, x, 1) : flags;
+Cell cellOf(Builder& b, const Step& step, const CellSpec& spec, const CellOrigin& origin,
+            const Operands& operands) {
+  Cell cell{.spec = spec, .x = joinInputs(b, step, operands), .origin = origin};
+  if (hasBiasColumn(step, spec)) {
+    cell.x = b.add(Op::Pad, {cell.x, b.ints({0, 0, 0, 0, 0, 1}), b.scalar(cell.x->dtype(), 1)});
+    cell.origin.addedInputs = 1;
+  }
+  if (Value* flags = operands.flags)
+    cell.mask = flags->shape()[1].is(1) ? withBatch(b, flags, 1, cell.x, 1) : flags;
+  cell.h0 = initialState(b, operands.h0, step.h, cell.x);
+  cell.c0 = initialState(b, operands.c0, step.c, cell.x);
+  return cell;
 }
 
 void keepTelling(std::optional<Refusal>& kept, const Refusal& other) {

@@ -30,6 +30,10 @@ struct Step {
   std::optional<RowFlag> flag;
 };
 
+/// Whether the cell's x has a column of ones after the step's inputs, for a bias that is
+/// normalised.
+bool hasBiasColumn(const Step& step, const CellSpec& spec);
+
 /// Runs the step's own nodes and the cell on the same random numbers. Returns the largest
 /// difference, or refuses if it is more than rounding.
 Result<float> checkStep(const Step& step, const CellSpec& spec);
@@ -43,13 +47,17 @@ Status checkPrecision(DType dtype, const Location& loc);
 /// Whether nothing depends on what `rows` holds where `flag` is false.
 bool mattersOnlyUnder(const Rows& rows, const RowFlag& flag);
 
-/// A cell's initial state: null for zeros, else [batch, width] for the batch of `x`.
-Value* initialState(Builder& b, Value* initial, const Rows& like, Value* x);
-/// `x`, spread over the batch of a state that no runtime will hold against it: one that is zero and
-/// so left out, or one of a fixed size.
-Value* inputFor(Builder& b, Value* x, Value* initial, const Rows& like);
-/// `flags`, one for each row or one for all at each step, as a mask for `x`.
-Value* maskFor(Builder& b, Value* flags, Value* x);
+/// What a cell runs on: sequences, and initial states that are laid out as in the step.
+struct Operands {
+  Values inputs;           ///< [steps, rows, columns], for each of the step's inputs.
+  Value* flags = nullptr;  ///< [steps, rows], or one for all rows at each step.
+  Value* h0 = nullptr;
+  Value* c0 = nullptr;
+};
+
+/// Joins the inputs, and spreads over the batch whatever has one row for all.
+Cell cellOf(Builder& b, const Step& step, const CellSpec& spec, const CellOrigin& origin,
+            const Operands& operands);
 
 /// Keeps the more telling of two reasons why a step is not fused.
 void keepTelling(std::optional<Refusal>& kept, const Refusal& other);

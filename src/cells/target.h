@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "cells/extras.h"
 #include "ir/cell.h"
 #include "rewrite/builder.h"
 
@@ -17,6 +18,7 @@ class CellTarget {
 
   /// Refuses a cell node that must become a loop. A projection alone is no reason.
   virtual Status accept(const Node& cell) const = 0;
+  virtual Extras extras() const = 0;
   /// Whether projections stay, rather than fold into the recurrent matrix.
   virtual bool hasProjections() const = 0;
   /// Whether it has the operators that move a row's valid steps to its front.

@@ -163,6 +163,7 @@ class TfliteCells : public CellTarget {
     return ok();
   }
 
+  Extras extras() const override { return Extras::With; }
   bool hasProjections() const override { return !isForMicro_; }
   bool canPack() const override { return !isForMicro_; }
 

@@ -105,6 +105,22 @@ class MapWriter {
   const InputColumns& inputs_;
 };
 
+// Gives `map` the biases that follow the normalisations, and returns their scales. One that comes
+// before them becomes a last column of w.
+Tensor normalize(AffineMap& map, const std::vector<LayerNorm>& norms) {
+  const int64_t rows = map.bias.size();
+  if (unlessZero(map.bias))
+    map.w = compute(Op::Concat, {map.w, map.bias.reshaped({rows, 1})}, {{"axis", 1}});
+  Coefficients scales;
+  Coefficients biases;
+  for (const auto& [scale, bias] : norms) {
+    scales.insert(scales.end(), scale.begin(), scale.end());
+    biases.insert(biases.end(), bias.begin(), bias.end());
+  }
+  map.bias = Tensor::fromDoubles(DType::F32, {rows}, biases);
+  return Tensor::fromDoubles(DType::F32, {rows}, scales);
+}
+
 }  // namespace
 
 InputColumns inputColumnsOf(const std::vector<Expr>& exprs) {
@@ -153,6 +169,7 @@ Result<CellSpec> specOf(const Equations& equations, int64_t stateWidth, DType dt
               affineMapOf(equations.gates, inputColumnsOf(gates), stateWidth));
     map.bias = outer.bias;
   }
+  if (!equations.norms.empty()) spec.layerNorm = normalize(map, equations.norms).cast(dtype);
   spec.w = map.w.cast(dtype);
   spec.r = map.r.cast(dtype);
   spec.bias = unlessZero(map.bias.cast(dtype));

@@ -83,9 +83,19 @@ bool specializesTo(const Value* open, int64_t size, const Value* fixed) {
   return true;
 }
 
+/// A stream opens its axis of time, and must not take the batch for that.
+bool opensSameAxes(const Value* open, const Value* fixed) {
+  const auto isOtherwiseOpen = [](const Dim& size) {
+    return !size.isConstant() && !mentionsBatch(size);
+  };
+  return std::ranges::equal(open->shape().dims(), fixed->shape().dims(), {}, isOtherwiseOpen,
+                            isOtherwiseOpen);
+}
+
 bool isAsGood(const Conversion& open, int64_t size, const Graph& fixed, const Survey& before,
               const std::vector<Layer>& layers) {
   const Survey after(*open.graph);
+  const Values& inputs = open.graph->body().arguments();
   const Values& outputs = open.graph->body().results();
   const auto isUnfused = [](const Layer& layer) { return layer.refusal.has_value(); };
   const auto hasBatch = [](const Value* output) {
@@ -98,7 +108,8 @@ bool isAsGood(const Conversion& open, int64_t size, const Graph& fixed, const Su
          (before.rows.empty() ? std::ranges::any_of(outputs, hasBatch)
                               : std::ranges::any_of(after.rows, mentionsBatch)) &&
          std::ranges::equal(outputs, fixed.body().results(), agree) &&
-         std::ranges::equal(open.graph->body().arguments(), fixed.body().arguments(), agree);
+         std::ranges::equal(inputs, fixed.body().arguments(), agree) &&
+         std::ranges::equal(inputs, fixed.body().arguments(), opensSameAxes);
 }
 
 /// Only the interface gets the fixed size back; what lies between keeps its symbol.

@@ -1,6 +1,7 @@
 #include "convert/optimize.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "cells/cells.h"
 #include "convert/tflite_interface.h"
@@ -12,7 +13,7 @@
 namespace cellfuse {
 namespace {
 
-using Pass = bool (*)(Graph&);
+using Pass = std::function<bool(Graph&)>;
 
 // Runs the first pass that finds work, and simplifies, until none does.
 void settle(Graph& graph, std::initializer_list<Pass> passes) {
@@ -20,7 +21,7 @@ void settle(Graph& graph, std::initializer_list<Pass> passes) {
   constexpr int kMostRounds = 200;
   simplify(graph);
   for (int round = 0; round < kMostRounds; ++round) {
-    if (std::ranges::none_of(passes, [&](Pass pass) { return pass(graph); })) return;
+    if (std::ranges::none_of(passes, [&](const Pass& pass) { return pass(graph); })) return;
     simplify(graph);
   }
 }
@@ -31,12 +32,14 @@ Status reach(std::string_view stage, const Graph& graph, const OptimizeOptions& 
 }
 
 // What all targets share: afterwards the cells are found and tidy.
-Status findCells(Graph& graph, const OptimizeOptions& options, Pass fuseLoops) {
+Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
+  const Pass fuseLoops = [=](Graph& g) { return fuseScans(g, extras); };
+  const Pass fuseSteps = [=](Graph& g) { return fuseUnrolled(g, extras); };
   settle(graph, {liftOnnxCells});
   CF_TRY(reach("simplified", graph, options));
   settle(graph, {raiseLoops});
   CF_TRY(reach("raised", graph, options));
-  settle(graph, {raiseLoops, fuseLoops, fuseUnrolled});
+  settle(graph, {raiseLoops, fuseLoops, fuseSteps});
   CF_TRY(reach("fused", graph, options));
   settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseLoops});
   if (options.stream) {
@@ -65,16 +68,17 @@ Result<std::vector<Layer>> legalize(Graph& graph, const OptimizeOptions& options
 }  // namespace
 
 bool canStreamAlong(Graph& graph, const Dim& length) {
-  return findCells(graph, {}, fuseScans) && streamsAlong(graph, length);
+  return findCells(graph, {}, Extras::Without) && streamsAlong(graph, length);
 }
 
 Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions& options,
                                              bool isForMicro, std::vector<Diagnostic>& warnings) {
   const CellTarget& target = tfliteCells(isForMicro);
   settle(graph, {spellOutOnnxCells});
-  CF_TRY(findCells(graph, options, fuseScansWithCellClips));
+  CF_TRY(findCells(graph, options, target.extras()));
   while (fixBatch(graph, target, isForMicro, warnings))
-    settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseScansWithCellClips});
+    settle(graph, {hoistStatelessWork, tidyCells, raiseLoops,
+                   [&](Graph& g) { return fuseScans(g, target.extras()); }});
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
   scanInsteadOfHolds(graph);
   CF_TRY(reach("legalized", graph, options));
@@ -82,7 +86,7 @@ Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions
 }
 
 Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options) {
-  CF_TRY(findCells(graph, options, fuseScans));
+  CF_TRY(findCells(graph, options, onnxCells().extras()));
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, onnxCells()));
   lowerIrregularScans(graph);
   lowerLists(graph);

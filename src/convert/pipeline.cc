@@ -132,7 +132,10 @@ Result<Conversion> reconvert(const ModelPlace& model, const Options& options, Re
                              OptimizeOptions optimize, const std::vector<InputShape>& shapes) {
   read.shapes.insert(read.shapes.end(), shapes.begin(), shapes.end());
   optimize.afterStage = nullptr;
+  optimize.onWarning = nullptr;
   CF_ASSIGN(Source source, readModel(model, read));
+  if (ownPortCount(source.graph->inputs) < source.graph->inputs.size())
+    return refuse(Reason::UnsupportedFeature, {}, "the source's variables fix the batch size");
   CF_TRY(adaptInterface(*source.graph, options, source.warnings));
   CF_ASSIGN(std::vector<Layer> layers, optimizeForOnnx(*source.graph, optimize));
   return Conversion{std::move(source.graph), std::move(layers)};
@@ -200,14 +203,10 @@ Status finishOnnx(const Job& job, Graph& graph, const std::vector<InputShape>& i
                   Report& report) {
   CF_TRY(checkFused(report.layers, job.options));
   const OnnxWriteOptions writeOptions{.opset = job.options.opset, .dataPath = job.plan.dataPath};
-  // With another axis open, a stream could take that one for time.
   const std::optional<Conversion> open =
-      job.options.stream
-          ? std::nullopt
-          : withOpenBatch(graph, report.layers, inputs, [&](const std::vector<InputShape>& shapes) {
-              return reconvert(job.model, job.options, job.readOptions, job.optimizeOptions,
-                               shapes);
-            });
+      withOpenBatch(graph, report.layers, inputs, [&](const std::vector<InputShape>& shapes) {
+        return reconvert(job.model, job.options, job.readOptions, job.optimizeOptions, shapes);
+      });
   const auto write = [&](Graph& result) -> Status {
     std::vector<Diagnostic> warnings = report.warnings;
     if (job.options.quantize == Quantization::Int8)
@@ -220,13 +219,16 @@ Status finishOnnx(const Job& job, Graph& graph, const std::vector<InputShape>& i
     report.opset = written.opset;
     return ok();
   };
+  if (!open) return write(graph);
+  const Status status = write(*open->graph);
+  if (status) report.layers = open->layers;
+  if (status) return status;
   // What a fixed size folds away may be more than the opset can express.
-  if (open && write(*open->graph)) {
-    report.layers = open->layers;
-  } else {
-    CF_TRY(write(graph));
-  }
-  return ok();
+  if (status.error().reason == Reason::Opset)
+    report.warnings.push_back(Refusal(status.error())
+                                  .note("so the result holds for its own batch size only, and that "
+                                        "size must not be edited"));
+  return write(graph);
 }
 
 Status finishTflite(const Job& job, const Source& source, const Strings& signatures,

@@ -10,15 +10,6 @@
 #include "stream/stream.h"
 
 namespace cellfuse {
-namespace {
-
-bool isOneRow(const Stacked& input) {
-  const Value* x = input.element;
-  return isFloat(x->dtype()) && x->rank() == 2 && x->shape()[0].is(1);
-}
-
-}  // namespace
-
 void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings) {
   Strings names;
   for (int i = static_cast<int>(ownPortCount(graph.inputs)); i-- > 0;) {
@@ -56,15 +47,7 @@ bool fixBatch(Graph& graph, const CellTarget& target, bool always,
       batches.try_emplace(symbol, batch.symbolName() ? size : 1);
   };
   walk(graph.body(), [&](const Node& node) {
-    if (node.is(Op::Scan)) {
-      const ScanView scan(node);
-      noteLength(scan.inputs.front().sequence);
-      // One row of input for states of an open batch is no cell, though it is for a batch of 1.
-      if (!std::ranges::any_of(scan.inputs, isOneRow)) return;
-      size = 1;
-      for (const Carried& state : scan.states)
-        if (state.initial->rank() == 2) noteBatch(state.initial, 0);
-    }
+    if (node.is(Op::Scan)) noteLength(ScanView(node).inputs.front().sequence);
     if (!isCell(node.op())) return;
     const Cell cell = Cell::of(node);
     noteLength(cell.x);

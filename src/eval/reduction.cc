@@ -54,6 +54,31 @@ Tensors reduce(const Call& call) {
   return {result.reshaped(dims)};
 }
 
+Tensors layerNormalization(const Call& call) {
+  const Tensor& x = call[0];
+  require(isFloat(x.dtype()) && x.size() > 0, "it takes floats, and at least one");
+  const int axis = checkedAxis(call.attrs.getInt("axis", -1), x.rank());
+  const int64_t count = x.dim(axis) * AroundAxis(x.dims(), axis).inner;
+  const Tensor scale = broadcastTo(call, call.numeric(1), x.dims());
+  const Tensor bias =
+      broadcastTo(call, call.has(2) ? call.numeric(2) : Tensor::scalar(x.dtype(), 0), x.dims());
+  Tensor result = call.allocate(x.dtype(), x.dims());
+  for (int64_t first = 0; first < x.size(); first += count) {
+    const auto meanOf = [&](auto function) {
+      double sum = 0;
+      for (int64_t i = first; i < first + count; ++i) sum += function(x.doubleAt(i));
+      return sum / static_cast<double>(count);
+    };
+    const double mean = meanOf([](double v) { return v; });
+    const double variance = meanOf([&](double v) { return (v - mean) * (v - mean); });
+    const double deviation = std::sqrt(variance + call.attrs.getFloat("epsilon", 1e-5F));
+    for (int64_t i = first; i < first + count; ++i)
+      result.setDouble(i,
+                       (x.doubleAt(i) - mean) / deviation * scale.doubleAt(i) + bias.doubleAt(i));
+  }
+  return {result};
+}
+
 Tensor productOf(const Call& call, const Tensor& left, const Tensor& right, bool transposeRight) {
   require(left.dtype() == DType::F32 || left.dtype() == DType::F16, "the type has no kernel");
   require(left.dtype() == right.dtype(), "the element types differ");
@@ -156,9 +181,15 @@ Tensors einsum(const Call& call) {
 }
 
 constexpr Kernel kKernels[] = {
-    {Op::Einsum, einsum},     {Op::Gemm, gemm},         {Op::MatMul, matMul},
-    {Op::ReduceMax, reduce},  {Op::ReduceMean, reduce}, {Op::ReduceMin, reduce},
-    {Op::ReduceProd, reduce}, {Op::ReduceSum, reduce},
+    {Op::Einsum, einsum},
+    {Op::Gemm, gemm},
+    {Op::MatMul, matMul},
+    {Op::ReduceMax, reduce},
+    {Op::ReduceMean, reduce},
+    {Op::ReduceMin, reduce},
+    {Op::ReduceProd, reduce},
+    {Op::ReduceSum, reduce},
+    {Op::LayerNormalization, layerNormalization},
 };
 
 }  // namespace

@@ -49,6 +49,41 @@ def test_onnx(fixed):
     assert_close(run_edited(result, fixed, feeds.values()), evaluate(source, feeds))
 
 
+def test_input_that_all_rows_share():
+    """At a batch of 1 nothing tells it from an input of each row."""
+
+    def model(batch):
+        g = Graph()
+        x, w, r = g.input("x", [5, batch, 4]), g.random(4, 6), g.random(6, 6)
+        first = g.Expand(g.random(6), g.Concat(g.unsqueeze(g.size(x, 1), 0), [6], axis=0))
+        step = lambda h, x, bias: [g.Tanh(x @ w + (h @ r + bias))]  # noqa: E731
+        g.output("y", g.scan(step, [first], [x, g.random(5, 6)])[0], [batch, 6])
+        return g.model()
+
+    result, feeds = convert(model(1)), random_feeds(model(BATCH))
+    assert (result.fused, result.loops) == ({"RNN": 1}, 0)
+    assert_close(run_edited(result, 1, feeds.values()), evaluate(model(BATCH), feeds))
+
+
+@fixed_sizes
+@pytest.mark.parametrize("length", [5, None])
+def test_stream(fixed, length, tmp_path):
+    def build(batch):
+        layers = tf_keras.layers
+        stack = [layers.Conv1D(7, 5, padding="causal"), layers.LSTM(6, return_sequences=True)]
+        return tf_keras.Sequential([tf_keras.Input((length, 4), batch_size=batch), *stack])
+
+    model, twin = randomize(build(fixed)), build(BATCH)
+    twin.set_weights(model.get_weights())
+    result = convert(save(model, tmp_path, "keras"), "--stream")
+    shapes = [[BATCH if n == fixed else n for n in p["shape"]] for p in result.report["inputs"]]
+    x, states, chunks = floats(BATCH, 5, 4), [np.zeros(s, np.float32) for s in shapes[1:]], []
+    for chunk in np.split(x, [2], axis=1):
+        y, *states = run_edited(result, fixed, [chunk, *states])
+        chunks.append(y)
+    assert_close([np.concatenate(chunks, 1)], [twin(x).numpy()])
+
+
 def test_a_size_that_the_source_fixes_stays():
     g = Graph()
     g.output("y", g.Tanh(g.Reshape(g.input("x", [2, 5, 4]), [2, 20])), [2, 20])
@@ -143,4 +178,6 @@ def test_a_size_stays_if_the_opset_cannot_leave_it_open():
     x = g.input("x", [5, 4])
     g.output("y", g.Where(g.Greater(g.size(x, 0), np.int64(9)), g.Trilu(x), g.Neg(x)), [5, 4])
     feeds = random_feeds(g.model())
-    assert_close(convert(g.model(), "--opset", "13").run(feeds), evaluate(g.model(), feeds))
+    result = convert(g.model(), "--opset", "13")
+    assert [warning["code"] for warning in result.report["warnings"]] == ["opset"]
+    assert_close(result.run(feeds), evaluate(g.model(), feeds))

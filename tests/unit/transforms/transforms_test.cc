@@ -42,8 +42,9 @@ void run(const std::string& pass, Graph& graph) {
   const auto step = [&] {
     if (pass == "simplify") return false;
     if (raiseLoops(graph)) return true;
-    return pass == "fuse" && (fuseScans(graph) || fuseUnrolled(graph) ||
-                              hoistStatelessWork(graph) || tidyCells(graph));
+    return pass == "fuse" &&
+           (fuseScans(graph, Extras::Without) || fuseUnrolled(graph, Extras::Without) ||
+            hoistStatelessWork(graph) || tidyCells(graph));
   };
   simplify(graph);
   while (step()) simplify(graph);

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "cells/expr.h"
+
+namespace cellfuse::cells {
+
+/// scale * (sum - mean(sum)) / sqrt(variance(sum) + CellSpec::kLayerNormEpsilon) + bias
+struct LayerNorm {
+  Coefficients scale;
+  Coefficients bias;
+};
+
+struct Normalized {
+  Expr sum;
+  std::optional<LayerNorm> norm;
+};
+
+/// `argument` as a layer normalisation over all its columns, or else as it is. Another epsilon
+/// becomes a scale on the sum.
+Normalized withoutLayerNorm(Atoms& atoms, const Expr& argument);
+
+}  // namespace cellfuse::cells
