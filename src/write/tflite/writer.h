@@ -24,8 +24,8 @@ Status checkTfliteOptions(const TfliteWriteOptions& options);
 void widenForTflite(Graph& graph);
 
 /// Writes a model with a signature for each graph, whole or not at all; if `path` is null, does
-/// everything short of that. The graphs' cells are legal for TFLite. They are rewritten, and are of
-/// no further use.
+/// everything short of that. The graphs are widened, and their cells legal for TFLite. They are
+/// rewritten, and are of no further use.
 Status writeTflite(const std::vector<Graph*>& graphs, const std::string* path,
                    const TfliteWriteOptions& options);
 

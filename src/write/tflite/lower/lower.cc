@@ -102,7 +102,6 @@ void applyAll(Graph& graph, std::initializer_list<std::span<const Rule>> groups)
 
 void moveChannelsLast(Graph& graph) {
   using namespace passes;
-  widenHalfPrecision(graph);
   applyAll(graph, {kRecognizeGelu});
   // Normalisations and the like are expanded too, because Transposes can pass their parts.
   applyAll(graph, {foldingRules(), kExpand});
@@ -115,7 +114,6 @@ void moveChannelsLast(Graph& graph) {
 }
 
 void lowerToPrimitives(Graph& graph) {
-  widenHalfPrecision(graph);
   applyAll(graph, {passes::foldingRules(), kExpand, epilogueRules()});
 }
 
