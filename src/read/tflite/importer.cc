@@ -4,11 +4,8 @@
 #include <map>
 #include <set>
 
-#include "ir/kept_state.h"
-#include "ir/query.h"
-#include "read/common/common_sizes.h"
 #include "read/tflite/constants.h"
-#include "read/tflite/ops/lowering.h"
+#include "read/tflite/control_flow.h"
 #include "read/tflite/quantization.h"
 #include "read/tflite/schedule.h"
 #include "shapes/infer.h"
@@ -33,46 +30,12 @@ bool isAmong(BuiltinOperator code, std::span<const BuiltinOperator> codes) {
   return std::ranges::count(codes, code) > 0;
 }
 
-// A resource variable, or a tensor that holds state.
-struct Variable {
-  Value* value = nullptr;
-  /// It may still have the value that it had when the call began.
-  bool isFromLastCall = false;
-  bool operator==(const Variable&) const = default;
-};
-
-// A variable's handle is a constant string: what makes it unique, then the name to show.
-using Handle = Strings;
-using Variables = std::map<Handle, Variable>;
-
-Handle handleOf(const Subgraph& graph, const TensorEntry& state) {
-  return {fmt::format("tensor {} of {}", state.index, graph.index), state.name()};
-}
-
 // The values of one subgraph's tensors, at one place in the IR.
 struct Frame {
   const Subgraph& graph;
   Region& region;
   Values values = Values(graph.tensors.size());
 };
-
-// Widens the type that a loop's state is assumed to have, so that `value` has it too. A list that
-// nothing was written to yet has no say in the shape of its entries.
-bool admit(Type& assumed, const Value* value) {
-  const Type before = assumed;
-  if (assumed.isBlank && !value->type().isBlank) assumed = value->type();
-  if (assumed.isBlank || !value->type().isBlank)
-    assumed.shape = commonSizes(assumed.shape, value->shape());
-  return assumed != before;
-}
-
-Status requireAlike(const Call& call, const Values& some, const Values& others) {
-  const auto isAlike = [](const Value* a, const Value* b) {
-    return a->dtype() == b->dtype() && a->type().kind == b->type().kind;
-  };
-  if (std::ranges::equal(some, others, isAlike)) return ok();
-  return call.malformed("its subgraphs do not agree in the number and types of their tensors");
-}
 
 // Also keeps stored integers from being taken for the real numbers that they stand for.
 Status requireDeclaredTypes(const Call& call, const Values& results) {
@@ -85,12 +48,6 @@ Status requireDeclaredTypes(const Call& call, const Values& results) {
   return ok();
 }
 
-Result<Value*> conditionFrom(const Call& call, Builder& b, const Values& values) {
-  if (values.size() != 1 || !values[0]->type().isTensor() || values[0]->dtype() != DType::Bool)
-    return call.malformed("its condition is not one bool");
-  return b.reshape(values[0], {});
-}
-
 class Importer {
  public:
   /// The variables in `handedOut` become inputs, and their last values further results.
@@ -100,7 +57,8 @@ class Importer {
         options_(options),
         source_(source),
         graph_(*source.graph),
-        handedOut_(std::move(handedOut)) {
+        variables_(model, graph_, std::move(handedOut)),
+        controlFlow_(model, variables_.current, std::bind_front(&Importer::runSubgraph, this)) {
     for (const Subgraph& graph : model.subgraphs)
       budget_ += kLoweringsPerOperator * std::ssize(graph.operators);
   }
@@ -115,8 +73,8 @@ class Importer {
       if (needsLastValues && tensor.isState) needed.push_back(tensor.index);
     const Schedule schedule = scheduleOf(graph, interface.inputs, needed, !needsLastValues);
     CF_TRY(requireSupport(graph, schedule));
-    resetStates();
-    CF_TRY(handOutVariables());
+    variables_.resetStates();
+    CF_TRY(variables_.handOut());
     Frame frame{graph, graph_.body()};
     for (size_t i = 0; i < interface.inputs.size(); ++i) {
       const TensorEntry& tensor = graph.tensors[interface.inputs[i]];
@@ -132,20 +90,15 @@ class Importer {
       CF_ASSIGN(Value * real, read(frame, index));
       CF_ASSIGN(results.emplace_back(), quantized(b, real, tensor));
     }
-    noteSkippedWrites(frame, schedule);
+    variables_.noteSkippedWrites(graph, frame.values, schedule);
     CF_TRY(reportInexactness());
-    for (const Handle& handle : inputOrder_) {
-      CF_ASSIGN(results.emplace_back(), readVariable(handle));
+    for (const Handle& handle : variables_.inputOrder()) {
+      CF_ASSIGN(results.emplace_back(), variables_.read(handle));
     }
     return results;
   }
 
-  /// After import(): the variables through which one call affects the next.
-  std::set<Handle> keptVariables() const {
-    std::set<Handle> kept;
-    std::ranges::set_intersection(readFromLastCall_, written_, std::inserter(kept, kept.end()));
-    return kept;
-  }
+  std::set<Handle> keptVariables() const { return variables_.kept(); }
 
  private:
   // Names all the unsupported operators at once.
@@ -174,66 +127,21 @@ class Importer {
     return std::move(refusal).note("--inputs and --outputs can cut them off");
   }
 
-  void resetStates() {
-    Builder b(graph_.body());
-    for (const Subgraph& graph : model_.subgraphs) {
-      for (const TensorEntry& tensor : graph.tensors) {
-        const DType dtype = tensor.isQuantized ? DType::F32 : tflite::dtypeOf(tensor.type());
-        if (!tensor.isState || !isNumeric(dtype) || !checkedElementCount(tensor.dims())) continue;
-        b.setLoc(tensor.name());
-        variables_[handleOf(graph, tensor)] = {b.fill(b.ints(tensor.dims()), dtype, 0), true};
-      }
-    }
-  }
-
   static bool hasResources(const Subgraph& graph) {
     return std::ranges::any_of(graph.operators,
                                [](const OperatorEntry& op) { return op.code == VAR_HANDLE; });
   }
 
-  // Of those that have just been given their first value.
-  Status handOutVariables() {
-    for (const Handle& handle : handedOut_) {
-      const auto found = variables_.find(handle);
-      if (found == variables_.end() || std::ranges::count(inputOrder_, handle) > 0) continue;
-      Value*& value = found->second.value;
-      const std::optional<Ints> dims = value->shape().constant();
-      const std::optional<double> element = splatOf(value);
-      if (!value->constant() && !(dims && element))
-        return refuse(Reason::UnsupportedFeature, handle[1],
-                      "this variable's first value is not a constant, so it cannot stream");
-      const Tensor saved =
-          value->constant() ? *value->constant() : Tensor::filled(value->dtype(), *dims, *element);
-      value = addKeptInput(graph_, handle[1], Type::of(saved), saved);
-      inputOrder_.push_back(handle);
-    }
-    return ok();
-  }
-
-  Result<Value*> readVariable(const Handle& handle) {
-    const auto found = variables_.find(handle);
-    if (found == variables_.end())
-      return refuse(Reason::UnsupportedFeature, handle[1],
-                    "this variable may be read before it has a value");
-    if (found->second.isFromLastCall) readFromLastCall_.insert(handle);
-    return found->second.value;
-  }
-
-  void writeVariable(const Handle& handle, Value* value) {
-    variables_[handle] = {value, isInitializing_};
-    if (!isInitializing_) written_.insert(handle);
-  }
-
   Result<Value*> read(Frame& frame, int index) {
     const TensorEntry& tensor = frame.graph.tensors[index];
-    if (tensor.isState) return readVariable(handleOf(frame.graph, tensor));
+    if (tensor.isState) return variables_.read(handleOf(frame.graph, tensor));
     return frame.values[index] ? frame.values[index] : constant(frame.graph, tensor, false);
   }
 
   void write(Frame& frame, int index, Value* value) {
     const TensorEntry& tensor = frame.graph.tensors[index];
     if (value->name.empty()) value->name = tensor.name();
-    if (tensor.isState) return writeVariable(handleOf(frame.graph, tensor), value);
+    if (tensor.isState) return variables_.write(handleOf(frame.graph, tensor), value);
     frame.values[index] = value;
   }
 
@@ -318,18 +226,13 @@ class Importer {
     return results;
   }
 
-  static std::optional<Handle> handleIn(const Value* value) {
-    const Tensor* held = value ? value->constant() : nullptr;
-    return held && held->dtype() == DType::String ? std::optional(held->strings()) : std::nullopt;
-  }
-
   Result<Values> runStructural(Call& call) {
     if (std::ranges::count(call.inputs, nullptr) > 0) return call.malformed("an input is missing");
     switch (call.op.code) {
       case WHILE:
-        return runWhile(call);
+        return controlFlow_.runWhile(call);
       case IF:
-        return runIf(call);
+        return controlFlow_.runIf(call);
       case STABLEHLO_COMPOSITE:
         return runSubgraph(call, 0, call.b.region(), call.inputs);
       case CALL_ONCE:
@@ -349,171 +252,22 @@ class Importer {
     const std::optional<Handle> handle = handleIn(call.input(0));
     if (!handle) return call.unsupported("a variable that is chosen at run time");
     if (call.op.code == READ_VARIABLE) {
-      CF_ASSIGN(Value * value, readVariable(*handle));
+      CF_ASSIGN(Value * value, variables_.read(*handle));
       return Values{value};
     }
     if (!call.input(1)) return call.malformed("it has no value to assign");
-    writeVariable(*handle, call.input(1));
+    variables_.write(*handle, call.input(1));
     return Values{};
   }
 
   Result<Values> runOnce(const Call& call) {
     if (depth_ > 0) return call.unsupported("a place inside another subgraph");
     if (!initializers_.insert(call.op.callees[0]).second) return Values{};
-    isInitializing_ = true;
+    variables_.isInitializing = true;
     CF_TRY(runSubgraph(call, 0, call.b.region(), {}));
-    isInitializing_ = false;
-    CF_TRY(handOutVariables());
+    variables_.isInitializing = false;
+    CF_TRY(variables_.handOut());
     return Values{};
-  }
-
-  Result<Values> runIf(Call& call) {
-    Builder& b = call.b;
-    if (call.inputs.empty()) return call.malformed("it has no condition");
-    CF_ASSIGN(Value * condition, conditionFrom(call, b, {call.input(0)}));
-    const Values arguments(call.inputs.begin() + 1, call.inputs.end());
-    if (const std::optional<int64_t> known = constantInt(condition))
-      return runSubgraph(call, *known == 0, b.region(), arguments);
-
-    std::unique_ptr<Region> then = b.newRegion();
-    std::unique_ptr<Region> otherwise = b.newRegion();
-    Variables ifTrueVariables = variables_;
-    CF_ASSIGN(Values ifTrue, runSubgraph(call, 0, *then, arguments));
-    std::swap(ifTrueVariables, variables_);
-    CF_ASSIGN(Values ifFalse, runSubgraph(call, 1, *otherwise, arguments));
-    CF_TRY(requireAlike(call, ifTrue, ifFalse));
-
-    std::erase_if(variables_,
-                  [&](const auto& entry) { return !ifTrueVariables.contains(entry.first); });
-    std::vector<Variable*> changed;
-    for (auto& [handle, variable] : variables_) {
-      const Variable& other = ifTrueVariables[handle];
-      variable.isFromLastCall |= other.isFromLastCall;
-      if (variable.value == other.value) continue;
-      changed.push_back(&variable);
-      ifTrue.push_back(other.value);
-      ifFalse.push_back(variable.value);
-    }
-    CF_TRY(requireAlike(call, ifTrue, ifFalse));
-    if (ifTrue.empty()) return Values{};
-    then->setResults(ifTrue);
-    otherwise->setResults(ifFalse);
-    Values results = b.addIf(condition, std::move(then), std::move(otherwise))->results();
-    for (size_t i = 0; i < results.size(); ++i)
-      if (ifTrue[i] == ifFalse[i]) results[i] = ifTrue[i];
-    for (size_t i = 0; i < changed.size(); ++i)
-      changed[i]->value = results[results.size() - changed.size() + i];
-    results.resize(results.size() - changed.size());
-    return results;
-  }
-
-  // A loop's state: its tensors, then the variables that had a value before it.
-  Values withVariables(Values tensors, const Variables& before) {
-    for (const auto& entry : before) tensors.push_back(variables_.at(entry.first).value);
-    return tensors;
-  }
-
-  Values takeVariables(Values state, const Variables& before) {
-    const size_t tensorCount = state.size() - before.size();
-    variables_ = before;
-    size_t position = tensorCount;
-    for (auto& entry : variables_) entry.second.value = state[position++];
-    state.resize(tensorCount);
-    return state;
-  }
-
-  // Loop(no limit, condition(initial), initial...) { yield condition(next), next... }
-  // What the body hands on unchanged is not carried, so weights and handles stay constants.
-  Result<Values> runWhile(Call& call) {
-    Builder& b = call.b;
-    CF_ASSIGN(const Values enters, runSubgraph(call, 0, b.region(), call.inputs));
-    Values operands{nullptr};
-    CF_ASSIGN(operands.emplace_back(), conditionFrom(call, b, enters));
-    const Variables before = variables_;
-    const Values initial = withVariables(call.inputs, before);
-
-    // The types of what is carried, by position. The Builder folds the sizes that it is told, so
-    // they must hold at every step.
-    std::map<size_t, Type>& carried = carriedTypes_[&call.op];
-    const Subgraph& step = model_.subgraphs[call.op.callees[1]];
-    for (size_t i = 0; i < std::min({call.inputs.size(), step.inputs.size(), step.outputs.size()});
-         ++i)
-      if (step.inputs[i] != step.outputs[i] && !handleIn(initial[i]))
-        carried.try_emplace(i, initial[i]->type());
-    std::erase_if(carried, [&](const auto& entry) { return entry.first >= initial.size(); });
-    for (auto& [position, type] : carried) admit(type, initial[position]);
-
-    std::unique_ptr<Region> body;
-    for (bool widened = true; widened;) {
-      body = b.newRegion();
-      body->addArgument({DType::I64, Shape::scalar()});
-      body->addArgument({DType::Bool, Shape::scalar()});
-      Values arguments = initial;
-      for (const auto& [position, type] : carried) arguments[position] = body->addArgument(type);
-      CF_ASSIGN(Values next, runSubgraph(call, 1, *body, takeVariables(arguments, before)));
-      CF_ASSIGN(const Values again, runSubgraph(call, 0, *body, next));
-      next = withVariables(next, before);
-      CF_TRY(requireAlike(call, arguments, next));
-
-      widened = false;
-      for (size_t i = 0; i < next.size(); ++i) {
-        if (!carried.contains(i) && next[i] == initial[i]) continue;
-        const auto [entry, isNew] = carried.try_emplace(i, initial[i]->type());
-        widened |= admit(entry->second, next[i]) || isNew;
-      }
-      Builder inside(*body, b.loc());
-      Values results;
-      CF_ASSIGN(results.emplace_back(), conditionFrom(call, inside, again));
-      for (const auto& entry : carried) results.push_back(next[entry.first]);
-      body->setResults(results);
-    }
-
-    Values last = initial;
-    if (carried.empty()) return takeVariables(last, before);
-    for (const auto& entry : carried) operands.push_back(initial[entry.first]);
-    const Node* loop =
-        b.addWithBody(Op::Loop, operands, static_cast<int>(carried.size()), std::move(body));
-    int result = 0;
-    // A state that starts and goes on like an earlier one ends like it too.
-    std::map<std::pair<int, int>, Value*> ends;
-    for (const auto& [position, type] : carried) {
-      last[position] = loop->result(result++);
-      if (position < std::min(call.op.inputs.size(), step.outputs.size()))
-        last[position] =
-            ends.try_emplace({call.op.inputs[position], step.outputs[position]}, last[position])
-                .first->second;
-    }
-    return takeVariables(last, before);
-  }
-
-  // A last write is not lowered, but the next call would see it.
-  void noteSkippedWrites(const Frame& frame, const Schedule& schedule) {
-    Indices skippedCallees;
-    for (const OperatorEntry& op : frame.graph.operators) {
-      if (op.code != CALL_ONCE && !std::ranges::binary_search(schedule, &op))
-        skippedCallees.insert(skippedCallees.end(), op.callees.begin(), op.callees.end());
-      if (op.code == ASSIGN_VARIABLE && !op.inputs.empty() && op.inputs[0] >= 0)
-        if (const std::optional<Handle> handle = handleIn(frame.values[op.inputs[0]]))
-          written_.insert(*handle);
-      for (const int index : op.outputs)
-        if (frame.graph.tensors[index].isState)
-          written_.insert(handleOf(frame.graph, frame.graph.tensors[index]));
-    }
-    // Which variable a subgraph assigns is known only by lowering it.
-    if (mayAssign(std::move(skippedCallees)))
-      written_.insert(readFromLastCall_.begin(), readFromLastCall_.end());
-  }
-
-  bool mayAssign(Indices subgraphs) const {
-    std::set<int> seen;
-    for (size_t i = 0; i < subgraphs.size(); ++i) {
-      if (!seen.insert(subgraphs[i]).second) continue;
-      for (const OperatorEntry& op : model_.subgraphs[subgraphs[i]].operators) {
-        if (op.code == ASSIGN_VARIABLE) return true;
-        subgraphs.insert(subgraphs.end(), op.callees.begin(), op.callees.end());
-      }
-    }
-    return false;
   }
 
   void noteQuantization(const Call& call) {
@@ -542,7 +296,7 @@ class Importer {
           Reason::Dequantized, *firstQuantized_,
           "the model is quantised; the result computes it in float, so it rounds differently"));
     if (options_.stream) return ok();
-    for (const Handle& handle : keptVariables()) {
+    for (const Handle& handle : variables_.kept()) {
       if (options_.strict)
         return refuse(Reason::StateReset, handle[1],
                       "the model keeps state in this variable between calls, and the result cannot")
@@ -559,19 +313,13 @@ class Importer {
   const ReadOptions& options_;
   Source& source_;
   Graph& graph_;
-  std::set<Handle> handedOut_;
-  std::vector<Handle> inputOrder_;
+  VariableStore variables_;
+  ControlFlow controlFlow_;
   int depth_ = 0;
   int64_t budget_ = kSpareLowerings;
   std::map<std::pair<const TensorEntry*, bool>, Value*> constants_;
-  std::map<const OperatorEntry*, std::map<size_t, Type>> carriedTypes_;
   std::optional<Location> firstQuantized_;
-
-  Variables variables_;
-  std::set<Handle> readFromLastCall_;
-  std::set<Handle> written_;
   std::set<int> initializers_;
-  bool isInitializing_ = false;
 };
 
 }  // namespace
