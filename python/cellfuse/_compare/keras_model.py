@@ -1,0 +1,207 @@
+"""A Keras 2 or 3 model, live or from a file."""
+
+import json
+import os
+import shutil
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .errors import CompareError, require
+from .model import Array, Model, Port, Rounding, numbered
+from .tensorflow_model import import_tensorflow
+
+
+def is_keras_model(model: object) -> bool:
+    return _package_of(model) is not None
+
+
+def _package_of(model: object) -> str | None:
+    packages = (c.__module__.split(".")[0] for c in type(model).__mro__ if c.__name__ == "Model")
+    return next((name for name in packages if name in ("keras", "tf_keras")), None)
+
+
+def _saved_version(path: Path) -> str:
+    if path.is_dir():
+        return str(json.loads((path / "metadata.json").read_bytes())["keras_version"])
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return str(json.loads(archive.read("metadata.json"))["keras_version"])
+    with require("h5py", "keras").File(path, "r") as file:
+        version = file.attrs.get("keras_version", "1")
+    return version.decode() if isinstance(version, bytes) else str(version)
+
+
+def _keras_for(version: str) -> ModuleType:
+    if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
+        import_tensorflow()
+    if version.startswith(("1", "2")):
+        # Up to 2.15, TensorFlow came with Keras 2 under the name keras.
+        if tuple(map(int, import_tensorflow().__version__.split(".")[:2])) < (2, 16):
+            return require("keras", "keras2")
+        return require("tf_keras", "keras2", "tf-keras")
+    return require("keras", "keras")
+
+
+def load_keras_file(path: Path, scratch: Path) -> "KerasModel":
+    """Loads the file in the generation of Keras that saved it."""
+    version = _saved_version(path)
+    keras = _keras_for(version)
+    # Keras tells the format from the name.
+    suffix = ".keras" if path.is_dir() or zipfile.is_zipfile(path) else ".h5"
+    if path.is_dir():
+        path = Path(shutil.make_archive(str(scratch / "packed"), "zip", path))
+    if path.suffix != suffix:
+        path = Path(shutil.copyfile(path, scratch / f"model{suffix}"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = KerasModel(keras.models.load_model(str(path), compile=False))
+    if model.version.split(".")[:2] != version.split(".")[:2]:
+        model.notes.append(
+            f"Keras {version} saved the source. The result follows that release, "
+            f"from which Keras {model.version} may differ"
+        )
+    return model
+
+
+def _flat(structure: Any) -> list[Any]:
+    if isinstance(structure, Mapping):
+        structure = [structure[key] for key in sorted(structure)]
+    if isinstance(structure, list | tuple):
+        return [leaf for part in structure for leaf in _flat(part)]
+    return [] if structure is None else [structure]
+
+
+def _packed(structure: Any, leaves: Iterator[Any]) -> Any:
+    if isinstance(structure, Mapping):
+        return {key: _packed(structure[key], leaves) for key in sorted(structure)}
+    if isinstance(structure, list | tuple):
+        return [_packed(part, leaves) for part in structure]
+    return next(leaves)
+
+
+def _layer_name(tensor: Any) -> str:
+    return str(tensor._keras_history[0].name)
+
+
+def _attribute(model: Any, name: str) -> Any:
+    """None where Keras raises, because the model or layer has no graph."""
+    try:
+        return getattr(model, name)
+    except (AttributeError, ValueError):
+        return None
+
+
+class KerasModel(Model):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self._model = model
+        self._keras = require(_package_of(model) or "keras", "keras")
+        self.version = str(getattr(self._keras, "__version__", None) or self._keras.version())
+        self.runtime = f"Keras {self.version}"
+        inputs, outputs = (_flat(_attribute(model, name)) for name in ("inputs", "outputs"))
+        self._has_graph = bool(inputs and outputs)
+        self.input_names = [_layer_name(tensor) for tensor in inputs]
+        self.output_names = numbered(_layer_name(tensor) for tensor in outputs)
+        self._own = {
+            True: dict(zip(self.input_names, inputs, strict=True)),
+            False: dict(zip(self.output_names, outputs, strict=True)),
+        }
+        layers = list(model._flatten_layers())
+        if any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers):
+            self.rounding.add(Rounding.HALF)
+        stateful = [layer for layer in layers if getattr(layer, "stateful", False)]
+        self._states = [s for layer in stateful for s in _flat(_attribute(layer, "states"))]
+        self._saved = [np.array(state) for state in self._states]
+
+    def _aliases(self, is_input: bool) -> dict[str, str]:
+        """The keys that the model's SavedModel would have."""
+        own = list(self._own[is_input])
+        structure = _attribute(self._model, "input" if is_input else "output")
+        if isinstance(structure, Mapping) and len(structure) == len(own):
+            return dict(zip(sorted(structure), own, strict=True))
+        return {} if is_input else {f"output_{at}": name for at, name in enumerate(own)}
+
+    def _tensor(self, name: str, *, is_input: bool) -> Any:
+        for own in (self._own[is_input], self._own[not is_input]):
+            if name in own:
+                return own[name]
+        layers = {layer.name: layer for layer in self._model.layers}
+        stem, _, number = name.rpartition("_")
+        if name in layers or not number.isdigit():
+            stem, number = name, "0"
+        # A layer that was called several times has its latest call in this model.
+        nodes = getattr(layers.get(stem), "_inbound_nodes", None)
+        results = _flat(nodes[-1].outputs) if nodes else []
+        return results[int(number)] if int(number) < len(results) else None
+
+    def find(self, name: str, *, is_input: bool) -> str | None:
+        if not self._has_graph or self._tensor(name, is_input=is_input) is not None:
+            return name
+        return self._aliases(is_input).get(name)
+
+    def bind(self, inputs: Sequence[str], outputs: Sequence[str], like: Sequence[Port]) -> None:
+        model, self._outputs = self._model, list(outputs)
+        self.reset()
+        if not self._has_graph:
+            self.inputs = list(like)
+            self._compile(lambda arrays: model(_one_or_all(arrays), training=False))
+            return
+        tensors = [self._tensor(name, is_input=True) for name in inputs]
+        for name, tensor in zip(inputs, tensors, strict=True):
+            dtype = np.dtype(getattr(tensor.dtype, "name", tensor.dtype))
+            self.inputs.append(Port(name, dtype, tuple(tensor.shape)))
+        if set(inputs) != set(self.input_names) or not set(outputs) <= set(self.output_names):
+            wanted = [self._tensor(name, is_input=False) for name in outputs]
+            part = self._keras.Model(_one_or_all(tensors), wanted)
+            self._compile(lambda arrays: _flat(part(_one_or_all(arrays), training=False)))
+            return
+
+        def call(arrays: Sequence[Any]) -> list[Any]:
+            ordered = [arrays[inputs.index(name)] for name in self.input_names]
+            structure = _attribute(model, "input")
+            given = ordered[0] if structure is None else _packed(structure, iter(ordered))
+            results = _flat(model(given, training=False))
+            return [results[self.output_names.index(name)] for name in outputs]
+
+        self._compile(call)
+
+    def _compile(self, call: Any) -> None:
+        self._call = call
+        self._to_tensor = self._to_array = np.asarray
+        if self._keras.backend.backend() == "tensorflow":
+            # As `predict` runs it. Eager execution would flatter the converted model.
+            tf = import_tensorflow()
+            specs = [
+                tf.TensorSpec(p.shape and [s if isinstance(s, int) else None for s in p.shape], p.dtype)
+                for p in self.inputs
+            ]
+            self._call = tf.function(call, input_signature=[specs], autograph=not self._has_graph)
+        else:
+            self._to_tensor = self._keras.ops.convert_to_tensor
+            self._to_array = self._keras.ops.convert_to_numpy
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        results = self._call([self._to_tensor(array) for array in arrays])
+        if isinstance(results, Mapping) and set(self._outputs) <= set(results):
+            results = [results[name] for name in self._outputs]
+        if len(flat := _flat(results)) != len(self._outputs):
+            raise CompareError(f"it has {len(flat)} outputs, and the result {len(self._outputs)}")
+        return [self._to_array(result) for result in flat]
+
+    def reset(self) -> None:
+        for state in self._states:
+            state.assign(np.zeros(state.shape, getattr(state.dtype, "name", state.dtype)))
+
+    def close(self) -> None:
+        for state, saved in zip(self._states, self._saved, strict=True):
+            state.assign(saved)
+
+
+def _one_or_all(items: Sequence[Any]) -> Any:
+    return items[0] if len(items) == 1 else list(items)

@@ -1,0 +1,85 @@
+"""What the comparison needs of a model, whichever framework runs it."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .uses import Uses
+
+Array = NDArray[Any]
+Size = int | str | None
+
+
+class Rounding(Enum):
+    INT8 = "8-bit integers"
+    HALF = "half precision"
+    HALF_WEIGHTS = "float16 weights"
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[Size, ...] | None
+    quantization: tuple[float, int] | None = None
+    """The scale and zero point of integers that stand for real numbers."""
+
+
+class Model(ABC):
+    """A loaded model. It runs once `bind` has chosen its inputs and outputs."""
+
+    runtime: str
+    input_names: list[str]
+    """Of the model's own interface, as a conversion without cuts names it."""
+    output_names: list[str]
+
+    def __init__(self) -> None:
+        self.inputs: list[Port] = []
+        self.output_quantization: dict[int, tuple[float, int]] = {}
+        self.rounding: set[Rounding] = set()
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def find(self, name: str, *, is_input: bool) -> str | None:
+        """The name under which `bind` takes this tensor, or None if there is no such tensor."""
+
+    @abstractmethod
+    def bind(self, inputs: Sequence[str], outputs: Sequence[str], like: Sequence[Port]) -> None:
+        """Sets `self.inputs`. `like` has the type of each input, for a cut whose own is unknown."""
+
+    @abstractmethod
+    def run(self, arrays: Sequence[Array]) -> list[Array]: ...
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Forgets the state that earlier calls left."""
+
+    def recover(self) -> None:  # noqa: B027
+        """Makes the model usable again after `run` has raised."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what the model holds, and leaves a caller's object as it was."""
+
+
+class Result(Model):
+    """A model in a format that cellfuse writes, whose graph we can read."""
+
+    @abstractmethod
+    def uses(self) -> list[Uses]:
+        """For each bound input."""
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """Appends _1, _2, ... to a name that repeats, as the readers do."""
+    seen: Counter[str] = Counter()
+    unique = []
+    for name in names:
+        unique.append(f"{name}_{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return unique
