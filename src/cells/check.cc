@@ -36,11 +36,15 @@ class Trial {
     Ints dims;
     for (const Dim& size : value->shape().dims())
       dims.push_back(std::max<int64_t>(numberOf(size), 1));
-    Tensor tensor = Tensor::uninitialized(value->dtype(), dims);
+    bindings_[value] = random(value->dtype(), dims, magnitude);
+  }
+
+  Tensor random(DType dtype, const Ints& dims, double magnitude) {
+    Tensor tensor = Tensor::uninitialized(dtype, dims);
     // Not a standard distribution, whose numbers differ between libraries.
     for (int64_t i = 0; i < tensor.size(); ++i)
       tensor.setDouble(i, (static_cast<double>(random_()) / 0x1p31 - 1) * magnitude);
-    bindings_[value] = tensor;
+    return tensor;
   }
 
   // [rows, columns], in float32.
@@ -167,6 +171,16 @@ Result<float> checkOnce(const Step& step, const CellSpec& spec, int seed) {
   CF_ASSIGN(const Tensors fused, evaluateCell(spec, x.reshaped({1, batch, x.dim(1)}), nullptr, &h,
                                               isLstm ? &c : nullptr));
   CF_ASSIGN(const float error, compare(fused[step.hNext.value ? 1 : 2], reference, last));
+  if (seed == 1 && step.hNext.value) {
+    // One step has no direction. Of two, the first must give the same output.
+    const Tensor first = rowsOf(x, 0, 1);
+    const Tensor later = trial.random(DType::F32, first.dims(), magnitudeFor(spec.w));
+    const Tensor both = compute(Op::Concat, {first, later}).reshaped({2, 1, x.dim(1)});
+    const Tensor h0 = rowsOf(h, 0, 1);
+    const Tensor c0 = rowsOf(c, 0, 1);
+    CF_ASSIGN(const Tensors longer, evaluateCell(spec, both, nullptr, &h0, isLstm ? &c0 : nullptr));
+    CF_TRY(compare(rowsOf(longer[0], 0, 1), rowsOf(fused[1], 0, 1), last));
+  }
   if (!isLstm) return error;
   CF_ASSIGN(const Tensor cNext, trial.matrixOf(step.cNext));
   CF_ASSIGN(const float cellError, compare(fused[2], cNext, step.cNext));
@@ -182,6 +196,18 @@ Result<float> checkStep(const Step& step, const CellSpec& spec) {
     worst = std::max(worst, error);
   }
   return worst;
+}
+
+Status checkTurn(const Node& source, const CellSpec& turned) {
+  const CellSpec spec = Cell::of(source).spec;
+  const Tensor x = Trial(1, 1).random(DType::F32, {2, 1, spec.inputSize()}, magnitudeFor(spec.w));
+  const auto flipped = [](const Tensor& steps) {
+    return compute(Op::Flip, {steps}, {{"axis", 0}});
+  };
+  CF_ASSIGN(const Tensors want, evaluateCell(spec, flipped(x), nullptr, nullptr, nullptr));
+  CF_ASSIGN(const Tensors got, evaluateCell(turned, x, nullptr, nullptr, nullptr));
+  CF_TRY(compare(flipped(got[0]), want[0], {source.result()}));
+  return ok();
 }
 
 Result<float> checkAffineMap(const Rows& rows, const std::vector<Input>& inputs,

@@ -41,6 +41,9 @@ Result<float> checkStep(const Step& step, const CellSpec& spec);
 Result<float> checkAffineMap(const Rows& rows, const std::vector<Input>& inputs,
                              const AffineMap& map);
 
+/// Refuses unless `turned` gives for a sequence what the cell `source` gives for its reverse.
+Status checkTurn(const Node& source, const CellSpec& turned);
+
 /// Refuses an element type for which runtimes have no fused kernel.
 Status checkPrecision(DType dtype, const Location& loc);
 

@@ -5,7 +5,7 @@
 #include "cells/input_map.h"
 #include "cells/masks.h"
 #include "cells/reversal.h"
-#include "cells/rows.h"
+#include "cells/step.h"
 #include "ir/cell.h"
 #include "ir/query.h"
 #include "rewrite/driver.h"
@@ -41,6 +41,7 @@ Result<Patch> turnAround(Node& root) {
   cell.x = undoReversal(patch, cell.x, reversal);
   if (!cell.x) return noMatch();
   cell.spec.reverse = !cell.spec.reverse;
+  CF_TRY(checkTurn(root, cell.spec));
   Values results = patch.cell(cell)->results();
   results[0] = lengths ? patch.add(Op::ReverseSequence, {results[0], reversal.lengths})
                        : patch.flip(results[0], 0);
