@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from graphs import write_floor, write_unrolled
+from graphs import write_floor, write_normalized_loop, write_unrolled
 from measure import cost_of, run_times, runner
 from models import MODELS, Model
 from numpy.typing import NDArray
@@ -72,6 +72,20 @@ def run_all(models: list[Model], folder: Path, rounds: int) -> None:
         )
 
 
+def hoist(cellfuse: Path, folder: Path, rounds: int) -> None:
+    table("Loop that cannot fuse", "Source", "Result", "Times as fast")
+    source, result = folder / "loop.onnx", folder / "hoisted.onnx"
+    for width, units in ((128, 128), (512, 256)):
+        write_normalized_loop(100, width, units, source)
+        cost_of(cellfuse, "convert", source, "-o", result)
+        x = np.random.default_rng(0).standard_normal((100, 1, width), np.float32)
+        runners = {"source": runner(source, x), "result": runner(result, x)}
+        np.testing.assert_allclose(runners["result"](), runners["source"](), rtol=1e-4, atol=1e-5)
+        before, after = run_times(runners, rounds).values()
+        times = (f"{seconds * 1e3:.2f} ms" for seconds in (before, after))
+        row(f"Layer-norm LSTM {units} (1, 100, {width})", *times, f"{before / after:.2f}")
+
+
 def scale_up(cellfuse: Path, folder: Path) -> None:
     table("ONNX source", "Time", "Peak memory")
     folder.mkdir(exist_ok=True)
@@ -98,7 +112,7 @@ def scale_up(cellfuse: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = ("convert", "run", "scale")
+    parts = ("convert", "run", "hoist", "scale")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cellfuse", type=Path, default="build/bin/cellfuse")
     parser.add_argument("--tf2onnx-python", type=Path, default=".deps/tf2onnx/bin/python")
@@ -115,6 +129,8 @@ def main() -> None:
         convert_all(models, arguments.cellfuse, arguments.tf2onnx_python, arguments.folder)
     if "run" in arguments.parts:
         run_all(models, arguments.folder, arguments.rounds)
+    if "hoist" in arguments.parts:
+        hoist(arguments.cellfuse, arguments.folder, arguments.rounds)
     if "scale" in arguments.parts:
         scale_up(arguments.cellfuse, arguments.folder / "scale")
 

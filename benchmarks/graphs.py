@@ -1,5 +1,6 @@
 """ONNX graphs that are written directly: the floors, and the sources that show scaling."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,11 @@ class _Graph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
+        self.names = itertools.count()
         self.rng = np.random.default_rng(0)
 
     def add(self, op: str, *operands: str, **attributes: int | str | list[int]) -> str:
-        self.nodes.append(helper.make_node(op, operands, [f"v{len(self.nodes)}"]))
+        self.nodes.append(helper.make_node(op, operands, [f"v{next(self.names)}"]))
         self.nodes[-1].attribute.extend(helper.make_attribute(*item) for item in attributes.items())
         return str(self.nodes[-1].output[0])
 
@@ -89,3 +91,25 @@ def write_unrolled(steps: int, path: Path, twin: Path, units: int = 32) -> None:
     packed = (g.constant(w.transpose(0, 2, 1).reshape(1, -1, units)) for w in weights)
     y = g.add("Squeeze", g.add("LSTM", "x", *packed, hidden_size=units), g.ints(1))
     g.save(twin, [steps, 1, units], g.add("Gather", y, g.constant(np.array(-1, np.int64))), 2)
+
+
+def write_normalized_loop(steps: int, width: int, units: int, path: Path) -> None:
+    """A Scan of an LSTM whose gates are normalised, which ONNX cannot fuse."""
+    g = _Graph()
+    sums = g.add(
+        "MatMul", g.add("Concat", "step", "h", axis=1), g.weights(width + units, 4 * units)
+    )
+    sums = g.add("LayerNormalization", sums, g.weights(4 * units), g.weights(4 * units))
+    g.nodes.append(helper.make_node("Split", [sums], ["i", "o", "f", "n"], axis=1))
+    kept = g.add("Mul", g.add("Sigmoid", "f"), "c")
+    c = g.add("Add", kept, g.add("Mul", g.add("Sigmoid", "i"), g.add("Tanh", "n")))
+    h = g.add("Mul", g.add("Sigmoid", "o"), g.add("Tanh", c))
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+        for names in (("h", "c", "step"), (h, c))
+    )
+    body = helper.make_graph(g.nodes, "step", inputs, outputs)
+    zeros = g.constant(np.zeros((1, units), np.float32))
+    operands = [zeros, zeros, "x"]
+    g.nodes = [helper.make_node("Scan", operands, ["y", "last"], body=body, num_scan_inputs=1)]
+    g.save(path, [steps, 1, width], "y", 2)
