@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "cellfuse/layer.h"
@@ -21,8 +22,11 @@ bool spellOutOnnxCells(Graph& graph);
 /// Takes the cells out of the Scans.
 bool fuseScans(Graph& graph, Extras extras);
 
+/// Is told the name of a cell to come, its number of steps, and their nodes.
+using StepsObserver = std::function<void(const Location&, size_t, const std::vector<Node*>&)>;
+
 /// Fuses chains of unrolled steps, and lone steps.
-bool fuseUnrolled(Graph& graph, Extras extras);
+bool fuseUnrolled(Graph& graph, Extras extras, const StepsObserver& observer = {});
 
 /// Takes reversals, hoisted products and length masks into the cells, and reads last steps from
 /// their states.

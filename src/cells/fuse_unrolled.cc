@@ -3,6 +3,7 @@
 
 #include "cells/cells.h"
 #include "cells/chain.h"
+#include "cells/describe.h"
 #include "cells/explain.h"
 #include "ir/query.h"
 #include "loops/vectorize.h"
@@ -256,17 +257,25 @@ bool apply(const Fusion& fusion, ValueMap& current) {
   return true;
 }
 
-bool fuseIn(const Region& region, Extras extras) {
+void announce(const Fusion& fusion, const StepsObserver& observer) {
+  std::vector<Node*> nodes;
+  for (const Link& link : fusion.links) std::ranges::copy(nodesOf(link), std::back_inserter(nodes));
+  observer(fusion.links.front().lastNode().loc(), fusion.links.size(), nodes);
+}
+
+bool fuseIn(const Region& region, Extras extras, const StepsObserver& observer) {
   // The check runs on the source's own nodes, so all of it comes before any edit.
   std::vector<Fusion> fusions;
   for (const Chain& chain : chainsIn(region, extras))
     if (const auto prepared = prepare(chain))
       fusions.insert(fusions.end(), prepared->begin(), prepared->end());
+  for (const Fusion& fusion : fusions)
+    if (observer) announce(fusion, observer);
   ValueMap current;
   bool changed = false;
   for (const Fusion& fusion : fusions) changed |= apply(fusion, current);
   for (const Node* node : region.nodes())
-    for (const auto& nested : node->regions()) changed |= fuseIn(*nested, extras);
+    for (const auto& nested : node->regions()) changed |= fuseIn(*nested, extras, observer);
   return changed;
 }
 
@@ -299,6 +308,12 @@ std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region,
     if (!chain && chain.error().reason != Reason::Internal) layer.refusal = chain.error();
     if (chain && isWorthFusing(*chain)) {
       layer.kind = nameOf(chain->equations.kind);
+      const Rows& h = chain->links.front().hOut;
+      if (const auto spec = specOf(chain->equations, h.width(), h.value->dtype())) {
+        layer.hiddenSize = spec->units();
+        layer.cells = {infoOf(*spec, layer.name)};
+        layer.cells[0].skipsSteps = chain->links.back().step.flag.has_value();
+      }
       if (const auto prepared = prepare(*chain); !prepared) layer.refusal = prepared.error();
     }
     layers.emplace_back(products[0], layer);
@@ -308,8 +323,8 @@ std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region,
 
 }  // namespace cells
 
-bool fuseUnrolled(Graph& graph, Extras extras) {
-  if (!cells::fuseIn(graph.body(), extras)) return false;
+bool fuseUnrolled(Graph& graph, Extras extras, const StepsObserver& observer) {
+  if (!cells::fuseIn(graph.body(), extras, observer)) return false;
   inferGraph(graph);
   return true;
 }

@@ -1,12 +1,17 @@
 #include "cli/command.h"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
+#include <filesystem>
 #include <iostream>
 #include <map>
 
 #include "cellfuse/cellfuse.h"
+#include "cli/examples.h"
+#include "cli/terminal.h"
 #include "cli/values.h"
-#include "support/text.h"
+#include "support/suggest.h"
 
 namespace cellfuse::cli {
 namespace {
@@ -32,6 +37,7 @@ struct Arguments {
   Lists advice;
 };
 
+constexpr const char* kCommands = "convert, inspect or ops";
 constexpr const char* kTensorFlowGroup = "TensorFlow, and tf2onnx's spellings";
 
 constexpr std::pair<const char*, const char*> kNotOffered[] = {
@@ -64,28 +70,13 @@ CLI::Option* addNames(CLI::App& app, Arguments& arguments, const std::string& na
   return addRepeatable(app, name, list.typed, "A,B", help);
 }
 
-void addGeneralOptions(CLI::App& app, Arguments& arguments) {
-  Command& command = arguments.command;
-  Options& options = command.options;
-  app.add_option("MODEL", command.model, "The model's file or folder")->type_name("");
+void addInterfaceOptions(CLI::App& app, Arguments& arguments) {
+  Options& options = arguments.command.options;
+  app.option_defaults()->group("Inputs and outputs");
   addRepeatable(app, "--inputs", arguments.inputs, "A,B", "Cut the graph at these tensors");
   addNames(app, arguments, "--outputs", options.outputs, "End the graph at these tensors");
   addRepeatable(app, "--shape", arguments.shapes, "NAME=1,T,40",
                 "An input's shape; a word is a symbolic size. Repeatable");
-  app.add_option("--opset", options.opset, "13 or later; by default 17, or an ONNX source's own")
-      ->type_name("N");
-  app.add_option("--target", arguments.target, "By default what the output's name says")
-      ->type_name("onnx|tflite|tflite-micro");
-  app.add_option("--quantize", arguments.quantize, "Store the weights in fewer bits")
-      ->check(CLI::IsMember({"float16", "int8"}).description(""))
-      ->type_name("float16|int8");
-  app.add_flag("--unroll", options.unroll, "For TFLite: write steps rather than a loop");
-  app.add_flag("--strict", options.strict, "Refuse rather than warn if the result is not exact");
-  app.add_flag("--require-fused", options.requireFused, "Fail if a recurrent layer is not fused");
-  app.add_flag("--stream", options.stream,
-               "Take chunks of any length, and pass the state in and out");
-  app.add_flag("--assume-right-padded", options.assumeRightPadded,
-               "Promise that masked steps only come last");
   addNames(app, arguments, "--rename-inputs", options.renameInputs, "New names for all the inputs");
   addNames(app, arguments, "--rename-outputs", options.renameOutputs,
            "New names for all the outputs");
@@ -93,10 +84,37 @@ void addGeneralOptions(CLI::App& app, Arguments& arguments) {
            "Take these images channels first");
   addNames(app, arguments, "--outputs-as-nchw", options.outputsAsNchw,
            "Give these images channels first");
-  app.add_option("--report", command.report, "Also write a report")->type_name("FILE.json");
-  app.add_option("--dump-ir", options.dumpFolder, "Write the graph after each stage")
-      ->type_name("DIR");
+}
+
+void addResultOptions(CLI::App& app, Arguments& arguments) {
+  Options& options = arguments.command.options;
+  app.option_defaults()->group("The result");
+  app.add_option("--target", arguments.target,
+                 "onnx, tflite or tflite-micro; by default as OUT's name says")
+      ->type_name("NAME");
+  app.add_option("--opset", options.opset, "13 or later; by default 17, or an ONNX source's own")
+      ->type_name("N");
+  app.add_option("--quantize", arguments.quantize, "Store the weights in fewer bits")
+      ->check(CLI::IsMember({"float16", "int8"}).description(""))
+      ->type_name("float16|int8");
+  app.add_flag("--stream", options.stream,
+               "Take chunks of any length, and pass the state in and out");
+  app.add_flag("--unroll", options.unroll, "For TFLite: write steps rather than a loop");
+  app.add_flag("--assume-right-padded", options.assumeRightPadded,
+               "Promise that masked steps only come last");
+  app.add_flag("--strict", options.strict, "Refuse rather than warn if the result is not exact");
+  app.add_flag("--require-fused", options.requireFused, "Fail if a recurrent layer is not fused");
+}
+
+void addReportOptions(CLI::App& app, Arguments& arguments) {
+  Command& command = arguments.command;
+  app.option_defaults()->group("What is shown");
+  app.add_option("--report", command.report, "Also write a page, FILE.html, or the data, FILE.json")
+      ->type_name("FILE");
+  app.add_flag("-q,--quiet", command.isQuiet, "Show only warnings and errors");
   app.add_flag("-v,--verbose", arguments.verbose, "Show each stage as it ends");
+  app.add_option("--dump-ir", command.options.dumpFolder, "Write the graph after each stage")
+      ->type_name("DIR");
 }
 
 void addTensorFlowOptions(CLI::App& app, Arguments& arguments) {
@@ -126,12 +144,22 @@ void addTensorFlowOptions(CLI::App& app, Arguments& arguments) {
 }
 
 Result<Target> parseTarget(const std::string& name) {
-  if (name == "onnx") return Target::Onnx;
-  if (name == "tflite") return Target::Tflite;
-  if (name == "tflite-micro") return Target::TfliteMicro;
-  return refuse(Reason::Usage, {},
-                "--target is onnx, tflite or tflite-micro. tf2onnx's --target is not offered; "
-                "leave it out: an ONNX result is the same for every runtime");
+  constexpr std::pair<const char*, Target> kTargets[] = {
+      {"onnx", Target::Onnx}, {"tflite", Target::Tflite}, {"tflite-micro", Target::TfliteMicro}};
+  Suggestions suggestions(name);
+  for (const auto& [known, target] : kTargets) {
+    if (name == known) return target;
+    suggestions.consider(known);
+  }
+  return suggestions.addTo(refuse(Reason::Usage, {}, "--target is onnx, tflite or tflite-micro")
+                               .note("tf2onnx's --target is not offered; leave it out: an ONNX "
+                                     "result is the same for every runtime"));
+}
+
+bool namesPage(const std::string& path) {
+  const std::string extension =
+      CLI::detail::to_lower(std::filesystem::path(path).extension().string());
+  return extension == ".html" || extension == ".htm";
 }
 
 Result<Command> interpret(Arguments& arguments) {
@@ -144,6 +172,8 @@ Result<Command> interpret(Arguments& arguments) {
   command.model = arguments.models[0];
   if (command.verb == Command::Verb::Convert && command.output.empty())
     return refuse(Reason::Usage, {}, "-o OUT.onnx is required, or -o OUT.tflite");
+  command.isReportHtml = options.pictures = namesPage(command.report);
+
   if (arguments.target) {
     CF_ASSIGN(options.target, parseTarget(*arguments.target));
   }
@@ -173,9 +203,49 @@ void addOpsOptions(CLI::App& app, Command& command) {
   app.add_flag("--markdown", command.opsAsMarkdown, "As docs/operators.md has them");
 }
 
-ExitStatus complain(const std::string& message) {
-  std::cerr << "cellfuse: error [usage]\n  " << printable(message)
-            << "\n  note: --help lists the commands and options\n";
+/// For the first argument that no option took.
+Refusal unexpected(const CLI::App& program) {
+  Lists extras = program.remaining(true);
+  std::erase(extras, "--");
+  if (extras.empty()) extras.emplace_back("--");
+  const auto option =
+      std::ranges::find_if(extras, [](const std::string& extra) { return extra.starts_with('-'); });
+  const std::vector<CLI::App*> given = program.get_subcommands();
+  if (given.empty()) {
+    const std::string& word = extras.front();
+    Suggestions suggestions(word);
+    for (const char* known : {"convert", "inspect", "ops", "--help", "--version"})
+      suggestions.consider(known);
+    Refusal refusal = refuse(Reason::Usage, {}, "'{}' is not a command: {}", word, kCommands);
+    if (std::error_code error; std::filesystem::exists(word, error))
+      return std::move(refusal).note(fmt::format("try: cellfuse convert {} -o OUT.onnx", word));
+    return suggestions.addTo(refusal);
+  }
+  const CLI::App& verb = *given.front();
+  if (option == extras.end()) {
+    Refusal refusal = refuse(Reason::Usage, {}, "'{}' is one argument too many", extras.front());
+    if (verb.get_name() == "convert")
+      refusal.notes.emplace_back("the file to write comes after -o");
+    return refusal;
+  }
+  const std::string name = option->substr(0, option->find('='));
+  Suggestions suggestions(name);
+  for (const CLI::Option* known : verb.get_options())
+    for (const std::string& spelling : known->get_lnames())
+      if (!known->get_group().empty()) suggestions.consider("--" + spelling);
+  Refusal refusal = refuse(Reason::Usage, {}, "{} has no option {}", verb.get_name(), name);
+  if (verb.get_name() == "inspect" && (name == "-o" || name == "--output"))
+    return std::move(refusal).note("inspect writes no model; convert does");
+  return suggestions.addTo(refusal);
+}
+
+ExitStatus complain(const CLI::App& program, Refusal refusal) {
+  const std::vector<CLI::App*> given = program.get_subcommands();
+  refusal.notes.push_back(given.empty()
+                              ? "cellfuse --help lists the commands, with examples"
+                              : fmt::format("cellfuse {} --help lists the options, with examples",
+                                            given.front()->get_name()));
+  std::cerr << problemsOf({.sourcePath = "cellfuse", .error = refusal}, colourFor(STDERR_FILENO));
   return kWrongUsage;
 }
 
@@ -184,21 +254,36 @@ ExitStatus complain(const std::string& message) {
 std::variant<Command, ExitStatus> parseCommandLine(int argc, const char* const* argv) {
   CLI::App app("Converts recurrent networks to ONNX or TFLite, with every LSTM, GRU and RNN fused.",
                "cellfuse");
-  app.set_version_flag("--version", fmt::format("cellfuse {}", version()));
+  app.set_help_flag("-h,--help", "Show this help");
+  app.set_version_flag("--version", fmt::format("cellfuse {}", version()), "Show the version");
   app.require_subcommand(0, 1);
+  app.allow_extras();  // To say more about them than CLI11 would.
+  app.footer(kProgramExamples);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   Arguments arguments;
 
-  CLI::App& convert = *app.add_subcommand("convert", "Convert a model");
-  convert.add_option("-o,--output", arguments.command.output, "The file to write")
-      ->type_name("OUT.onnx|OUT.tflite");
-  CLI::App& inspect = *app.add_subcommand(
-      "inspect", "Show the inputs, the outputs, and which layers would be fused");
+  CLI::App& convert = *app.add_subcommand("convert", "Convert a model")->footer(kConvertExamples);
+  convert
+      .add_option("-o,--output", arguments.command.output,
+                  "The file to write: OUT.onnx or OUT.tflite. Required")
+      ->type_name("OUT");
+  CLI::App& inspect =
+      *app.add_subcommand("inspect",
+                          "Show the inputs, the outputs, and which layers would be fused")
+           ->footer(kInspectExamples);
   for (CLI::App* verb : {&convert, &inspect}) {
-    addGeneralOptions(*verb, arguments);
+    verb->add_option("MODEL", arguments.command.model,
+                     "An ONNX, TensorFlow, Keras, TFLite or CNTK file or folder")
+        ->type_name("");
+    addInterfaceOptions(*verb, arguments);
+    addResultOptions(*verb, arguments);
+    addReportOptions(*verb, arguments);
     addTensorFlowOptions(*verb, arguments);
   }
-  CLI::App& ops = *app.add_subcommand("ops", "List the operators and layers that are converted");
+  CLI::App& ops = *app.add_subcommand("ops", "List the operators and layers that are converted")
+                       ->footer(kOpsExamples);
   addOpsOptions(ops, arguments.command);
+  for (CLI::App* verb : {&convert, &inspect, &ops}) verb->group("Commands");
 
   try {
     app.parse(argc, argv);
@@ -206,17 +291,18 @@ std::variant<Command, ExitStatus> parseCommandLine(int argc, const char* const* 
     app.exit(request);
     return kSuccess;
   } catch (const CLI::ParseError& error) {
-    return complain(error.what());
+    return complain(app, refuse(Reason::Usage, {}, "{}", error.what()));
   }
+  if (app.remaining_size(true) > 0) return complain(app, unexpected(app));
   if (app.get_subcommands().empty())
-    return complain("a command is required: convert, inspect or ops");
+    return complain(app, refuse(Reason::Usage, {}, "a command is required: {}", kCommands));
   if (ops.parsed()) {
     arguments.command.verb = Command::Verb::Ops;
     return arguments.command;
   }
   if (inspect.parsed()) arguments.command.verb = Command::Verb::Inspect;
   Result<Command> command = interpret(arguments);
-  if (!command) return complain(command.error().message);
+  if (!command) return complain(app, command.error());
   return *std::move(command);
 }
 

@@ -18,6 +18,8 @@ struct Command {
   std::string output;
   std::string report;
   Options options;
+  bool isReportHtml = false;
+  bool isQuiet = false;
 
   std::string opsKey;  ///< Of the one set that `ops` lists; empty for all.
   bool opsAsMarkdown = false;

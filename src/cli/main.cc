@@ -7,8 +7,10 @@
 #include "cli/command.h"
 #include "cli/ops.h"
 #include "cli/progress.h"
+#include "cli/terminal.h"
 #include "convert/overwriting.h"
 #include "support/atomic_file.h"
+#include "support/text.h"
 
 namespace cellfuse::cli {
 namespace {
@@ -20,20 +22,20 @@ Result<std::unique_ptr<AtomicFile>> openReport(const Command& command) {
   return AtomicFile::create(command.report);
 }
 
-Status writeReport(AtomicFile& file, const Report& report) {
-  CF_TRY(file.append(toJson(report)));
+Status writeReport(const Command& command, AtomicFile& file, const Report& report) {
+  CF_TRY(file.append(command.isReportHtml ? toHtml(report) : toJson(report)));
   return file.commit();
 }
 
 ExitStatus fail(const Command& command, const Diagnostic& error) {
-  std::cerr << problemsOf({.sourcePath = command.model, .error = error});
+  std::cerr << problemsOf({.sourcePath = command.model, .error = error}, colourFor(STDERR_FILENO));
   return error.reason == Reason::Usage ? kWrongUsage : kCannotConvert;
 }
 
 Report run(const Command& command) {
   Options options = command.options;
   std::optional<Progress> progress;
-  if (!options.onProgress && isatty(STDERR_FILENO) != 0) {
+  if (!options.onProgress && !command.isQuiet && isTerminal(STDERR_FILENO)) {
     progress.emplace();
     options.onProgress = [&](std::string_view stage, int64_t nodes) {
       progress->reach(stage, nodes);
@@ -53,11 +55,14 @@ ExitStatus execute(const Command& command) {
   const Report report = run(command);
   if (report.error && report.error->reason == Reason::Usage) return fail(command, *report.error);
 
-  const Status reported = *reportFile ? writeReport(**reportFile, report) : ok();
+  const Status reported = *reportFile ? writeReport(command, **reportFile, report) : ok();
   // The summary must not end up inside a model or a report that goes to standard output.
   const bool outputIsTaken = command.output == "/dev/stdout" || command.report == "/dev/stdout";
-  if (!report.error) (outputIsTaken ? std::cerr : std::cout) << summaryOf(report) << std::flush;
-  std::cerr << problemsOf(report);
+  if (!report.error && !command.isQuiet)
+    (outputIsTaken ? std::cerr : std::cout)
+        << summaryOf(report, colourFor(outputIsTaken ? STDERR_FILENO : STDOUT_FILENO))
+        << std::flush;
+  std::cerr << problemsOf(report, colourFor(STDERR_FILENO));
   if (!reported) return fail(command, reported.error());
   return report.error ? kCannotConvert : kSuccess;
 }
@@ -74,7 +79,7 @@ int main(int argc, char** argv) {
     if (const auto* command = std::get_if<Command>(&parsed)) return execute(*command);
     return std::get<ExitStatus>(parsed);
   } catch (const std::exception& error) {
-    std::cerr << "cellfuse: error [internal]\n  " << error.what() << '\n';
+    std::cerr << "cellfuse: error [internal]\n  " << cellfuse::printable(error.what()) << '\n';
     return kCannotConvert;
   }
 }

@@ -4,6 +4,7 @@
 
 #include "ir/kept_state.h"
 #include "rewrite/builder.h"
+#include "support/suggest.h"
 
 namespace cellfuse {
 namespace {
@@ -28,10 +29,16 @@ Result<std::vector<int>> findImages(std::string_view option, const Strings& list
                                                   port.name + ":0" == name;
                                          }) -
                     ports.begin();
-    if (position == std::ssize(ports) && !newNames.empty())
-      position = std::ranges::find(newNames, name) - newNames.begin();
-    if (position == std::ssize(ports))
-      return refuse(Reason::UnknownTensor, name, "{} names none of {}", option, namesOf(ports));
+    if (const auto renamed = std::ranges::find(newNames, name);
+        position == std::ssize(ports) && renamed != newNames.end())
+      position = renamed - newNames.begin();
+    if (position == std::ssize(ports)) {
+      Suggestions suggestions(name);
+      for (const Port& port : ports) suggestions.consider(port.name);
+      for (const std::string& newName : newNames) suggestions.consider(newName);
+      return suggestions.addTo(
+          refuse(Reason::UnknownTensor, name, "{} names none of {}", option, namesOf(ports)));
+    }
     const Value* value = values[position];
     if (!value->type().isTensor() || value->rank() != kImageRank) {
       warnings.push_back(refuse(Reason::Usage, name, "{} leaves it alone: {} does not have 4 axes",

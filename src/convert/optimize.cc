@@ -34,7 +34,7 @@ Status reach(std::string_view stage, const Graph& graph, const OptimizeOptions& 
 // What all targets share: afterwards the cells are found and tidy.
 Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
   const Pass fuseLoops = [=](Graph& g) { return fuseScans(g, extras); };
-  const Pass fuseSteps = [=](Graph& g) { return fuseUnrolled(g, extras); };
+  const Pass fuseSteps = [&](Graph& g) { return fuseUnrolled(g, extras, options.onSteps); };
   settle(graph, {liftOnnxCells});
   CF_TRY(reach("simplified", graph, options));
   settle(graph, {raiseLoops});

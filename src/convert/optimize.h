@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cellfuse/layer.h"
+#include "cells/cells.h"
 #include "ir/graph.h"
 
 namespace cellfuse {
@@ -20,6 +21,8 @@ struct OptimizeOptions {
   std::vector<Shape> chunkShapes;
   /// May be empty.
   std::function<void(const Diagnostic&)> onWarning;
+  /// May be empty.
+  StepsObserver onSteps;
 };
 
 /// Whether the graph could take chunks along the axes of size `length`. It is used up.

@@ -16,6 +16,7 @@
 #include "ir/query.h"
 #include "ir/text/print.h"
 #include "quantize/onnx_int8.h"
+#include "report/illustrator.h"
 #include "report/require_fused.h"
 #include "support/atomic_file.h"
 #include "write/onnx/writer.h"
@@ -154,6 +155,7 @@ Result<Source> convertSignature(const ModelPlace& model, const std::string& key,
                                 OptimizeOptions optimize, Report& report) {
   read.signature = key;
   read.shapes.clear();
+  optimize.onSteps = nullptr;
   optimize.afterStage = nullptr;
   CF_ASSIGN(Source source, readModel(model, read));
   widenForTflite(*source.graph);
@@ -191,6 +193,7 @@ struct Job {
   const OptimizeOptions& optimizeOptions;
   const ModelPlace& model;
   const OutputPlan& plan;
+  Illustrator& illustrator;
 };
 
 TfliteWriteOptions tfliteOptionsFor(const Options& options, Target target) {
@@ -211,6 +214,7 @@ Status finishOnnx(const Job& job, Graph& graph, const std::vector<InputShape>& i
     std::vector<Diagnostic> warnings = report.warnings;
     if (job.options.quantize == Quantization::Int8)
       report.quantized = quantizeForOnnx(result, warnings);
+    job.illustrator.seeResult(result, &result == &graph ? report.layers : open->layers);
     CF_ASSIGN(const WrittenOnnx written, job.outputPath
                                              ? writeOnnx(result, *job.outputPath, writeOptions)
                                              : rehearseOnnx(result, writeOptions));
@@ -243,9 +247,9 @@ Status finishTflite(const Job& job, const Source& source, const Strings& signatu
                                                        job.optimizeOptions, report));
     graphs.push_back(further.back().graph.get());
   }
+  report.isUnrolled = job.options.unroll;
   CF_TRY(checkFused(report.layers, job.options));
   CF_TRY(writeTflite(graphs, job.outputPath, tfliteOptions));
-  report.isUnrolled = job.options.unroll;
   for (Diagnostic& warning : report.warnings)
     if (warning.reason == Reason::Dequantized && job.options.quantize == Quantization::None &&
         !tfliteOptions.isForMicro)
@@ -254,7 +258,8 @@ Status finishTflite(const Job& job, const Source& source, const Strings& signatu
 }
 
 /// Writes nothing if `outputPath` is null.
-Status run(const std::string* outputPath, const Options& options, Report& report) {
+Status run(const std::string* outputPath, const Options& options, Illustrator& illustrator,
+           Report& report) {
   CF_ASSIGN(report.target, targetOf(outputPath, options));
   const bool isOnnx = report.target == Target::Onnx;
   const TfliteWriteOptions tfliteOptions = tfliteOptionsFor(options, report.target);
@@ -279,6 +284,7 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   Graph& graph = *source.graph;
   const std::vector<InputShape> inputs = fedInputs(graph);
   report.sourceFormat = source.format;
+  illustrator.seeSource(graph);
   if (source.integerKernels && !isOnnx)
     return refuse(Reason::UnsupportedFeature, {},
                   "the model runs on integers throughout, and a TFLite result would be slower, in "
@@ -298,6 +304,8 @@ Status run(const std::string* outputPath, const Options& options, Report& report
   optimizeOptions.afterStage = std::ref(observer);
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
   optimizeOptions.stream = options.stream;
+  if (options.pictures)
+    optimizeOptions.onSteps = std::bind_front(&Illustrator::seeSteps, &illustrator);
   if (tfliteOptions.isForMicro || options.unroll)
     optimizeOptions.chunkShapes = sourceShapesOf(graph, opened);
   optimizeOptions.onWarning = [&](const Diagnostic& found) { report.warnings.push_back(found); };
@@ -305,10 +313,11 @@ Status run(const std::string* outputPath, const Options& options, Report& report
                                   : optimizeForTflite(graph, optimizeOptions,
                                                       tfliteOptions.isForMicro, report.warnings));
   CF_TRY(observer.status());
+  illustrator.seeResult(graph, report.layers);
   report.inputs = describe(graph.inputs, graph.body().arguments());
   report.outputs = describe(graph.outputs, graph.body().results());
 
-  const Job job{outputPath, options, readOptions, optimizeOptions, model, plan};
+  const Job job{outputPath, options, readOptions, optimizeOptions, model, plan, illustrator};
   const auto finish = [&] {
     return isOnnx ? finishOnnx(job, graph, inputs, report)
                   : finishTflite(job, source, signatures, report);
@@ -322,8 +331,10 @@ Report runGuarded(const std::string& modelPath, const std::string* outputPath,
                   const Options& options) {
   Report report{.sourcePath = modelPath};
   try {
-    if (const Status status = run(outputPath, options, report); !status)
+    Illustrator illustrator(options.pictures);
+    if (const Status status = run(outputPath, options, illustrator, report); !status)
       report.error = status.error();
+    illustrator.addPicturesTo(report);
   } catch (const std::bad_alloc&) {
     report.error = refuse(Reason::Limit, {}, "there is not enough memory");
   } catch (const std::exception& error) {

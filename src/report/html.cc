@@ -1,17 +1,167 @@
+#include <algorithm>
+
 #include "cellfuse/report.h"
+#include "report/advice.h"
+#include "report/cards.h"
+#include "report/phrases.h"
+#include "report/require_fused.h"
+#include "report/style.h"
+#include "report/svg.h"
 
 namespace cellfuse {
+namespace {
 
-std::string toHtmlFragment(const Report& report) {
-  std::string html = "<pre>";
-  for (const char c : summaryOf(report) + problemsOf(report))
-    html += c == '<' ? "&lt;" : c == '&' ? "&amp;" : std::string(1, c);
-  return html + "</pre>\n";
+using namespace report;
+
+std::string headlineOf(const Report& report) {
+  if (report.error && !failedOnlyToFuse(report)) return "The model was not converted";
+  std::string tally = tallyOf(report.layers);
+  if (tally.front() == 'n') tally.front() = 'N';
+  return tally;
 }
 
+Markup headerOf(const Report& report) {
+  const std::string_view tone = report.error                                    ? "cf-bad"
+                                : std::ranges::any_of(report.layers, isUnfused) ? "cf-warn"
+                                                                                : "cf-good";
+  Markup files = nameOf(report.sourcePath);
+  if (!report.sourceFormat.empty()) files += Markup::of(" ({})", report.sourceFormat);
+  const std::string format =
+      (report.target == Target::Onnx ? "ONNX, " : "") + resultFormatOf(report);
+  if (report.error) {
+    files += Markup::text(". Nothing was written.");
+  } else if (report.resultPath.empty()) {
+    files += Markup::of(" → {}", format);
+  } else {
+    files += Markup::of(" → {} ({})", nameOf(report.resultPath), format);
+  }
+  if (!report.externalDataPath.empty())
+    files += Markup::of(", weights in {}", nameOf(report.externalDataPath));
+  return Markup::of("<header class=\"{}\"><h4>cellfuse {}</h4><h1>{}</h1><p>{}</p></header>\n",
+                    tone, CELLFUSE_VERSION, headlineOf(report), files);
+}
+
+// A warning with one of these codes is about something else than the error of that code.
+bool isOnlyInformation(const Diagnostic& warning) {
+  return warning.reason == Reason::Usage || warning.reason == Reason::UnsupportedFeature ||
+         warning.reason == Reason::NotQuantized;
+}
+
+Markup problemsIn(const Report& report) {
+  Markup problems;
+  if (report.error)
+    problems += noteOf(*report.error, "Error", "cf-bad",
+                       failedOnlyToFuse(report)
+                           ? "See each layer below. Without `--require-fused` the model is "
+                             "written as it is drawn here, and gives the same results."
+                           : adviceFor(report.error->reason, report.target));
+  Markup warnings;
+  for (const Diagnostic& warning : report.warnings)
+    warnings += noteOf(warning, "Warning", "cf-warn",
+                       isOnlyInformation(warning) ? "" : adviceFor(warning.reason, report.target));
+  // Many would push all else out of sight.
+  if (report.warnings.size() > 3)
+    warnings = Markup::of(R"(<h2>Warnings</h2><details class="cf-card cf-warn"><summary><h3>{})"
+                          R"(</h3><span class="cf-verdict">show</span></summary>)"
+                          R"(<div class="cf-body">{}</div></details>)",
+                          counted(std::ssize(report.warnings), "warning"), warnings);
+  return problems += warnings;
+}
+
+Markup figureOf(const Report& report, const Picture& picture, bool isResult) {
+  const Drawing drawing = draw(report, picture, isResult);
+  return Markup::of(R"(<figure style="--least:{}px"><figcaption><h3>{}</h3>)"
+                    R"(<span class="cf-soft">{}</span></figcaption><div class="cf-scroll">{}</div>)"
+                    "</figure>\n",
+                    std::max(drawing.width * 8 / 10 + 30, 280), isResult ? "After" : "Before",
+                    counted(picture.nodes, unitOf(report, isResult)), drawing.svg);
+}
+
+Markup picturesIn(const Report& report) {
+  if (!report.before) return {};
+  Markup figures = figureOf(report, *report.before, false);
+  if (report.after) figures += figureOf(report, *report.after, true);
+  auto undrawn = std::ssize(report.layers);
+  for (const Picture::Block& block : report.before->blocks) undrawn -= std::ssize(block.layers);
+  return Markup::of(
+      "<h2>The model</h2><div class=\"cf-figures\">{}</div>\n<p class=\"cf-foot\">Arrows carry "
+      "data. Operators have ONNX's names. Nodes that only compute sizes or constants are in the "
+      "totals, but in no block.{}</p>\n",
+      figures,
+      undrawn > 0 ? fmt::format(" No block of their own: {} of the {} layers below.",
+                                grouped(undrawn), grouped(std::ssize(report.layers)))
+                  : "");
+}
+
+Markup layersIn(const Report& report) {
+  constexpr int kMostOpen = 6;
+  if (report.layers.empty()) return {};
+  Markup cards;
+  int open[2] = {0, 0};  // Fused layers leave room for those that need attention.
+  for (size_t i = 0; i < report.layers.size(); ++i) {
+    const Layer& layer = report.layers[i];
+    cards += cardOf(report, i, layer.isRecurrent && ++open[layer.refusal ? 1 : 0] <= kMostOpen);
+  }
+  const bool isMeasured = std::ranges::any_of(
+      report.layers, [](const Layer& layer) { return layer.error.has_value(); });
+  return Markup::of("<h2>Layers</h2>\n{}<p class=\"cf-foot\">{}</p>\n", cards,
+                    isMeasured ? "The measured error is the largest difference between one step of "
+                                 "the source and of the cell, on random inputs and states."
+                               : "");
+}
+
+Markup quantizedIn(const Report& report) {
+  Markup rows;
+  for (const QuantizedLayer& layer : report.quantized)
+    rows += Markup::of(R"(<tr><td>{}</td><td class="cf-tight">{}</td><td>{} → {}</td>)"
+                       "<td class=\"cf-tight\">{:.2f}%</td></tr>\n",
+                       nameOf(layer.name), layer.kind, grouped(layer.floatBytes),
+                       grouped(layer.bytes), 100 * layer.error);
+  if (rows.empty()) return {};
+  return Markup::of(
+      R"(<h2>Stored as int8</h2><table class="cf-table"><tr><th>Layer</th>)"
+      "<th>Kind</th><th>Bytes</th><th>Error</th></tr>\n{}</table><p class=\"cf-foot\">"
+      "The error is the largest difference from the float layer on random inputs, as "
+      "a share of its largest output.</p>\n",
+      rows);
+}
+
+Markup interfaceOf(const Report& report) {
+  Markup rows;
+  for (const auto* tensors : {&report.inputs, &report.outputs})
+    for (const TensorInfo& tensor : *tensors)
+      rows += Markup::of("<tr><td class=\"cf-tight cf-soft\">{}</td><td>{}</td><td>{}</td></tr>\n",
+                         tensors == &report.inputs ? "input" : "output", nameOf(tensor.name),
+                         nameOf(typeOf(tensor)));
+  if (rows.empty()) return {};
+  return Markup::of("<h2>Inputs and outputs</h2><table class=\"cf-table\">{}</table>\n", rows);
+}
+
+// The other classes keep a notebook from reading the dollars in a name as TeX.
+Markup elementOf(const Report& report) {
+  return Markup::of(
+      "<div class=\"cellfuse-report tex2jax_ignore mathjax_ignore\" lang=\"en\">"
+      "<style>{}</style>\n{}{}{}{}{}{}</div>\n",
+      trusted(reportStyle()), headerOf(report), problemsIn(report), picturesIn(report),
+      layersIn(report), quantizedIn(report), interfaceOf(report));
+}
+
+}  // namespace
+
+std::string toHtmlFragment(const Report& report) { return elementOf(report).str(); }
+
 std::string toHtml(const Report& report) {
-  return "<!DOCTYPE html>\n<meta charset=\"utf-8\">\n<title>cellfuse</title>\n" +
-         toHtmlFragment(report);
+  return Markup::of(R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{}: {}</title>
+<style>{}</style></head><body>
+{}</body></html>
+)",
+                    shortened(report.sourcePath, 80), headlineOf(report), trusted(pageStyle()),
+                    elementOf(report))
+      .str();
 }
 
 }  // namespace cellfuse

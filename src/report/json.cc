@@ -2,6 +2,8 @@
 
 #include "cellfuse/report.h"
 
+#include "support/text.h"
+
 namespace cellfuse {
 namespace {
 
@@ -85,7 +87,7 @@ std::string toJson(const Report& report) {
       {"quantized", listOf(report.quantized)},
       {"warnings", listOf(report.warnings)},
       {"error", report.error ? jsonOf(*report.error) : Json()}};
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return printableJson(json.dump(2, ' ', false, Json::error_handler_t::replace)) + "\n";
 }
 
 }  // namespace cellfuse

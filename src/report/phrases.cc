@@ -15,6 +15,21 @@ std::string textOf(const Size& size) {
 
 }  // namespace
 
+std::string shortened(std::string_view text, size_t most) {
+  if (text.size() <= most) return std::string(text);
+  // The start of each character. Bytes that continue none count as characters.
+  std::vector<size_t> starts;
+  for (size_t i = 0; i < text.size(); ++i)
+    if ((static_cast<unsigned char>(text[i]) & 0xC0U) != 0x80 || starts.empty() ||
+        i - starts.back() >= 4)
+      starts.push_back(i);
+  if (starts.size() <= most) return std::string(text);
+  // Names that are paths differ most at their ends.
+  const size_t head = most / 3;
+  return fmt::format("{}…{}", text.substr(0, starts[head]),
+                     text.substr(starts[starts.size() - (most - head - 1)]));
+}
+
 std::string grouped(int64_t number) {
   std::string text = std::to_string(number);
   for (auto at = std::ssize(text) - 3; at > (number < 0 ? 1 : 0); at -= 3) text.insert(at, ",");
@@ -35,11 +50,22 @@ std::string typeOf(const TensorInfo& tensor) {
                      tensor.hasDefault ? ", has a default" : "");
 }
 
-std::string cellOf(const Layer& layer, std::string_view arrow) {
+std::string cellOf(const Layer& layer) {
   if (layer.hiddenSize == 0) return layer.kind;
   const std::string input = layer.inputSize == 0 ? "?" : std::to_string(layer.inputSize);
-  return fmt::format("{} {} {} {}", layer.kind, input, arrow, layer.hiddenSize);
+  return fmt::format("{} {} -> {}", layer.kind, input, layer.hiddenSize);
 }
+
+std::string titleOf(const Layer& layer) {
+  if (layer.kind.empty()) return layer.isRecurrent ? "Recurrent layer" : "Loop";
+  std::string kind = (layer.direction == "bidirectional" ? "Bi" : "") + layer.kind;
+  if (layer.cells.size() == 1 && layer.cells.front().isReversed) kind = "Reverse " + kind;
+  if (layer.hiddenSize == 0) return kind;
+  if (layer.inputSize == 0) return kind + ", " + counted(layer.hiddenSize, "unit");
+  return fmt::format("{} {} → {}", kind, layer.inputSize, layer.hiddenSize);
+}
+
+bool isUnfused(const Layer& layer) { return layer.isRecurrent && layer.refusal; }
 
 std::string_view fateOf(const Layer& layer, bool isUnrolled) {
   // A cell that only the target lacks is a loop, whatever it was in the source.

@@ -1,6 +1,9 @@
+#include "report/text.h"
+
 #include <fmt/core.h>
 
-#include "cellfuse/report.h"
+#include <algorithm>
+
 #include "report/phrases.h"
 #include "support/text.h"
 
@@ -9,71 +12,112 @@ namespace {
 
 using namespace report;
 
-std::string line(const std::string& text) { return printable(text) + "\n"; }
+// Parameters of the terminal's "select graphic rendition".
+constexpr std::string_view kGreen = "1;32";
+constexpr std::string_view kYellow = "1;33";
+constexpr std::string_view kRed = "1;31";
+constexpr std::string_view kCyan = "36";
 
-std::string placeOf(const Report& report, const std::string& node) {
-  return node.empty() ? report.sourcePath : report.sourcePath + ": " + node;
-}
+std::string name(std::string_view text) { return printable(shortened(text, kLongestName)); }
+std::string prose(std::string_view text) { return printable(shortened(text, kLongestLine)); }
 
-std::string textOf(const Report& report, std::string_view verdict, const Diagnostic& diagnostic) {
-  std::string text = line(fmt::format("{}: {} [{}]", placeOf(report, diagnostic.node), verdict,
-                                      codeOf(diagnostic.reason)));
-  text += line("  " + diagnostic.message);
-  for (const std::string& note : diagnostic.notes) text += line("  note: " + note);
-  return text;
-}
+class Printer {
+ public:
+  Printer(const Report& report, Colour colour) : report_(report), colour_(colour) {}
 
-std::string textOf(const TensorInfo& tensor) {
-  const std::string type = typeOf(tensor);
-  return type.empty() ? tensor.name : tensor.name + ": " + type;
-}
+  std::string summary() const {
+    std::string text =
+        fmt::format("model   {} ({})\n", prose(report_.sourcePath), name(report_.sourceFormat));
+    for (const TensorInfo& input : report_.inputs) text += "input   " + lineOf(input);
+    for (const TensorInfo& output : report_.outputs) text += "output  " + lineOf(output);
+    for (const Layer& layer : report_.layers)
+      if (!layer.refusal) text += fused(layer);
+    for (const Layer& layer : report_.layers)
+      if (layer.refusal) text += notFused(layer, *layer.refusal);
+    for (const QuantizedLayer& layer : report_.quantized)
+      text += fmt::format("int8    {}: {}, {} -> {} bytes, error {:.1e}\n", name(layer.name),
+                          layer.kind, layer.floatBytes, layer.bytes, layer.error);
+    return report_.error ? text : text + outcome();
+  }
 
-std::string fusedLayer(const Layer& layer) {
-  std::string text = fmt::format("fused   {}: {}, {}", layer.name, cellOf(layer), layer.direction);
-  for (const std::string& feature : layer.features) text += ", " + feature;
-  text += layer.form == "operator" ? "; an operator in the source"
-          : layer.form == "loop"   ? "; from a loop"
-          : layer.form == "step"   ? "; from a single step"
-                                   : "; from unrolled steps";
-  if (layer.error) text += fmt::format(", error {:.1e}", *layer.error);
-  return line(text);
-}
+  std::string problems() const {
+    std::string text;
+    for (const Diagnostic& warning : report_.warnings)
+      text += linesOf(paint("warning", kYellow), warning);
+    if (report_.error) text += linesOf(paint("error", kRed), *report_.error);
+    return text;
+  }
 
-}  // namespace
+ private:
+  std::string paint(std::string_view text, std::string_view rendition) const {
+    if (colour_ == Colour::Off) return std::string(text);
+    return fmt::format("\x1b[{}m{}\x1b[0m", rendition, text);
+  }
 
-std::string summaryOf(const Report& report) {
-  std::string text = line(fmt::format("model   {} ({})", report.sourcePath, report.sourceFormat));
-  for (const TensorInfo& input : report.inputs) text += line("input   " + textOf(input));
-  for (const TensorInfo& output : report.outputs) text += line("output  " + textOf(output));
-  for (const Layer& layer : report.layers)
-    if (!layer.refusal) text += fusedLayer(layer);
-  for (const Layer& layer : report.layers) {
-    if (!layer.refusal) continue;
-    text += textOf(report, "not fused", *layer.refusal);
+  std::string placeOf(const std::string& node) const {
+    return prose(report_.sourcePath) + (node.empty() ? "" : ": " + name(node));
+  }
+
+  std::string linesOf(const std::string& verdict, const Diagnostic& diagnostic) const {
+    std::string text = fmt::format("{}: {} [{}]\n  {}\n", placeOf(diagnostic.node), verdict,
+                                   codeOf(diagnostic.reason), prose(diagnostic.message));
+    for (const std::string& note : diagnostic.notes)
+      text += fmt::format("  {} {}\n", paint("note:", kCyan), prose(note));
+    return text;
+  }
+
+  static std::string lineOf(const TensorInfo& tensor) {
+    const std::string type = typeOf(tensor);
+    return name(tensor.name) + (type.empty() ? "" : ": " + name(type)) + "\n";
+  }
+
+  std::string fused(const Layer& layer) const {
+    std::string text = fmt::format("{}   {}: {}, {}", paint("fused", kGreen), name(layer.name),
+                                   cellOf(layer), name(layer.direction));
+    for (const std::string& feature : layer.features) text += ", " + feature;
+    text += layer.form == "operator" ? "; an operator in the source"
+            : layer.form == "loop"   ? "; from a loop"
+            : layer.form == "step"   ? "; from a single step"
+                                     : "; from unrolled steps";
+    if (layer.error) text += fmt::format(", error {:.1e}", *layer.error);
+    return text + "\n";
+  }
+
+  std::string notFused(const Layer& layer, const Diagnostic& refusal) const {
     const std::string what = !layer.isRecurrent   ? "is not a recurrent layer; it"
                              : layer.kind.empty() ? "layer"
                                                   : cellOf(layer);
-    text += line(fmt::format("{}: note: this {} {} and gives the same results",
-                             placeOf(report, layer.name), what, fateOf(layer, report.isUnrolled)));
+    return linesOf(layer.isRecurrent ? paint("not fused", kYellow) : "not fused", refusal) +
+           fmt::format("{}: {} this {} {} and gives the same results\n", placeOf(layer.name),
+                       paint("note:", kCyan), what, fateOf(layer, report_.isUnrolled));
   }
-  for (const QuantizedLayer& layer : report.quantized)
-    text += line(fmt::format("int8    {}: {}, {} -> {} bytes, error {:.1e}", layer.name, layer.kind,
-                             layer.floatBytes, layer.bytes, layer.error));
-  if (report.error) return text;
-  const std::string format = resultFormatOf(report);
-  if (report.resultPath.empty())
-    return text + line(fmt::format("would write {}: {}", format, tallyOf(report.layers)));
-  const std::string weights =
-      report.externalDataPath.empty() ? "" : ", weights in " + report.externalDataPath;
-  return text + line(fmt::format("wrote   {} ({}{}): {}", report.resultPath, format, weights,
-                                 tallyOf(report.layers)));
+
+  std::string outcome() const {
+    const std::string tally = paint(
+        tallyOf(report_.layers), std::ranges::any_of(report_.layers, isUnfused) ? kYellow : kGreen);
+    if (report_.resultPath.empty())
+      return fmt::format("would write {}: {}\n", resultFormatOf(report_), tally);
+    const std::string weights =
+        report_.externalDataPath.empty() ? "" : ", weights in " + prose(report_.externalDataPath);
+    return fmt::format("wrote   {} ({}{}): {}\n", prose(report_.resultPath),
+                       resultFormatOf(report_), weights, tally);
+  }
+
+  const Report& report_;
+  Colour colour_;
+};
+
+}  // namespace
+
+std::string summaryOf(const Report& report, Colour colour) {
+  return Printer(report, colour).summary();
 }
 
-std::string problemsOf(const Report& report) {
-  std::string text;
-  for (const Diagnostic& warning : report.warnings) text += textOf(report, "warning", warning);
-  if (report.error) text += textOf(report, "error", *report.error);
-  return text;
+std::string problemsOf(const Report& report, Colour colour) {
+  return Printer(report, colour).problems();
 }
+
+std::string summaryOf(const Report& report) { return summaryOf(report, Colour::Off); }
+std::string problemsOf(const Report& report) { return problemsOf(report, Colour::Off); }
 
 }  // namespace cellfuse

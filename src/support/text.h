@@ -9,4 +9,7 @@ namespace cellfuse {
 /// reorder text, and bytes that are not UTF-8 become \xNN.
 std::string printable(std::string_view text);
 
+/// JSON in UTF-8, with \u escapes for the same characters. It means what it meant.
+std::string printableJson(std::string_view json);
+
 }  // namespace cellfuse

@@ -7,6 +7,7 @@
 
 #include "read/cntk/prediction.h"
 #include "read/cntk/schedule.h"
+#include "support/suggest.h"
 
 namespace cellfuse::cntk {
 namespace {
@@ -56,7 +57,13 @@ Result<Variable*> lookUp(Network& network, const std::string& text) {
   Refusal refusal = refuse(Reason::UnknownTensor, text, "no variable has this name or uid")
                         .note("the model's outputs are " + listOf(network.root->results));
   if (!named.empty()) refusal.notes.push_back("its names are " + listOf(named));
-  return refusal;
+  Suggestions suggestions(text);
+  for (const Variable& variable : network.variables)
+    if (variable.kind != Variable::Kind::Argument)
+      suggestions.consider(variable.name).consider(variable.uid);
+  for (const Function& function : network.functions)
+    suggestions.consider(function.name).consider(function.uid);
+  return suggestions.addTo(refusal);
 }
 
 Result<Variables> ownOutputs(Network& network, std::vector<Diagnostic>& warnings) {

@@ -6,6 +6,7 @@
 #include "ir/verify.h"
 #include "read/common/demanded_rank.h"
 #include "shapes/infer.h"
+#include "support/suggest.h"
 
 namespace cellfuse {
 namespace {
@@ -47,9 +48,14 @@ Status checkShapeNames(const Graph& graph, const ReadOptions& options) {
     if (std::ranges::find(graph.inputs, requested.name, &Port::name) != graph.inputs.end())
       continue;
     std::string names;
-    for (const Port& port : graph.inputs) names += (names.empty() ? "" : ", ") + port.name;
-    return refuse(Reason::UnknownTensor, requested.name, "--shape names no input of the model")
-        .note(names.empty() ? "it has no inputs" : "its inputs are " + names);
+    Suggestions suggestions(requested.name);
+    for (const Port& port : graph.inputs) {
+      names += (names.empty() ? "" : ", ") + port.name;
+      suggestions.consider(port.name);
+    }
+    return suggestions.addTo(
+        refuse(Reason::UnknownTensor, requested.name, "--shape names no input of the model")
+            .note(names.empty() ? "it has no inputs" : "its inputs are " + names));
   }
   return ok();
 }

@@ -8,6 +8,7 @@
 #include "read/common/inputs.h"
 #include "read/keras/files/saved_keras.h"
 #include "read/keras/topology.h"
+#include "support/suggest.h"
 
 namespace cellfuse {
 namespace {
@@ -94,8 +95,12 @@ class ModelReader {
     std::string layers;
     for (const auto& child : saved_.model->children)
       layers += (layers.empty() ? "" : ", ") + child.layer->name;
-    throw Rejection(refuse(Reason::UnknownTensor, name, "the model has no such layer")
-                        .note("its layers are " + layers));
+    Suggestions suggestions(name);
+    for (const std::string& output : names) suggestions.consider(output);
+    for (const Topology::Node& node : nodes) suggestions.consider(node.name);
+    throw Rejection(
+        suggestions.addTo(refuse(Reason::UnknownTensor, name, "the model has no such layer")
+                              .note("its layers are " + layers)));
   }
 
   std::vector<Endpoint> endpointsNamed(const Strings& names) const {
@@ -212,8 +217,7 @@ class ModelReader {
 
 }  // namespace
 
-Result<Source> readKeras(FileTree& tree, const std::string& path,
-                         const ReadOptions& options) {
+Result<Source> readKeras(FileTree& tree, const std::string& path, const ReadOptions& options) {
   try {
     const SavedKeras saved = loadKeras(tree, path);
     if (!saved.model->kind || !saved.model->isModel())

@@ -7,6 +7,7 @@
 #include "formats/onnx/types.h"
 #include "read/common/inputs.h"
 #include "read/onnx/importer.h"
+#include "support/suggest.h"
 
 namespace cellfuse {
 namespace {
@@ -23,6 +24,16 @@ const onnx::ValueInfoProto* infoNamed(const ValueInfos& infos, const std::string
   return found == infos.end() ? nullptr : &*found;
 }
 
+Suggestions suggestionsFor(const std::string& typed, const onnx::GraphProto& graph) {
+  Suggestions suggestions(typed);
+  for (const auto& input : graph.input()) suggestions.consider(input.name());
+  for (const auto& output : graph.output()) suggestions.consider(output.name());
+  for (const auto& node : graph.node())
+    for (const std::string& name : node.output()) suggestions.consider(name);
+  for (const auto& tensor : graph.initializer()) suggestions.consider(tensor.name());
+  return suggestions;
+}
+
 Status checkCuts(const onnx::GraphProto& graph, const ReadOptions& options) {
   std::unordered_set<std::string_view> names;
   for (const auto& input : graph.input()) names.insert(input.name());
@@ -35,7 +46,8 @@ Status checkCuts(const onnx::GraphProto& graph, const ReadOptions& options) {
       for (const auto& node : graph.node())
         if (node.name() == name && node.output_size() > 0)
           refusal.notes.push_back(fmt::format("that node's output is '{}'", node.output(0)));
-      return refusal;
+      if (!refusal.notes.empty()) return refusal;
+      return suggestionsFor(name, graph).addTo(refusal);
     }
   }
   return ok();
@@ -171,7 +183,7 @@ class MainGraphReader {
 };
 
 Result<Source> readParsed(ModelFile& model, const ReadOptions& options) {
-CF_ASSIGN(const Functions functions, Functions::of(model.model()));
+  CF_ASSIGN(const Functions functions, Functions::of(model.model()));
   CF_TRY(checkCuts(model.model().graph(), options));
   Source source{.format = "onnx"};
   CF_ASSIGN(source.graph, MainGraphReader(model, functions, options).read());
@@ -182,14 +194,14 @@ CF_ASSIGN(const Functions functions, Functions::of(model.model()));
 }  // namespace
 
 Result<Source> readOnnx(FileTree& tree, const std::string& path, const ReadOptions& options) {
-CF_ASSIGN(const SharedBytes file, tree.read(path));
-CF_ASSIGN(ModelFile model, ModelFile::parse(file, &tree, path));
-return readParsed(model, options);
+  CF_ASSIGN(const SharedBytes file, tree.read(path));
+  CF_ASSIGN(ModelFile model, ModelFile::parse(file, &tree, path));
+  return readParsed(model, options);
 }
 
 Result<Source> readOnnx(const SharedBytes& file, const ReadOptions& options) {
-CF_ASSIGN(ModelFile model, ModelFile::parse(file, nullptr, {}));
-return readParsed(model, options);
+  CF_ASSIGN(ModelFile model, ModelFile::parse(file, nullptr, {}));
+  return readParsed(model, options);
 }
 
 }  // namespace cellfuse

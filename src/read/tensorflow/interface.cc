@@ -7,6 +7,7 @@
 
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/tensorflow/flow/calls.h"
+#include "support/suggest.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -93,7 +94,11 @@ Refusal unknownTensor(FlowGraph& graph, const std::string& name, const Ports& po
     if (vertex.name.ends_with(stem) && graph.find(vertex.name) == &vertex)
       similar.push_back(Edge{&vertex, 0}.name());
   if (!similar.empty()) refusal.notes.push_back("it has " + someOf(similar));
-  return refusal;
+  Suggestions suggestions(name);
+  for (const std::string& key : keys) suggestions.consider(key);
+  for (Vertex& vertex : graph.vertices())
+    if (graph.find(vertex.name) == &vertex) suggestions.consider(Edge{&vertex, 0}.name());
+  return suggestions.addTo(refusal);
 }
 
 // A signature's key, or a tensor's name.

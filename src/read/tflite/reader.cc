@@ -9,6 +9,7 @@
 #include "read/tflite/importer.h"
 #include "read/tflite/ops/lowering.h"
 #include "shapes/infer.h"
+#include "support/suggest.h"
 
 namespace cellfuse {
 namespace lite {
@@ -31,7 +32,10 @@ Result<const Signature*> chooseSignature(const Model& model, const std::string& 
           ? refuse(Reason::AmbiguousInterface, {},
                    "the model has several signatures; pick one with --signature")
           : refuse(Reason::UnknownTensor, requested, "the model has no such signature");
-  return std::move(refusal).note(keys.empty() ? "it has none" : "its signatures are " + keys);
+  Suggestions suggestions(requested);
+  for (const Signature& signature : all) suggestions.consider(signature.key);
+  return suggestions.addTo(refusal).note(keys.empty() ? "it has none"
+                                                      : "its signatures are " + keys);
 }
 
 // By a tensor's name, or else its key in the signature.
@@ -43,12 +47,19 @@ std::optional<int> findTensor(const Subgraph& graph, const Entries& entries,
   return entry == entries.end() ? std::nullopt : std::optional(entry->tensor);
 }
 
+Refusal unknownTensor(const Subgraph& graph, const Entries& entries, const std::string& name) {
+  Suggestions suggestions(name);
+  for (const Signature::Entry& entry : entries) suggestions.consider(entry.key);
+  for (const TensorEntry& tensor : graph.tensors) suggestions.consider(tensor.name());
+  return suggestions.addTo(refuse(Reason::UnknownTensor, name, "the model has no such tensor"));
+}
+
 Result<Indices> choose(const Subgraph& graph, const Entries& entries, const Strings& names,
                        const Indices& own) {
   Indices chosen = names.empty() ? own : Indices();
   for (const std::string& name : names) {
     const std::optional<int> index = findTensor(graph, entries, name);
-    if (!index) return refuse(Reason::UnknownTensor, name, "the model has no such tensor");
+    if (!index) return unknownTensor(graph, entries, name);
     chosen.push_back(*index);
   }
   for (const int index : chosen) {

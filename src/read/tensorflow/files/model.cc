@@ -6,6 +6,7 @@
 
 #include "read/common/tensorflow/schema/messages.pb.h"
 #include "read/common/tensorflow/schema/parse.h"
+#include "support/suggest.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -30,13 +31,15 @@ Result<const proto::MetaGraph*> chooseGraph(const proto::SavedModel& saved, cons
   wanted.erase("");
   Refusal refusal =
       refuse(Reason::UnknownTensor, {}, "no graph has the tags '{}'", fmt::join(wanted, ","));
+  Suggestions suggestions(fmt::to_string(fmt::join(wanted, ",")));
   for (const proto::MetaGraph& meta : saved.meta_graphs()) {
     const auto& list = meta.meta_info_def().tags();
     const std::set<std::string> present(list.begin(), list.end());
     if (present == wanted) return &meta;
     refusal.notes.push_back(fmt::format("there is one for --tag '{}'", fmt::join(present, ",")));
+    suggestions.consider(fmt::to_string(fmt::join(present, ",")));
   }
-  return refusal;
+  return suggestions.addTo(refusal);
 }
 
 Signature signatureFrom(const proto::Signature& signature) {
@@ -66,11 +69,13 @@ Result<std::optional<Signature>> chooseSignature(const proto::MetaGraph& meta,
     return std::optional<Signature>();
 
   Strings names;
-  for (const auto& entry : signatures) names.push_back(entry.first);
-  return (isNamed
-              ? refuse(Reason::UnknownTensor, {}, "the model has no signature '{}'",
-                       options.signature)
-              : refuse(Reason::AmbiguousInterface, {}, "choose a signature with --signature_def"))
+  Suggestions suggestions(options.signature);
+  for (const auto& entry : signatures) suggestions.consider(names.emplace_back(entry.first));
+  return suggestions
+      .addTo(isNamed ? refuse(Reason::UnknownTensor, {}, "the model has no signature '{}'",
+                              options.signature)
+                     : refuse(Reason::AmbiguousInterface, {},
+                              "choose a signature with --signature_def"))
       .note(names.empty() ? "it has no signatures"
                           : fmt::format("its signatures are {}", fmt::join(names, ", ")));
 }

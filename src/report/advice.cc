@@ -1,0 +1,126 @@
+#include "report/advice.h"
+
+namespace cellfuse::report {
+namespace {
+
+std::string_view byTarget(Target target, std::string_view onnx, std::string_view tflite,
+                          std::string_view micro = {}) {
+  if (target == Target::Onnx) return onnx;
+  return target == Target::TfliteMicro && !micro.empty() ? micro : tflite;
+}
+
+}  // namespace
+
+std::string_view adviceFor(Reason reason, Target target) {
+  switch (reason) {
+    case Reason::Usage:
+      return "Correct the option or leave it out; `cellfuse convert --help` describes each.";
+    case Reason::Io:
+      return "Check the path and its permissions, that the model's other files lie beside it, and "
+             "that the disk has room.";
+    case Reason::UnknownFormat:
+      return "Give an ONNX, TensorFlow, Keras, TFLite or CNTK model. Export a PyTorch model with "
+             "`torch.onnx.export` first.";
+    case Reason::MalformedModel:
+      return "Copy or export the model again, and check that its own framework loads it.";
+    case Reason::UnsupportedOperator:
+      return "Cut that part away with `--inputs` and `--outputs`, or write it with other "
+             "operators; `cellfuse ops` lists those that are read.";
+    case Reason::UnsupportedFeature:
+      return "Change what the message names and export the model again, or cut that part away "
+             "with `--inputs` and `--outputs`.";
+    case Reason::UnknownTensor:
+      return "Use a name that the model has; `cellfuse inspect MODEL` shows its inputs and "
+             "outputs.";
+    case Reason::AmbiguousInterface:
+      return "Say what to convert, with `--inputs` and `--outputs` or with `--signature`.";
+    case Reason::UnknownRank:
+      return "Give the input's shape, as in `--shape NAME=1,T,40`. A word stays an open size.";
+    case Reason::Opset:
+      return "Raise `--opset`, or leave it out to get the first that can express the model.";
+    case Reason::Limit:
+      return "Convert a part of the model, with `--inputs` and `--outputs`, or export it with "
+             "loops rather than unrolled steps.";
+    case Reason::Internal:
+    case Reason::CheckFailed:
+      return "This is a bug in cellfuse, not in the model. Please report it, with the model.";
+    case Reason::LooksAhead:
+      return "Make the layer causal, cut it away with `--inputs` and `--outputs`, or convert "
+             "without `--stream`.";
+
+    case Reason::DataDependentExit:
+      return "Run a number of steps that is known before the loop starts, and cut the outputs "
+             "afterwards. Or export one step, with its state as inputs and outputs, and keep the "
+             "loop in your own program.";
+    case Reason::IrregularLoop:
+      return "Count from 0 to the sequence's length in steps of 1, and read one step each time. "
+             "If the length is open, fixing it with `--shape` may be enough.";
+    case Reason::NotACell:
+      return "Move this node's work out of the recurrence, before the layer or behind it, or train "
+             "a standard LSTM, GRU or RNN. Attention, normalisation, dropout on the state and an "
+             "output that is fed back have no place in a fused operator.";
+    case Reason::VariableWeights:
+      return "Export the weights as constants, not as inputs: for PyTorch, with "
+             "`export_params=True` and `keep_initializers_as_inputs=False`. A bias or a scale must "
+             "also be the same at every step.";
+    case Reason::CellClip:
+      return byTarget(target,
+                      "Export the model without the clip, if the state never reaches it, or "
+                      "convert to TFLite, whose LSTM can clip. The clip of 10 that TensorFlow's "
+                      "converter adds is dropped unless `--strict` is given.",
+                      "Export the steps as a loop rather than unrolled, or without the clip.",
+                      "Export the model without the clip, or convert for LiteRT with "
+                      "`--target tflite`.");
+    case Reason::Activation:
+      return byTarget(
+          target,
+          "Use one activation for all the gates, and only those that ONNX has: "
+          "Sigmoid, Tanh, Relu, HardSigmoid, LeakyRelu, ThresholdedRelu, ScaledTanh, "
+          "Affine, Elu, Softsign and Softplus.",
+          "Train an LSTM with sigmoid gates, and either tanh or ReLU for both the "
+          "candidate and the output; or an RNN with tanh, ReLU or sigmoid. ONNX's "
+          "operators have more activations.",
+          "Train an LSTM with sigmoid gates, and tanh for the candidate and the output.");
+    case Reason::StateEscapes:
+      return "Use the cell state only after the last step. If it is just an output that you do "
+             "not need, leave it out with `--outputs`.";
+    case Reason::Mask:
+      return byTarget(target,
+                      "At a masked step keep every state as it was, under one mask that does not "
+                      "depend on them, and output zeros or the kept state.",
+                      "At a masked step keep every state as it was, and output zeros or the kept "
+                      "state. With layer normalisation, leave the final cell state unused.",
+                      "Export the model without a mask or lengths, and feed it no padding; or "
+                      "convert for LiteRT with `--target tflite`.");
+    case Reason::Precision:
+      return "Export the model in float32, with no casts inside the step.";
+    case Reason::CheckInconclusive:
+      return "Check that the layer's weights are finite, and give the inputs' sizes with "
+             "`--shape`. If that changes nothing, please report it, with the model.";
+    case Reason::LayerNorm:
+      return "Convert for LiteRT with `--target tflite`, whose LSTM can normalise its gates. Or "
+             "train with the normalisation between the layers rather than inside the cell.";
+    case Reason::NoFusedOperator:
+      return byTarget(target, "Train an LSTM, a GRU or an RNN.",
+                      "Train an LSTM instead, or convert to ONNX, which has a GRU. For a short "
+                      "sequence of fixed length, `--unroll` at least spares the loop.",
+                      "Train an LSTM without peepholes, which is all that TFLite Micro fuses. For "
+                      "a short sequence, `--unroll` at least spares the loop.");
+    case Reason::BatchAssumed:
+      return "Give the batch size, as in `--shape NAME=1,T,40`.";
+
+    case Reason::StateReset:
+      return "Convert with `--stream` to get the state as inputs and outputs, and pass it on from "
+             "call to call.";
+    case Reason::CellClipDropped:
+      return "If the cell state can pass ±10, convert with `--strict`, which keeps the clip in a "
+             "loop.";
+    case Reason::Dequantized:
+      return "Convert the float model that this one was made from, if you have it.";
+    case Reason::NotQuantized:
+      return "The layer is still exact, so nothing needs to change unless the file is too large.";
+  }
+  return {};
+}
+
+}  // namespace cellfuse::report
