@@ -1,8 +1,19 @@
 cmake_minimum_required(VERSION 3.25)
-project(cellfuse VERSION 0.1.0 LANGUAGES CXX)
+project(cellfuse VERSION 0.1.0 LANGUAGES NONE)
 
-option(CELLFUSE_TESTS "Build the C++ tests" ON)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+string(COMPARE NOTEQUAL "${CMAKE_BUILD_TYPE}" Debug is_optimised)
+
+include(CMakeDependentOption)
+option(CELLFUSE_SHARED "Build libcellfuse.so, which the program then uses" ${is_optimised})
+cmake_dependent_option(CELLFUSE_PYTHON "Build the Python module" OFF CELLFUSE_SHARED OFF)
+option(CELLFUSE_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(CELLFUSE_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/system_packages.cmake)
+include(cmake/ccache.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -10,12 +21,17 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
-list(APPEND CMAKE_PREFIX_PATH "${PROJECT_SOURCE_DIR}/.deps/onnx")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/lib")
+if(CELLFUSE_SHARED)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+  add_compile_options(-fno-semantic-interposition)
+endif()
 
 find_package(fmt REQUIRED)
 find_package(Eigen3 REQUIRED)
 find_package(Protobuf REQUIRED)
-find_package(libonnx REQUIRED)
+include(cmake/libonnx/find.cmake)
 
 include(cmake/components.cmake)
 
@@ -25,6 +41,14 @@ foreach(folder support ir eval shapes rewrite passes loops cells stream quantize
     add_subdirectory(src/${folder})
   endif()
 endforeach()
+
+include(cmake/library.cmake)
+if(CELLFUSE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(CELLFUSE_TESTS)
   enable_testing()

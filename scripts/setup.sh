@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # scripts/setup.sh GROUP...: installs what is missing, and leaves alone what is there.
-#   build             Debian's packages, and libonnx in .deps/onnx
+#   build             Debian's packages, libonnx in .deps/onnx, and nanobind in .venv
 #   demo, test, lint  requirements/GROUP.txt in .venv
 #   tf2onnx           what the benchmarks compare with, in .deps/tf2onnx
 set -euo pipefail
@@ -10,7 +10,7 @@ build_packages=(
   g++ cmake ninja-build ccache mold pkg-config protobuf-compiler libprotobuf-dev libeigen3-dev
   libcli11-dev libfmt-dev nlohmann-json3-dev libhdf5-dev libzip-dev libsnappy-dev libgtest-dev
   libgmock-dev libisal-dev flatbuffers-compiler libflatbuffers-dev libarchive-dev libbz2-dev
-  liblzma-dev zlib1g-dev
+  liblzma-dev zlib1g-dev python3-dev
 )
 
 install_packages() {
@@ -50,12 +50,7 @@ build_libonnx() {
   echo "setup: building libonnx $version, which takes a few minutes, once"
   rm -rf "$deps"/onnx{,-package,-build,-staged}
   pip_install --no-deps --target "$deps/onnx-package" "onnx==$version"
-  cmake -S cmake/libonnx -B "$deps/onnx-build" -G Ninja -DCMAKE_INSTALL_LIBDIR=lib \
-    -DONNX_PACKAGE_DIR="$deps/onnx-package/onnx" -DONNX_VERSION="$version"
-  cmake --build "$deps/onnx-build"
-  # In two steps, so that an interrupted run leaves nothing that looks finished.
-  cmake --install "$deps/onnx-build" --prefix "$deps/onnx-staged" >/dev/null
-  mv "$deps/onnx-staged" "$deps/onnx"
+  cmake -DDEPS="$deps" -DONNX_VERSION="$version" -P cmake/libonnx/build.cmake
 }
 
 for group in "$@"; do
@@ -63,6 +58,7 @@ for group in "$@"; do
     build)
       install_packages "${build_packages[@]}"
       build_libonnx
+      pip_install -r requirements/build.txt
       ;;
     demo | test | lint) pip_install -r "requirements/$group.txt" ;;
     tf2onnx)

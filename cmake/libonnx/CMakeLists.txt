@@ -9,6 +9,7 @@ if(NOT EXISTS "${ONNX_PACKAGE_DIR}/checker.cc")
   message(FATAL_ERROR "ONNX_PACKAGE_DIR (${ONNX_PACKAGE_DIR}) does not hold ONNX's C++ sources")
 endif()
 
+include(../ccache.cmake)
 find_package(Protobuf REQUIRED)
 
 set(generated "${CMAKE_BINARY_DIR}/generated")

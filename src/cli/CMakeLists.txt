@@ -3,5 +3,4 @@ find_package(Threads REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS "*.cc")
 add_executable(cellfuse ${sources})
-target_link_libraries(cellfuse PRIVATE cellfuse_convert cellfuse_report cellfuse_support CLI11::CLI11 Threads::Threads)
-install(TARGETS cellfuse)
+target_link_libraries(cellfuse PRIVATE cellfuse_library cellfuse_options CLI11::CLI11 Threads::Threads)
