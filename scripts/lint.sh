@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PWD/.venv/bin:$PATH
 
-cpp_files() { find include src tests -type f \( -name '*.cc' -o -name '*.h' \) -print0 | sort -z; }
+cpp_files() { find include python src tests -type f \( -name '*.cc' -o -name '*.h' \) -print0 | sort -z; }
 
 if [[ ${1:-} == --format ]]; then
   cpp_files | xargs -0 clang-format -i
@@ -15,5 +15,5 @@ fi
 cpp_files | xargs -0 clang-format --dry-run --Werror
 ruff format --check .
 ruff check .
-find benchmarks examples scripts -name '*.py' -print0 | xargs -0 mypy
+find benchmarks examples python scripts -name '*.py' -print0 | xargs -0 mypy
 cpp_files | grep -z '\.cc$' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build

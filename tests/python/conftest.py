@@ -1,8 +1,16 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+# The Python package as the default preset builds it, here and in the processes that tests start.
+PACKAGE = str(Path(__file__).resolve().parents[2] / "build/python")
+sys.path.insert(0, PACKAGE)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE, os.environ.get("PYTHONPATH")]))
+
 pytest.register_assert_rewrite("support")
 
 

@@ -1,0 +1,31 @@
+"""Converts recurrent networks to ONNX or TFLite, with every LSTM, GRU and RNN fused.
+
+import cellfuse
+
+result = cellfuse.convert("model.keras", "model.onnx")
+print(result)
+"""
+
+from cellfuse import _core
+from cellfuse._api import convert, inspect
+from cellfuse._errors import ConversionError, ConversionWarning, UsageError
+from cellfuse._options import Options
+from cellfuse._report import Diagnostic, Layer, QuantizedLayer, Report, TensorInfo
+from cellfuse._result import Result
+
+__version__: str = _core.version()
+
+__all__ = [
+    "ConversionError",
+    "ConversionWarning",
+    "Diagnostic",
+    "Layer",
+    "Options",
+    "QuantizedLayer",
+    "Report",
+    "Result",
+    "TensorInfo",
+    "UsageError",
+    "convert",
+    "inspect",
+]

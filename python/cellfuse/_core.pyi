@@ -1,0 +1,58 @@
+import enum
+from collections.abc import Callable, Sequence
+from typing import TypedDict, type_check_only
+
+class Target(enum.Enum):
+    onnx = 0
+    tflite = 1
+    tflite_micro = 2
+
+class Quantization(enum.Enum):
+    none = 0
+    float16 = 1
+    int8 = 2
+
+class Shape:
+    def __init__(self, name: str, sizes: Sequence[int | str | None], /) -> None: ...
+
+class Options:
+    inputs: list[str]
+    outputs: list[str]
+    shapes: list[Shape]
+    opset: int | None
+    target: Target | None
+    quantize: Quantization
+    unroll: bool
+    strict: bool
+    stream: bool
+    assume_right_padded: bool
+    require_fused: bool
+    rename_inputs: list[str]
+    rename_outputs: list[str]
+    inputs_as_nchw: list[str]
+    outputs_as_nchw: list[str]
+    tags: list[str]
+    signature: str
+    use_default: list[str]
+    ignore_default: list[str]
+
+@type_check_only
+class Outcome(TypedDict):
+    json: str
+    summary: str
+    page: str
+    fragment: str
+    error: str
+    warnings: list[str]
+
+def version() -> str: ...
+def run(
+    model: bytes,
+    label: str | None,
+    output: bytes | None,
+    returns_bytes: bool,
+    reports: Sequence[bytes],
+    dump_folder: bytes,
+    options: Options,
+    on_stage: Callable[[str, int], object],
+) -> Outcome: ...

@@ -1,0 +1,221 @@
+"""The keyword options, and their checks."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+from cellfuse import _core
+from cellfuse._errors import UsageError
+
+StrPath = str | os.PathLike[str]
+Names = str | Sequence[str] | None
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `convert` and `inspect`. None is the same as leaving one out."""
+
+    inputs: Names
+    outputs: Names
+    shapes: Mapping[str, Sequence[int | str | None]] | None
+    opset: int | None
+    target: Literal["onnx", "tflite", "tflite-micro"] | None
+    quantize: Literal["float16", "int8"] | None
+    unroll: bool | None
+    strict: bool | None
+    stream: bool | None
+    assume_right_padded: bool | None
+    require_fused: bool | None
+    rename_inputs: Names
+    rename_outputs: Names
+    inputs_as_nchw: Names
+    outputs_as_nchw: Names
+    tags: Names
+    signature: str | None
+    use_default: Names
+    ignore_default: Names
+    input_signature: Sequence[Any] | None
+    report: StrPath | Sequence[StrPath] | None
+    dump_ir: StrPath | None
+    verbose: bool | None
+    progress: Callable[[str, int], object] | None
+
+
+@dataclass
+class Settings:
+    """Options that have been checked."""
+
+    native: _core.Options = field(default_factory=_core.Options)
+    input_signature: list[Any] | None = None
+    report: list[bytes] = field(default_factory=list)
+    dump_ir: bytes = b""
+    verbose: bool = False
+    progress: Callable[[str, int], object] | None = None
+
+    def on_stage(self, stage: str, nodes: int) -> None:
+        if self.verbose:
+            print(f"stage   {stage}: {nodes} nodes", file=sys.stderr)
+        if self.progress is not None:
+            self.progress(stage, nodes)
+
+
+def _wrong_type(option: str, wanted: str, value: object) -> TypeError:
+    return TypeError(f"{option} must be {wanted}, not {type(value).__name__}")
+
+
+def checked_path(option: str, value: object) -> bytes:
+    if not isinstance(value, str | os.PathLike):
+        raise _wrong_type(option, "a str or a path", value)
+    path = os.fsencode(value)
+    if not path or b"\0" in path:
+        raise UsageError(f"{option} is not a valid path: {os.fspath(value)!r}")
+    return path
+
+
+def _paths(option: str, value: object) -> list[bytes]:
+    several = value if isinstance(value, list | tuple) else [value]
+    return [checked_path(option, path) for path in several]
+
+
+def _flag(option: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise _wrong_type(option, "True or False", value)
+    return value
+
+
+def _text(option: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise _wrong_type(option, "a str", value)
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise UsageError(f"{option} is not valid Unicode: {value!r}") from None
+    return value
+
+
+def _integer(option: str, value: Any, wanted: str = "an int") -> int:
+    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
+        raise _wrong_type(option, wanted, value)
+    number = operator.index(value)
+    if number.bit_length() > 63:
+        raise UsageError(f"{option} cannot be {number}")
+    return number
+
+
+def _ordered(option: str, wanted: str, value: object) -> list[Any]:
+    is_keys = isinstance(value, type({}.keys()))
+    if not isinstance(value, Iterable) or (
+        isinstance(value, str | bytes | Set | Mapping) and not is_keys
+    ):
+        raise _wrong_type(option, wanted, value)
+    return list(value)
+
+
+def _names(option: str, value: object) -> list[str]:
+    given = [value] if isinstance(value, str) else _ordered(option, "a str or a list of str", value)
+    names: dict[str, None] = {}
+    for name in given:
+        if not _text(f"each of {option}", name):
+            raise UsageError(f"{option} lists an empty name")
+        if name in names:
+            raise UsageError(f"{option} lists {name!r} twice")
+        names[name] = None
+    return list(names)
+
+
+def _size(option: str, value: object) -> int | str | None:
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        number = _integer(f"a size in {option}", value, "an int, a str or None")
+        return None if number == -1 else number
+    if value == "?":
+        return None
+    if not (value.isascii() and value.isidentifier()):
+        raise UsageError(f"{value!r} in {option} is not a word; give a number as an int")
+    return value
+
+
+def _shapes(option: str, value: object) -> list[_core.Shape]:
+    if not isinstance(value, Mapping):
+        raise _wrong_type(option, 'a dict such as {"x": [1, "T", 40]}', value)
+    shapes = []
+    for name, sizes in value.items():
+        place = f"{option}[{_text(f'each key of {option}', name)!r}]"
+        sizes = _ordered(place, 'a list such as [1, "T", 40]', sizes)
+        shapes.append(_core.Shape(name, [_size(place, size) for size in sizes]))
+    return shapes
+
+
+def _one_of(choices: Mapping[str, object]) -> Callable[[str, object], object]:
+    def check(option: str, value: object) -> object:
+        if (name := _text(option, value)) not in choices:
+            listed = ", ".join(map(repr, choices))
+            raise UsageError(f"{option} must be one of {listed}, not {name!r}")
+        return choices[name]
+
+    return check
+
+
+def _specs(option: str, value: object) -> list[Any]:
+    return _ordered(option, "a list of tf.TensorSpec", value)
+
+
+def _callback(option: str, value: object) -> object:
+    if not callable(value):
+        raise _wrong_type(option, "a function of a stage's name and a node count", value)
+    return value
+
+
+_TARGETS = {target.name.replace("_", "-"): target for target in _core.Target}
+_QUANTIZATIONS = {"float16": _core.Quantization.float16, "int8": _core.Quantization.int8}
+
+_CHECKS: dict[str, Callable[[str, object], object]] = {
+    "inputs": _names,
+    "outputs": _names,
+    "shapes": _shapes,
+    "opset": _integer,
+    "target": _one_of(_TARGETS),
+    "quantize": _one_of(_QUANTIZATIONS),
+    "unroll": _flag,
+    "strict": _flag,
+    "stream": _flag,
+    "assume_right_padded": _flag,
+    "require_fused": _flag,
+    "rename_inputs": _names,
+    "rename_outputs": _names,
+    "inputs_as_nchw": _names,
+    "outputs_as_nchw": _names,
+    "tags": _names,
+    "signature": _text,
+    "use_default": _names,
+    "ignore_default": _names,
+    "input_signature": _specs,
+    "report": _paths,
+    "dump_ir": checked_path,
+    "verbose": _flag,
+    "progress": _callback,
+}
+
+
+def _unknown(function: str, option: str) -> TypeError:
+    import difflib
+
+    close = difflib.get_close_matches(option, _CHECKS, n=1)
+    advice = f"did you mean {close[0]!r}?" if close else f"help(cellfuse.{function}) lists them"
+    return TypeError(f"{function}() has no option {option!r}; {advice}")
+
+
+def checked_options(function: str, options: Mapping[str, object]) -> Settings:
+    settings = Settings()
+    for option, value in options.items():
+        if option not in _CHECKS:
+            raise _unknown(function, option)
+        if value is not None:
+            holder = settings if hasattr(settings, option) else settings.native
+            setattr(holder, option, _CHECKS[option](option, value))
+    return settings

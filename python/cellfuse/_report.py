@@ -1,0 +1,140 @@
+"""What a conversion did, as objects."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from cellfuse._core import Outcome
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """An error, a warning or a refusal to fuse."""
+
+    code: str
+    """A stable reason code, such as "cell-clip"."""
+    node: str | None
+    """A name in the source; None when the whole model is meant."""
+    message: str
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output of the converted model."""
+
+    name: str
+    kind: str
+    """One of "tensor", "sequence", "optional-tensor", "optional-sequence" and "other"."""
+    dtype: str | None
+    """Such as "f32" or "i64"."""
+    shape: tuple[int | str | None, ...] | None
+    """For each axis a number, a symbol's name or None. None if the rank is unknown."""
+    has_default: bool
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What became of one recurrent layer, or of a loop that is not one."""
+
+    name: str
+    form: str
+    """How the source spells it: "loop", "unrolled", "step" or "operator"."""
+    kind: Literal["LSTM", "GRU", "RNN"] | None
+    recurrent: bool
+    fused: bool
+    direction: Literal["forward", "reverse", "bidirectional"] | None
+    input_size: int | None
+    hidden_size: int | None
+    features: tuple[str, ...]
+    error: float | None
+    """The largest difference that the numeric check saw."""
+    refusal: Diagnostic | None
+    """Why it is not fused."""
+
+
+@dataclass(frozen=True)
+class QuantizedLayer:
+    """A layer whose weights an ONNX result holds as int8."""
+
+    name: str
+    kind: str
+    float_bytes: int
+    bytes: int
+    error: float
+    """The largest difference from the float layer, as a share of its largest output."""
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What a conversion did. It prints as the command line's summary; a notebook draws it."""
+
+    source_format: str | None
+    format: Literal["onnx", "tflite"] | None
+    """Of the result; None after an error."""
+    opset: int | None
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    layers: tuple[Layer, ...]
+    quantized: tuple[QuantizedLayer, ...]
+    warnings: tuple[Diagnostic, ...]
+    error: Diagnostic | None
+    _texts: Outcome = field(compare=False)
+
+    @property
+    def all_fused(self) -> bool:
+        """Whether the model converts, and no recurrent layer is left unfused."""
+        return not self.error and all(layer.fused for layer in self.layers if layer.recurrent)
+
+    def to_json(self) -> str:
+        """What `--report FILE.json` writes."""
+        return self._texts["json"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same, parsed."""
+        content: dict[str, Any] = json.loads(self.to_json())
+        return content
+
+    def to_html(self) -> str:
+        """What `--report FILE.html` writes."""
+        return self._texts["page"]
+
+    def _repr_html_(self) -> str:
+        return self._texts["fragment"]
+
+    def __repr__(self) -> str:
+        return self._texts["error" if self.error else "summary"].rstrip("\n")
+
+
+def _record(kind: type[Any], entry: dict[str, Any] | None) -> Any:
+    """Takes the fields that `kind` has, since the JSON report may gain others."""
+    if entry is None:
+        return None
+    values = {name: entry[name] for name in kind.__dataclass_fields__}
+    if "refusal" in values:
+        values["refusal"] = _record(Diagnostic, values["refusal"])
+    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
+
+
+def report_of(outcome: Outcome) -> Report:
+    content = json.loads(outcome["json"])
+    result = content["result"] or {}
+
+    def records(kind: type[Any], key: str) -> tuple[Any, ...]:
+        return tuple(_record(kind, entry) for entry in content[key])
+
+    return Report(
+        source_format=content["source"]["format"],
+        format=result.get("format"),
+        opset=result.get("opset"),
+        inputs=records(TensorInfo, "inputs"),
+        outputs=records(TensorInfo, "outputs"),
+        layers=records(Layer, "layers"),
+        quantized=records(QuantizedLayer, "quantized"),
+        warnings=records(Diagnostic, "warnings"),
+        error=_record(Diagnostic, content["error"]),
+        _texts=outcome,
+    )
