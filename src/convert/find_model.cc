@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <filesystem>
+#include <set>
 
 #include "read/archive/archive_tree.h"
 #include "support/disk_tree.h"
@@ -17,11 +18,15 @@ using archives::ArchiveTree;
 
 constexpr int kDeepestArchive = 4;
 constexpr int kDeepestWrapping = 16;
+constexpr size_t kMostSearchedFolders = 2000;
 constexpr size_t kMostListed = 10;
+/// Finding a model's parts looks at its whole folder.
+constexpr size_t kMostCompared = 100;
 /// On the disk a search only serves a hint, and the folder may be anything.
 constexpr size_t kMostSearchedOnDisk = 200;
 
-constexpr const char* kWhatIsRead = "it reads ONNX, TFLite and CNTK models, and what TensorFlow and Keras save";
+constexpr const char* kWhatIsRead =
+    "it reads ONNX, TFLite and CNTK models, and what TensorFlow and Keras save";
 
 Strings visibleIn(FileTree& tree, const std::string& folder) {
   Strings paths;
@@ -74,15 +79,31 @@ bool isKerasArchive(std::string_view bytes) {
          bytes.substr(0, 100).find("metadata.json") != std::string_view::npos;
 }
 
+/// Raw weights start like a model now and then.
+void dropParts(Strings& models, const std::shared_ptr<FileTree>& tree) {
+  std::set<fs::path> parts;
+  for (const std::string& model : models)
+    if (tree->isFile(model))
+      for (const std::string& path : pathsOf({tree, model}))
+        if (path != model) parts.insert(fs::path(path).lexically_normal());
+  std::erase_if(models,
+                [&](const fs::path& model) { return parts.contains(model.lexically_normal()); });
+}
+
 /// Looks at the first `most` entries in and below a folder, nearest first.
 Result<Findings> search(const ModelPlace& folder, size_t most) {
   FileTree& tree = *folder.tree;
   Findings found;
+  size_t folders = 0;
   std::deque<std::string> pending{folder.path};
   for (size_t seen = 0; !pending.empty() && seen < most; ++seen, pending.pop_front()) {
     const std::string& path = pending.front();
     if (tree.isFolder(path)) {
       if (seen > 0 && tree.isLink(path)) continue;
+      if (++folders > kMostSearchedFolders)
+        return refuse(Reason::Limit, {}, "the archive has more than {} folders to search",
+                      kMostSearchedFolders)
+            .note("name the model in it, as in models.zip/folder/model.onnx");
       if (isModel({folder.tree, path})) {
         found.models.push_back(path);
       } else {
@@ -104,11 +125,14 @@ Result<Findings> search(const ModelPlace& folder, size_t most) {
       tree.forget(path);
     }
   }
+  if (found.models.size() > 1 && found.models.size() <= kMostCompared)
+    dropParts(found.models, folder.tree);
   return found;
 }
 
 Refusal listing(Refusal refusal, const Strings& paths) {
-  for (size_t i = 0; i < std::min(paths.size(), kMostListed); ++i) refusal.notes.push_back(paths[i]);
+  for (size_t i = 0; i < std::min(paths.size(), kMostListed); ++i)
+    refusal.notes.push_back(paths[i]);
   if (paths.size() > kMostListed)
     refusal.notes.push_back(fmt::format("and {} more", paths.size() - kMostListed));
   return refusal;
@@ -119,8 +143,11 @@ Refusal notAModel(const ModelPlace& place, bool isOnDisk) {
     const Result<SharedBytes> file = place.tree->read(place.path);
     if (!file) return file.error();
     const std::string subject = isOnDisk ? "the file" : place.path;
-if (const Lookalike* found = lookalikeOf(file->view)) return found->refusal(Reason::UnknownFormat, subject);
-return refuse(Reason::UnknownFormat, {}, "{} is not a model in a format that cellfuse reads", subject).note(kWhatIsRead);
+    if (const Lookalike* found = lookalikeOf(file->view))
+      return found->refusal(Reason::UnknownFormat, subject);
+    return refuse(Reason::UnknownFormat, {}, "{} is not a model in a format that cellfuse reads",
+                  subject)
+        .note(kWhatIsRead);
   }
   Refusal refusal =
       refuse(Reason::UnknownFormat, {}, "this folder holds no SavedModel and no checkpoint")
@@ -133,9 +160,9 @@ return refuse(Reason::UnknownFormat, {}, "{} is not a model in a format that cel
 bool isPyTorchArchive(ArchiveTree& tree) {
   const Strings tops = visibleIn(tree, tree.root());
   if (tops.size() != 1) return false;
-const auto has = [&](const char* name) { return tree.isFile(tops.front() + '/' + name); };
-// torch.export writes the second.
-return has("data.pkl") || has("archive_format");
+  const auto has = [&](const char* name) { return tree.isFile(tops.front() + '/' + name); };
+  // torch.export writes the second.
+  return has("data.pkl") || has("archive_format");
 }
 
 /// The one model in a folder of an archive, or else the one archive there.

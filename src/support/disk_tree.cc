@@ -62,7 +62,7 @@ std::vector<std::string> DiskTree::list(const std::string& folder) const {
   return names;
 }
 
-Result<SharedBytes> DiskTree::load(const std::string& path) {
+Result<SharedBytes> DiskTree::read(const std::string& path) {
   std::error_code error;
   if (isLink(path) && fs::status(path, error).type() == fs::file_type::not_found)
     return refuse(Reason::Io, {}, "cannot read {}: it is a link to {}, which is missing", path,
@@ -76,7 +76,8 @@ bool DiskTree::leadsOutside(const std::string& part, const std::string& mainFile
   const fs::path real = fs::canonical(part, error);
   if (error) return false;  // Reading it fails too, and says why.
   const fs::path folder = fs::absolute(mainFile, error).parent_path();
-  if (const fs::path realFolder = fs::canonical(folder, error); !error && isInside(real, realFolder))
+  if (const fs::path realFolder = fs::canonical(folder, error);
+      !error && isInside(real, realFolder))
     return false;
   const fs::path realMain = fs::canonical(mainFile, error);
   if (error) return true;

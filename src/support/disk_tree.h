@@ -10,10 +10,10 @@ class DiskTree final : public FileTree {
  public:
   Kind kindOf(const std::string& path) const override;
   bool isLink(const std::string& path) const override;
+  Result<SharedBytes> read(const std::string& path) override;
 
  private:
   std::vector<std::string> list(const std::string& folder) const override;
-  Result<SharedBytes> load(const std::string& path) override;
   bool leadsOutside(const std::string& part, const std::string& mainFile) const override;
 };
 

@@ -18,12 +18,6 @@ const std::vector<std::string>& FileTree::namesIn(const std::string& folder) {
   return names;
 }
 
-Result<SharedBytes> FileTree::read(const std::string& path) {
-  if (const auto known = files_.find(path); known != files_.end()) return known->second;
-  CF_ASSIGN(const SharedBytes bytes, load(path));
-  return files_[path] = bytes;
-}
-
 std::string FileTree::spellingOf(const std::string& path) {
   if (kindOf(path) != Kind::Missing) return path;
   if (path.size() > PATH_MAX) return path;
@@ -54,8 +48,8 @@ bool FileTree::hasPart(const std::string& path) {
 Result<SharedBytes> FileTree::readPart(const std::string& path, const std::string& mainFile) {
   const std::string part = spellingOf(path);
   if (leadsOutside(part, mainFile))
-    return refuse(Reason::MalformedModel, {}, "{} leads through a link to outside the model's folder",
-                  part)
+    return refuse(Reason::MalformedModel, {},
+                  "{} leads through a link to outside the model's folder", part)
         .note("if you trust the link, put a copy of the file in its place");
   CF_ASSIGN(const SharedBytes bytes, read(part));
   if (const Lookalike* found = failedDownloadIn(bytes.view))

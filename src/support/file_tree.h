@@ -10,7 +10,7 @@
 namespace cellfuse {
 
 /// Where a model's files are: on the disk or in an archive. Readers open files through it alone.
-/// It remembers what it has read, and serves one conversion on one thread.
+/// It remembers what it has seen, and serves one conversion on one thread.
 class FileTree {
  public:
   /// With links followed. Other is a device, a pipe or a link that leads nowhere.
@@ -30,9 +30,9 @@ class FileTree {
   const std::vector<std::string>& namesIn(const std::string& folder);
 
   /// For a file that the user chose.
-  Result<SharedBytes> read(const std::string& path);
-  /// Lets go of a file's bytes.
-  void forget(const std::string& path) { files_.erase(path); }
+  virtual Result<SharedBytes> read(const std::string& path) = 0;
+  /// Says that a file's bytes need not be kept for another read().
+  virtual void forget(const std::string& /*path*/) {}
 
   // A part is a file that the model in `mainFile` needs. Windows and macOS ignore case, so a part
   // that is missing may be there under a name that differs in case alone.
@@ -45,7 +45,7 @@ class FileTree {
 
  private:
   virtual std::vector<std::string> list(const std::string& folder) const = 0;
-  virtual Result<SharedBytes> load(const std::string& path) = 0;
+
   virtual bool leadsOutside(const std::string& part, const std::string& mainFile) const = 0;
 
   struct Listing {
@@ -53,7 +53,6 @@ class FileTree {
     std::multimap<std::string, size_t> byLowerCase;
   };
   std::map<std::string, Listing> listings_;
-  std::map<std::string, SharedBytes> files_;
 };
 
 /// Whether a name starts with a dot or is macOS's folder of metadata: no model is called so.

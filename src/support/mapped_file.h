@@ -19,4 +19,7 @@ struct SharedBytes {
 /// Maps a regular file into memory.
 Result<SharedBytes> mapFile(const std::string& path);
 
+/// If `bytes` are in a mapped file, gives back the memory that it takes. They stay readable.
+void releasePages(const SharedBytes& bytes);
+
 }  // namespace cellfuse

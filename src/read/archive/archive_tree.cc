@@ -11,6 +11,7 @@ namespace {
 namespace fs = std::filesystem;
 using Type = Member::Type;
 
+constexpr int kMostNamesInAPath = 64;
 constexpr int kMostLinksInAPath = 8;
 
 /// Takes a path's first name off it.
@@ -18,6 +19,10 @@ std::string_view takeName(std::string_view& path) {
   const std::string_view name = path.substr(0, path.find('/'));
   path.remove_prefix(std::min(name.size() + 1, path.size()));
   return name;
+}
+
+bool isTooLong(std::string_view path) {
+  return path.size() > PATH_MAX || std::ranges::count(path, '/') >= kMostNamesInAPath;
 }
 
 bool isStray(std::string_view path) {
@@ -55,8 +60,10 @@ Result<std::unique_ptr<ArchiveTree>> ArchiveTree::open(
 
 // Of two members with one name the later counts, as in unpacking.
 Status ArchiveTree::add(Member member) {
-  if (member.name.size() >= PATH_MAX || member.target.size() >= PATH_MAX)
-    return refuse(Reason::Limit, {}, "a name in the archive is longer than a path can be");
+  if (isTooLong(member.name) || isTooLong(member.target))
+    return refuse(Reason::Limit, {}, "a path in the archive has more than {} names or {} bytes",
+                  kMostNamesInAPath, PATH_MAX)
+        .note("unpack it first");
   if (isStray(member.name)) {
     strayMember_ = member.name;
     return ok();
@@ -131,18 +138,21 @@ std::vector<std::string> ArchiveTree::list(const std::string& folder) const {
   return names;
 }
 
-Result<SharedBytes> ArchiveTree::load(const std::string& path) {
+Result<SharedBytes> ArchiveTree::read(const std::string& path) {
   const auto [entry, isOutside] = find(path);
   if (isOutside)
-    return refuse(Reason::MalformedModel, {}, "{} leads through a link to outside the archive", path)
+    return refuse(Reason::MalformedModel, {}, "{} leads through a link to outside the archive",
+                  path)
         .note("pack the files themselves: `tar -h`, or `zip` without -y");
   if (!entry) return refuse(Reason::Io, {}, "cannot read {}: it is missing from the archive", path);
   if (entry->member.type != Type::File)
     return refuse(Reason::Io, {}, "cannot read {}: it is not a regular file", path);
-  return entry->member.load();
+  if (const auto known = unpacked_.find(entry); known != unpacked_.end()) return known->second;
+  CF_ASSIGN(const SharedBytes bytes, entry->member.load());
+  return unpacked_[entry] = bytes;
 }
 
-// The whole archive is the model's folder, and load() never leaves it.
+// The whole archive is the model's folder, and read() never leaves it.
 bool ArchiveTree::leadsOutside(const std::string& /*part*/, const std::string& /*mainFile*/) const {
   return false;
 }

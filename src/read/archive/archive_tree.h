@@ -21,6 +21,8 @@ class ArchiveTree final : public FileTree {
 
   Kind kindOf(const std::string& path) const override;
   bool isLink(const std::string& path) const override;
+  Result<SharedBytes> read(const std::string& path) override;
+  void forget(const std::string& path) override { unpacked_.erase(find(path).entry); }
 
  private:
   /// A member, or a folder that only its members' names imply.
@@ -40,12 +42,12 @@ class ArchiveTree final : public FileTree {
   Place find(const std::string& path, bool followLast = true) const;
 
   std::vector<std::string> list(const std::string& folder) const override;
-  Result<SharedBytes> load(const std::string& path) override;
   bool leadsOutside(const std::string& part, const std::string& mainFile) const override;
 
   std::string root_;
   std::string strayMember_;
   std::vector<Entry> entries_{1};
+  std::map<const Entry*, SharedBytes> unpacked_;
 };
 
 }  // namespace cellfuse::archives

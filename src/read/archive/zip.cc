@@ -8,6 +8,9 @@
 namespace cellfuse::archives {
 namespace {
 
+/// After so many bytes, the packed ones that were read stop taking memory.
+constexpr uint64_t kChunkSize = uint64_t{8} << 20;
+
 /// An open archive, with the bytes that libzip reads it from.
 struct Zip {
   SharedBytes file;
@@ -33,7 +36,8 @@ Result<SharedBytes> unpack(const Zip& zip, const zip_stat_t& entry) {
   const std::shared_ptr<char[]> bytes(new char[capacity]);
   uint64_t filled = 0;
   for (zip_int64_t got = 1; got > 0 && filled < capacity; filled += got) {
-    got = zip_fread(stream.get(), bytes.get() + filled, capacity - filled);
+    got = zip_fread(stream.get(), bytes.get() + filled, std::min(capacity - filled, kChunkSize));
+    if (static_cast<uint64_t>(got) == kChunkSize) releasePages(zip.file);
     if (got < 0)
       return refuse(Reason::MalformedModel, {}, "{} is damaged: {}", entry.name,
                     zip_file_strerror(stream.get()));

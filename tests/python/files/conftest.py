@@ -1,4 +1,4 @@
-"""One small model in each kind of file. A variant must convert to the same bytes as the original."""
+"""One small model in each kind of file. A variant must give the original's bytes."""
 
 import shutil
 

@@ -153,6 +153,20 @@ def test_one_file_of_a_model_was_not_downloaded(copy, kind, content, mention):
     model.expect_refusal("malformed-model", [model.weights.name, mention])
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "mention"),
+    [
+        ("config.json", "", "empty"),
+        ("model.weights.h5", "", "empty"),
+        ("metadata.json", "{", "JSON"),
+    ],
+)
+def test_the_damaged_file_of_a_keras_folder_is_named(copy, name, content, mention):
+    model = copy("keras_folder")
+    (model.folder / name).write_text(content)
+    model.expect_refusal("malformed-model", [name, mention])
+
+
 def test_a_saved_model_of_pointers(copy):
     model = copy("saved_model")
     for path in files_in(model.folder):

@@ -11,10 +11,12 @@ import tarfile
 import zipfile
 import zlib
 
+import numpy as np
+import onnx
 import pytest
 
-from files.harness import MODELS, SINGLE_FILES, files_in, snapshot
-from support import expect_refusal, run
+from files.harness import MODELS, SINGLE_FILES, files_in, result_of, snapshot
+from support import Graph, expect_refusal, run
 
 
 def members_of(model, prefix=""):
@@ -112,6 +114,16 @@ def test_one_of_several_models_is_named_by_its_path(originals, archive):
     expect_refusal(archive / "c", "io", mentions="missing from the archive")
 
 
+def test_weights_that_start_like_a_model(archive, tmp_path):
+    g = Graph()
+    weights = np.frombuffer(b":\0\0\0" * 400, np.float32)  # Field 7 is ONNX's graph.
+    g.output("y", g.input("x", [400]) + g.value(weights), [400])
+    path = tmp_path / "model.onnx"
+    onnx.save(g.model(), path, save_as_external_data=True, location="weights")
+    pack(archive, {file.name: file.read_bytes() for file in files_in(tmp_path)})
+    assert result_of(archive) == result_of(path)
+
+
 def test_what_is_packed_instead_of_a_model_is_named(archive):
     pack(archive, {"m/model.onnx": b"version https://git-lfs.github.com/spec/v1\n"})
     expect_refusal(archive, "unknown-format", mentions=["m/model.onnx", "git lfs pull"])
@@ -191,8 +203,9 @@ def test_expansion_is_limited_over_all_streams():
 
 def test_expansion_is_limited_over_all_members(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for number in range(3):
-            archive.writestr(str(number), bytes(90 << 20))
+        for name in "ab":
+            archive.writestr(name, bytes(1000))
+        archive.getinfo("b").file_size = (256 << 20) - 999
     expect_refusal(tmp_path / "a.zip", "limit", mentions="200 times")
 
 
@@ -214,6 +227,9 @@ def test_nesting_is_limited(copy):
     expect_refusal(gzip.compress(model.path.read_bytes()), "limit", mentions="nested")
 
 
-def test_the_number_of_members_is_limited(tmp_path):
-    members = {f"{number}/" + "a/" * 1000 + "b": b"" for number in range(101)}
-    expect_refusal(pack(tmp_path / "a.zip", members), "limit", mentions="members")
+@pytest.mark.parametrize(
+    ("count", "depth", "mention"), [(1700, 60, "members"), (1, 64, "names"), (2001, 1, "folders")]
+)
+def test_the_size_of_the_tree_is_limited(count, depth, mention, tmp_path):
+    members = {f"{number}/" * depth + "file": b"" for number in range(count)}
+    expect_refusal(pack(tmp_path / "a.zip", members), "limit", mentions=mention)

@@ -7,6 +7,7 @@
 #include <array>
 #include <filesystem>
 
+#include "convert/overwriting.h"
 #include "ir/indexing.h"
 #include "read/onnx/reader.h"
 #include "rewrite/builder.h"
@@ -65,6 +66,18 @@ TEST(OnnxWriter, ReplacesAModelAndItsSecondFile) {
   EXPECT_EQ(disk.namesIn(folder), (Strings{"model.onnx", "weights"}));
   EXPECT_EQ(fs::hard_link_count(folder + "/weights"), 1U);  // Or ONNX would not load it.
   expectTwoWeights(readOnnx(disk, path, {}));
+  fs::remove_all(folder);
+}
+
+TEST(OnnxWriter, IsGivenASecondFileThatIsNotTheSources) {
+  std::string folder = (fs::temp_directory_path() / "cellfuse-XXXXXX").string();
+  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  const std::string source = folder + "/source";
+  Graph graph;
+  addTwoWeights(graph);
+  ASSERT_TRUE(writeOnnx(graph, source, {.largestFile = 3000, .dataPath = folder + "/a.data"}));
+  EXPECT_EQ(planOutput(source, folder + "/a", Target::Onnx)->dataPath, folder + "/a.1.data");
+  EXPECT_EQ(planOutput(source, folder + "/b", Target::Onnx)->dataPath, folder + "/b.data");
   fs::remove_all(folder);
 }
 

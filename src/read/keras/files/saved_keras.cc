@@ -5,6 +5,7 @@
 #include "read/keras/files/weights.h"
 #include "read/keras/reader.h"
 #include "read/keras/rejection.h"
+#include "support/lookalikes.h"
 
 namespace cellfuse {
 namespace keras {
@@ -46,22 +47,29 @@ SavedKeras loadH5(const Hdf5File& file) {
 
 /// The members of a .keras file, or of the folder that it was unpacked into.
 struct Archive {
-FileTree& tree;
-const std::string& folder;
+  FileTree& tree;
+  const std::string& folder;
 
-bool has(const char* member) const { return tree.hasPart(folder + '/' + member); }
-SharedBytes read(const char* member) const {
-if (!has(member)) malformed("the Keras archive has no {}", member);
-return orThrow(tree.readPart(folder + '/' + member, tree.spellingOf(folder + '/' + kDescription)));
-}
+  bool has(const char* member) const { return tree.hasPart(folder + '/' + member); }
+  SharedBytes read(const char* member) const {
+    if (!has(member)) malformed("the Keras archive has no {}", member);
+    const std::string description = tree.spellingOf(folder + '/' + kDescription);
+    SharedBytes bytes = orThrow(tree.readPart(folder + '/' + member, description));
+    if (bytes.view.empty())
+      throw Rejection(lookalikeOf({})->refusal(Reason::MalformedModel, member));
+    return bytes;
+  }
+  Config json(const char* member) const {
+    const SharedBytes bytes = read(member);
+    return at(member, [&] { return Config::parse(bytes.view); });
+  }
 };
 
 SavedKeras loadArchive(const Archive& archive) {
-const Config metadata = Config::parse(archive.read(kMetadata).view);
-  SavedKeras saved{
-      .format = "keras",
-      .version = Version::parse(metadata.at("keras_version").text()),
-      .description = std::make_unique<Config>(Config::parse(archive.read(kDescription).view))};
+  const Config metadata = archive.json(kMetadata);
+  SavedKeras saved{.format = "keras",
+                   .version = Version::parse(metadata.at("keras_version").text()),
+                   .description = std::make_unique<Config>(archive.json(kDescription))};
   if (!archive.has(kWeights) && archive.has("model.weights.npz"))
     unsupported("its weights are in NumPy's format; save it again with the default, HDF5");
   saved.model = describeModel(*saved.description, saved.version);
@@ -73,8 +81,8 @@ const Config metadata = Config::parse(archive.read(kMetadata).view);
 }  // namespace
 
 SavedKeras loadKeras(FileTree& tree, const std::string& path) {
-if (tree.isFolder(path)) return loadArchive({tree, path});
-SavedKeras saved;
+  if (tree.isFolder(path)) return loadArchive({tree, path});
+  SavedKeras saved;
   withHdf5(orThrow(tree.read(path)), [&](const Hdf5File& opened) { saved = loadH5(opened); });
   return saved;
 }
@@ -84,21 +92,21 @@ SavedKeras saved;
 bool looksLikeHdf5(std::string_view bytes) { return bytes.starts_with("\x89HDF\r\n\x1a\n"); }
 
 bool isKerasModel(FileTree& tree, const std::string& path) {
-using namespace keras;
-if (!tree.isFolder(path)) {
-const Result<SharedBytes> file = tree.read(path);
-return file && looksLikeHdf5(file->view);
-}
-const Archive archive{tree, path};
-return archive.has(kDescription) && (archive.has(kMetadata) || archive.has(kWeights));
+  using namespace keras;
+  if (!tree.isFolder(path)) {
+    const Result<SharedBytes> file = tree.read(path);
+    return file && looksLikeHdf5(file->view);
+  }
+  const Archive archive{tree, path};
+  return archive.has(kDescription) && (archive.has(kMetadata) || archive.has(kWeights));
 }
 
 std::vector<std::string> pathsOfKeras(const std::string& path) {
-using namespace keras;
-std::vector<std::string> paths;
-for (const char* member : {kDescription, kMetadata, kWeights, "assets"})
-paths.push_back(path + '/' + member);
-return paths;
+  using namespace keras;
+  std::vector<std::string> paths;
+  for (const char* member : {kDescription, kMetadata, kWeights, "assets"})
+    paths.push_back(path + '/' + member);
+  return paths;
 }
 
 }  // namespace cellfuse
