@@ -306,9 +306,9 @@ Result<Attributes> Importer::attributesOf(const onnx::NodeProto& node, const Loc
         return refuse(Reason::UnsupportedFeature, where, "its attribute {} is a list of graphs",
                       name);
       default: {
-CF_ASSIGN(std::string whole, file_.selfContained(attribute, where));
-attrs.set(name, OpaqueAttribute{std::move(whole)});
-}
+        CF_ASSIGN(std::string whole, file_.selfContained(attribute, where));
+        attrs.set(name, OpaqueAttribute{std::move(whole)});
+      }
     }
   }
   return attrs;

@@ -61,14 +61,14 @@ std::optional<Message> messageIn(Message outer, uint64_t field) {
       {Node, onnx::NodeProto::kAttributeFieldNumber, Attribute},
       {Attribute, onnx::AttributeProto::kTFieldNumber, Tensor},
       {Attribute, onnx::AttributeProto::kGFieldNumber, Graph},
-{Attribute, onnx::AttributeProto::kTensorsFieldNumber, Tensor},
-{Attribute, onnx::AttributeProto::kGraphsFieldNumber, Graph},
-{Attribute, onnx::AttributeProto::kSparseTensorFieldNumber, Sparse},
-{Attribute, onnx::AttributeProto::kSparseTensorsFieldNumber, Sparse},
-{Function, onnx::FunctionProto::kAttributeProtoFieldNumber, Attribute},
-{Graph, onnx::GraphProto::kSparseInitializerFieldNumber, Sparse},
-{Sparse, onnx::SparseTensorProto::kValuesFieldNumber, Tensor},
-{Sparse, onnx::SparseTensorProto::kIndicesFieldNumber, Tensor},
+      {Attribute, onnx::AttributeProto::kTensorsFieldNumber, Tensor},
+      {Attribute, onnx::AttributeProto::kGraphsFieldNumber, Graph},
+      {Attribute, onnx::AttributeProto::kSparseTensorFieldNumber, Sparse},
+      {Attribute, onnx::AttributeProto::kSparseTensorsFieldNumber, Sparse},
+      {Function, onnx::FunctionProto::kAttributeProtoFieldNumber, Attribute},
+      {Graph, onnx::GraphProto::kSparseInitializerFieldNumber, Sparse},
+      {Sparse, onnx::SparseTensorProto::kValuesFieldNumber, Tensor},
+      {Sparse, onnx::SparseTensorProto::kIndicesFieldNumber, Tensor},
   };
   for (const Edge& edge : kEdges)
     if (edge.outer == outer && edge.field == field) return edge.inner;
@@ -170,31 +170,33 @@ Tensor withCanonicalBools(const Tensor& tensor) {
 }
 
 void collectLocations(std::string_view bytes, Message message, int depth,
-std::set<std::string>& locations) {
-while (const auto field = takePartialField(bytes)) {
-if (const auto inner = messageIn(message, field->number); inner && depth < kDeepestMessage)
-collectLocations(field->payload, *inner, depth + 1, locations);
-if (message != Message::Tensor || field->number != TensorProto::kExternalDataFieldNumber) continue;
-onnx::StringStringEntryProto entry;
-if (entry.ParseFromString(std::string(field->payload)) && entry.key() == "location")
-locations.insert(entry.value());
-}
+                      std::set<std::string>& locations) {
+  while (const auto field = takePartialField(bytes)) {
+    if (const auto inner = messageIn(message, field->number); inner && depth < kDeepestMessage)
+      collectLocations(field->payload, *inner, depth + 1, locations);
+    if (message != Message::Tensor || field->number != TensorProto::kExternalDataFieldNumber)
+      continue;
+    onnx::StringStringEntryProto entry;
+    if (entry.ParseFromString(std::string(field->payload)) && entry.key() == "location")
+      locations.insert(entry.value());
+  }
 }
 
 /// A model that was saved on Windows may have backslashes.
 fs::path withSlashes(std::string location) {
-std::ranges::replace(location, '\\', '/');
-return fs::path(location).lexically_normal();
+  std::ranges::replace(location, '\\', '/');
+  return fs::path(location).lexically_normal();
 }
 
 bool climbsOut(const fs::path& relative) {
-const bool hasDrive = relative.native().find(":/") == 1;
-return relative.is_absolute() || hasDrive || *relative.begin() == "..";
+  const bool hasDrive = relative.native().find(":/") == 1;
+  return relative.is_absolute() || hasDrive || *relative.begin() == "..";
 }
 
 }  // namespace
 
-Result<ModelFile> ModelFile::parse(const SharedBytes& file, FileTree* tree, const std::string& path) {
+Result<ModelFile> ModelFile::parse(const SharedBytes& file, FileTree* tree,
+                                   const std::string& path) {
   ModelFile parsed;
   const auto slim = withoutWeights(file.view, Message::Model, file.view, 0);
   if (slim && slim->size() > std::numeric_limits<int>::max())
@@ -206,7 +208,7 @@ Result<ModelFile> ModelFile::parse(const SharedBytes& file, FileTree* tree, cons
     return refuse(Reason::MalformedModel, {}, "this ONNX model has no graph; it may be cut short");
   parsed.file_ = file;
   parsed.tree_ = tree;
-parsed.path_ = path;
+  parsed.path_ = path;
   return parsed;
 }
 
@@ -216,21 +218,21 @@ Result<SharedBytes> ModelFile::externalFile(const std::string& location, const L
   if (!tree_)
     return refuse(Reason::Io, where, "external data can only be read for a model in a file");
   if (location.empty() || location.find('\0') != std::string::npos)
-return refuse(Reason::MalformedModel, where, "its external data has no valid location");
-if (climbsOut(withSlashes(location)))
-return refuse(Reason::MalformedModel, where,
-"its external data, '{}', lies outside the model's folder", location);
+    return refuse(Reason::MalformedModel, where, "its external data has no valid location");
+  if (climbsOut(withSlashes(location)))
+    return refuse(Reason::MalformedModel, where,
+                  "its external data, '{}', lies outside the model's folder", location);
 
-const fs::path folder = fs::path(path_).parent_path();
-const fs::path literal = fs::path(location).lexically_normal();
-const bool isLiteral = !climbsOut(literal) && tree_->hasPart(folder / literal);
-const Result<SharedBytes> file =
-tree_->readPart(folder / (isLiteral ? literal : withSlashes(location)), path_);
-if (file) return externalFiles_[location] = *file;
-Refusal refusal = file.error();
-refusal.node = where;
-refusal.message = fmt::format("its external data, '{}': {}", location, refusal.message);
-return refusal;
+  const fs::path folder = fs::path(path_).parent_path();
+  const fs::path literal = fs::path(location).lexically_normal();
+  const bool isLiteral = !climbsOut(literal) && tree_->hasPart(folder / literal);
+  const Result<SharedBytes> file =
+      tree_->readPart(folder / (isLiteral ? literal : withSlashes(location)), path_);
+  if (file) return externalFiles_[location] = *file;
+  Refusal refusal = file.error();
+  refusal.node = where;
+  refusal.message = fmt::format("its external data, '{}': {}", location, refusal.message);
+  return refusal;
 }
 
 Result<SharedBytes> ModelFile::bytesOf(const TensorProto& proto, size_t size,
@@ -315,42 +317,43 @@ Result<Tensor> ModelFile::load(const onnx::SparseTensorProto& proto, const Locat
   return dense;
 }
 
-Result<std::string> ModelFile::selfContained(onnx::AttributeProto attribute, const Location& where) {
-// An attribute has one value, and these kinds are not passed through.
-attribute.clear_t();
-attribute.clear_g();
-attribute.clear_graphs();
-std::vector<TensorProto*> tensors;
-const auto addSparse = [&](onnx::SparseTensorProto& sparse) {
-if (sparse.has_values()) tensors.push_back(sparse.mutable_values());
-if (sparse.has_indices()) tensors.push_back(sparse.mutable_indices());
-};
-for (TensorProto& tensor : *attribute.mutable_tensors()) tensors.push_back(&tensor);
-if (attribute.has_sparse_tensor()) addSparse(*attribute.mutable_sparse_tensor());
-std::ranges::for_each(*attribute.mutable_sparse_tensors(), addSparse);
+Result<std::string> ModelFile::selfContained(onnx::AttributeProto attribute,
+                                             const Location& where) {
+  // An attribute has one value, and these kinds are not passed through.
+  attribute.clear_t();
+  attribute.clear_g();
+  attribute.clear_graphs();
+  std::vector<TensorProto*> tensors;
+  const auto addSparse = [&](onnx::SparseTensorProto& sparse) {
+    if (sparse.has_values()) tensors.push_back(sparse.mutable_values());
+    if (sparse.has_indices()) tensors.push_back(sparse.mutable_indices());
+  };
+  for (TensorProto& tensor : *attribute.mutable_tensors()) tensors.push_back(&tensor);
+  if (attribute.has_sparse_tensor()) addSparse(*attribute.mutable_sparse_tensor());
+  std::ranges::for_each(*attribute.mutable_sparse_tensors(), addSparse);
 
-for (TensorProto* proto : tensors) {
-if (proto->data_location() != TensorProto::EXTERNAL && proto->external_data().empty()) continue;
-CF_ASSIGN(const Tensor tensor, load(*proto, where));
-proto->clear_data_location();
-proto->clear_external_data();
-if (tensor.dtype() != DType::String) proto->set_raw_data(std::string(tensor.bytes()));
-}
-return attribute.SerializeAsString();
+  for (TensorProto* proto : tensors) {
+    if (proto->data_location() != TensorProto::EXTERNAL && proto->external_data().empty()) continue;
+    CF_ASSIGN(const Tensor tensor, load(*proto, where));
+    proto->clear_data_location();
+    proto->clear_external_data();
+    if (tensor.dtype() != DType::String) proto->set_raw_data(std::string(tensor.bytes()));
+  }
+  return attribute.SerializeAsString();
 }
 
 }  // namespace onnx_reader
 
 std::vector<std::string> externalDataOfOnnx(std::string_view bytes, const std::string& path) {
-using namespace onnx_reader;
-std::set<std::string> locations;
-collectLocations(bytes, Message::Model, 0, locations);
-const fs::path folder = fs::path(path).parent_path();
-std::vector<std::string> paths;
-for (const std::string& location : locations) {
-paths.push_back(folder / location);
-if (location.find('\\') != std::string::npos) paths.push_back(folder / withSlashes(location));
-}
-return paths;
+  using namespace onnx_reader;
+  std::set<std::string> locations;
+  collectLocations(bytes, Message::Model, 0, locations);
+  const fs::path folder = fs::path(path).parent_path();
+  std::vector<std::string> paths;
+  for (const std::string& location : locations) {
+    paths.push_back(folder / location);
+    if (location.find('\\') != std::string::npos) paths.push_back(folder / withSlashes(location));
+  }
+  return paths;
 }
 }  // namespace cellfuse

@@ -209,11 +209,15 @@ const char* formatName(Container container) {
 }  // namespace
 }  // namespace tf
 
-bool isTensorFlowModel(FileTree& tree, const std::string& path) { return tf::locateModel(tree, path).has_value(); }
+bool isTensorFlowModel(FileTree& tree, const std::string& path) {
+  return tf::locateModel(tree, path).has_value();
+}
 
 bool looksLikeTensorFlow(std::string_view bytes) { return tf::identify(bytes).has_value(); }
 
-std::vector<std::string> pathsOfTensorFlow(FileTree& tree, const std::string& path) { return tf::pathsOfModel(tree, path); }
+std::vector<std::string> pathsOfTensorFlow(FileTree& tree, const std::string& path) {
+  return tf::pathsOfModel(tree, path);
+}
 
 Result<Source> readTensorFlow(FileTree& tree, const std::string& path, const ReadOptions& options) {
   const std::optional<Result<tf::ModelFiles>> located = tf::locateModel(tree, path);

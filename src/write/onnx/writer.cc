@@ -34,10 +34,10 @@ class Pieces {
   size_t size() const { return size_; }
 
   Status appendTo(AtomicFile& file) const {
-for (const std::string_view piece : views_) CF_TRY(file.append(piece));
-return ok();
-}
-std::string joined() const {
+    for (const std::string_view piece : views_) CF_TRY(file.append(piece));
+    return ok();
+  }
+  std::string joined() const {
     std::string bytes;
     bytes.reserve(size_);
     for (const std::string_view piece : views_) bytes += piece;
@@ -88,7 +88,7 @@ Pieces moveWeightsOut(ExportedModel& exported, const std::string& location) {
     onnx::TensorProto& tensor = exported.initializerOf(i);
     tensor.set_data_location(onnx::TensorProto::EXTERNAL);
     tensor.clear_external_data();
-for (const auto& [key, value] : Metadata{{"location", location},
+    for (const auto& [key, value] : Metadata{{"location", location},
                                              {"offset", std::to_string(data.size())},
                                              {"length", std::to_string(bytes.size())}}) {
       auto* entry = tensor.add_external_data();
@@ -138,22 +138,27 @@ Result<WrittenOnnx> writeOnnx(Graph& graph, const std::string& path,
   WrittenOnnx written{.opset = exported.model.opset_import(0).version()};
   if (const Pieces whole = inOneFile(exported); fits(whole, options)) {
     CF_ASSIGN(const auto file, AtomicFile::create(path));
-CF_TRY(whole.appendTo(*file));
+    CF_TRY(whole.appendTo(*file));
     CF_TRY(file->commit());
     return written;
   }
   if (AtomicFile::isStream(path)) {
-if (std::error_code error; std::filesystem::canonical(path, error) == "/dev/null") return written;
-return refuse(Reason::Io, {}, "cannot write {}: a model of more than 2 GB is two files, and needs an ordinary path", path);
-}
-written.externalData = options.dataPath.empty() ? path + ".data" : options.dataPath;
-const Pieces data = moveWeightsOut(exported, {});
-const auto model = [&](const std::string& location) {
-moveWeightsOut(exported, location);
-return exported.model.SerializeAsString();
-};
-CF_TRY(writeFilePair({path, written.externalData, model, [&](AtomicFile& file) { return data.appendTo(file); }}));
-return written;
+    if (std::error_code error; std::filesystem::canonical(path, error) == "/dev/null")
+      return written;
+    return refuse(
+        Reason::Io, {},
+        "cannot write {}: a model of more than 2 GB is two files, and needs an ordinary path",
+        path);
+  }
+  written.externalData = options.dataPath.empty() ? path + ".data" : options.dataPath;
+  const Pieces data = moveWeightsOut(exported, {});
+  const auto model = [&](const std::string& location) {
+    moveWeightsOut(exported, location);
+    return exported.model.SerializeAsString();
+  };
+  CF_TRY(writeFilePair(
+      {path, written.externalData, model, [&](AtomicFile& file) { return data.appendTo(file); }}));
+  return written;
 }
 
 Result<WrittenOnnx> serializeOnnx(Graph& graph, const OnnxWriteOptions& options) {

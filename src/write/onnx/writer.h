@@ -12,10 +12,10 @@ struct OnnxWriteOptions {
   /// Exactly this opset, or a refusal. By default 17, or an ONNX source's own, raised as needed.
   std::optional<int64_t> opset;
   /// A model of more bytes than this keeps its weights in a second file. Protobuf cannot read
-/// a larger one.
+  /// a larger one.
   int64_t largestFile = (int64_t{1} << 31) - 1;
-/// Of that file, in the model's folder. By default the model's with ".data" appended.
-std::string dataPath;
+  /// Of that file, in the model's folder. By default the model's with ".data" appended.
+  std::string dataPath;
 };
 
 struct WrittenOnnx {

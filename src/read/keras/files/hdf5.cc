@@ -49,31 +49,34 @@ class Handle {
 };
 
 struct Contents {
-std::set<std::string> paths;
-/// A link to another file, or of a kind that an application has defined.
-std::optional<std::string> foreignLink;
+  std::set<std::string> paths;
+  /// A link to another file, or of a kind that an application has defined.
+  std::optional<std::string> foreignLink;
 };
 
 herr_t collectLink(hid_t /*group*/, const char* name, const H5L_info_t* info, void* found) {
-Contents& contents = *static_cast<Contents*>(found);
-try {
-if (info->type == H5L_TYPE_HARD) contents.paths.insert(name);
-if (info->type >= H5L_TYPE_UD_MIN) contents.foreignLink = name;
-return 0;
-} catch (const std::bad_alloc&) {
-return -1;
-}
+  Contents& contents = *static_cast<Contents*>(found);
+  try {
+    if (info->type == H5L_TYPE_HARD) contents.paths.insert(name);
+    if (info->type >= H5L_TYPE_UD_MIN) contents.foreignLink = name;
+    return 0;
+  } catch (const std::bad_alloc&) {
+    return -1;
+  }
 }
 
 /// Plugins are code, and none is ever loaded.
 void refuseFilterPlugins(hid_t creation, const std::string& path) {
-for (int i = 0; i < H5Pget_nfilters(creation); ++i) {
-const H5Z_filter_t filter = H5Pget_filter2(creation, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
-if (filter >= H5Z_FILTER_RESERVED)
-throw Rejection(refuse(Reason::UnsupportedFeature, {},
-"the weight {} needs the HDF5 filter plugin {}, and no plugin is loaded", path, filter)
-.note("save it again without compression, or with gzip"));
-}
+  for (int i = 0; i < H5Pget_nfilters(creation); ++i) {
+    const H5Z_filter_t filter =
+        H5Pget_filter2(creation, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
+    if (filter >= H5Z_FILTER_RESERVED)
+      throw Rejection(
+          refuse(Reason::UnsupportedFeature, {},
+                 "the weight {} needs the HDF5 filter plugin {}, and no plugin is loaded", path,
+                 filter)
+              .note("save it again without compression, or with gzip"));
+  }
 }
 
 std::vector<std::string> variableTexts(hid_t attribute, hid_t type, size_t count,
@@ -106,13 +109,13 @@ Hdf5File::Hdf5File(SharedBytes bytes) : bytes_(std::move(bytes)) {
                               H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE);
   if (file_ < 0) damaged("its header");
   Contents contents;
-const bool isListed = H5Lvisit(file_, H5_INDEX_NAME, H5_ITER_NATIVE, collectLink, &contents) >= 0;
-if (!isListed || contents.foreignLink) {
-H5Fclose(file_);
-if (!isListed) damaged("its list of contents");
-unsupported("{} is an external link, to another file", *contents.foreignLink);
-}
-paths_ = std::move(contents.paths);
+  const bool isListed = H5Lvisit(file_, H5_INDEX_NAME, H5_ITER_NATIVE, collectLink, &contents) >= 0;
+  if (!isListed || contents.foreignLink) {
+    H5Fclose(file_);
+    if (!isListed) damaged("its list of contents");
+    unsupported("{} is an external link, to another file", *contents.foreignLink);
+  }
+  paths_ = std::move(contents.paths);
 }
 
 Hdf5File::~Hdf5File() { H5Fclose(file_); }
@@ -173,9 +176,9 @@ Tensor Hdf5File::tensor(const std::string& path) const {
   Tensor tensor = Tensor::zeros(dtype, dims);
   if (size > 0 &&
       H5Dread(dataset, native, H5S_ALL, H5S_ALL, H5P_DEFAULT, tensor.mutableBytes()) < 0) {
-refuseFilterPlugins(creation, path);
-damaged(path);
-}
+    refuseFilterPlugins(creation, path);
+    damaged(path);
+  }
   return tensor;
 }
 

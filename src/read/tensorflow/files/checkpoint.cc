@@ -132,7 +132,7 @@ std::vector<std::string> oneFileCheckpointAt(FileTree& tree, const std::string& 
   const std::string stem = fs::path(prefix).filename();
   int count = 0;
   for (const std::string& name : tree.namesIn(fs::path(prefix).parent_path())) {
-if (name.size() != stem.size() + kShardSuffixSize || withoutShardSuffix(name) != stem) continue;
+    if (name.size() != stem.size() + kShardSuffixSize || withoutShardSuffix(name) != stem) continue;
     int own = 0;
     std::from_chars(name.data() + name.rfind('-') + 1, name.data() + name.size(), own);
     count = std::max(count, own);
@@ -152,14 +152,14 @@ std::string withoutShardSuffix(const std::string& path) {
 }
 
 Result<SharedBytes> Checkpoint::readPart(std::string_view kind, const std::string& path) const {
-if (!place_.tree->hasPart(path))
-return refuse(Reason::Io, {}, "the checkpoint's {} {} is missing", kind, path);
-return place_.tree->readPart(path, place_.graph);
+  if (!place_.tree->hasPart(path))
+    return refuse(Reason::Io, {}, "the checkpoint's {} {} is missing", kind, path);
+  return place_.tree->readPart(path, place_.graph);
 }
 
 Status Checkpoint::addOneFile(const std::string& path) {
-CF_ASSIGN(const SharedBytes file, readPart("shard", path));
-Result<SortedTable> table = readSortedTable(file.view);
+  CF_ASSIGN(const SharedBytes file, readPart("shard", path));
+  Result<SortedTable> table = readSortedTable(file.view);
   if (!table) return refuse(Reason::MalformedModel, {}, "{} {}", path, table.error().message);
   proto::SavedSlices header;
   if (!table->contains("") || !header.ParseFromString(table->at("")))
@@ -198,19 +198,19 @@ Result<Tensor> Checkpoint::readListed(const std::string& key, const std::string&
 }
 
 Result<Checkpoint> Checkpoint::open(const CheckpointPlace& place) {
-FileTree& tree = *place.tree;
-Checkpoint checkpoint;
-checkpoint.place_ = place;
-const std::string path = place.prefix + ".index";
-if (!tree.hasPart(path)) {
-std::vector<std::string> files = oneFileCheckpointAt(tree, place.prefix);
-if (files.empty() && tree.hasPart(place.prefix)) files = {place.prefix};
-checkpoint.isOneFile_ = !files.empty();
-for (const std::string& file : files) CF_TRY(checkpoint.addOneFile(file));
-if (checkpoint.isOneFile_) return checkpoint;
-}
-CF_ASSIGN(const SharedBytes file, checkpoint.readPart("index", path));
-Result<SortedTable> index = readSortedTable(file.view);
+  FileTree& tree = *place.tree;
+  Checkpoint checkpoint;
+  checkpoint.place_ = place;
+  const std::string path = place.prefix + ".index";
+  if (!tree.hasPart(path)) {
+    std::vector<std::string> files = oneFileCheckpointAt(tree, place.prefix);
+    if (files.empty() && tree.hasPart(place.prefix)) files = {place.prefix};
+    checkpoint.isOneFile_ = !files.empty();
+    for (const std::string& file : files) CF_TRY(checkpoint.addOneFile(file));
+    if (checkpoint.isOneFile_) return checkpoint;
+  }
+  CF_ASSIGN(const SharedBytes file, checkpoint.readPart("index", path));
+  Result<SortedTable> index = readSortedTable(file.view);
   if (!index) return refuse(Reason::MalformedModel, {}, "{} {}", path, index.error().message);
   proto::BundleHeader header;
   if (!index->contains("") || !header.ParseFromString(index->at("")))
@@ -277,9 +277,10 @@ Result<Tensor> Checkpoint::readStored(const std::string& key, const std::string&
 
 Result<SharedBytes> Checkpoint::shard(int number) {
   if (shards_.contains(number)) return shards_[number];
-  const std::string path = fmt::format("{}.data-{:05}-of-{:05}", place_.prefix, number, shardCount_);
-CF_ASSIGN(const SharedBytes file, readPart("shard", path));
-return shards_[number] = file;
+  const std::string path =
+      fmt::format("{}.data-{:05}-of-{:05}", place_.prefix, number, shardCount_);
+  CF_ASSIGN(const SharedBytes file, readPart("shard", path));
+  return shards_[number] = file;
 }
 
 }  // namespace cellfuse::tf

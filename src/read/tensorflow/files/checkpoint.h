@@ -19,10 +19,10 @@ std::vector<std::string> oneFileCheckpointAt(FileTree& tree, const std::string& 
 std::string withoutShardSuffix(const std::string& path);
 
 struct CheckpointPlace {
-FileTree* tree = nullptr;
-std::string prefix;
-/// The file of the graph, whose folder the checkpoint must not leave.
-std::string graph;
+  FileTree* tree = nullptr;
+  std::string prefix;
+  /// The file of the graph, whose folder the checkpoint must not leave.
+  std::string graph;
 };
 
 /// A checkpoint: PREFIX.index and the shards PREFIX.data-NNNNN-of-NNNNN, or one in the format V1.
@@ -37,7 +37,7 @@ class Checkpoint {
 
  private:
   Result<SharedBytes> readPart(std::string_view kind, const std::string& path) const;
-Status addOneFile(const std::string& path);
+  Status addOneFile(const std::string& path);
   Result<Tensor> readWhole(const std::string& key);
   Result<Tensor> readListed(const std::string& key, const std::string& name, int dtype,
                             const Ints& dims) const;

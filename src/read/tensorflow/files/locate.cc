@@ -58,7 +58,8 @@ std::string checkpointBeside(FileTree& tree, const fs::path& graph, Container co
   if (container == Container::SavedModel) return graph.parent_path() / "variables" / "variables";
   // A graph is often saved once, and its variables under other names.
   const std::vector<fs::path> indices = filesIn(tree, folderOf(graph), ".index");
-  const bool isOnlyPair = indices.size() == 1 && filesIn(tree, folderOf(graph), ".meta").size() <= 1 &&
+  const bool isOnlyPair = indices.size() == 1 &&
+                          filesIn(tree, folderOf(graph), ".meta").size() <= 1 &&
                           oneFileCheckpointAt(tree, fs::path(graph).replace_extension()).empty();
   return fs::path(isOnlyPair ? indices.front() : graph).replace_extension();
 }
@@ -76,7 +77,8 @@ Result<ModelFiles> requireGraph(FileTree& tree, const fs::path& expected) {
   const std::string path = tree.spellingOf(expected);
   CF_ASSIGN(const SharedBytes file, tree.read(path));
   if (Located files = locateGraph(tree, path)) return *files;
-  if (const Lookalike* found = lookalikeOf(file.view)) return found->refusal(Reason::MalformedModel, path);
+  if (const Lookalike* found = lookalikeOf(file.view))
+    return found->refusal(Reason::MalformedModel, path);
   return refuse(Reason::MalformedModel, {}, "{} holds no TensorFlow graph", path);
 }
 
@@ -187,14 +189,15 @@ std::vector<std::string> pathsOfModel(FileTree& tree, const std::string& path) {
   const ModelFiles* files = located && *located ? &**located : nullptr;
   if (files && files->container == Container::GraphDef) return {files->graph};
   // A model that leads to no graph still has files to lose.
-  const fs::path folder = files ? fs::path(files->graph).parent_path()
-                          : tree.isFolder(path) ? fs::path(path) : fs::path(path).parent_path();
+  const fs::path folder = files                 ? fs::path(files->graph).parent_path()
+                          : tree.isFolder(path) ? fs::path(path)
+                                                : fs::path(path).parent_path();
   std::vector<std::string> paths{folder / "checkpoint"};
   if (files) paths.push_back(files->graph);
   addCheckpointFiles(tree, files ? files->checkpoint : path, paths);
   if (!files || files->container == Container::SavedModel)
-    for (const char* name : {"saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", "keras_metadata.pb",
-                             "variables", "assets", "assets.extra", "debug"})
+    for (const char* name : {"saved_model.pb", "saved_model.pbtxt", "fingerprint.pb",
+                             "keras_metadata.pb", "variables", "assets", "assets.extra", "debug"})
       paths.push_back(folder / name);
   return paths;
 }
