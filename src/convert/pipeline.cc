@@ -19,6 +19,7 @@
 #include "report/illustrator.h"
 #include "report/require_fused.h"
 #include "support/atomic_file.h"
+#include "support/standard_environment.h"
 #include "write/onnx/writer.h"
 #include "write/tflite/writer.h"
 
@@ -329,6 +330,7 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
 
 Report runGuarded(const std::string& modelPath, const std::string* outputPath,
                   const Options& options) {
+  const StandardEnvironment environment;
   Report report{.sourcePath = modelPath};
   try {
     Illustrator illustrator(options.pictures);

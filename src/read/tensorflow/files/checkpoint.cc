@@ -77,7 +77,9 @@ Box parseSlice(const std::string& text) {
     int64_t start = 0;
     int64_t size = kWholeAxis;
     char comma = 0;
-    if (axis != "-" && !(std::istringstream(axis) >> start >> comma >> size)) return {};
+    std::istringstream numbers(axis);
+    numbers.imbue(std::locale::classic());  // In the host's, a comma may be part of a number.
+    if (axis != "-" && !(numbers >> start >> comma >> size)) return {};
     box.starts.push_back(start);
     box.sizes.push_back(size);
   }
