@@ -12,11 +12,9 @@ if(CELLFUSE_SHARED)
   target_link_options(cellfuse_library PRIVATE "LINKER:--version-script=${exports}"
     LINKER:-Bsymbolic-functions,--gc-sections,--as-needed)
   set_target_properties(cellfuse_library PROPERTIES
-    OUTPUT_NAME cellfuse EXPORT_NAME cellfuse LINKER_LANGUAGE CXX LINK_DEPENDS "${exports}")
-  if(NOT SKBUILD)  # A wheel cannot hold symbolic links.
-    set_target_properties(cellfuse_library PROPERTIES
-      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-  endif()
+    OUTPUT_NAME cellfuse EXPORT_NAME cellfuse LINKER_LANGUAGE CXX LINK_DEPENDS "${exports}"
+    INSTALL_RPATH_USE_LINK_PATH ON
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 else()
   add_library(cellfuse_library INTERFACE)
   target_link_libraries(cellfuse_library INTERFACE ${components})

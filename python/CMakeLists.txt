@@ -1,8 +1,10 @@
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE
                 RESULT_VARIABLE lacks_nanobind ERROR_QUIET)
-if(lacks_nanobind)
-  message(FATAL_ERROR "The Python module needs nanobind:\n"
+cmake_path(GET Python_EXECUTABLE PARENT_PATH python_programs)
+find_program(patchelf patchelf HINTS "${python_programs}" NO_CACHE)
+if(lacks_nanobind OR NOT patchelf)
+  message(FATAL_ERROR "The Python module needs nanobind and patchelf:\n"
                       " ${Python_EXECUTABLE} -m pip install -r requirements/build.txt\n")
 endif()
 find_package(nanobind CONFIG REQUIRED)
@@ -14,13 +16,25 @@ nanobind_add_module(cellfuse_python ${abi} NB_SUPPRESS_WARNINGS binding/job.cc b
 target_link_libraries(cellfuse_python PRIVATE cellfuse_library cellfuse_options)
 
 set(package "${PROJECT_BINARY_DIR}/python/cellfuse")
-set_target_properties(cellfuse_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}")
+set_target_properties(cellfuse_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}"
+                      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/lib")
+
+add_custom_command(
+  OUTPUT isolated.stamp
+  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/isolate.py" --patchelf "${patchelf}"
+          $<TARGET_SONAME_FILE:cellfuse_library> "${package}/lib"
+  COMMAND "${CMAKE_COMMAND}" -E touch isolated.stamp
+  DEPENDS cellfuse_library isolate.py
+  COMMENT "Isolating the Python package's libraries"
+  VERBATIM)
+add_custom_target(cellfuse_isolated DEPENDS isolated.stamp)
+add_dependencies(cellfuse_python cellfuse_isolated)
 
 if(SKBUILD)
   # The module and the program share one copy of the library.
-  set_target_properties(cellfuse_python PROPERTIES INSTALL_RPATH "$ORIGIN")
-  set_target_properties(cellfuse PROPERTIES INSTALL_RPATH "$ORIGIN/..")
-  install(TARGETS cellfuse_python cellfuse_library LIBRARY DESTINATION cellfuse)
+  set_target_properties(cellfuse PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  install(TARGETS cellfuse_python LIBRARY DESTINATION cellfuse)
+  install(DIRECTORY "${package}/lib" DESTINATION cellfuse)
   install(TARGETS cellfuse RUNTIME DESTINATION cellfuse/bin)
   install(FILES _cellfuse_launcher.py DESTINATION .)
 else()

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # scripts/setup.sh GROUP...: installs what is missing, and leaves alone what is there.
-#   build             Debian's packages, libonnx in .deps/onnx, and nanobind in .venv
-#   demo, test, lint  requirements/GROUP.txt in .venv
+#   build             Debian's packages, libonnx in .deps/onnx, and requirements/build.txt in .venv
+#   demo, test, lint, wheel
+#                     requirements/GROUP.txt in .venv
 #   tf2onnx           what the benchmarks compare with, in .deps/tf2onnx
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -60,14 +61,14 @@ for group in "$@"; do
       build_libonnx
       pip_install -r requirements/build.txt
       ;;
-    demo | test | lint) pip_install -r "requirements/$group.txt" ;;
+    demo | test | lint | wheel) pip_install -r "requirements/$group.txt" ;;
     tf2onnx)
       make_venv
       [[ -x .deps/tf2onnx/bin/pip ]] || python3 -m venv .deps/tf2onnx
       .deps/tf2onnx/bin/pip install --quiet --disable-pip-version-check -r requirements/tf2onnx.txt
       ;;
     *)
-      echo "usage: $0 {build|demo|test|lint|tf2onnx}..." >&2
+      echo "usage: $0 {build|demo|test|lint|wheel|tf2onnx}..." >&2
       exit 2
       ;;
   esac

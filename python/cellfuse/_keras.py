@@ -128,11 +128,17 @@ def _export(model: Any, keras: Any, settings: Settings, folder: Path) -> None:
     input_names = _distinct([spec.name or "input" for spec in specs])
     output_names: list[str] = []
 
-    def serve(*inputs: Any) -> dict[str, Any]:
-        outputs = model(*tf.nest.pack_sequence_as(nested, list(inputs)), training=False)
+    def by_name(outputs: Any) -> dict[str, Any]:
         tensors = tf.nest.flatten(outputs)
         output_names[:] = _output_names(model, outputs, len(tensors))
         return dict(zip(output_names, tensors, strict=True))
+
+    # AutoGraph is for the model's code, and stumbles over ours.
+    untraced_by_name = tf.autograph.experimental.do_not_convert(by_name)
+
+    def serve(*inputs: Any) -> Any:
+        arguments = tf.nest.pack_sequence_as(nested, list(inputs))
+        return untraced_by_name(model(*arguments, training=False))
 
     signature = [
         tf.TensorSpec(spec.shape, spec.dtype, name)
