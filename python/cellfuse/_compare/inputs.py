@@ -56,11 +56,11 @@ def _kind(port: Port, rank: int, uses: Uses) -> _Kind:
 class Generator:
     """All inputs of one call have their padding in the same places."""
 
-    def __init__(self, layout: Layout, uses: Sequence[Uses], padding: str, seed: int) -> None:
-        self._layout, self._uses, self._seed = layout, uses, seed
+    def __init__(self, layout: Layout, padding: str, seed: int) -> None:
+        self._layout, self._uses, self._seed = layout, layout.uses, seed
         self._kinds = [
             _kind(port, len(shape), use)
-            for port, shape, use in zip(layout.ports, layout.shapes, uses, strict=True)
+            for port, shape, use in zip(layout.ports, layout.shapes, layout.uses, strict=True)
         ]
         # Lengths can only describe padding at the end.
         self._padding = "right" if padding == "any" and _Kind.LENGTHS in self._kinds else padding
@@ -140,12 +140,17 @@ class Generator:
                 vocabulary = use.vocabulary or 1
                 values = rng.integers(0, vocabulary, shape)
                 # Padding stays where it is put.
-                values = np.where(values == self._padding_value(at), values + 1, values) % vocabulary
+                values = (
+                    np.where(values == self._padding_value(at), values + 1, values) % vocabulary
+                )
             case _Kind.MASK:
                 is_padded = self._layout.time_axis(at) is not None
                 values = np.ones(shape) if is_padded else rng.integers(0, 2, shape)
             case _Kind.LENGTHS:
                 values = self._valid_steps(math.prod(shape), steps, draw).sum(1).reshape(shape)
+                if not shape and self._layout.is_guess:
+                    # The other axis may be time, and TensorFlow aborts on a count past its end.
+                    values = min(values, rows)
             case _Kind.SETTING:
                 values = max(_setting(port), 0)
             case _Kind.BATCH:

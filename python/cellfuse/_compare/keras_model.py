@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import CompareError, require
+from .errors import CompareError, brief, require
 from .model import Array, Model, Port, Rounding, numbered
 from .tensorflow_model import import_tensorflow
 
@@ -60,7 +60,14 @@ def load_keras_file(path: Path, scratch: Path) -> "KerasModel":
         path = Path(shutil.copyfile(path, scratch / f"model{suffix}"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = KerasModel(keras.models.load_model(str(path), compile=False))
+        try:
+            loaded = keras.models.load_model(str(path), compile=False)
+        except Exception as error:
+            raise CompareError(
+                f"Keras cannot load it: {brief(error)}. If it has custom objects, load it "
+                "yourself and give the model to cellfuse.compare"
+            ) from error
+    model = KerasModel(loaded)
     if model.version.split(".")[:2] != version.split(".")[:2]:
         model.notes.append(
             f"Keras {version} saved the source. The result follows that release, "
@@ -178,7 +185,9 @@ class KerasModel(Model):
             # As `predict` runs it. Eager execution would flatter the converted model.
             tf = import_tensorflow()
             specs = [
-                tf.TensorSpec(p.shape and [s if isinstance(s, int) else None for s in p.shape], p.dtype)
+                tf.TensorSpec(
+                    p.shape and [s if isinstance(s, int) else None for s in p.shape], p.dtype
+                )
                 for p in self.inputs
             ]
             self._call = tf.function(call, input_signature=[specs], autograph=not self._has_graph)

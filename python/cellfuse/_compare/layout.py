@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from .errors import CompareError
 from .model import Port, Size
+from .uses import Uses
 
 _BATCH = re.compile(r"b|n|bs|.*batch.*", re.IGNORECASE)
 _LENGTH = re.compile(r"[tlsu]|.*(time|step|seq|len|frame|token|_axis\d).*", re.IGNORECASE)
@@ -25,10 +26,14 @@ class Layout:
     ports: Sequence[Port]
     shapes: Sequence[tuple[int | Open, ...]]
     is_length: Mapping[Open, bool]
+    uses: Sequence[Uses]
+    is_guess: bool
 
     def shapes_at(self, batch: int, length: int) -> list[tuple[int, ...]]:
         sizes = {size: length if is_long else batch for size, is_long in self.is_length.items()}
-        return [tuple(s if isinstance(s, int) else sizes[s] for s in shape) for shape in self.shapes]
+        return [
+            tuple(s if isinstance(s, int) else sizes[s] for s in shape) for shape in self.shapes
+        ]
 
     def time_axis(self, at: int) -> int | None:
         """Of an input that looks like a sequence."""
@@ -40,6 +45,8 @@ class Layout:
                 return axis
         if len(shape) < (3 if port.dtype.kind == "f" else 2):
             return None
+        if self.uses[at].is_time_major is not None:
+            return 0 if self.uses[at].is_time_major else 1
         # With nothing to go by, the batch is first unless the second axis looks like one.
         batches = [other[0] for other in self.shapes if len(other) == 1]
         is_second = isinstance(shape[1], Open) or shape[1] == 1 or shape[1] in batches
@@ -54,14 +61,16 @@ def _says_batch(size: Size) -> bool:
     return isinstance(size, str) and bool(_BATCH.fullmatch(size))
 
 
-def _sizes(source: Port, result: Port, is_stream: bool) -> list[Size]:
+def _sizes(source: Port, result: Port, uses: Uses, is_stream: bool) -> list[Size]:
     """What both models accept. The source of a stream gets the whole sequence, not a chunk."""
     own = source.shape if result.shape is None else result.shape
     if own is None:
         raise CompareError(f"the rank of {result.name} is unknown; give --shape or --data")
     declared = source.shape if source.shape and len(source.shape) == len(own) else own
-    is_time_major = bool(declared) and (
-        _says_length(declared[0]) or any(map(_says_batch, declared[1:2]))
+    is_time_major = (
+        uses.is_time_major
+        or any(map(_says_length, declared[:1]))
+        or any(map(_says_batch, declared[1:2]))
     )
     sizes: list[Size] = []
     for axis, (theirs, ours) in enumerate(zip(declared, own, strict=True)):
@@ -76,19 +85,23 @@ def _sizes(source: Port, result: Port, is_stream: bool) -> list[Size]:
 def layouts(
     sources: Sequence[Port],
     results: Sequence[Port],
+    uses: Sequence[Uses],
     given: Mapping[str, Sequence[Size]],
     *,
     is_stream: bool,
     has_fixed_batch: bool,
 ) -> Iterator[Layout]:
-    """The likeliest first: an axis whose name says nothing is the batch if it is the first."""
+    """The likeliest first: where names and uses say nothing, the first axis is the batch."""
     for name in given.keys() - {port.name for port in (*sources, *results)}:
         raise CompareError(f"--shape names {name}, which is no input of either model")
     shapes, guesses, unsure = [], {}, []
-    for source, result in zip(sources, results, strict=True):
+    is_guess = False
+    for source, result, use in zip(sources, results, uses, strict=True):
         sizes = given.get(result.name, given.get(source.name))
+        if sizes is None:
+            sizes = _sizes(source, result, use, is_stream)
         shape: list[int | Open] = []
-        for axis, size in enumerate(_sizes(source, result, is_stream) if sizes is None else sizes):
+        for axis, size in enumerate(sizes):
             if isinstance(size, int) and size >= 0:
                 shape.append(size)
                 continue
@@ -98,11 +111,13 @@ def layouts(
             if _says_batch(size) or _says_length(size):
                 guesses[key] = _says_length(size)
             else:
-                guesses[key] = axis > 0 or has_fixed_batch
+                guesses[key] = axis != (1 if use.is_time_major else 0) or has_fixed_batch
+                is_guess |= use.is_time_major is None and len(sizes) > 1
                 unsure.append(key)
         if result.shape is not None and len(shape) != len(result.shape):
             raise CompareError(f"--shape must give {result.name} {len(result.shape)} axes")
         shapes.append(tuple(shape))
     changes = (c for count in range(len(unsure) + 1) for c in itertools.combinations(unsure, count))
     for changed in itertools.islice(changes, _MOST_LAYOUTS):
-        yield Layout(results, shapes, {k: guess != (k in changed) for k, guess in guesses.items()})
+        is_length = {key: guess != (key in changed) for key, guess in guesses.items()}
+        yield Layout(results, shapes, is_length, uses, is_guess)

@@ -18,6 +18,8 @@ _COPY_FIRST = {
     *("SplitToSequence", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 }
 _COPY_ANY = {"Concat", "Max", "Min"}
+_KEEP_AXES = {"Add", "Cast", "Div", "MatMul", "Mul", "Relu", "Sub", "Tanh", "Where"}
+_CELLS = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 _QUANTIZED = {"ConvInteger", "DequantizeLinear", "DynamicQuantizeLSTM", "MatMulInteger"}
 _UNNAMED_SIZES = ("", "?", "None", "unk")
 
@@ -146,11 +148,26 @@ class OnnxModel(Result):
         value = self._onnx.numpy_helper.to_array(tensor)
         return float(value.item()) if value.dtype.kind in "fiu" else None
 
+    def _follow_axes(self, flow: Flow, node: Any, attributes: dict[str, Any]) -> None:
+        if node.op_type in _CELLS:
+            flow.steps_along(node.input[0], attributes["layout"].i if "layout" in attributes else 0)
+        elif node.op_type == "Scan" and "scan_input_axes" not in attributes:
+            for operand in node.input[-attributes["num_scan_inputs"].i :]:
+                flow.steps_along(operand, 0)
+        elif node.op_type == "Transpose" and "perm" in attributes:
+            flow.keeps_axes(node.input[0], node.output[0], list(attributes["perm"].ints))
+        elif node.op_type == "Gather" and node.input[0] in self._constants:
+            flow.keeps_axes(node.input[1], node.output[0])
+        elif node.op_type in _KEEP_AXES:
+            for operand in node.input:
+                flow.keeps_axes(operand, node.output[0])
+
     def uses(self) -> list[Uses]:
         flow = Flow()
         for node in _nodes(self._model.graph):
             op, operands = node.op_type, list(node.input)
             attributes = {attribute.name: attribute for attribute in node.attribute}
+            self._follow_axes(flow, node, attributes)
             if op in ("Gather", "GatherND") and operands[0] in self._constants:
                 axis = attributes["axis"].i if "axis" in attributes else 0
                 flow.indexes(operands[1], self._constants[operands[0]].dims[axis])
@@ -195,7 +212,7 @@ class OpenVinoModel(OnnxModel):
 
     def _note_known_faults(self) -> None:
         graph = self._model.graph
-        cells = [node for node in _nodes(graph) if node.op_type in ("LSTM", "GRU", "RNN")]
+        cells = [node for node in _nodes(graph) if node.op_type in _CELLS]
         is_open = any(not isinstance(size, int) for p in self.inputs for size in p.shape or ())
         if is_open and any(any(cell.input[4:5]) for cell in cells):
             self.notes.append(

@@ -54,7 +54,7 @@ def compare_models(source: object, converted: object, settings: Settings) -> Com
             pair = _Pair(original, result, settings)
         generated, runs = pair.compare()
     if all(run.skipped for run in runs):
-        advice = "" if settings.data is not None else " Give valid inputs with --data, or --shape"
+        advice = "" if settings.data is not None else " Try --lengths, --shape or --data"
         raise CompareError(f"nothing was compared: {runs[-1].skipped}.{advice}")
     return Comparison(
         formats.describe(source),
@@ -134,6 +134,7 @@ class _Pair:
         return layouts(
             self._source_ports,
             self._ports,
+            self._result.uses()[: len(self._ports)],
             self._settings.shapes,
             is_stream=bool(states),
             has_fixed_batch=bool(states) and all(isinstance(size, int) for size in sizes),
@@ -141,8 +142,8 @@ class _Pair:
 
     def _working_layout(self) -> tuple[Layout, Generator]:
         """With several inputs, the source itself tells which of their axes belong together."""
-        settings, uses = self._settings, self._result.uses()[: len(self._ports)]
-        options = [(x, Generator(x, uses, settings.padding, settings.seed)) for x in self._layouts()]
+        settings = self._settings
+        options = [(x, Generator(x, settings.padding, settings.seed)) for x in self._layouts()]
         if len(self._ports) > 1 and len(options) > 1:
             length = max(settings.lengths)
             for layout, generator in options:
@@ -242,7 +243,9 @@ def _places(option: str, names: Sequence[str], *interfaces: Sequence[str]) -> se
     for name in names:
         found = [ports.index(name) for ports in interfaces if name in ports]
         if not found:
-            raise CompareError(f"{option} names {name}, which is none of {', '.join(interfaces[0])}")
+            raise CompareError(
+                f"{option} names {name}, which is none of {', '.join(interfaces[0])}"
+            )
         places.add(found[0])
     return places
 

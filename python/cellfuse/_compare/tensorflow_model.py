@@ -114,11 +114,6 @@ class SavedModel(SessionModel):
     def __init__(self, path: Path, tags: Sequence[str], signature: str | None) -> None:
         self._tags, self._signature = list(tags), signature
         super().__init__(path)
-        if len(self._signatures) > 1:
-            self.notes.append(
-                f"of the signatures {', '.join(self._signatures)}, only "
-                f"{self._signature or 'serving_default'} is compared"
-            )
 
     def _only_tags(self) -> list[str]:
         schema = require("tensorflow.core.protobuf.saved_model_pb2", "tensorflow", "tensorflow")
@@ -130,15 +125,14 @@ class SavedModel(SessionModel):
         graph = self._tf.saved_model.load(
             self._session, self._tags, str(self._path), clear_devices=True
         )
-        self._signatures = sorted(key for key in graph.signature_def if not key.startswith("__"))
-        if not self._signatures and self._signature is None:
+        keys = sorted(key for key in graph.signature_def if not key.startswith("__"))
+        if not keys and self._signature is None:
             return
-        only = self._signatures[0] if len(self._signatures) == 1 else "serving_default"
+        only = keys[0] if len(keys) == 1 else "serving_default"
         key = self._signature or only
-        if key not in self._signatures:
+        if key not in keys:
             raise CompareError(
-                f"there is no signature {key}; give --signature one of: "
-                + ", ".join(self._signatures)
+                f"there is no signature {key}; give --signature one of: " + ", ".join(keys)
             )
         signature = graph.signature_def[key]
         self._keys = {

@@ -198,6 +198,8 @@ class TfliteModel(Result):
     def _follow(self, flow: Flow, graph: int, operator: Any, widened: set[int]) -> None:
         tensors, options = self._model.subgraphs[graph].tensors, operator.builtinOptions
         op, operands = self._opcodes[operator.opcodeIndex], list(map(int, _listed(operator.inputs)))
+        if "DIRECTIONAL_SEQUENCE" in op:
+            flow.steps_along((graph, operands[0]), 0 if options.timeMajor else 1)
         if op in _LOOKUPS:
             table, indices = (operands[at] for at in _LOOKUPS[op])
             # A WHILE hands its body the table as an argument.
