@@ -49,19 +49,19 @@ class Mathematics:
     clip: float | None = None
 
 
-def draw_mathematics(rng):
+def draw_mathematics(rng, size=None):
     def weights(*shape):
         return rng.uniform(-0.6, 0.6, shape).astype(np.float32)
 
     kind = str(rng.choice(["LSTM", "GRU", "RNN"], p=[0.45, 0.35, 0.2]))
-    inputs, units = (int(n) for n in rng.integers(2, 7, 2))
+    inputs, units = (size or int(n) for n in rng.integers(2, 7, 2))
     usual = {"LSTM": [SIGMOID, TANH, TANH], "GRU": [SIGMOID, TANH], "RNN": [TANH]}[kind]
     activations = [
         ACTIVATIONS[rng.integers(len(ACTIVATIONS))] if rng.random() < 0.25 else a for a in usual
     ]
     cell = Mathematics(kind, inputs, units, units, activations)
     if kind == "LSTM" and rng.random() < 0.2:
-        cell.width = int(rng.integers(2, 7))
+        cell.width = size or int(rng.integers(2, 7))
         cell.projection = weights(units, cell.width)
         cell.projection_bias = weights(cell.width) if rng.random() < 0.3 else None
     has_bias = rng.random() < 0.85

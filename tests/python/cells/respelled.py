@@ -10,19 +10,22 @@ from support import Graph
 
 
 class Respelled:
-    """With `twisted`, the same model but for one change to the mathematics."""
+    """With `twisted`, the same model but for one change to the mathematics.
 
-    def __init__(self, seed, twisted=False):
+    With `size`, every size that is fixed is that one.
+    """
+
+    def __init__(self, seed, twisted=False, size=None):
         self.rng = np.random.default_rng(seed)
-        self.cell = draw_mathematics(self.rng)
+        self.cell = draw_mathematics(self.rng, size)
         twist = draw_twist(self.rng, self.cell.kind)
         self.twist = twist if twisted else None
         self.choices = choices = Choices(seed)
         self.form = choices.pick("form", layers.LOOPS + layers.UNROLLED * 2)
-        self.steps = choices.pick("steps", [2, 3, 5])
+        self.steps = choices.pick("steps", [size] if size else [2, 3, 5])
         is_fixed = self.form in layers.UNROLLED or choices.chance("fixed length", 0.2)
         self.time = self.steps if is_fixed else "T"
-        self.batch = choices.pick("batch", ["B", "B", "B", 1, 3])
+        self.batch = choices.pick("batch", ["B", size] if size else ["B", "B", "B", 1, 3])
         self.batch_first = choices.chance("batch first", 0.4)
         self.masking = choices.pick("masking", [None, None, None, "lengths", "mask"])
         self.g = Graph(opset=choices.pick("opset", [13, 16, 17, 18, 21]), seed=seed)

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 
 #include "eval/eval.h"
 #include "ir/indexing.h"
@@ -105,8 +106,8 @@ Id Emitter::transpose(Id x, const Ints& perm) {
   if (const std::optional<Tensor>& data = slot(x).data) {
     const auto [entry, isNew] = transposed_.try_emplace({x, perm});
     if (isNew)
-      entry->second =
-          constant((*evaluate(Op::Transpose, {{"perm", perm}}, {&*data}, 1, data->size()))[0]);
+      entry->second = constant((*evaluate(Op::Transpose, {{"perm", perm}}, {&*data}, 1,
+                                          std::numeric_limits<int64_t>::max()))[0]);
     return entry->second;
   }
   Dims sizes;

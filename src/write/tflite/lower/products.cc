@@ -20,8 +20,18 @@ Value* gemm(Builder& b, const Node& node) {
   return node.operand(2) && beta != 0 ? product + Term(b, node.operand(2)) * beta : product;
 }
 
+// Zeros in the shape of `x`, but with one element along `axis`.
+Value* zerosAlong(Builder& b, Value* x, int axis) {
+  Values sizes;
+  for (int i = 0; i < x->rank(); ++i) sizes.push_back(i == axis ? b.intScalar(1) : b.sizeOf(x, i));
+  return b.fill(b.shapeFrom(sizes), x->dtype(), 0);
+}
+
 Value* matMul(Builder& b, Value* left, Value* right) {
   if (left->rank() < 1 || right->rank() < 1) return nullptr;
+  // The builtins have no sum of no terms.
+  if (const int inner = std::max(right->rank() - 2, 0); right->shape()[inner].is(0))
+    return b.add(Op::MatMul, {zerosAlong(b, left, left->rank() - 1), zerosAlong(b, right, inner)});
   // The builtins take integers for quantised numbers.
   if (isInteger(left->dtype()) && left->rank() > 1 && right->rank() > 1) {
     const Term terms =
