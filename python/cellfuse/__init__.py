@@ -8,6 +8,9 @@ print(result)
 
 from cellfuse import _core
 from cellfuse._api import convert, inspect
+from cellfuse._compare.api import compare
+from cellfuse._compare.errors import CompareError
+from cellfuse._compare.result import Comparison
 from cellfuse._errors import ConversionError, ConversionWarning, UsageError
 from cellfuse._options import Options
 from cellfuse._report import Diagnostic, Layer, QuantizedLayer, Report, TensorInfo
@@ -16,6 +19,8 @@ from cellfuse._result import Result
 __version__: str = _core.version()
 
 __all__ = [
+    "CompareError",
+    "Comparison",
     "ConversionError",
     "ConversionWarning",
     "Diagnostic",
@@ -26,6 +31,7 @@ __all__ = [
     "Result",
     "TensorInfo",
     "UsageError",
+    "compare",
     "convert",
     "inspect",
 ]

@@ -25,7 +25,7 @@ def saved_forms(
         raise _failure(
             label, "unknown-rank", "the model is not built", "call it on an input, or build it"
         )
-    is_plain = settings.input_signature is None and _is_made_of_builtins(model, package)
+    is_plain = settings.input_signature is None and is_made_of_builtins(model, package)
     if is_plain:
         try:
             model.save(str(folder / "model.keras"))
@@ -55,7 +55,7 @@ def _failure(label: str, code: str, message: str, note: str) -> ConversionError:
     return ConversionError(f"{label}: error [{code}]\n  {message}\n  note: {note}", code)
 
 
-def _is_made_of_builtins(model: Any, package: str) -> bool:
+def is_made_of_builtins(model: Any, package: str) -> bool:
     """By module, since a class of the user's may have the name of one of Keras's."""
     return all(
         type(layer).__module__.partition(".")[0] == package for layer in model._flatten_layers()
@@ -66,7 +66,7 @@ def _can_trace(keras: Any) -> bool:
     return bool(keras.backend.backend() == "tensorflow")
 
 
-def _input_specs(model: Any, tf: Any) -> list[Any] | None:
+def input_specs(model: Any, tf: Any) -> list[Any] | None:
     """The positional arguments of a call, as nests of TensorSpec."""
 
     def spec(tensor: Any) -> Any:
@@ -109,7 +109,9 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 def _output_names(model: Any, outputs: Any, count: int) -> list[str]:
-    if len(tensors := getattr(model, "outputs", None) or ()) == count:
+    # AutoGraph rewrites this function, and cannot read `:=`.
+    tensors = getattr(model, "outputs", None) or ()
+    if len(tensors) == count:
         return _distinct([tensor._keras_history[0].name for tensor in tensors])
     if isinstance(outputs, dict) and len(outputs) == count:
         return [str(key) for key in sorted(outputs)]
@@ -119,7 +121,7 @@ def _output_names(model: Any, outputs: Any, count: int) -> list[str]:
 def _export(model: Any, keras: Any, settings: Settings, folder: Path) -> None:
     """Also tells `settings` the order of the inputs and outputs, which a signature lacks."""
     tf = importlib.import_module("tensorflow")
-    nested = settings.input_signature or _input_specs(model, tf)
+    nested = settings.input_signature or input_specs(model, tf)
     if nested is None:
         raise ValueError("its inputs are not known")
     if len(nested) > 1 and len(getattr(model, "inputs", None) or ()) == len(nested):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 # The Python package as the default preset builds it, here and in the processes that tests start.
 PACKAGE = str(Path(__file__).resolve().parents[2] / "build/python")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from .._result import Result
 from .errors import require
 from .result import Comparison
 from .settings import Settings
@@ -79,6 +80,8 @@ def compare(
     require("numpy", "onnx")
     from .runs import compare_models
 
+    if isinstance(converted, Result):
+        converted = converted.path or converted.data
     return compare_models(source, converted, settings)
 
 

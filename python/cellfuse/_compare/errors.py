@@ -7,6 +7,8 @@ from types import ModuleType
 class CompareError(Exception):
     """The models could not be compared. A disagreement is not an error, but a result."""
 
+    __module__ = "cellfuse"
+
 
 def require(module: str, extra: str, package: str | None = None) -> ModuleType:
     """Imports an optional dependency, or says how to install it."""

@@ -19,6 +19,10 @@ _CHECKPOINT_FILE = re.compile(r"(.*)\.(meta|index|data-\d+-of-\d+)")
 _TEXT_GRAPH = re.compile(rb"^\s*(node|library|versions)\s*:?\s*[{<]", re.MULTILINE)
 
 
+class NotAModelError(TypeError):
+    """Unlike a framework's own TypeError, the caller's mistake."""
+
+
 def describe(model: Any) -> str:
     if isinstance(model, str | os.PathLike):
         return os.fsdecode(model)
@@ -28,10 +32,12 @@ def describe(model: Any) -> str:
 def _as_path(model: Any, scratch: Path) -> Path:
     if isinstance(model, str | os.PathLike):
         return Path(os.fsdecode(model))
+    if hasattr(model, "read"):
+        model = model.read()
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()
     if not isinstance(model, bytes | bytearray | memoryview):
-        raise TypeError(f"expected a path, bytes or a model, not {type(model).__name__}")
+        raise NotAModelError(f"expected a path, bytes or a model, not {type(model).__name__}")
     (scratch / "model").write_bytes(model)
     return scratch / "model"
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .._keras import input_specs, is_made_of_builtins
 from .errors import CompareError, brief, require
 from .model import Array, Model, Port, Rounding, numbered
 from .tensorflow_model import import_tensorflow
@@ -108,7 +109,9 @@ class KerasModel(Model):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self._model = model
-        self._keras = require(_package_of(model) or "keras", "keras")
+        self._package = _package_of(model) or "keras"
+        self._keras = require(self._package, "keras")
+        self._is_traced = self._keras.backend.backend() == "tensorflow"
         self.version = str(getattr(self._keras, "__version__", None) or self._keras.version())
         self.runtime = f"Keras {self.version}"
         inputs, outputs = (_flat(_attribute(model, name)) for name in ("inputs", "outputs"))
@@ -153,11 +156,16 @@ class KerasModel(Model):
         return self._aliases(is_input).get(name)
 
     def bind(self, inputs: Sequence[str], outputs: Sequence[str], like: Sequence[Port]) -> None:
-        model, self._outputs = self._model, list(outputs)
+        """Sets the model to call, how its arguments nest, and which of its results are wanted."""
         self.reset()
+        model, self._outputs = self._model, list(outputs)
+        self._order, self._wanted = list(range(len(inputs))), list(range(len(outputs)))
+        self._count = len(outputs)
         if not self._has_graph:
             self.inputs = list(like)
-            self._compile(lambda arrays: model(_one_or_all(arrays), training=False))
+            nested = input_specs(model, import_tensorflow()) if self._is_traced else None
+            is_known = nested and len(_flat(nested)) == len(like)
+            self._compile(model, nested if is_known else [_one_or_all(like)])
             return
         tensors = [self._tensor(name, is_input=True) for name in inputs]
         for name, tensor in zip(inputs, tensors, strict=True):
@@ -165,43 +173,40 @@ class KerasModel(Model):
             self.inputs.append(Port(name, dtype, tuple(tensor.shape)))
         if set(inputs) != set(self.input_names) or not set(outputs) <= set(self.output_names):
             wanted = [self._tensor(name, is_input=False) for name in outputs]
-            part = self._keras.Model(_one_or_all(tensors), wanted)
-            self._compile(lambda arrays: _flat(part(_one_or_all(arrays), training=False)))
+            self._compile(self._keras.Model(_one_or_all(tensors), wanted), [_one_or_all(tensors)])
             return
+        self._order = [inputs.index(name) for name in self.input_names]
+        self._wanted = [self.output_names.index(name) for name in outputs]
+        self._count = len(self.output_names)
+        structure = _attribute(model, "input")
+        self._compile(model, [_one_or_all(tensors) if structure is None else structure])
 
-        def call(arrays: Sequence[Any]) -> list[Any]:
-            ordered = [arrays[inputs.index(name)] for name in self.input_names]
-            structure = _attribute(model, "input")
-            given = ordered[0] if structure is None else _packed(structure, iter(ordered))
-            results = _flat(model(given, training=False))
-            return [results[self.output_names.index(name)] for name in outputs]
+    def _compile(self, model: Any, nesting: Any) -> None:
+        def call(arrays: Sequence[Any]) -> Any:
+            return model(*_packed(nesting, iter(arrays)), training=False)
 
-        self._compile(call)
-
-    def _compile(self, call: Any) -> None:
-        self._call = call
-        self._to_tensor = self._to_array = np.asarray
-        if self._keras.backend.backend() == "tensorflow":
-            # As `predict` runs it. Eager execution would flatter the converted model.
-            tf = import_tensorflow()
-            specs = [
-                tf.TensorSpec(
-                    p.shape and [s if isinstance(s, int) else None for s in p.shape], p.dtype
-                )
-                for p in self.inputs
-            ]
-            self._call = tf.function(call, input_signature=[specs], autograph=not self._has_graph)
-        else:
+        if not self._is_traced:
+            self._call = call
             self._to_tensor = self._keras.ops.convert_to_tensor
             self._to_array = self._keras.ops.convert_to_numpy
+            return
+        # As `predict` runs it. Eager execution would flatter the converted model.
+        tf = import_tensorflow()
+        specs = [
+            tf.TensorSpec(p.shape and [s if isinstance(s, int) else None for s in p.shape], p.dtype)
+            for p in (self.inputs[at] for at in self._order)
+        ]
+        has_own_code = not is_made_of_builtins(self._model, self._package)
+        self._call = tf.function(call, input_signature=[specs], autograph=has_own_code)
+        self._to_tensor = self._to_array = np.asarray
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        results = self._call([self._to_tensor(array) for array in arrays])
-        if isinstance(results, Mapping) and set(self._outputs) <= set(results):
+        results = self._call([self._to_tensor(arrays[at]) for at in self._order])
+        if not self._has_graph and isinstance(results, Mapping) and {*self._outputs} <= {*results}:
             results = [results[name] for name in self._outputs]
-        if len(flat := _flat(results)) != len(self._outputs):
-            raise CompareError(f"it has {len(flat)} outputs, and the result {len(self._outputs)}")
-        return [self._to_array(result) for result in flat]
+        if len(flat := _flat(results)) != self._count:
+            raise CompareError(f"it has {len(flat)} outputs, and the result {self._count}")
+        return [self._to_array(flat[at]) for at in self._wanted]
 
     def reset(self) -> None:
         for state in self._states:

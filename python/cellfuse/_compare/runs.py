@@ -36,6 +36,8 @@ def _loading(model: object) -> Iterator[None]:
         yield
     except CompareError as error:
         raise CompareError(f"{name}: {error}") from error
+    except formats.NotAModelError:
+        raise
     except OSError as error:
         raise CompareError(f"{name}: {error.strerror or brief(error)}") from error
     except Exception as error:  # Each framework has exceptions of its own.

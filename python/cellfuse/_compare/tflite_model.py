@@ -213,6 +213,9 @@ class TfliteModel(Result):
             for tensor, other in (operands, operands[::-1]):
                 if (constant := self._scalar(tensors[other])) is not None:
                     flow.is_compared((graph, tensor), constant)
+        elif op == "ADD" and not any(self._is_constant(tensors[at]) for at in operands):
+            # This is how a negative index is wrapped.
+            flow.copies((graph, operands[0]), (graph, int(operator.outputs[0])))
         elif op == "WHILE":
             body = options.bodySubgraphIndex
             for operand, argument in zip(operands, self._model.subgraphs[body].inputs, strict=True):
@@ -228,7 +231,7 @@ class MicroModel(TfliteModel):
     """Runs in TFLite Micro's reference kernels."""
 
     def reset(self) -> None:
-        micro = require("tflite_micro.runtime", "micro", "tflite-micro")
+        micro = require("tflite_micro", "micro", "tflite-micro").runtime
         self.runtime = "TFLite Micro"
         tensors = [t for graph in self._model.subgraphs for t in graph.tensors]
         elements = sum(int(np.prod(_listed(t.shape))) for t in tensors if not self._is_constant(t))

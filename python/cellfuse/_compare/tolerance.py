@@ -21,7 +21,9 @@ class Tolerance:
     rounding: Rounding | None = None
 
     @staticmethod
-    def between(source: Model, result: Model, atol: float | None, rtol: float | None) -> "Tolerance":
+    def between(
+        source: Model, result: Model, atol: float | None, rtol: float | None
+    ) -> "Tolerance":
         """Unless the caller sets a bound, rounding to fewer bits widens it."""
         rounding = source.rounding | result.rounding
         if Rounding.HALF_WEIGHTS in source.rounding:

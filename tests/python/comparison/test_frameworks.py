@@ -1,0 +1,128 @@
+"""`compare` on each kind of TensorFlow and Keras source."""
+
+import importlib
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_keras.src.layers.rnn import legacy_cells
+
+import cellfuse
+from cellfuse import compare
+from comparison.test_onnx import agrees, both_targets, refusal, spoilt
+from keras_reader.harness import randomize, save
+from support import convert
+from tensorflow_reader.harness import new_graph, new_session, v1
+
+
+@pytest.fixture(params=["tf_keras", "keras"], ids=["keras2", "keras3"])
+def keras(request):
+    return importlib.import_module(request.param)
+
+
+def classifier(keras):
+    """Its dropout does nothing in inference, and spares Keras 2 the tracing of a cuDNN twin."""
+    tokens = keras.Input((None,), dtype="int32", name="tokens")
+    start = keras.Input((4,), name="start")
+    x = keras.layers.Embedding(9, 3, mask_zero=True, name="embedding")(tokens)
+    gru = keras.layers.GRU(4, return_state=True, recurrent_dropout=0.1, name="gru")
+    y, h = gru(x, initial_state=start)
+    return randomize(keras.Model([tokens, start], [keras.layers.Dense(2, name="scores")(y), h]))
+
+
+def test_keras_files_and_live_models(keras, tmp_path):
+    model = classifier(keras)
+    h5, packed = (save(model, tmp_path, kind) for kind in ("h5", "keras"))
+    result, lite = both_targets(h5)
+    comparison = agrees(shutil.copy(h5, tmp_path / "no suffix"), result)
+    assert comparison.source_runtime == f"Keras {keras.__version__}"
+    assert comparison.generated["tokens"] == "ids below 9, some steps padded with 0"
+    agrees(packed, lite)
+    assert not compare(model, spoilt(result, 0.01), rounds=0)
+
+
+def test_keras_cut(keras, tmp_path):
+    layers = [keras.layers.Dense(3, name=name) for name in "abc"]
+    model = keras.Sequential([keras.Input((None, 3)), *layers])
+    agrees(model, convert(save(model, tmp_path, "h5"), "--inputs", "a", "--outputs", "b").model)
+
+
+def test_subclassed_model_and_the_result_of_convert(keras):
+    class Scaled(keras.Model):
+        def call(self, inputs):
+            return {"sum": inputs["x"] + 2 * inputs["by"], "product": inputs["x"] * inputs["by"]}
+
+    model = Scaled()
+    model({"x": tf.ones((2, 3)), "by": tf.ones((2, 1))})
+    agrees(model, cellfuse.convert(model))
+
+
+def test_stateful_keras_model_is_reset_and_left_as_it_was(keras, tmp_path):
+    x = keras.Input(batch_shape=(2, 5, 3), name="x")
+    layer = keras.layers.SimpleRNN(4, stateful=True, return_sequences=True)
+    model = randomize(keras.Model(x, layer(x)))
+    path = save(model, tmp_path, "h5")
+    model(np.ones((2, 5, 3), np.float32))
+    before = layer.states[0].numpy()
+    assert "keeps state" in agrees(model, convert(path).model).notes[0]
+    assert before.any() and np.array_equal(layer.states[0].numpy(), before)
+
+
+class Counter(tf.Module):
+    """Takes one frame a call, and keeps a variable."""
+
+    def __init__(self, decay):
+        self.decay, self.total = decay, tf.Variable(tf.ones([1, 3]))
+
+    @tf.function(input_signature=[tf.TensorSpec([1, 3], name="x")], autograph=False)
+    def step(self, x):
+        return {"y": self.total.assign(self.total * self.decay + x) + 0}
+
+    @tf.function(input_signature=[tf.TensorSpec([None], name="x")], autograph=False)
+    def double(self, x):
+        return {"x": x * 2, "z": x + 1}
+
+
+def test_saved_model_with_signatures_and_a_variable(tmp_path):
+    module = Counter(0.5)
+    tf.saved_model.save(module, tmp_path, {"serving_default": module.step, "double": module.double})
+    agrees(tmp_path / "saved_model.pb", convert(tmp_path).model)
+    agrees(tmp_path, convert(tmp_path, "--signature", "double").model, signature="double")
+    assert "double, serving_default" in refusal(tmp_path, convert(tmp_path).model, signature="no")
+    for result in both_targets(tmp_path, "--stream"):
+        agrees(tmp_path, result)
+
+    # Right in its first call only.
+    result = convert(tmp_path, "--stream").model
+    for node in result.graph.node:
+        node.output[:] = ["lost" if name == "state_out_0" else name for name in node.output]
+        node.input[:] = ["lost" if name == "state_out_0" else name for name in node.input]
+    result.graph.node.add(op_type="Identity", input=["state_in_0"], output=["state_out_0"])
+    assert not compare(tmp_path, result, rounds=0)
+
+
+def test_checkpoint_and_frozen_graph(tmp_path):
+    with new_graph() as graph:
+        x = v1.placeholder(tf.float32, [None, None, 3], "x")
+        lengths, keep = (
+            v1.placeholder(tf.int32, [None], "n"),
+            v1.placeholder(tf.float32, [], "keep"),
+        )
+        scaled, cell = tf.multiply(x, keep, "scaled"), legacy_cells.GRUCell(4)
+        tf.identity(
+            v1.nn.dynamic_rnn(cell, scaled, lengths, dtype="float32", time_major=True)[0], "y"
+        )
+        with new_session(graph) as session:
+            session.run(v1.global_variables_initializer())
+            prefix = v1.train.Saver().save(session, str(tmp_path / "model.ckpt"), 7)
+            frozen = v1.graph_util.convert_variables_to_constants(
+                session, graph.as_graph_def(), ["y"]
+            )
+    (tmp_path / "frozen.txt").write_text(str(frozen))
+    result, lite = both_targets(frozen)
+    for source in (prefix, f"{prefix}.meta", tmp_path, tmp_path / "frozen.txt"):
+        assert agrees(source, result).generated["keep:0"] == "1"
+    agrees(frozen, lite)
+    agrees(frozen, convert(frozen, "--inputs", "scaled:0,n:0").model)
+    assert not compare(frozen, spoilt(result, 0.01), rounds=0)
