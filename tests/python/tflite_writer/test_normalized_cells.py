@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-import tf_keras
 import tensorflow as tf
+import tf_keras
 
 from keras_reader.harness import randomize
 from support import Graph, convert
