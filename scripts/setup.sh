@@ -2,7 +2,7 @@
 # scripts/setup.sh GROUP...: installs what is missing, and leaves alone what is there.
 #   build             Debian's packages, libonnx in .deps/onnx, and requirements/build.txt in .venv
 #   demo, test, lint, wheel
-#                     requirements/GROUP.txt in .venv
+#                     requirements/GROUP.txt in .venv, and for test Debian's Chromium
 #   tf2onnx           what the benchmarks compare with, in .deps/tf2onnx
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -61,7 +61,11 @@ for group in "$@"; do
       build_libonnx
       pip_install -r requirements/build.txt
       ;;
-    demo | test | lint | wheel) pip_install -r "requirements/$group.txt" ;;
+    demo | lint | wheel) pip_install -r "requirements/$group.txt" ;;
+    test)
+      install_packages chromium fonts-dejavu-core
+      pip_install -r requirements/test.txt
+      ;;
     tf2onnx)
       make_venv
       [[ -x .deps/tf2onnx/bin/pip ]] || python3 -m venv .deps/tf2onnx

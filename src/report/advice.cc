@@ -57,20 +57,20 @@ std::string_view adviceFor(Reason reason, Target target) {
              "If the length is open, fixing it with `--shape` may be enough.";
     case Reason::NotACell:
       return "Move this node's work out of the recurrence, before the layer or behind it, or train "
-             "a standard LSTM, GRU or RNN. Attention, normalisation, dropout on the state and an "
+             "a standard LSTM, GRU or RNN. Attention, a normalised state, zoneout and an "
              "output that is fed back have no place in a fused operator.";
     case Reason::VariableWeights:
-      return "Export the weights as constants, not as inputs: for PyTorch, with "
-             "`export_params=True` and `keep_initializers_as_inputs=False`. A bias or a scale must "
-             "also be the same at every step.";
+      return "Export the weights as constants, not as inputs. In PyTorch, leave `export_params` on "
+             "and `keep_initializers_as_inputs` off. A scale on the state must be a constant too.";
     case Reason::CellClip:
-      return byTarget(target,
-                      "Export the model without the clip, if the state never reaches it, or "
-                      "convert to TFLite, whose LSTM can clip. The clip of 10 that TensorFlow's "
-                      "converter adds is dropped unless `--strict` is given.",
-                      "Export the steps as a loop rather than unrolled, or without the clip.",
-                      "Export the model without the clip, or convert for LiteRT with "
-                      "`--target tflite`.");
+      return byTarget(
+          target,
+          "Export the model without the clip, if the state never reaches it, or "
+          "convert to TFLite, whose LSTM can clip. The clip of 10 that TensorFlow's "
+          "converter adds is dropped unless `--strict` is given.",
+          "Clip only the cell state or the projection, to the same bound on both sides.",
+          "Export the model without the clip, or convert for LiteRT with "
+          "`--target tflite`.");
     case Reason::Activation:
       return byTarget(
           target,

@@ -6,6 +6,7 @@
 #include "report/advice.h"
 #include "report/equations.h"
 #include "report/phrases.h"
+#include "report/style.h"
 
 namespace cellfuse::report {
 namespace {
@@ -82,10 +83,11 @@ std::optional<int64_t> weightCountOf(const Layer& layer) {
 }
 
 std::string_view sourceFormOf(const Report& report, const Layer& layer) {
+  if (report.sourceFormat.starts_with("keras")) return "a Keras layer";
   if (layer.form == "loop") return "a loop";
   if (layer.form == "unrolled") return "unrolled steps";
   if (layer.form == "step") return "a single step";
-  return report.sourceFormat.starts_with("keras") ? "a Keras layer" : "a fused operator";
+  return "a fused operator";
 }
 
 Markup factsOf(const Report& report, const Layer& layer) {
@@ -109,7 +111,7 @@ Markup factsOf(const Report& report, const Layer& layer) {
   if (layer.error) {
     add("Measured error", *layer.error == 0 ? "0" : fmt::format("{:.1e}", *layer.error));
   } else if (!layer.refusal) {
-    add("Measured error", "none to measure: the source states the cell");
+    add("Measured error", "none; it was fused already");
   }
   return Markup::of("<dl>{}</dl>", facts);
 }
@@ -149,16 +151,16 @@ Markup noteOf(const Diagnostic& diagnostic, std::string_view heading, std::strin
 
 Markup cardOf(const Report& report, size_t position, bool isOpen) {
   const Layer& layer = report.layers[position];
-  const auto [tone, verdict] = !layer.refusal      ? std::pair("cf-good", "fused")
-                               : layer.isRecurrent ? std::pair("cf-warn", "not fused")
-                                                   : std::pair("cf-other", "not recurrent");
+  const std::string_view verdict = !layer.refusal      ? "fused"
+                                   : layer.isRecurrent ? "not fused"
+                                                       : "not recurrent";
   const Markup details =
       layer.kind.empty() ? Markup() : Markup::of("{}{}", mathOf(layer), factsOf(report, layer));
   return Markup::of(R"(<details class="cf-card {}"{}><summary><span class="cf-badge">{}</span>)"
                     R"(<h3>{}</h3>{}<span class="cf-verdict">{}</span></summary>)"
                     "\n<div class=\"cf-body\">{}{}</div></details>\n",
-                    tone, isOpen ? " open" : "", position + 1, titleOf(layer), nameOf(layer.name),
-                    verdict, refusalOf(report, layer), details);
+                    toneOf(layer), isOpen ? " open" : "", position + 1, titleOf(layer),
+                    nameOf(layer.name), verdict, refusalOf(report, layer), details);
 }
 
 }  // namespace cellfuse::report

@@ -61,8 +61,8 @@ class Writer {
           "state and output");
     }
     if (cell_.skipsSteps)
-      add(kind == "LSTM" ? "h_{t}, c_{t}" : "h_{t}", kind == "LSTM" ? h_ + ", " + c_ : h_,
-          "instead, at a masked step");
+      add(kind == "LSTM" ? "h_{t}, c_{t}" : "h_{t}",
+          (kind == "LSTM" ? h_ + ", " + c_ : h_) + " if masked", "the step is skipped");
     if (cell_.hasLayerNorm) add("norm(a)", "(a − mean(a)) / std(a)", "over the units");
     std::ranges::move(definitions_, std::back_inserter(equations_));
     return std::move(equations_);

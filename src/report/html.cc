@@ -41,10 +41,15 @@ Markup headerOf(const Report& report) {
                     tone, CELLFUSE_VERSION, headlineOf(report), files);
 }
 
-// A warning with one of these codes is about something else than the error of that code.
+// General advice would only distract from a diagnostic that names the option to give.
+std::string_view adviceOn(const Diagnostic& diagnostic, Target target) {
+  const auto advises = [](const std::string& note) { return note.find("--") != std::string::npos; };
+  return std::ranges::any_of(diagnostic.notes, advises) ? "" : adviceFor(diagnostic.reason, target);
+}
+
+// With these codes, a warning is about something else than an error is.
 bool isOnlyInformation(const Diagnostic& warning) {
-  return warning.reason == Reason::Usage || warning.reason == Reason::UnsupportedFeature ||
-         warning.reason == Reason::NotQuantized;
+  return warning.reason == Reason::Usage || warning.reason == Reason::UnsupportedFeature;
 }
 
 Markup problemsIn(const Report& report) {
@@ -54,11 +59,11 @@ Markup problemsIn(const Report& report) {
                        failedOnlyToFuse(report)
                            ? "See each layer below. Without `--require-fused` the model is "
                              "written as it is drawn here, and gives the same results."
-                           : adviceFor(report.error->reason, report.target));
+                           : adviceOn(*report.error, report.target));
   Markup warnings;
   for (const Diagnostic& warning : report.warnings)
     warnings += noteOf(warning, "Warning", "cf-warn",
-                       isOnlyInformation(warning) ? "" : adviceFor(warning.reason, report.target));
+                       isOnlyInformation(warning) ? "" : adviceOn(warning, report.target));
   // Many would push all else out of sight.
   if (report.warnings.size() > 3)
     warnings = Markup::of(R"(<h2>Warnings</h2><details class="cf-card cf-warn"><summary><h3>{})"
@@ -83,14 +88,17 @@ Markup picturesIn(const Report& report) {
   if (report.after) figures += figureOf(report, *report.after, true);
   auto undrawn = std::ssize(report.layers);
   for (const Picture::Block& block : report.before->blocks) undrawn -= std::ssize(block.layers);
+  std::string legend =
+      "Arrows carry data. Operators have ONNX's names. Nodes that only compute sizes or constants "
+      "are in the totals, but in no block.";
+  if (report.after && report.target != Target::Onnx)
+    legend += " The result is shown before its operators become TFLite's builtins.";
+  if (undrawn > 0)
+    legend += fmt::format(" No block of their own: {} of the {} layers below.", grouped(undrawn),
+                          grouped(std::ssize(report.layers)));
   return Markup::of(
-      "<h2>The model</h2><div class=\"cf-figures\">{}</div>\n<p class=\"cf-foot\">Arrows carry "
-      "data. Operators have ONNX's names. Nodes that only compute sizes or constants are in the "
-      "totals, but in no block.{}</p>\n",
-      figures,
-      undrawn > 0 ? fmt::format(" No block of their own: {} of the {} layers below.",
-                                grouped(undrawn), grouped(std::ssize(report.layers)))
-                  : "");
+      "<h2>The model</h2><div class=\"cf-figures\">{}</div>\n<p class=\"cf-foot\">{}</p>\n",
+      figures, legend);
 }
 
 Markup layersIn(const Report& report) {
@@ -134,7 +142,8 @@ Markup interfaceOf(const Report& report) {
                          tensors == &report.inputs ? "input" : "output", nameOf(tensor.name),
                          nameOf(typeOf(tensor)));
   if (rows.empty()) return {};
-  return Markup::of("<h2>Inputs and outputs</h2><table class=\"cf-table\">{}</table>\n", rows);
+  return Markup::of("<h2>Inputs and outputs</h2><table class=\"cf-table cf-ports\">{}</table>\n",
+                    rows);
 }
 
 // The other classes keep a notebook from reading the dollars in a name as TeX.

@@ -98,7 +98,8 @@ class Locator {
     const auto product = std::ranges::find_if(marks, &Mark::matrix);
     if (product == marks.end()) return;
     place.steps = 0;
-    for (const Mark& mark : sketch_.marks) {
+    // Earlier products with it may be the steps of a layer that was fused.
+    for (const Mark& mark : std::span(*product, std::to_address(sketch_.marks.end()))) {
       if (mark.matrix != (*product)->matrix) continue;
       place.items.push_back(mark.item);
       ++place.steps;

@@ -59,8 +59,10 @@ uint64_t matrixOf(const Node& node) {
   return 0;
 }
 
-// A size without a name of the user's has one of ours, which would mean nothing to them.
+// A size without a name of the user's has one of ours, which would mean nothing to them. A long
+// name would crowd out the numbers.
 std::string typeOf(const Value& value) {
+  constexpr size_t kLongestSymbol = 8;
   if (!value.type().isTensor()) return value.type().kind == Type::Kind::Sequence ? "sequence" : "";
   if (!value.shape().hasRank()) return {};
   std::string sizes;
@@ -70,10 +72,18 @@ std::string typeOf(const Value& value) {
     if (dim.isConstant()) {
       sizes += std::to_string(dim.value());
     } else {
-      sizes += symbol && !symbol->starts_with('?') ? *symbol : "?";
+      sizes +=
+          symbol && !symbol->starts_with('?') && symbol->size() <= kLongestSymbol ? *symbol : "?";
     }
   }
   return fmt::format("{}[{}]", value.dtype() == DType::Unknown ? "" : nameOf(value.dtype()), sizes);
+}
+
+using Names = std::unordered_set<std::string_view>;
+
+// Names may repeat from region to region, but the owner's is that of what a reader added for it.
+Names namesAround(const Region& region) {
+  return region.owner() ? Names{region.owner()->loc()} : Names();
 }
 
 class Sketcher {
@@ -108,6 +118,7 @@ class Sketcher {
   }
 
   void addItems(const Region& region) {
+    Names seen = namesAround(region);
     for (const Node* node : region.nodes()) {
       Values inputs = node->is(Op::If) ? node->operands() : inputsOf(*node);
       for (size_t i = 0; i < node->regions().size() && node->is(Op::If); ++i) {
@@ -121,19 +132,22 @@ class Sketcher {
                                .label = labelOf(*node),
                                .interest = interestOf(*node),
                                .inputs = itemsOf(inputs)});
-      addMarks(*node, !node->is(Op::If));
+      addMarks(*node, !node->is(Op::If), seen);
     }
   }
 
   // Returns whether the node, or one in it, has weights.
-  bool addMarks(const Node& node, bool isWithRegions) {
+  bool addMarks(const Node& node, bool isWithRegions, Names& seen) {
     const size_t position = sketch_.marks.size();
     sketch_.marks.push_back(
         {Mark::Kind::Other, node.loc(), sketch_.items.size() - 1, matrixOf(node)});
-    if (side_ == Side::Result || seen_.insert(node.loc()).second) ++sketch_.items.back().nodes;
+    if (side_ == Side::Result || seen.insert(node.loc()).second) ++sketch_.items.back().nodes;
     bool hasWeights = interestOf(node) == 2 && !isLoop(node);
-    for (size_t i = 0; i < node.regions().size() && isWithRegions; ++i)
-      for (const Node* inner : node.regions()[i]->nodes()) hasWeights |= addMarks(*inner, true);
+    for (size_t i = 0; i < node.regions().size() && isWithRegions; ++i) {
+      Names inside = namesAround(*node.regions()[i]);
+      for (const Node* inner : node.regions()[i]->nodes())
+        hasWeights |= addMarks(*inner, true, inside);
+    }
     if (isFusedOperator(node)) sketch_.marks[position].kind = Mark::Kind::Cell;
     if (isLoop(node))
       sketch_.marks[position].kind = hasWeights ? Mark::Kind::LoopWithWeights : Mark::Kind::Loop;
@@ -143,7 +157,6 @@ class Sketcher {
   Side side_;
   Sketch sketch_;
   std::unordered_map<const Value*, size_t> itemOf_;
-  std::unordered_set<std::string_view> seen_;
 };
 
 }  // namespace

@@ -13,11 +13,12 @@ constexpr std::string_view kRules = R"css(
 &,& :where(:not(svg,svg *)){all:revert;box-sizing:border-box}
 &{--mono:ui-monospace,SFMono-Regular,Menlo,Consolas,"DejaVu Sans Mono",monospace;--tone:#8a909c;--rule:#8a909c4d;
 display:block;max-width:1120px;margin:0 auto;font:400 14px/1.5 system-ui,-apple-system,"Segoe UI",Roboto,Arial,sans-serif;text-align:left;direction:ltr;white-space:normal;letter-spacing:normal;text-transform:none;overflow-wrap:anywhere}
+& .cf-other{--tone:#8a909c}
 & .cf-good{--tone:#14a35f}
 & .cf-warn{--tone:#e08700}
 & .cf-bad{--tone:#ee4444}
 & .cf-found{--tone:#5b74f2}
-& *{--ink:color-mix(in srgb,var(--tone) 68%,currentColor);--wash:color-mix(in srgb,var(--tone) 10%,transparent);--soft:color-mix(in srgb,currentColor 70%,transparent)}
+& *{--ink:color-mix(in srgb,var(--tone) 60%,currentColor);--wash:color-mix(in srgb,var(--tone) 10%,transparent);--soft:color-mix(in srgb,currentColor 70%,transparent)}
 & p,& ul,& dl,& dd,& figure{margin:0}
 & code{font:.92em var(--mono);unicode-bidi:isolate}
 & p code,& li code{padding:1px 4px;border-radius:4px;background:#8a909c26}
@@ -58,7 +59,7 @@ display:block;max-width:1120px;margin:0 auto;font:400 14px/1.5 system-ui,-apple-
 & .cf-verdict{margin-left:auto;padding:1px 10px;border-radius:11px;background:var(--wash);color:var(--ink);font-size:13px;font-weight:600}
 & .cf-body{display:flex;flex-wrap:wrap;gap:16px 32px;padding:14px 16px 16px}
 & .cf-body>*{flex:1 1 270px;min-width:0}
-& .cf-body>.cf-math{flex:2 1 480px}
+& .cf-body>.cf-math{flex:2 1 480px;container-type:inline-size}
 & .cf-body>.cf-note{flex-basis:100%;margin:0}
 & dl{display:grid;grid-template-columns:max-content 1fr;gap:3px 16px;align-content:start}
 & dt{color:var(--soft)}
@@ -67,13 +68,16 @@ display:block;max-width:1120px;margin:0 auto;font:400 14px/1.5 system-ui,-apple-
 & .cf-equations{margin-bottom:8px;font:16px/1.65 "STIX Two Text",Cambria,"Times New Roman",serif;white-space:nowrap}
 & .cf-equations td:first-child{padding-right:.3em;text-align:right}
 & .cf-equations td:last-child{padding-left:24px;font:12px system-ui,sans-serif;color:var(--soft)}
+@container (max-width:440px){& .cf-equations td:last-child{display:none}}
 & sub{font-size:.72em;line-height:0}
 & .cf-table{width:100%}
 & .cf-table th{font-size:12px;font-weight:600;color:var(--soft);white-space:nowrap}
 & .cf-table :is(th,td){padding:5px 16px 5px 0;border-bottom:1px solid var(--rule)}
+& .cf-ports{width:auto;min-width:min(100%,520px)}
 & .cf-table .cf-tight{width:1%;white-space:nowrap}
 & .cf-note{display:grid;grid-template-columns:minmax(0,1fr);gap:5px;margin-top:12px;padding:11px 14px;border-left:3px solid var(--tone);border-radius:0 8px 8px 0;background:var(--wash)}
 & .cf-note b{color:var(--ink);font-weight:650}
+& .cf-fix code{white-space:nowrap}
 & .cf-note ul{padding-left:20px}
 )css";
 
@@ -83,6 +87,10 @@ std::string reportStyle() {
   std::string style;
   for (const char c : kRules) style += c == '&' ? kRoot : std::string_view(&c, 1);
   return style;
+}
+
+std::string_view toneOf(const Layer& layer) {
+  return !layer.refusal ? "cf-good" : layer.isRecurrent ? "cf-warn" : "cf-other";
 }
 
 std::string_view pageStyle() {

@@ -1,9 +1,11 @@
 #include "report/svg.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "report/layout.h"
 #include "report/phrases.h"
+#include "report/style.h"
 #include "support/text.h"
 
 namespace cellfuse::report {
@@ -20,21 +22,23 @@ struct Font {
   std::string_view style;
   int columnWidth;
   int height;
+  bool isMonospaced = false;
 };
 constexpr Font kTitle{"cf-t", 90, 20};
 constexpr Font kPlain{"cf-p", 74, 17};
-constexpr Font kName{"cf-n", 68, 16};
+constexpr Font kName{"cf-n", 68, 16, true};
 constexpr Font kSmall{"cf-s", 64, 16};
 
 struct Line {
   const Font* font;
   std::string text;
-  size_t number = 0;  ///< Of the layer that it heads.
+  size_t number = 0;      ///< Of the layer that it heads.
+  std::string_view tone;  ///< Of that number.
   bool hasRuleAbove = false;
 };
 
 struct Content {
-  std::string_view style;
+  std::string style;
   std::vector<Line> lines;
   std::string tooltip;
   bool loops = false;
@@ -42,13 +46,23 @@ struct Content {
 };
 
 // Characters of three bytes and more may be twice as wide, but for our own arrow and dots.
-int columnsOf(std::string_view text) {
-  int columns = 0;
+int widthOf(std::string_view text, const Font& font) {
+  const auto isAmong = [](char c, std::string_view set) { return set.find(c) != set.npos; };
+  int tenths = 0;  // Of a column.
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
-    columns += byte > 0xE2 ? 2 : (byte & 0xC0U) == 0x80 ? 0 : 1;
+    if (byte >= 0x80) {
+      tenths += byte > 0xE2 ? 20 : byte >= 0xC0 ? 13 : 0;
+    } else if (font.isMonospaced) {
+      tenths += 10;
+    } else {
+      tenths += isAmong(c, "mwMW@%#&+<=>^~")  ? 16
+                : isAmong(c, " ,.:;/ijlrtfI") ? 7
+                : std::isupper(byte) != 0     ? 13
+                                              : 11;
+    }
   }
-  return columns;
+  return tenths * font.columnWidth / 100;
 }
 
 std::string fitted(std::string_view text) {
@@ -105,47 +119,54 @@ Content operatorsOf(const Block& block, std::string_view unit) {
   return content;
 }
 
+// A reader may spell one operator of the source, or a Keras layer, as a loop.
+bool isLoop(const Report& report, const Block& block, bool isResult) {
+  return block.loops > 0 &&
+         (isResult || (unitOf(report, false) == "node" && block.nodes > block.loops));
+}
+
 std::string formOf(const Report& report, const Block& block, bool isResult) {
-  const std::string_view unit = unitOf(report, isResult);
+  if (unitOf(report, isResult) != "node") return "a Keras layer";
   const Layer& first = report.layers.at(block.layers.front());
-  const std::string nodes = counted(block.nodes, unit);
-  if (isResult && block.loops > 0 && first.refusal &&
-      fateOf(first, report.isUnrolled) == "is unrolled")
-    return "unrolled, " + nodes + " a step";
-  if (block.loops > 0) {
-    const std::string loops = block.loops == 1 ? "a loop" : counted(block.loops, "loop");
-    return unit == "node" ? loops + " of " + nodes : loops + " in " + nodes;
+  const std::string nodes = counted(block.nodes, "node");
+  if (isLoop(report, block, isResult)) {
+    if (isResult && fateOf(first, report.isUnrolled) == "is unrolled")
+      return "unrolled, " + counted(block.nodes - block.loops, "node") + " a step";
+    return block.loops == 1 ? "a loop of " + nodes : counted(block.loops, "loop") + ", " + nodes;
   }
-  if (block.steps > 0)
-    return block.steps == 1 ? "one step, " + nodes
-                            : counted(block.steps, "step") + " unrolled, " + nodes;
-  if (unit != "node") return counted(std::max<int64_t>(block.nodes, 1), "Keras layer");
+  if (block.steps == 1) return "one step, " + nodes;
+  if (block.steps > 1) return counted(block.steps, "step") + " unrolled, " + nodes;
   if (block.nodes <= 1) return "one operator";
+  // The TFLite writer has yet to decide whether they are one operator or two.
+  if (isResult && first.direction == "bidirectional") return "both directions";
   return first.refusal && first.form != "operator" ? nodes : counted(block.nodes, "operator");
 }
 
+std::string_view toneIn(const Layer& layer, bool isResult) {
+  return isResult || !layer.isRecurrent ? toneOf(layer) : "cf-found";
+}
+
 Content layersOf(const Report& report, const Block& block, bool isResult) {
-  Content content{.loops = block.loops > 0, .isStack = block.steps > 1 && block.loops == 0};
-  bool isRecurrent = false;
-  bool isFused = true;
+  Content content{.isStack = block.steps > 1 && block.loops == 0};
+  // The block looks like its layer that most needs attention.
+  const Layer* worst = &report.layers.at(block.layers.front());
   for (size_t i = 0; i < block.layers.size(); ++i) {
     const Layer& layer = report.layers.at(block.layers[i]);
-    isRecurrent |= layer.isRecurrent;
-    isFused &= !layer.refusal;
-    content.lines.push_back({&kTitle, titleOf(layer), block.layers[i] + 1, i > 0});
+    if (isUnfused(layer) || (layer.isRecurrent && !worst->isRecurrent)) worst = &layer;
+    content.lines.push_back(
+        {&kTitle, titleOf(layer), block.layers[i] + 1, toneIn(layer, isResult), i > 0});
     // Layers that share a loop have its name.
     if (i + 1 < block.layers.size() && report.layers.at(block.layers[i + 1]).name == layer.name)
       continue;
     content.lines.push_back({&kName, fitted(layer.name)});
     content.tooltip += (content.tooltip.empty() ? "" : ", ") + shortened(layer.name, kLongestName);
   }
-  content.style = !isRecurrent ? "cf-layer cf-other"
-                  : !isResult  ? "cf-layer cf-found"
-                  : isFused    ? "cf-layer cf-good"
-                               : "cf-layer cf-warn";
-  const std::string_view verdict = !isResult || !isRecurrent ? ""
-                                   : isFused                 ? "fused: "
-                                                             : "not fused: ";
+  content.style = fmt::format("cf-layer {}", toneIn(*worst, isResult));
+  content.loops = isLoop(report, block, isResult) &&
+                  !(isResult && fateOf(*worst, report.isUnrolled) == "is unrolled");
+  const std::string_view verdict = !isResult || !worst->isRecurrent ? ""
+                                   : !worst->refusal ? (block.loops > 0 ? "fused, in " : "fused: ")
+                                                     : "not fused: ";
   content.lines.push_back({&kSmall, fmt::format("{}{}", verdict, formOf(report, block, isResult))});
   return content;
 }
@@ -158,8 +179,8 @@ Point fringeOf(const Content& content) {
 Box boxOf(const Content& content, const Block& block) {
   Box box{.width = 48, .height = 14, .inputs = block.inputs};
   for (const Line& line : content.lines) {
-    box.width = std::max(box.width, columnsOf(line.text) * line.font->columnWidth / 10 +
-                                        (line.number > 0 ? kBadge : 0));
+    box.width =
+        std::max(box.width, widthOf(line.text, *line.font) + (line.number > 0 ? kBadge : 0));
     box.height += line.font->height + (line.hasRuleAbove ? 8 : 0);
   }
   box.width += box.width % 2 + 2 * kPadding + 2 * fringeOf(content).x;
@@ -177,9 +198,9 @@ Markup linesOf(const Content& content, int width) {
     }
     const int middle = top + line.font->height / 2;
     if (line.number > 0)
-      markup += Markup::of(R"(<circle class="cf-disc" cx="18" cy="{}" r="9"/>)"
+      markup += Markup::of(R"(<circle class="cf-disc {}" cx="18" cy="{}" r="9"/>)"
                            R"(<text class="cf-number" x="18" y="{}">{}</text>)",
-                           middle, middle + 4, line.number);
+                           line.tone, middle, middle + 4, line.number);
     markup += Markup::of(R"(<text class="{}" x="{}" y="{}">{}</text>)", line.font->style,
                          (width + (line.number > 0 ? kBadge - 8 : 0)) / 2, middle + 4, line.text);
     top += line.font->height;

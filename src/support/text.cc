@@ -42,13 +42,11 @@ bool isHarmful(uint32_t code) {
   return false;
 }
 
-}  // namespace
-
-std::string printable(std::string_view text) {
+std::string escaped(std::string_view text, bool keepsHarmful) {
   std::string shown;
   while (!text.empty()) {
     const auto [code, length] = firstOf(text);
-    if (length == 0 || isHarmful(code)) {
+    if (length == 0 || (!keepsHarmful && isHarmful(code))) {
       shown += fmt::format("\\x{:02x}", static_cast<uint8_t>(text.front()));
       text.remove_prefix(1);
     } else {
@@ -58,6 +56,12 @@ std::string printable(std::string_view text) {
   }
   return shown;
 }
+
+}  // namespace
+
+std::string printable(std::string_view text) { return escaped(text, false); }
+
+std::string validUtf8(std::string_view text) { return escaped(text, true); }
 
 std::string printableJson(std::string_view json) {
   std::string shown;

@@ -9,6 +9,9 @@ namespace cellfuse {
 /// reorder text, and bytes that are not UTF-8 become \xNN.
 std::string printable(std::string_view text);
 
+/// `text` with \xNN for only the bytes that are not UTF-8.
+std::string validUtf8(std::string_view text);
+
 /// JSON in UTF-8, with \u escapes for the same characters. It means what it meant.
 std::string printableJson(std::string_view json);
 

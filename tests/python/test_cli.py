@@ -238,7 +238,8 @@ def test_documented_operators_are_current():
     assert page == run("ops", "--markdown").stdout, "run `make docs`"
 
 
-def test_a_terminal_shows_progress(tmp_path):
+def test_a_terminal_shows_progress(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
     g = Graph()
     g.output("y", g.Tanh(g.input("x", [2])), [2])
     source, output = tmp_path / "model.onnx", tmp_path / "pipe"

@@ -1,5 +1,7 @@
 #include "formats/onnx/types.h"
 
+#include "support/text.h"
+
 #include <algorithm>
 #include <array>
 
@@ -64,7 +66,7 @@ onnx::TypeProto typeToOnnx(const Type& type) {
     auto* dim = shape->add_dim();
     if (size.isConstant() && size.value() >= 0) dim->set_dim_value(size.value());
     if (const auto name = size.symbolName(); name && !name->starts_with('?'))
-      dim->set_dim_param(*name);
+      dim->set_dim_param(validUtf8(*name));
   }
   return proto;
 }

@@ -7,6 +7,7 @@
 
 #include "formats/onnx/passthrough.h"
 #include "formats/onnx/types.h"
+#include "support/text.h"
 #include "write/onnx/spelling.h"
 
 namespace cellfuse::onnx_writer {
@@ -17,8 +18,9 @@ using onnx::AttributeProto;
 
 class UniqueNames {
  public:
-  /// `wish`, with a number appended if it is taken.
-  std::string take(const std::string& wish) {
+  /// `wanted` in UTF-8, as ONNX demands, with a number appended if it is taken.
+  std::string take(const std::string& wanted) {
+    const std::string wish = validUtf8(wanted);
     std::string name = wish;
     while (!taken_.insert(name).second) name = fmt::format("{}_{}", wish, ++counters_[wish]);
     return name;
@@ -179,7 +181,7 @@ class Exporter {
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       const Port& port = graph_.outputs[i];
       const Value* value = body.results()[i];
-      std::string name = port.name;
+      std::string name = validUtf8(port.name);
       if (ports[name] != value) {
         name = valueNames_.take(name);
         ports[name] = value;

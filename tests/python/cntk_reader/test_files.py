@@ -58,7 +58,12 @@ def test_outputs_by_name_or_uid():
     result = convert(recording.model, "--outputs", ",".join(wanted))
     assert names(result.model.graph.output) == wanted
     assert_close(result.run(inputs), [outputs[uid] for uid in (hidden, exp, tanh)])
-    expect_refusal(recording.model, "unknown-tensor", "--outputs", "hiden", mentions="hidden")
+    expect_refusal(
+        recording.model, "unknown-tensor", "--outputs", "hiden", mentions="mean 'hidden'?"
+    )
+    expect_refusal(
+        recording.model, "unknown-tensor", "--inputs", "hiden", mentions="mean 'hidden'?"
+    )
 
 
 def test_cut_leaves_out_an_unsupported_primitive():

@@ -125,6 +125,9 @@ def test_cuts(keras, kind, tmp_path):
     assert_close(run(back, run(front, inputs)), predict(model, inputs))
     assert (front.fused, names(back.model.graph.input)) == ({}, ["features"])
     expect_refusal(path, "unknown-tensor", "--outputs", "nope", mentions=["nope", "features"])
+    for option in ("--inputs", "--outputs"):
+        expect_refusal(path, "unknown-tensor", option, "faetures", mentions="mean 'features'?")
+    expect_refusal(path, "unknown-tensor", "--shape", "X0=B,T,9", mentions="mean 'x0'?")
     expect_refusal(path, "malformed-model", "--shape", "x0=B,T,9", mentions="features")
 
 

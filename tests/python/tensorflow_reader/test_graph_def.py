@@ -84,6 +84,11 @@ def test_an_unknown_name_is_refused_with_similar_ones(graph):
     tf.tanh(placeholder(), "head/y")
     expect_refusal(graph.as_graph_def(), "unknown-tensor", "--outputs", "y", mentions="head/y:0")
     expect_refusal(graph.as_graph_def(), "unknown-tensor", "--outputs", "head/y:1")
+    for option in ("--inputs", "--outputs", "--use_default", "--ignore_default"):
+        expect_refusal(
+            graph.as_graph_def(), "unknown-tensor", option, "haed/y", mentions="mean 'head/y:0'?"
+        )
+    expect_refusal(graph.as_graph_def(), "unknown-tensor", "--shape", "X=1", mentions="mean 'x:0'?")
 
 
 def test_a_tensor_inside_a_loop_is_neither_an_output_nor_an_input(graph):

@@ -96,6 +96,10 @@ def test_signatures(saved, network):
     expect_refusal(
         saved, "unknown-tensor", "--signature_def", "no", mentions="other, serving_default"
     )
+    expect_refusal(saved, "unknown-tensor", "--signature", "otehr", mentions="mean 'other'?")
+    expect_refusal(
+        saved, "unknown-tensor", "--signature", "other", "--outputs", "Y", mentions="mean 'y'"
+    )
 
 
 def test_a_signature_must_exist_and_be_unambiguous(network, tmp_path):
@@ -215,6 +219,7 @@ def test_tags_choose_among_graphs(tmp_path):
     assert_close(convert(tmp_path).run({"x": X}), [X * 2 + bias])
     assert_close(convert(tmp_path, "--tag", "gpu,train").run({"x": X}), [X * 3 + bias])
     expect_refusal(tmp_path, "unknown-tensor", "--tag", "gpu", mentions=["'gpu,train'", "'serve'"])
+    expect_refusal(tmp_path, "unknown-tensor", "--tag", "serv", mentions="mean 'serve'?")
 
 
 def save_checkpoint(folder, build, make_saver=v1.train.Saver):

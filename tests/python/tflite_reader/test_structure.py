@@ -170,6 +170,8 @@ def test_cuts_leave_unsupported_operators_out():
     x = floats(4, 3)
     assert_close(result.run({"features": x}), [np.exp(x)])
     expect_refusal(chain(), "unknown-tensor", "--outputs", "nothing")
+    for option in ("--inputs", "--outputs"):
+        expect_refusal(chain(), "unknown-tensor", option, "logit", mentions="mean 'logits'?")
 
 
 def test_cut_that_lacks_an_input():

@@ -1,0 +1,1 @@
+cellfuse_test(USES cellfuse_report cellfuse_support)
