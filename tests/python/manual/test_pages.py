@@ -88,7 +88,8 @@ def test_every_option_is_explained():
 
 def test_every_extra_is_explained():
     extras = tomllib.loads(text_of("pyproject.toml"))["project"]["optional-dependencies"]
-    assert set(re.findall(r"\| `(\w+)` \|$", text_of("docs/compare.md"), re.M)) == set(extras)
+    section = text_of("docs/compare.md").partition("## What to install")[2].partition("\n## ")[0]
+    assert set(re.findall(r"\| `(\w+)` \|$", section, re.MULTILINE)) == set(extras)
 
 
 def test_excerpts_are_from_the_sources():
@@ -157,7 +158,7 @@ def test_flags_of_tf2onnx_do_as_the_page_says():
         flags("".join(re.findall(r"^\|[^|]*\|", table, re.MULTILINE)))
         for table in section.split("\nThese ")[1:]
     )
-    assert len(same | ignored | refused) == 28  # All that tf2onnx 1.17 has.
+    assert len(same | ignored | refused) == 31  # All that tf2onnx 1.17 has.
     assert same | ignored <= flags(run("convert", "--help").stdout)
     for flag in refused:
         done = run("convert", "model.pb", "-o", "model.onnx", f"{flag}=tensorrt")
