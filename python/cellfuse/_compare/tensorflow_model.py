@@ -1,8 +1,10 @@
 """A GraphDef, checkpoint or SavedModel in a TensorFlow session, which can feed any tensor."""
 
+import contextlib
+import logging
 import os
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +18,17 @@ from .model import Array, Model, Port, Rounding
 def import_tensorflow() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     return require("tensorflow", "tensorflow")
+
+
+@contextlib.contextmanager
+def _without_warnings(logger: logging.Logger) -> Iterator[None]:
+    """TensorFlow warns that sessions are deprecated, about which the caller can do nothing."""
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 class SessionModel(Model):
@@ -42,7 +55,7 @@ class SessionModel(Model):
 
     def _open(self) -> None:
         config = self._tf.ConfigProto(device_count={"GPU": 0}, allow_soft_placement=True)
-        with self._tf.Graph().as_default() as graph:
+        with _without_warnings(self._tf.get_logger()), self._tf.Graph().as_default() as graph:
             self._session = self._tf.Session(graph=graph, config=config)
             self._load()
 

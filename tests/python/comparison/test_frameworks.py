@@ -90,6 +90,9 @@ def test_saved_model_with_signatures_and_a_variable(tmp_path):
     agrees(tmp_path / "saved_model.pb", convert(tmp_path).model)
     agrees(tmp_path, convert(tmp_path, "--signature", "double").model, signature="double")
     assert "double, serving_default" in refusal(tmp_path, convert(tmp_path).model, signature="no")
+    lite = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert()
+    for key in ("double", "serving_default"):
+        agrees(lite, convert(lite, "--signature", key).model, signature=key)
     for result in both_targets(tmp_path, "--stream"):
         agrees(tmp_path, result)
 
