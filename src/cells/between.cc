@@ -1,12 +1,14 @@
 #include "cells/between.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <unordered_set>
 
 #include "cells/cells.h"
 #include "cells/masks.h"
 #include "ir/query.h"
+#include "ir/slice.h"
 
 namespace cellfuse {
 namespace cells {
@@ -71,6 +73,23 @@ Value* beforeSwap(const Value* value) {
   return swap && permutationOf(*swap) == Ints{1, 0, 2} ? swap->operand(0) : nullptr;
 }
 
+bool comesFromCell(const Value* value) {
+  if (const Value* timeMajor = beforeSwap(value)) value = timeMajor;
+  const Node* node = value->producer();
+  return node && (isCell(node->op()) || node->is(Op::Hold)) && value->index() == 0;
+}
+
+// The axis of which a Gather or a Slice takes the last position alone.
+std::optional<int> axisOfLastPosition(const Node& node) {
+  const bool isGather = node.is(Op::Gather);
+  const Ints axes = isGather ? Ints{axisOf(node).value_or(-1)} : slicedAxes(node).value_or(Ints());
+  if (axes.size() != 1 || axes[0] < 0 || splatOf(node.operand(1)) != -1.0) return std::nullopt;
+  const bool isAlone = isGather ? node.operand(1)->rank() == 0
+                                : splatOf(node.operand(2)) >= std::numeric_limits<int32_t>::max() &&
+                                      (!node.operand(4) || splatOf(node.operand(4)) == 1.0);
+  return isAlone ? std::optional(static_cast<int>(axes[0])) : std::nullopt;
+}
+
 // The cells under one mask, run on packed steps from the first to the last.
 class PackedStack {
  public:
@@ -132,6 +151,36 @@ class PackedStack {
 };
 
 }  // namespace
+
+Result<Patch> takeLastStepFirst(Node& root) {
+  Value* x = root.operand(0);
+  const std::optional<int> axis = x->rank() == 3 ? axisOfLastPosition(root) : std::nullopt;
+  if (!axis || *axis == 2 || x->constant()) return noMatch();
+  const auto isSequence = [&](const Value* value) {
+    return comesFromCell(value) && (beforeSwap(value) ? 1 : 0) == *axis;
+  };
+  const std::optional<std::vector<Node*>> nodes = rowWorkBehind(x, isSequence);
+  if (!nodes || (nodes->empty() && root.is(Op::Gather))) return noMatch();
+  std::vector<Node*> users = *nodes;
+  users.push_back(&root);
+  const auto isUser = [&](const Use& use) { return std::ranges::count(users, use.user) > 0; };
+  for (const Node* node : *nodes)
+    if (!std::ranges::all_of(node->result()->uses(), isUser)) return noMatch();
+
+  Patch patch(root);
+  ValueMap last;
+  const auto lastOf = [&](Value* value) {
+    if (!value || !isSequence(value)) return last(value);
+    return patch.unsqueeze(patch.pick(value, *axis, -1), {*axis});
+  };
+  for (const Node* node : *nodes) {
+    Values operands;
+    for (Value* operand : node->operands()) operands.push_back(lastOf(operand));
+    last.set(node->result(), patch.add(node->op(), operands, node->attrs()));
+  }
+  patch.replace(root.result(), root.is(Op::Gather) ? patch.squeeze(last(x), {*axis}) : lastOf(x));
+  return patch;
+}
 
 Result<Patch> stayTimeMajor(Node& root) {
   const auto isCellInput = [](const Use& use) { return isCell(use.user->op()); };

@@ -28,9 +28,13 @@ using StepsObserver = std::function<void(const Location&, size_t, const std::vec
 /// Fuses chains of unrolled steps, and lone steps.
 bool fuseUnrolled(Graph& graph, Extras extras, const StepsObserver& observer = {});
 
+/// What becomes of a constant scale or offset in front of a cell. A runtime that rounds a cell's
+/// input to bytes has one range for all features, and needs them normalised.
+enum class InputScales : uint8_t { Fold, Keep };
+
 /// Takes reversals, hoisted products and length masks into the cells, and reads last steps from
 /// their states.
-bool tidyCells(Graph& graph);
+bool tidyCells(Graph& graph, InputScales scales);
 
 /// Treats every mask as true for the first steps of a row, and false after them.
 bool assumeRightPadding(Graph& graph);

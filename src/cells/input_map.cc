@@ -25,9 +25,7 @@ Tensor times(const Tensor& w, const std::optional<Ints>& selected, const Tensor&
   return compute(Op::Mul, {compute(Op::Gather, {m, Tensor::ofInts(*selected)}), scales});
 }
 
-}  // namespace
-
-Result<Patch> absorbInputMap(Node& root) {
+Result<Patch> absorb(Node& root, bool followsScales) {
   Cell cell = Cell::of(root);
   CellSpec& spec = cell.spec;
   const std::optional<Ints> selected = selectedColumns(spec.w);
@@ -38,7 +36,7 @@ Result<Patch> absorbInputMap(Node& root) {
     if (cell.x->shape()[axis].is(1)) axis = Rows::kSingle;
   Atoms atoms;
   NormalForm form(atoms, [](const Value*) { return false; });
-  form.followAffineInputs();
+  form.followAffineInputs(followsScales);
   CF_ASSIGN(const Ranges ranges, form.rangesOf(x));
   const InputColumns columns = inputColumnsOf(ranges);
   if (columns.empty() || x.width() != spec.inputSize()) return noMatch();
@@ -74,5 +72,10 @@ Result<Patch> absorbInputMap(Node& root) {
   patch.replaceResults(root, patch.cell(cell)->results());
   return patch;
 }
+
+}  // namespace
+
+Result<Patch> absorbInputMap(Node& root) { return absorb(root, true); }
+Result<Patch> absorbInputProduct(Node& root) { return absorb(root, false); }
 
 }  // namespace cellfuse::cells

@@ -158,7 +158,9 @@ Result<Ranges> NormalForm::input(const Rows& rows, bool isFactor) {
   // Not through a sum of two tensors, which would make two inputs of one.
   if (followsAffineInputs_ && node && isAffine(*node) &&
       (!isElementwise(node->op()) ||
-       std::ranges::count_if(node->operands(), [](const Value* v) { return !v->constant(); }) == 1))
+       (followsScales_ && std::ranges::count_if(node->operands(), [](const Value* v) {
+                            return !v->constant();
+                          }) == 1)))
     if (Result<Ranges> expanded = expand(rows, isFactor)) return expanded;
   int budget = 64;
   if (!isFactor && isWorthExpanding(rows.value, budget)) {

@@ -23,8 +23,12 @@ class NormalForm {
   NormalForm(Atoms& atoms, Predicate dependsOnState, Extras extras = Extras::Without)
       : atoms_(atoms), dependsOnState_(std::move(dependsOnState)), extras_(extras) {}
 
-  /// Follows an input through its scales, pieces and Concats too, with or without a product behind.
-  void followAffineInputs() { followsAffineInputs_ = true; }
+  /// Follows an input through its pieces and Concats too, with or without a product behind, and
+  /// perhaps through its scales.
+  void followAffineInputs(bool throughScales) {
+    followsAffineInputs_ = true;
+    followsScales_ = throughScales;
+  }
   void bind(const Rows& rows, Expr expr);
   /// Binds `rows` to the next input's leaf.
   Expr addInput(const Rows& rows);
@@ -80,6 +84,7 @@ class NormalForm {
   int depth_ = 0;
   bool isSearchingInput_ = false;
   bool followsAffineInputs_ = false;
+  bool followsScales_ = false;
 };
 
 /// The refusal for a node that no cell has.

@@ -135,6 +135,25 @@ Result<Patch> readFinalState(Node& root) {
   return patch;
 }
 
+// Nothing is held yet at the first step, so exporters read it from y. From the Hold it rejoins the
+// rest.
+Result<Patch> readFirstStepFromHold(Node& root) {
+  const Node* cell = root.operand(0)->producer();
+  if (!cell || !isCell(cell->op()) || root.operand(0)->index() != 0 || axisOf(root) != 0 ||
+      constantInt(root.operand(1)) != 0)
+    return noMatch();
+  for (const auto& [hold, operand] : root.operand(0)->uses()) {
+    if (!hold->is(Op::Hold) || operand != 0 || hold->parent() != root.parent() ||
+        hold->operand(1) != cell->operand(1) || hold->operand(2))
+      continue;
+    Patch patch(root);
+    patch.replace(root.result(),
+                  patch.add(Op::Gather, {hold->result(), root.operand(1)}, root.attrs()));
+    return patch;
+  }
+  return noMatch();
+}
+
 // Where(mask, y, 0), if y is zero at the masked steps already.
 Result<Patch> dropSecondZeroing(Node& root) {
   const Node* cell = root.operand(1)->producer();
@@ -165,17 +184,26 @@ constexpr Rule kRules[] = {
     {"drop-idle-mask", takesMask, dropIdleMask},
     {"read-lengths", takesMask, readLengths},
     {"turn-around", isCell, turnAround},
-    {"absorb-input-map", isCell, absorbInputMap},
-    {"fold-input-scale", isCell, foldInputScale},
     {"stay-time-major", on<Op::Transpose>, stayTimeMajor},
     {"read-final-state", on<Op::Gather>, readFinalState},
+    {"read-first-step-from-hold", on<Op::Gather>, readFirstStepFromHold},
+    {"take-last-step-first", on<Op::Gather, Op::Slice>, takeLastStepFirst},
     {"drop-second-zeroing", on<Op::Where>, dropSecondZeroing},
 };
 
 }  // namespace
 }  // namespace cells
 
-bool tidyCells(Graph& graph) { return applyRules(graph, cells::kRules); }
+bool tidyCells(Graph& graph, InputScales scales) {
+  std::vector<Rule> rules(std::begin(cells::kRules), std::end(cells::kRules));
+  if (scales == InputScales::Fold) {
+    rules.push_back({"absorb-input-map", isCell, cells::absorbInputMap});
+    rules.push_back({"fold-input-scale", isCell, cells::foldInputScale});
+  } else {
+    rules.push_back({"absorb-input-product", isCell, cells::absorbInputProduct});
+  }
+  return applyRules(graph, rules);
+}
 
 bool assumeRightPadding(Graph& graph) {
   constexpr Rule kRules[] = {

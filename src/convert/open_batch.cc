@@ -10,7 +10,9 @@ namespace {
 
 constexpr std::string_view kBatch = "?batch";
 
-bool mentionsBatch(const Dim& size) { return std::ranges::count(size.symbols(), kBatch) > 0; }
+bool isBatch(const std::string& symbol) { return symbol.starts_with(kBatch); }
+
+bool mentionsBatch(const Dim& size) { return std::ranges::any_of(size.symbols(), isBatch); }
 
 struct Survey {
   /// Sizes that may be the batch: that of each fused operator, and those of the loops' states.
@@ -35,36 +37,59 @@ struct Survey {
 };
 
 /// For each input, the axis that is taken for the batch, or -1.
-using Guess = std::vector<int>;
+using Axes = std::vector<int>;
+
+struct Guess {
+  Axes axes;
+  /// All the axes have one symbol. That fuses more, but holds only if they are edited alike.
+  bool areAlike = false;
+  bool operator==(const Guess&) const = default;
+};
 
 // The batch is one of the first two axes. Where both have its size, the first such input takes
 // `firstChoice`, and later ones, which are usually states, `laterChoice`.
-Guess guessAxes(const std::vector<InputShape>& inputs, int64_t size, int firstChoice,
-                int laterChoice) {
-  Guess axes;
+Axes guessAxes(const std::vector<InputShape>& inputs, int64_t size, int firstChoice,
+               int laterChoice) {
+  Axes axes;
   int choice = firstChoice;
   for (const auto& [name, shape] : inputs) {
     const bool isFirst = shape[0].is(size);
     const bool isSecond = shape[1].is(size) && (shape.rank() > 2 || !isFirst);
-    axes.push_back(isFirst && isSecond ? std::exchange(choice, laterChoice) : isFirst ? 0 : -1);
     // The last axis holds features, unless the input has none, as a matrix of words has none.
-    if (!isFirst && isSecond && (shape.rank() > 2 || &shape == &inputs.front().shape))
-      axes.back() = 1;
+    const bool mayBeSecond =
+        shape.rank() > 2 || axes.empty() || (axes[0] == 1 && shape[0].sameAs(inputs[0].shape[0]));
+    axes.push_back(isFirst && isSecond       ? std::exchange(choice, laterChoice)
+                   : isFirst                 ? 0
+                   : isSecond && mayBeSecond ? 1
+                                             : -1);
   }
   return axes;
 }
 
+// An input of one element is more often a parameter than a batch of one.
+Axes withoutParameters(Axes axes, const std::vector<InputShape>& inputs) {
+  for (size_t i = 0; i < axes.size(); ++i)
+    if (inputs[i].shape.elementCount().is(1)) axes[i] = -1;
+  return axes;
+}
+
 std::vector<Guess> guessesFor(const std::vector<InputShape>& inputs, Dims sizes) {
-  constexpr size_t kMostGuesses = 4;
+  constexpr size_t kMostGuesses = 8;
   sizes.push_back(inputs.front().shape[0]);
   std::vector<Guess> guesses;
+  const auto add = [&](const Axes& axes, bool areAlike) {
+    const int64_t count = std::ssize(axes) - std::ranges::count(axes, -1);
+    const Guess guess{axes, areAlike && count > 1};
+    if (count > 0 && std::ranges::count(guesses, guess) == 0 && guesses.size() < kMostGuesses)
+      guesses.push_back(guess);
+  };
   for (const Dim& size : sizes) {
     if (!size.isConstant()) continue;
     for (const auto& [first, later] : {std::pair(0, 0), {1, 1}, {0, 1}}) {
-      const Guess guess = guessAxes(inputs, size.value(), first, later);
-      if (std::ranges::max(guess) >= 0 && std::ranges::count(guesses, guess) == 0 &&
-          guesses.size() < kMostGuesses)
-        guesses.push_back(guess);
+      const Axes axes = guessAxes(inputs, size.value(), first, later);
+      add(axes, false);
+      add(withoutParameters(axes, inputs), false);
+      add(withoutParameters(axes, inputs), true);
     }
   }
   return guesses;
@@ -76,7 +101,7 @@ bool specializesTo(const Value* open, int64_t size, const Value* fixed) {
   for (int axis = 0; axis < open->rank(); ++axis) {
     const Dim own = open->shape()[axis];
     const Dim wanted = fixed->shape()[axis];
-    if (!wanted.isConstant() || !own.isKnown() || std::ssize(own.symbols()) > mentionsBatch(own))
+    if (!wanted.isConstant() || !own.isKnown() || !std::ranges::all_of(own.symbols(), isBatch))
       continue;
     if (own.evaluate([&](const std::string&) { return size; }) != wanted.value()) return false;
   }
@@ -130,13 +155,15 @@ std::optional<Conversion> withOpenBatch(const Graph& fixed, const std::vector<La
                                         const Reconvert& reconvert) {
   const Survey before(fixed);
   if (inputs.empty() || !std::ranges::all_of(before.rows, &Dim::isConstant)) return std::nullopt;
-  for (const Guess& axes : guessesFor(inputs, before.rows)) {
+  for (const auto& [axes, areAlike] : guessesFor(inputs, before.rows)) {
     std::vector<InputShape> shapes;
     int64_t size = 0;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (axes[i] < 0) continue;
       Dims dims = inputs[i].shape.dims();
-      size = std::exchange(dims[axes[i]], Dim::symbol(std::string(kBatch))).value();
+      size =
+          std::exchange(dims[axes[i]], Dim::symbol(fmt::format("{}{}", kBatch, areAlike ? 0 : i)))
+              .value();
       shapes.push_back({inputs[i].name, dims});
     }
     Result<Conversion> open = reconvert(shapes);

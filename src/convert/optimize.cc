@@ -31,6 +31,11 @@ Status reach(std::string_view stage, const Graph& graph, const OptimizeOptions& 
   return verify(graph);
 }
 
+Pass tidying(const OptimizeOptions& options) {
+  const InputScales scales = options.roundsInputs ? InputScales::Keep : InputScales::Fold;
+  return [=](Graph& graph) { return tidyCells(graph, scales); };
+}
+
 // What all targets share: afterwards the cells are found and tidy.
 Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
   const Pass fuseLoops = [=](Graph& g) { return fuseScans(g, extras); };
@@ -41,7 +46,7 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
   CF_TRY(reach("raised", graph, options));
   settle(graph, {raiseLoops, fuseLoops, fuseSteps});
   CF_TRY(reach("fused", graph, options));
-  settle(graph, {hoistStatelessWork, tidyCells, raiseLoops, fuseLoops});
+  settle(graph, {hoistStatelessWork, tidying(options), raiseLoops, fuseLoops});
   if (options.stream) {
     CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
     if (options.onWarning) std::ranges::for_each(warnings, options.onWarning);
@@ -77,7 +82,7 @@ Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions
   settle(graph, {spellOutOnnxCells});
   CF_TRY(findCells(graph, options, target.extras()));
   while (fixBatch(graph, target, isForMicro, warnings))
-    settle(graph, {hoistStatelessWork, tidyCells, raiseLoops,
+    settle(graph, {hoistStatelessWork, tidying(options), raiseLoops,
                    [&](Graph& g) { return fuseScans(g, target.extras()); }});
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
   scanInsteadOfHolds(graph);

@@ -15,6 +15,8 @@ struct OptimizeOptions {
   std::function<void(std::string_view stage, const Graph& graph)> afterStage;
   /// The user promises that every mask is true for the first steps of a row, and false after them.
   bool assumeRightPadded = false;
+  /// The runtime will round the layers' inputs to bytes.
+  bool roundsInputs = false;
   /// The result takes its sequences in chunks.
   bool stream = false;
   /// With `stream`: the shapes that the first inputs get back, for a target that needs fixed ones.

@@ -304,6 +304,7 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
   OptimizeOptions optimizeOptions;
   optimizeOptions.afterStage = std::ref(observer);
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
+  optimizeOptions.roundsInputs = options.quantize == Quantization::Int8;
   optimizeOptions.stream = options.stream;
   if (options.pictures)
     optimizeOptions.onSteps = std::bind_front(&Illustrator::seeSteps, &illustrator);

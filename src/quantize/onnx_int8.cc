@@ -46,6 +46,13 @@ Stacked stack(Builder& b, const std::vector<Int8Rows>& directions) {
           b.constant(Tensor::zeros(DType::I8, allScales.dims()))};
 }
 
+// The runtime takes one range from all of x, so what lies behind the lengths must not widen it.
+Value* withoutPadding(Builder& b, Value* x, Value* lengths) {
+  Value* steps = b.unsqueeze(b.iota(b.sizeOf(x, 0)), {1, 2});
+  Value* isValid = b.add(Op::Less, {steps, b.unsqueeze(b.cast(lengths, DType::I64), {1})});
+  return b.add(Op::Where, {isValid, x, b.scalar(DType::F32, 0)});
+}
+
 class Quantizer {
  public:
   explicit Quantizer(std::vector<Diagnostic>& warnings) : warnings_(warnings) {}
@@ -104,6 +111,7 @@ class Quantizer {
     const Stacked r = stack(patch, rs);
     Values operands = node.operands();
     operands.resize(8);
+    if (operands[4]) operands[0] = withoutPadding(patch, operands[0], operands[4]);
     operands[1] = w.values;
     operands[2] = r.values;
     operands.insert(operands.end(), {w.scales, w.zeroPoints, r.scales, r.zeroPoints});

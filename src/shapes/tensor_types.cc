@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "ir/indexing.h"
@@ -289,6 +290,42 @@ std::optional<Shape> ofWindows(const Node& node) {
   return dims;
 }
 
+std::optional<Shape> ofTransposedWindows(const Node& node) {
+  const Shape& shape = node.operand(0)->shape();
+  const Shape& weights = node.operand(1)->shape();
+  const Attributes& attrs = node.attrs();
+  const int spatial = shape.rank() - 2;
+  if (spatial < 1 || attrs.has("output_shape") || attrs.getString("auto_pad").starts_with("SAME"))
+    return std::nullopt;
+  const auto entry = [&](std::string_view name, int index, const Dim& otherwise) {
+    const Ints list = attrs.getInts(name);
+    return index < std::ssize(list) ? Dim(list[index]) : otherwise;
+  };
+  Dims dims{shape[0], weights[1] * attrs.getInt("group", 1)};
+  for (int i = 0; i < spatial; ++i) {
+    const Dim reach = (entry("kernel_shape", i, weights[i + 2]) - 1) * entry("dilations", i, 1) + 1;
+    const Dim size = (shape[i + 2] - 1) * entry("strides", i, 1) + reach +
+                     entry("output_padding", i, 0) - entry("pads", i, 0) -
+                     entry("pads", i + spatial, 0);
+    dims.push_back(size.lowerBound(1) >= 1 ? size : Dim());
+  }
+  return dims;
+}
+
+std::optional<Shape> ofResize(const Node& node) {
+  const Tensor* scales = node.operand(2) ? node.operand(2)->constant() : nullptr;
+  Dims dims = node.operand(0)->shape().dims();
+  if (!scales || dims.empty() || scales->size() != std::ssize(dims) || node.attrs().has("axes") ||
+      node.attrs().getString("coordinate_transformation_mode") == "tf_crop_and_resize")
+    return std::nullopt;
+  for (int64_t axis = 0; axis < scales->size(); ++axis) {
+    const double scale = scales->doubleAt(axis);
+    if (!(scale >= 1 && scale <= 1024) || scale != std::floor(scale)) return std::nullopt;
+    dims[axis] = dims[axis] * static_cast<int64_t>(scale);
+  }
+  return dims;
+}
+
 Shape ofChannelsLast(const Node& node) {
   Dims dims;
   for (const int64_t size : node.attrs().getInts("sizes"))
@@ -340,6 +377,8 @@ std::optional<Shape> shapeOfResult(const Node& node) {
     case Op::Transpose: return ofTranspose(node);
     case Op::Unsqueeze: return ofUnsqueeze(node);
     case Op::AveragePool: case Op::Conv: case Op::MaxPool: return ofWindows(node);
+    case Op::ConvTranspose: return ofTransposedWindows(node);
+    case Op::Resize: return ofResize(node);
     case Op::CumSum: case Op::Flip: case Op::Hold: case Op::LogSoftmax: case Op::ReverseSequence:
     case Op::ScatterElements: case Op::ScatterND: case Op::Softmax: return shape;
     // clang-format on

@@ -118,7 +118,7 @@ Status Planner::visitLengthMask(const Node& node, const TimeAxis& clock) {
 Status Planner::visitWindow(const Node& node, const Window& window) {
   const Timing timing = timingOf(node.operand(0));
   const int axis = timing.place.axis;
-  if (window.stride != 1 || node.is(Op::ConvTranspose))
+  if (window.stride != 1)
     return refuse(Reason::LooksAhead, node.loc(),
                   "{} changes the rate of the steps, so a chunk could not have any length",
                   node.opName());
@@ -128,12 +128,11 @@ Status Planner::visitWindow(const Node& node, const Window& window) {
     return refuse(Reason::LooksAhead, node.loc(), "each step of {} needs the input {} further on",
                   node.opName(), -margin.past)
         .note("only causal padding, which is all in front, can stream");
-  const bool padsZeros =
-      node.is(Op::Conv) || (node.is(Op::AveragePool) && node.attrs().getInt("count_include_pad"));
+  const bool padsZeros = node.is(Op::Conv) || node.is(Op::ConvTranspose) ||
+                         (node.is(Op::AveragePool) && node.attrs().getInt("count_include_pad"));
   if (window.before < 0 || window.after < 0 ||
       (node.resultCount() > 1 && node.result(1)->isUsed()) ||
-      (window.before > 0 &&
-       (!padsZeros || node.attrs().getString("auto_pad", "NOTSET") != "NOTSET")))
+      (window.before > 0 && (!padsZeros || node.attrs().getString("auto_pad").starts_with("SAME"))))
     return mixesSteps(node);
   if (window.before > 0) {
     CF_ASSIGN(const Type type, typeOfSteps(node, node.operand(0), axis, window.before));

@@ -76,11 +76,6 @@ Axis throughCell(const Value* result, int operand, int axis) {
 
 bool leavesAlone(const Node& node, int axis) {
   const std::optional<Window> window = windowOf(node, axis);
-  if (node.is(Op::ConvTranspose) && axis > 1) {
-    const Ints extra = node.attrs().getInts("output_padding");
-    if (node.attrs().has("output_shape") || (axis - 2 < std::ssize(extra) && extra[axis - 2] != 0))
-      return false;
-  }
   return axis == 0 || (window && window->reach == 1 && window->stride == 1 && window->before == 0 &&
                        window->after == 0);
 }
@@ -91,6 +86,13 @@ bool padsNothing(const Node& pad, int axis) {
   const size_t half = pad.operand(1)->contents()->size() / 2;
   return *entry < 0 ||
          (entryOf(pad.operand(1), *entry).is(0) && entryOf(pad.operand(1), *entry + half).is(0));
+}
+
+bool resizesNothing(const Node& resize, int axis) {
+  const Tensor* scales = resize.operand(2) ? resize.operand(2)->constant() : nullptr;
+  return scales && !resize.attrs().has("axes") && axis < scales->size() &&
+         scales->doubleAt(axis) == 1 &&
+         !resize.attrs().getString("coordinate_transformation_mode").starts_with("tf_");
 }
 
 // For operators whose other operands are parameters.
@@ -145,6 +147,8 @@ Axis throughFirstOperand(const Node& node, int axis) {
       return keptIf(entryFor(node, axis) == -1, axis);
     case Op::Pad:
       return keptIf(padsNothing(node, axis), axis);
+    case Op::Resize:
+      return keptIf(resizesNothing(node, axis), axis);
     case Op::Tile:
       return keptIf(entryOf(node.operand(1), axis).is(1), axis);
     case Op::Expand:
@@ -260,6 +264,11 @@ std::optional<Window> windowOf(const Node& node, int axis) {
     window.before = (padding == "SAME_LOWER" ? window.reach : window.reach - 1) / 2;
     window.after = window.reach - 1 - window.before;
   }
+  if (!node.is(Op::ConvTranspose)) return window;
+  if (node.attrs().has("output_shape")) return std::nullopt;
+  // Its pads are cut from a convolution that is fully padded.
+  window.before = window.reach - 1 - window.before;
+  window.after = window.reach - 1 - window.after + entry("output_padding", axis - 2, 0);
   return window;
 }
 
@@ -288,6 +297,10 @@ bool isUniformAlong(const Value* value, int axis) {
     const Value* source = node->operand(0);
     if (node->is(Op::Transpose) && !permutationOf(*node).empty()) {
       axis = static_cast<int>(permutationOf(*node)[axis]);
+    } else if (node->is(Op::Unsqueeze)) {
+      const Axis own = afterDropping(constantAxes(node->operand(1), value->rank()), axis, false);
+      if (!own) return false;
+      axis = *own;
     } else if (node->is(Op::Expand) || node->is(Op::Tile) || node->is(Op::Cast)) {
       axis -= value->rank() - source->rank();
       if (axis < 0) return true;

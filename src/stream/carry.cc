@@ -125,7 +125,10 @@ void Carrier::paddedWindow(Node& node, int axis, Margin margin, const Type& type
   Builder b(node);
   node.setOperand(0, withPast(b, node.operand(0), axis, margin, type, nullptr));
   Ints pads = node.attrs().getInts("pads");
-  pads.at(axis - 2) = 0;
+  pads.resize(2 * (type.shape.dims().size() - 2));
+  // A ConvTranspose's pads take steps off its result.
+  pads[axis - 2] = node.is(Op::ConvTranspose) ? pads[axis - 2] + type.shape[axis].value() : 0;
+  node.attrs().erase("auto_pad");
   node.attrs().set("pads", pads);
 }
 

@@ -9,6 +9,7 @@
 #include "ir/query.h"
 #include "shapes/infer.h"
 #include "stream/plan.h"
+#include "stream/respell.h"
 
 namespace cellfuse {
 namespace stream {
@@ -175,7 +176,11 @@ Refusal withoutTime(const Graph& graph) {
   });
   if (!layer)
     return refuse(Reason::UnsupportedFeature, {},
-                  "nothing can stream: the model has no recurrent layer, convolution or variable");
+                  "nothing can stream: the model has no fused layer, loop, convolution or variable")
+        .note("unrolled steps stream only if they fuse");
+  if (layer->parent() != &graph.body())
+    return refuse(Reason::LooksAhead, layer->loc(),
+                  "it runs under a condition, so it may not see every chunk");
   return refuse(Reason::LooksAhead, layer->loc(),
                 "its steps cannot be followed back to an axis of an input")
       .note("if that axis has one step, open it with --shape, as in --shape x=T,1,40")
@@ -195,6 +200,8 @@ bool streamsAlong(const Graph& graph, const Dim& length) {
 
 Result<std::vector<Diagnostic>> makeStreaming(Graph& graph) {
   using namespace stream;
+  // A model with variables of its own may have to keep its shapes, and so must stay as it is.
+  if (std::ranges::all_of(keptStatesOf(graph), layerContinuedBy)) respellForChunks(graph);
   const std::vector<Kept> kept = keptStatesOf(graph);
   const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
   const Result<Plan> plan =

@@ -34,11 +34,18 @@ struct Trail {
 bool stepsAlong(const Node& node, int operand, const Place& place) {
   if (!isRecurrent(node) || node.is(Op::Loop) || place.axis != 0 || place.isMerged()) return false;
   return node.is(Op::Scan) ? operand >= node.operandCount() - node.attrs().getInt("num_scan_inputs")
-                           : operand == 0;
+                           : operand == 0 || (operand == 1 && isCell(node.op()));
 }
 
 Evidence evidenceOf(const Node& node, int operand, const Place& place) {
   if (stepsAlong(node, operand, place)) return Evidence::Recurrence;
+  if (node.is(Op::Pad) && operand == 0 && !place.isMerged()) {
+    const Ints pads = constantInts(node.operand(1)).value_or(Ints());
+    const int entry = entryFor(node, place.axis).value_or(-1);
+    if (entry >= 0 && entry < std::ssize(pads) / 2 && pads[entry] > 0 &&
+        pads[entry + pads.size() / 2] == 0)
+      return Evidence::OneSidedPadding;
+  }
   const std::optional<Window> window = operand == 0 ? windowOf(node, place.axis) : std::nullopt;
   if (!window || window->reach == 1 || place.isMerged()) return Evidence::None;
   return window->before > window->after ? Evidence::OneSidedPadding : Evidence::Window;

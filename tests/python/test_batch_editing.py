@@ -84,6 +84,32 @@ def test_stream(fixed, length, tmp_path):
     assert_close([np.concatenate(chunks, 1)], [twin(x).numpy()])
 
 
+def test_an_input_of_one_element_is_not_the_batch():
+    def model(batch):
+        g = Graph()
+        gain, x = g.input("gain", [1]), g.input("x", [batch, 5, 4])
+        g.output("y", x * gain / g.Cast(g.size(x, 0), to=1), [batch, 5, 4])
+        return g.model()
+
+    edited, feeds = convert(model(1)).model, random_feeds(model(BATCH))
+    for port in (edited.graph.input[1], edited.graph.output[0]):
+        port.type.tensor_type.shape.dim[0].dim_value = BATCH
+    assert_close(evaluate(edited, feeds), evaluate(model(BATCH), feeds))
+
+
+def test_two_time_major_matrices():
+    def model(batch):
+        g = Graph()
+        x = g.Concat(*(g.unsqueeze(g.input(name, [5, batch]), 2) for name in "ab"), axis=2)
+        first = g.Expand(g.random(6), g.Concat(g.unsqueeze(g.size(x, 1), 0), [6], axis=0))
+        w, r = g.random(2, 6), g.random(6, 6)
+        g.output("y", g.scan(lambda h, x: [g.Tanh(x @ w + h @ r)], [first], [x])[0], [batch, 6])
+        return g.model()
+
+    feeds = random_feeds(model(BATCH))
+    assert_close(run_edited(convert(model(2)), 2, feeds.values()), evaluate(model(BATCH), feeds))
+
+
 def test_a_size_that_the_source_fixes_stays():
     g = Graph()
     g.output("y", g.Tanh(g.Reshape(g.input("x", [2, 5, 4]), [2, 20])), [2, 20])

@@ -64,6 +64,32 @@ def test_products(product):
     assert_as_reported(result, error)
 
 
+def lstm_error(prepare, x, lengths=None):
+    g = Graph()
+    weights = g.random(1, 64, 4), g.random(1, 64, 16)
+    counts = None if lengths is None else g.input("lengths", [2], np.int32)
+    y = g.LSTM(prepare(g, g.input("x", [9, 2, 4])), *weights, None, counts, hidden_size=16)
+    g.output("y", y, [9, 1, 2, 16])
+    feeds = {"x": np.float32(x)} | ({} if lengths is None else {"lengths": np.int32(lengths)})
+    (got,), (want,) = (
+        convert(g.model(), "--quantize", "int8").run(feeds),
+        evaluate(g.model(), feeds),
+    )
+    return np.abs(got - want).max() / np.abs(want).max()
+
+
+def test_features_are_normalised_before_they_are_rounded():
+    spread = np.float32([500, 5, 1, 0.01])
+    x = np.random.default_rng(0).uniform(-1, 1, (9, 2, 4)) * spread
+    assert lstm_error(lambda g, x: x / spread, x) < 0.04
+
+
+def test_padding_does_not_widen_the_range():
+    x = np.random.default_rng(0).uniform(-1, 1, (9, 2, 4))
+    x[5:, 1] = -999
+    assert lstm_error(lambda g, x: x, x, lengths=[9, 5]) < 0.04
+
+
 def test_equal_weights_do_not_saturate_the_kernel():
     g = Graph()
     g.output("y", g.input("x", ["B", 64]) @ np.ones((64, 32), np.float32), ["B", 32])

@@ -61,6 +61,20 @@ def test_a_scale_for_each_step_stays():
     assert checked(g).ops["Mul"] == 1
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("head", [False, True])
+@pytest.mark.parametrize("keeps_axis", [False, True])
+def test_the_last_step_is_the_final_state(batch_first, head, keeps_axis):
+    g = Graph()
+    y, axis = gru(g, g.input("x", ["T", "B", WIDTH])), int(batch_first)
+    y = swap(g, y) if batch_first else y
+    y = g.Relu(y @ g.random(WIDTH, 2) + g.random(2)) if head else y
+    last = g.slice(y, -1, 2**63 - 1, axis) if keeps_axis else g.Gather(y, -1, axis=axis)
+    g.output("y", last, [None] * (2 + keeps_axis))
+    (layer,) = (node for node in checked(g).model.graph.node if node.op_type == "GRU")
+    assert layer.output[0] == ""
+
+
 def between(g, y):
     dense = g.Relu(y @ g.random(WIDTH, WIDTH) + g.random(WIDTH))
     return g.LayerNormalization(dense + y, g.random(WIDTH), g.random(WIDTH))

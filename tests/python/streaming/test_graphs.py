@@ -211,6 +211,74 @@ def test_convolutions_alone():
     n.check()
 
 
+def _transposed(n, x, **attributes):
+    return convolved(
+        n, x, lambda x: n.g.ConvTranspose(x, n.g.random(WIDTH, WIDTH, 3), **attributes)
+    )
+
+
+def _counted(g, x, start, delta, to):
+    limit = g.Cast(g.size(x, 0) * delta + start, to=to)
+    bounds = [g.Cast(np.int64(number), to=to) for number in (start, delta)]
+    return g.unsqueeze(g.Cast(g.Range(bounds[0], limit, bounds[1]), to=1), 1, 2)
+
+
+CAUSAL = {
+    "cut_then_padded": lambda n, g, x: x - g.Pad(g.slice(x, 0, -2, 0), [2, 0, 0, 0, 0, 0]),
+    "cut_then_joined": lambda n, g, x: (
+        x - g.Concat(g.unsqueeze(n.state(), 0), g.slice(x, 0, -1, 0), axis=0)
+    ),
+    "transposed": lambda n, g, x: g.slice(_transposed(n, x), 0, -2, 0),
+    "transposed_with_pads": lambda n, g, x: _transposed(n, x, pads=[0, 4], dilations=[2]),
+    "running_mean": lambda n, g, x: g.CumSum(x, 0) / _counted(g, x, 1, 1, to=1),
+    "cumulative_norm": lambda n, g, x: g.CumSum(x, 0) / _counted(g, x, WIDTH, WIDTH, to=7),
+    "resized_features": lambda n, g, x: (
+        x + g.slice(g.Resize(x, None, np.float32([1, 1, 2])), 1, 1 + WIDTH, 2)
+    ),
+}
+
+
+# At a fixed length the step numbers are a table of positions.
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [(kind, ("T", "B")) for kind in CAUSAL]
+    + [(kind, (9, 1)) for kind in CAUSAL if kind not in ("running_mean", "cumulative_norm")],
+)
+def test_other_spellings_of_causal_layers(kind, sizes):
+    n = Net(0, *sizes)
+    n.output(CAUSAL[kind](n, n.g, scan(n, n.x)), 3, 0)
+    n.check()
+
+
+@pytest.mark.parametrize("kind", ["cut_then_padded", "transposed", "running_mean"])
+def test_other_spellings_in_litert(kind):
+    n = Net(batch=1)
+    n.output(CAUSAL[kind](n, n.g, scan(n, n.x)), 3, 0)
+    n.check(converter=convert_to_tflite)
+
+
+def test_time_is_the_axis_that_is_padded_in_front():
+    n = Net(steps=9, batch=1)
+    g = n.g
+    image = g.unsqueeze(g.Transpose(n.x, perm=[1, 2, 0]), 1)
+    padded = g.Pad(image, [0, 0, 0, 2, 0, 0, 0, 0])
+    n.output(g.Conv(padded, g.random(2, 1, 3, 3), pads=[1, 0, 1, 0]), 4, 3)
+    n.check()
+
+
+def test_mask_and_context_that_are_inputs_of_a_fixed_length():
+    n = Net(steps=9)
+    g = n.g
+    keep, context = g.Greater(n.input([9, "B", 1], 0), 0.0), n.input([WIDTH])
+    w, r = g.random(WIDTH, WIDTH), g.random(WIDTH, WIDTH)
+
+    def step(h, x, flag):
+        return [g.Where(flag, g.Tanh(x @ w + (h @ r + context)), h)] * 2
+
+    n.output(g.scan(step, [n.state()], [n.x, keep])[1], 3, 0)
+    assert n.check().fused == {"RNN": 1}
+
+
 def test_step_numbers_go_on():
     n = Net()
     g = n.g

@@ -44,7 +44,7 @@ void run(const std::string& pass, Graph& graph) {
     if (raiseLoops(graph)) return true;
     return pass == "fuse" &&
            (fuseScans(graph, Extras::Without) || fuseUnrolled(graph, Extras::Without) ||
-            hoistStatelessWork(graph) || tidyCells(graph));
+            hoistStatelessWork(graph) || tidyCells(graph, InputScales::Fold));
   };
   simplify(graph);
   while (step()) simplify(graph);
