@@ -102,10 +102,8 @@ std::string_view adviceFor(Reason reason, Target target) {
              "train with the normalisation between the layers rather than inside the cell.";
     case Reason::NoFusedOperator:
       return byTarget(target, "Train an LSTM, a GRU or an RNN.",
-                      "Train an LSTM instead, or convert to ONNX, which has a GRU. For a short "
-                      "sequence of fixed length, `--unroll` at least spares the loop.",
-                      "Train an LSTM without peepholes, which is all that TFLite Micro fuses. For "
-                      "a short sequence, `--unroll` at least spares the loop.");
+                      "Train an LSTM instead, or convert to ONNX, which has a GRU.",
+                      "Train an LSTM without peepholes, which is all that TFLite Micro fuses.");
     case Reason::BatchAssumed:
       return "Give the batch size, as in `--shape NAME=1,T,40`.";
 
@@ -118,7 +116,8 @@ std::string_view adviceFor(Reason reason, Target target) {
     case Reason::Dequantized:
       return "Convert the float model that this one was made from, if you have it.";
     case Reason::NotQuantized:
-      return "The layer is still exact, so nothing needs to change unless the file is too large.";
+      return "Of the recurrent layers, only a fused LSTM can be int8. One that stays in float "
+             "loses no accuracy.";
   }
   return {};
 }

@@ -55,11 +55,11 @@ bool isOnlyInformation(const Diagnostic& warning) {
 Markup problemsIn(const Report& report) {
   Markup problems;
   if (report.error)
-    problems += noteOf(*report.error, "Error", "cf-bad",
-                       failedOnlyToFuse(report)
-                           ? "See each layer below. Without `--require-fused` the model is "
-                             "written as it is drawn here, and gives the same results."
-                           : adviceOn(*report.error, report.target));
+    problems +=
+        noteOf(*report.error, "Error", "cf-bad",
+               failedOnlyToFuse(report) ? "See each layer below. Without `--require-fused`, a "
+                                          "layer that is not fused is no error."
+                                        : adviceOn(*report.error, report.target));
   Markup warnings;
   for (const Diagnostic& warning : report.warnings)
     warnings += noteOf(warning, "Warning", "cf-warn",

@@ -50,6 +50,8 @@ Suggestions& Suggestions::consider(std::string_view name) {
   size_t cost = 2 * editsBetween(stem_, stem, most);
   for (size_t at = stem.find('/'); at != std::string::npos; at = stem.find('/', at + 1))
     cost = std::min(cost, 2 * editsBetween(stem_, std::string_view(stem).substr(at + 1), most) + 1);
+  // TFLite puts a signature's name in front of its inputs'.
+  if (stem.ends_with("_" + stem_)) cost = std::min<size_t>(cost, 3);
   if (cost >= kFar || cost > lowestCost_) return *this;
   if (cost < lowestCost_) closest_.clear();
   lowestCost_ = cost;

@@ -1,1 +1,1 @@
-cellfuse_test(USES cellfuse_report cellfuse_support)
+cellfuse_test(USES cellfuse_report cellfuse_ir cellfuse_support)

@@ -106,6 +106,8 @@ TEST(Suggestions, AreTheClosestNames) {
   EXPECT_EQ(suggestionFor("X", {"x:0", "y:0"}), "did you mean 'x:0'?");
   EXPECT_EQ(suggestionFor("logit", {"net/head/logits:0"}), "did you mean 'net/head/logits:0'?");
   EXPECT_EQ(suggestionFor("h2", {"h0", "h1", "h0", "c0"}), "did you mean 'h0' or 'h1'?");
+  EXPECT_EQ(suggestionFor("x", {"serving_default_x:0", "max"}),
+            "did you mean 'serving_default_x:0'?");
   EXPECT_EQ(suggestionFor("z", {"x", "y"}), "");
   EXPECT_EQ(suggestionFor("audio", {"features", "logits"}), "");
 }
