@@ -147,8 +147,14 @@ Result<Patch> rejoinPieces(Node& root) {
   Value* source = nullptr;
   int64_t next = 0;
   for (const Value* part : root.operands()) {
-    const std::optional<Piece> piece = pieceOf(part);
-    if (!piece || !piece->keepsAxis || axisOf(root) != piece->axis || piece->start != next ||
+    const Node* unsqueeze = part->producer(Op::Unsqueeze);
+    const std::optional<Piece> piece = pieceOf(unsqueeze ? unsqueeze->operand(0) : part);
+    if (!piece) return noMatch();
+    const bool hasAxis =
+        unsqueeze ? !piece->keepsAxis &&
+                        constantAxes(unsqueeze->operand(1), part->rank()) == Ints{piece->axis}
+                  : piece->keepsAxis;
+    if (!hasAxis || axisOf(root) != piece->axis || piece->start != next ||
         (source && piece->source != source))
       return noMatch();
     source = piece->source;

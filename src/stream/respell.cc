@@ -58,6 +58,23 @@ Result<Patch> padBeforeCutting(Node& root) {
   return patch;
 }
 
+// Shape(x[:1]) has a 1 on that axis, because a stream has a step.
+Result<Patch> measureFirstStep(Node& root) {
+  const Node* slice = root.operand(0)->producer(Op::Slice);
+  const Ints axes = slice ? slicedAxes(*slice).value_or(Ints()) : Ints();
+  if (axes.size() != 1 || splatOf(slice->operand(1)) != 0.0 || splatOf(slice->operand(2)) != 1.0 ||
+      (slice->operand(4) && splatOf(slice->operand(4)) != 1.0) ||
+      !root.result()->shape()[0].is(slice->result()->rank()) ||
+      slice->operand(0)->shape()[axes[0]].lowerBound(1) < 1)
+    return noMatch();
+  Patch patch(root);
+  Values sizes;
+  for (int axis = 0; axis < slice->result()->rank(); ++axis)
+    sizes.push_back(axis == axes[0] ? patch.intScalar(1) : patch.sizeOf(slice->operand(0), axis));
+  patch.replace(root.result(), patch.shapeFrom(sizes));
+  return patch;
+}
+
 // Range(a, a + n * d, d)  =>  Range(0, n, 1) * d + a
 Result<Patch> countFromZero(Node& root) {
   const auto wholeNumberOf = [](const Value* value) -> std::optional<int64_t> {
@@ -89,6 +106,7 @@ Result<Patch> countFromZero(Node& root) {
 
 void respellForChunks(Graph& graph) {
   constexpr Rule kRules[] = {{"pad-before-cutting", on<Op::Pad, Op::Concat>, padBeforeCutting},
+                             {"measure-first-step", on<Op::Shape>, measureFirstStep},
                              {"count-from-zero", on<Op::Range>, countFromZero}};
   applyRules(graph, kRules);
 }

@@ -39,6 +39,15 @@ def test_masked_layers(keras, tmp_path):
     assert (result.fused, result.loops) == ({"LSTM": 1, "GRU": 1}, 0)
 
 
+def test_masked_layers_that_are_unrolled(keras, tmp_path):
+    def build(layers, x):
+        x = layers.LSTM(5, return_sequences=True, unroll=True)(layers.Masking()(x))
+        return layers.GRU(4, return_sequences=True, unroll=True)(x)
+
+    result = check(model_of(keras, build, (9, 3)), tmp_path, [1], files=["savedmodel"])
+    assert result.fused == {"LSTM": 1, "GRU": 1}
+
+
 def test_causal_convolutions(keras, tmp_path):
     def build(layers, x):
         x = layers.Conv1D(4, 3, padding="causal", activation="relu")(x)

@@ -228,6 +228,9 @@ CAUSAL = {
     "cut_then_joined": lambda n, g, x: (
         x - g.Concat(g.unsqueeze(n.state(), 0), g.slice(x, 0, -1, 0), axis=0)
     ),
+    "cut_after_zeros": lambda n, g, x: (
+        x - g.Concat(g.ConstantOfShape(g.Shape(g.slice(x, 0, 1, 0))), g.slice(x, 0, -1, 0), axis=0)
+    ),
     "transposed": lambda n, g, x: g.slice(_transposed(n, x), 0, -2, 0),
     "transposed_with_pads": lambda n, g, x: _transposed(n, x, pads=[0, 4], dilations=[2]),
     "running_mean": lambda n, g, x: g.CumSum(x, 0) / _counted(g, x, 1, 1, to=1),
