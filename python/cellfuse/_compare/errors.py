@@ -15,7 +15,8 @@ def require(module: str, extra: str, package: str | None = None) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = package or module
+        # Keras does not install its backend.
+        package = "tensorflow" if error.name == "tensorflow" else package or module
         raise CompareError(
             f"this comparison needs {package}, which cannot be imported ({brief(error)}). "
             f"Run `pip install {package}`, or install cellfuse with its extra [{extra}]"

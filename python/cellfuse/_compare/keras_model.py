@@ -1,7 +1,6 @@
 """A Keras 2 or 3 model, live or from a file."""
 
 import json
-import os
 import shutil
 import warnings
 import zipfile
@@ -15,7 +14,7 @@ import numpy as np
 from .._keras import input_specs, is_made_of_builtins
 from .errors import CompareError, brief, require
 from .model import Array, Model, Port, Rounding, numbered
-from .tensorflow_model import import_tensorflow
+from .tensorflow_model import import_tensorflow, quieten_tensorflow
 
 
 def is_keras_model(model: object) -> bool:
@@ -33,14 +32,13 @@ def _saved_version(path: Path) -> str:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             return str(json.loads(archive.read("metadata.json"))["keras_version"])
-    with require("h5py", "keras").File(path, "r") as file:
+    with require("h5py", "keras", "keras").File(path, "r") as file:
         version = file.attrs.get("keras_version", "1")
     return version.decode() if isinstance(version, bytes) else str(version)
 
 
 def _keras_for(version: str) -> ModuleType:
-    if os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow":
-        import_tensorflow()
+    quieten_tensorflow()
     if version.startswith(("1", "2")):
         # Up to 2.15, TensorFlow came with Keras 2 under the name keras.
         if tuple(map(int, import_tensorflow().__version__.split(".")[:2])) < (2, 16):

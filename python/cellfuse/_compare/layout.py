@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from .errors import CompareError
@@ -90,7 +90,7 @@ def layouts(
     *,
     is_stream: bool,
     has_fixed_batch: bool,
-) -> Iterator[Layout]:
+) -> list[Layout]:
     """The likeliest first: where names and uses say nothing, the first axis is the batch."""
     for name in given.keys() - {port.name for port in (*sources, *results)}:
         raise CompareError(f"--shape names {name}, which is no input of either model")
@@ -118,6 +118,16 @@ def layouts(
             raise CompareError(f"--shape must give {result.name} {len(result.shape)} axes")
         shapes.append(tuple(shape))
     changes = (c for count in range(len(unsure) + 1) for c in itertools.combinations(unsure, count))
+    found = []
     for changed in itertools.islice(changes, _MOST_LAYOUTS):
         is_length = {key: guess != (key in changed) for key, guess in guesses.items()}
-        yield Layout(results, shapes, is_length, uses, is_guess)
+        found.append(Layout(results, shapes, is_length, uses, is_guess))
+    return sorted(found, key=_has_twin_axes)
+
+
+def _has_twin_axes(layout: Layout) -> bool:
+    """Whether an input starts with two batches or two lengths, which few do."""
+    pairs = (
+        [layout.is_length[s] for s in shape[:2] if isinstance(s, Open)] for shape in layout.shapes
+    )
+    return any(pair in ([True, True], [False, False]) for pair in pairs)

@@ -111,7 +111,7 @@ class _Pair:
         if settings.data is not None:
             given = given_inputs(settings.data, self._source_ports, self._ports)
             if self._states:
-                self._stream = Stream(self._result, self._states, next(self._layouts()))
+                self._stream = Stream(self._result, self._states, self._layouts()[0])
             return {}, [self._run(iter([arrays])) for arrays in given]
 
         layout, generator = self._working_layout()
@@ -130,7 +130,7 @@ class _Pair:
 
         return generator.descriptions(), [self._run(calls(at)) for at in range(len(sizes))]
 
-    def _layouts(self) -> Iterator[Layout]:
+    def _layouts(self) -> list[Layout]:
         states = self._result.inputs[len(self._ports) :]
         sizes = [size for port in states for size in port.shape or ()]
         return layouts(

@@ -15,8 +15,12 @@ from .errors import CompareError, require
 from .model import Array, Model, Port, Rounding
 
 
-def import_tensorflow() -> ModuleType:
+def quieten_tensorflow() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
+def import_tensorflow() -> ModuleType:
+    quieten_tensorflow()
     return require("tensorflow", "tensorflow")
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -40,6 +41,14 @@ def test_keras_files_and_live_models(keras, tmp_path):
     assert comparison.generated["tokens"] == "ids below 9, some steps padded with 0"
     agrees(packed, lite)
     assert not compare(model, spoilt(result, 0.01), rounds=0)
+
+
+@pytest.mark.parametrize("package, advice", [("tf_keras", "tf-keras"), ("keras", "keras")])
+def test_missing_keras_is_named(monkeypatch, tmp_path, package, advice):
+    keras = importlib.import_module(package)
+    path = save(keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]), tmp_path, "h5")
+    monkeypatch.setitem(sys.modules, package, None)
+    assert f"`pip install {advice}`" in refusal(path, convert(path).model)
 
 
 def test_keras_cut(keras, tmp_path):

@@ -109,6 +109,14 @@ def test_lengths_and_states_fit_a_time_major_sequence(batch, steps):
         assert agrees(source, result).generated["lengths"] == "lengths"
 
 
+def test_source_tells_which_unnamed_axis_is_the_batch():
+    g = Graph()
+    x, state = g.input("x", [None, None]), g.input("state", [2, None, 1])
+    g.output("y", g.Concat(x, g.Gather(state, 0), axis=1), [None, None])
+    [run, *_] = agrees(g.model(), g.model(), batch_sizes=[3], lengths=[7]).runs
+    assert run.shapes == {"x": (3, 7), "state": (2, 3, 1)}
+
+
 def test_lengths_differ_from_the_full_length():
     def model(is_used):
         g = Graph()
