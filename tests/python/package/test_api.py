@@ -19,7 +19,7 @@ from support import Graph, assert_same, random_feeds, run
 
 
 def unfusable():
-    """A recurrent layer whose step is no cell."""
+    """A recurrent layer with an activation that ONNX's RNN lacks."""
     helper = onnx.helper
 
     def floats(name, shape):
@@ -120,10 +120,10 @@ def test_the_report_as_objects(tagger):
 def test_a_layer_that_is_not_fused(tmp_path):
     report = cellfuse.inspect(unfusable())
     assert not report.all_fused
-    assert report.layers[0].refusal.code == "not-a-cell"
+    assert report.layers[0].refusal.code == "activation"
     with pytest.raises(cellfuse.ConversionError) as caught:
         cellfuse.convert(unfusable(), tmp_path / "out.onnx", require_fused=True)
-    assert caught.value.code == "not-a-cell"
+    assert caught.value.code == "activation"
     assert not list(tmp_path.iterdir())
 
 

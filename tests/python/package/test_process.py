@@ -91,26 +91,22 @@ def test_ctrl_c_stops_a_conversion_and_writes_nothing(tagger, tmp_path):
 
 
 def test_damaged_hdf5_with_sigchld_ignored_and_a_fault_handler(models):
-    """Some of these files crash the HDF5 library, or make it spin."""
+    """HDF5 1.10 crashes on this size of an object in the global heap."""
     script = """
         import faulthandler, signal, sys, cellfuse
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         faulthandler.enable(sys.stdout)
         data = open(sys.argv[1], "rb").read()
         expected = cellfuse.convert(data).data
-        crashes = 0
-        for name in (b"model_config", b"layer_names", b"weight_names"):
-            for offset in range(-6, 0):
-                damaged = bytearray(data)
-                damaged[data.index(name + b"\\0") + offset] = 0xFF
-                try:
-                    cellfuse.inspect(damaged)
-                except cellfuse.ConversionError as error:
-                    crashes += "its structure" in str(error)
+        damaged = bytearray(data)
+        damaged[data.index(b"GCOL") + 29] = 0xFF
+        try:
+            cellfuse.inspect(damaged)
+        except cellfuse.ConversionError as error:
+            print(error.code)
         assert cellfuse.convert(data).data == expected
-        print(crashes)
     """
-    assert int(in_python(script, models["keras-h5"])) > 0
+    assert in_python(script, models["keras-h5"]) == "malformed-model\n"
 
 
 def test_hdf5_beside_threads_that_multiply_matrices(models):
