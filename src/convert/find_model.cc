@@ -13,8 +13,8 @@ namespace cellfuse {
 namespace {
 
 namespace fs = std::filesystem;
-using archives::Allowance;
 using archives::ArchiveTree;
+using archives::Budget;
 
 constexpr int kDeepestArchive = 4;
 constexpr int kDeepestWrapping = 16;
@@ -192,7 +192,7 @@ ModelPlace findOnDisk(const std::string& path) {
 
 Result<ModelPlace> findModel(const std::string& path) {
   Stop stop = follow({std::make_shared<DiskTree>(), path});
-  std::shared_ptr<Allowance> allowance;
+  std::shared_ptr<Budget> budget;
   for (int depth = 0;; ++depth) {
     const ModelPlace& place = stop.place;
     if (!isArchive(*place.tree, place.path))
@@ -200,9 +200,8 @@ Result<ModelPlace> findModel(const std::string& path) {
     if (depth == kDeepestArchive)
       return refuse(Reason::Limit, {}, "archives are nested more than {} deep", kDeepestArchive);
     CF_ASSIGN(const SharedBytes file, place.tree->read(place.path));
-    if (!allowance) allowance = std::make_shared<Allowance>(file.view.size());
-    CF_ASSIGN(const std::shared_ptr<ArchiveTree> tree,
-              ArchiveTree::open(place.path, file, allowance));
+    if (!budget) budget = std::make_shared<Budget>(file.view.size());
+    CF_ASSIGN(const std::shared_ptr<ArchiveTree> tree, ArchiveTree::open(place.path, file, budget));
     stop = follow({tree, tree->root() + '/' + stop.inside});
     if (tree->isFolder(stop.place.path) && !isModel(stop.place)) {
       CF_ASSIGN(stop.place.path, onlyModelIn(stop.place, *tree));

@@ -33,12 +33,12 @@ bool isStray(std::string_view path) {
 }
 
 Result<Members> membersOf(const std::string& path, SharedBytes file,
-                          const std::shared_ptr<Allowance>& allowance) {
+                          const std::shared_ptr<Budget>& budget) {
   if (!looksLikeTar(file.view) && looksCompressed(file.view)) {
-    CF_ASSIGN(file, decompress(file.view, *allowance));
+    CF_ASSIGN(file, decompress(file.view, *budget));
   }
-  if (looksLikeTar(file.view)) return tarMembers(file, *allowance);
-  if (looksLikeZip(file.view)) return zipMembers(file, allowance);
+  if (looksLikeTar(file.view)) return tarMembers(file, *budget);
+  if (looksLikeZip(file.view)) return zipMembers(file, budget);
   const std::string stem = fs::path(path).stem();
   return Members{{.name = isHiddenName(stem) ? "model" : stem, .load = [file] { return file; }}};
 }
@@ -49,9 +49,9 @@ bool looksLikeArchive(std::string_view bytes) {
   return looksLikeZip(bytes) || looksLikeTar(bytes) || looksCompressed(bytes);
 }
 
-Result<std::unique_ptr<ArchiveTree>> ArchiveTree::open(
-    const std::string& path, SharedBytes file, const std::shared_ptr<Allowance>& allowance) {
-  CF_ASSIGN(Members members, membersOf(path, std::move(file), allowance));
+Result<std::unique_ptr<ArchiveTree>> ArchiveTree::open(const std::string& path, SharedBytes file,
+                                                       const std::shared_ptr<Budget>& budget) {
+  CF_ASSIGN(Members members, membersOf(path, std::move(file), budget));
   auto tree = std::make_unique<ArchiveTree>();
   tree->root_ = fs::path(path).lexically_normal();
   for (Member& member : members) CF_TRY(tree->add(std::move(member)));

@@ -13,7 +13,7 @@ class ArchiveTree final : public FileTree {
  public:
   /// A compressed file that is no archive becomes the only member.
   static Result<std::unique_ptr<ArchiveTree>> open(const std::string& path, SharedBytes file,
-                                                   const std::shared_ptr<Allowance>& allowance);
+                                                   const std::shared_ptr<Budget>& budget);
 
   const std::string& root() const { return root_; }
   /// A member that is left out, because its name is absolute or has "..". Empty if there is none.

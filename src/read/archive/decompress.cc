@@ -73,7 +73,7 @@ class Output {
 };
 
 template <class Stream>
-Result<SharedBytes> decompressAs(std::string_view bytes, Allowance& allowance) {
+Result<SharedBytes> decompressAs(std::string_view bytes, Budget& budget) {
   Output output;
   // Parallel compressors write one stream after another.
   while (Stream::starts(bytes)) {
@@ -90,7 +90,7 @@ Result<SharedBytes> decompressAs(std::string_view bytes, Allowance& allowance) {
       if (step == Step::Failed || (step == Step::More && offered == 0 && made == 0))
         return refuse(Reason::MalformedModel, {}, "the {} archive is cut short or damaged",
                       Stream::kName);
-      CF_TRY(allowance.spend(made));
+      CF_TRY(budget.spend(made));
       output.keep(made);
       bytes.remove_prefix(offered - stream.avail_in);
     }
@@ -104,10 +104,10 @@ bool looksCompressed(std::string_view bytes) {
   return Gzip::starts(bytes) || Bzip2::starts(bytes) || Xz::starts(bytes);
 }
 
-Result<SharedBytes> decompress(std::string_view bytes, Allowance& allowance) {
-  if (Gzip::starts(bytes)) return decompressAs<Gzip>(bytes, allowance);
-  if (Bzip2::starts(bytes)) return decompressAs<Bzip2>(bytes, allowance);
-  return decompressAs<Xz>(bytes, allowance);
+Result<SharedBytes> decompress(std::string_view bytes, Budget& budget) {
+  if (Gzip::starts(bytes)) return decompressAs<Gzip>(bytes, budget);
+  if (Bzip2::starts(bytes)) return decompressAs<Bzip2>(bytes, budget);
+  return decompressAs<Xz>(bytes, budget);
 }
 
 }  // namespace cellfuse::archives

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "read/archive/allowance.h"
+#include "read/archive/budget.h"
 #include "support/mapped_file.h"
 
 namespace cellfuse::archives {
@@ -9,6 +9,6 @@ namespace cellfuse::archives {
 bool looksCompressed(std::string_view bytes);
 
 /// Verifies the checksums, which libarchive does not do for gzip.
-Result<SharedBytes> decompress(std::string_view bytes, Allowance& allowance);
+Result<SharedBytes> decompress(std::string_view bytes, Budget& budget);
 
 }  // namespace cellfuse::archives

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "read/archive/allowance.h"
+#include "read/archive/budget.h"
 #include "support/file_tree.h"
 
 // What each kind of archive holds.
@@ -28,10 +28,10 @@ using Members = std::vector<Member>;
 
 bool looksLikeZip(std::string_view bytes);
 /// A member is unpacked, and its checksum verified, when it is loaded.
-Result<Members> zipMembers(const SharedBytes& file, const std::shared_ptr<Allowance>& allowance);
+Result<Members> zipMembers(const SharedBytes& file, const std::shared_ptr<Budget>& budget);
 
 bool looksLikeTar(std::string_view bytes);
 /// The members are views of `file`.
-Result<Members> tarMembers(const SharedBytes& file, Allowance& allowance);
+Result<Members> tarMembers(const SharedBytes& file, Budget& budget);
 
 }  // namespace cellfuse::archives

@@ -25,7 +25,7 @@ bool isWithin(std::string_view part, std::string_view whole) {
 
 /// A view of the archive, but for a sparse file, whose holes are not stored.
 Result<SharedBytes> currentBytes(archive* tar, uint64_t size, const SharedBytes& file,
-                                 Allowance& allowance) {
+                                 Budget& budget) {
   std::string filled;
   while (true) {
     const void* start = nullptr;
@@ -36,7 +36,7 @@ Result<SharedBytes> currentBytes(archive* tar, uint64_t size, const SharedBytes&
     const std::string_view block(static_cast<const char*>(start), length);
     if (length == size && isWithin(block, file.view)) return SharedBytes{block, file.owner};
     if (filled.size() != size) {
-      CF_TRY(allowance.spend(size));
+      CF_TRY(budget.spend(size));
       filled.resize(size);
     }
     if (status == ARCHIVE_EOF) return SharedBytes::fromString(std::move(filled));
@@ -53,7 +53,7 @@ bool looksLikeTar(std::string_view bytes) {
   return magic == "ustar\00000"sv || magic == "ustar  \0"sv;
 }
 
-Result<Members> tarMembers(const SharedBytes& file, Allowance& allowance) {
+Result<Members> tarMembers(const SharedBytes& file, Budget& budget) {
   const std::unique_ptr<archive, int (*)(archive*)> tar(archive_read_new(), archive_read_free);
   if (!tar) throw std::bad_alloc();
   archive_read_support_format_tar(tar.get());
@@ -78,7 +78,7 @@ Result<Members> tarMembers(const SharedBytes& file, Allowance& allowance) {
       member.target = either(archive_entry_symlink(entry), archive_entry_symlink_utf8(entry));
     } else if (type == AE_IFREG) {
       CF_ASSIGN(const SharedBytes bytes,
-                currentBytes(tar.get(), archive_entry_size(entry), file, allowance));
+                currentBytes(tar.get(), archive_entry_size(entry), file, budget));
       member.load = [bytes] { return bytes; };
     } else {
       member.type = type == AE_IFDIR ? Member::Type::Folder : Member::Type::Other;

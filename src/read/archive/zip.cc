@@ -61,7 +61,7 @@ bool looksLikeZip(std::string_view bytes) {
   return bytes.starts_with("PK\x03\x04") || bytes.starts_with("PK\x05\x06");
 }
 
-Result<Members> zipMembers(const SharedBytes& file, const std::shared_ptr<Allowance>& allowance) {
+Result<Members> zipMembers(const SharedBytes& file, const std::shared_ptr<Budget>& budget) {
   const auto zip = std::make_shared<Zip>(Zip{file});
   zip_source_t* source = zip_source_buffer_create(file.view.data(), file.view.size(), 0, nullptr);
   if (!source) throw std::bad_alloc();
@@ -80,8 +80,8 @@ Result<Members> zipMembers(const SharedBytes& file, const std::shared_ptr<Allowa
     Member& member = members[i];
     member.name = entry.name;
     std::ranges::replace(member.name, '\\', '/');  // As Windows PowerShell writes them.
-    member.load = [zip, entry, allowance, isPaid = false]() mutable -> Result<SharedBytes> {
-      if (!isPaid) CF_TRY(allowance->spend(entry.size));
+    member.load = [zip, entry, budget, isPaid = false]() mutable -> Result<SharedBytes> {
+      if (!isPaid) CF_TRY(budget->spend(entry.size));
       isPaid = true;
       return unpack(*zip, entry);
     };

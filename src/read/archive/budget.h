@@ -15,9 +15,9 @@ inline Refusal tooManyMembers() {
 }
 
 /// The bytes that an archive may unpack to, together with the archives inside it.
-class Allowance {
+class Budget {
  public:
-  explicit Allowance(uint64_t packedSize)
+  explicit Budget(uint64_t packedSize)
       : total_(std::max(kAlwaysAllowed, packedSize * kGreatestCompression)), left_(total_) {}
 
   Status spend(uint64_t bytes) {
