@@ -147,14 +147,10 @@ Status Planner::visitWindow(const Node& node, const Window& window) {
 Status Planner::visitPad(const Node& node) {
   const Timing timing = timingOf(node.operand(0));
   const int axis = timing.place.axis;
-  const std::optional<Ints> pads = constantInts(node.operand(1));
-  const int entry = entryFor(node, axis).value_or(-1);
+  const std::optional<Padding> padding = paddingOf(node, axis);
   const std::string mode = node.attrs().getString("mode", "constant");
-  if (!pads || entry < 0 || entry >= std::ssize(*pads) / 2 ||
-      (mode != "constant" && mode != "edge"))
-    return mixesSteps(node);
-  const int64_t before = (*pads)[entry];
-  const int64_t after = (*pads)[entry + pads->size() / 2];
+  if (!padding || (mode != "constant" && mode != "edge")) return mixesSteps(node);
+  const auto [before, after] = *padding;
   if (before < 0 || after < 0) return mixesSteps(node);
   if (before > 0) {
     CF_ASSIGN(const Type type, typeOfSteps(node, node.result(), axis, before));

@@ -272,6 +272,13 @@ std::optional<Window> windowOf(const Node& node, int axis) {
   return window;
 }
 
+std::optional<Padding> paddingOf(const Node& pad, int axis) {
+  const Ints pads = constantInts(pad.operand(1)).value_or(Ints());
+  const int entry = entryFor(pad, axis).value_or(-1);
+  if (entry < 0 || entry >= std::ssize(pads) / 2) return std::nullopt;
+  return Padding{pads[entry], pads[entry + pads.size() / 2]};
+}
+
 std::optional<int> entryFor(const Node& node, int axis) {
   const int rank = node.operand(0)->rank();
   const std::optional<Ints> axes = node.is(Op::Slice) ? slicedAxes(node)

@@ -44,6 +44,13 @@ std::optional<Window> windowOf(const Node& node, int axis);
 /// Where a Pad's or a Slice's lists have the entry for `axis`: -1 if nowhere, nothing if unknown.
 std::optional<int> entryFor(const Node& node, int axis);
 
+struct Padding {
+  int64_t before;
+  int64_t after;
+};
+/// What a Pad adds to `axis`, if it lists that axis and the amounts are constant.
+std::optional<Padding> paddingOf(const Node& pad, int axis);
+
 /// The axes that a reduction works on.
 std::optional<Ints> reducedAxes(const Node& node);
 

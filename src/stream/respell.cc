@@ -38,11 +38,9 @@ Dim addedInFront(const Node& node, int axis) {
       added = added + node.operand(i)->shape()[axis];
     return axisOf(node) == axis ? added : Dim();
   }
-  const Ints pads = constantInts(node.operand(1)).value_or(Ints());
-  const int entry = entryFor(node, axis).value_or(-1);
-  const bool isPlain = node.attrs().getString("mode", "constant") == "constant" && entry >= 0 &&
-                       entry < std::ssize(pads) / 2 && pads[entry + pads.size() / 2] == 0;
-  return isPlain ? Dim(pads[entry]) : Dim();
+  const std::optional<Padding> padding = paddingOf(node, axis);
+  if (!padding || padding->after != 0) return {};
+  return node.attrs().getString("mode", "constant") == "constant" ? Dim(padding->before) : Dim();
 }
 
 // pad(x[:-n])  =>  pad(x)[:-n]

@@ -40,11 +40,8 @@ bool stepsAlong(const Node& node, int operand, const Place& place) {
 Evidence evidenceOf(const Node& node, int operand, const Place& place) {
   if (stepsAlong(node, operand, place)) return Evidence::Recurrence;
   if (node.is(Op::Pad) && operand == 0 && !place.isMerged()) {
-    const Ints pads = constantInts(node.operand(1)).value_or(Ints());
-    const int entry = entryFor(node, place.axis).value_or(-1);
-    if (entry >= 0 && entry < std::ssize(pads) / 2 && pads[entry] > 0 &&
-        pads[entry + pads.size() / 2] == 0)
-      return Evidence::OneSidedPadding;
+    const std::optional<Padding> padding = paddingOf(node, place.axis);
+    if (padding && padding->before > 0 && padding->after == 0) return Evidence::OneSidedPadding;
   }
   const std::optional<Window> window = operand == 0 ? windowOf(node, place.axis) : std::nullopt;
   if (!window || window->reach == 1 || place.isMerged()) return Evidence::None;
