@@ -6,6 +6,7 @@
 #include "eval/eval.h"
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "support/limits.h"
 
 // The numeric check. It is a guard against our own mistakes, not a proof.
 
@@ -94,18 +95,34 @@ class Trial {
     return true;
   }
 
-  Status require(const Value* value) {
+  Status require(const Value* wanted) {
     constexpr int kMostNodes = 2000;
-    if (!value || value->constant() || bindings_.contains(value) || bindSizes(value)) return ok();
-    const Node* node = value->producer();
-    if (!node || !node->regions().empty() || ++visited_ > kMostNodes)
-      return refuse(Reason::CheckInconclusive, locationOf(value),
-                    "the check cannot compute this value");
-    for (const Value* operand : node->operands()) CF_TRY(require(operand));
+    const auto isMissing = [&](const Value* value) {
+      return value && !value->constant() && !bindings_.contains(value) && !bindSizes(value);
+    };
+    std::vector<const Value*> pending;
+    for (const Value* value = isMissing(wanted) ? wanted : nullptr; value || !pending.empty();) {
+      if (value) {
+        if (!value->producer() || !value->producer()->regions().empty() || ++visited_ > kMostNodes)
+          return refuse(Reason::CheckInconclusive, locationOf(value),
+                        "the check cannot compute this value");
+        pending.push_back(value);
+      }
+      const Node& node = *pending.back()->producer();
+      const auto missing = std::ranges::find_if(node.operands(), isMissing);
+      value = missing == node.operands().end() ? nullptr : *missing;
+      if (value) continue;
+      CF_TRY(runNode(node));
+      pending.pop_back();
+    }
+    return ok();
+  }
+
+  Status runNode(const Node& node) {
     // Some of the node's other results may have been drawn.
     Bindings drawn;
-    for (const Value* result : node->results()) drawn.insert(bindings_.extract(result));
-    CF_TRY(evaluateNode(*node, bindings_));
+    for (const Value* result : node.results()) drawn.insert(bindings_.extract(result));
+    CF_TRY(evaluateNode(node, bindings_));
     for (const auto& [result, tensor] : drawn) bindings_[result] = tensor;
     return ok();
   }
@@ -190,6 +207,12 @@ Result<float> checkOnce(const Step& step, const CellSpec& spec, int seed) {
 }  // namespace
 
 Result<float> checkStep(const Step& step, const CellSpec& spec) {
+  // A fixed batch is checked whole, and a few bytes can declare any.
+  if (batchOf(step) >
+      Allowance::largestFold() / 4 / std::max<int64_t>({spec.units(), spec.inputSize(), 1}))
+    return refuse(Reason::CheckInconclusive, {}, "a batch of {} is too large to check",
+                  batchOf(step))
+        .note("make the batch smaller or symbolic with --shape");
   float worst = 0;
   for (int seed = 1; seed <= kTrials; ++seed) {
     CF_ASSIGN(const float error, checkOnce(step, spec, seed));

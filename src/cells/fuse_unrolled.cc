@@ -9,6 +9,7 @@
 #include "loops/vectorize.h"
 #include "rewrite/patch.h"
 #include "shapes/infer.h"
+#include "support/descent.h"
 
 namespace cellfuse {
 namespace cells {
@@ -23,6 +24,8 @@ bool mayReadState(const Node& node) {
 
 // How many operators lie between a value and the graph input that it is a piece of.
 std::optional<int> distanceToInput(const Value* value) {
+  const Descent descent;
+  if (descent.isTooFar()) return std::nullopt;
   if (value->isArgument()) return 0;
   const Node* node = value->producer();
   const bool moves = node && (isReshape(node->op()) || node->is(Op::Transpose) ||

@@ -7,6 +7,7 @@
 #include "ir/query.h"
 #include "loops/step_guard.h"
 #include "rewrite/pattern.h"
+#include "support/descent.h"
 
 namespace cellfuse::cells {
 namespace {
@@ -148,6 +149,8 @@ Value* undoReversal(Builder& b, Value* x, const Reversal& reversal) {
 }
 
 Value* plainLengths(Value* lengths) {
+  const Descent descent;
+  if (descent.isTooFar()) return lengths;
   using namespace pattern;
   Capture inner;
   lengths = plainIntegers(lengths);

@@ -8,6 +8,7 @@
 #include "ir/verify.h"
 #include "loops/loops.h"
 #include "passes/simplify.h"
+#include "shapes/validate.h"
 #include "stream/stream.h"
 
 namespace cellfuse {
@@ -42,6 +43,7 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
   const Pass fuseSteps = [&](Graph& g) { return fuseUnrolled(g, extras, options.onSteps); };
   settle(graph, {liftOnnxCells});
   CF_TRY(reach("simplified", graph, options));
+  CF_TRY(validate(graph, /*withBranches=*/false));
   settle(graph, {raiseLoops});
   CF_TRY(reach("raised", graph, options));
   settle(graph, {raiseLoops, fuseLoops, fuseSteps});
@@ -87,6 +89,7 @@ Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
   scanInsteadOfHolds(graph);
   CF_TRY(reach("legalized", graph, options));
+  CF_TRY(validate(graph, /*withBranches=*/true));
   return layers;
 }
 

@@ -19,6 +19,7 @@
 #include "report/illustrator.h"
 #include "report/require_fused.h"
 #include "support/atomic_file.h"
+#include "support/limits.h"
 #include "support/standard_environment.h"
 #include "write/onnx/writer.h"
 #include "write/tflite/writer.h"
@@ -334,10 +335,13 @@ Report runGuarded(const std::string& modelPath, const std::string* outputPath,
   const StandardEnvironment environment;
   Report report{.sourcePath = modelPath};
   try {
+    const Allowance allowance;
     Illustrator illustrator(options.pictures);
     if (const Status status = run(outputPath, options, illustrator, report); !status)
       report.error = status.error();
     illustrator.addPicturesTo(report);
+  } catch (const Refused& refused) {
+    report.error = refused.refusal;
   } catch (const std::bad_alloc&) {
     report.error = refuse(Reason::Limit, {}, "there is not enough memory");
   } catch (const std::exception& error) {

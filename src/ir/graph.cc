@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "support/limits.h"
+
 namespace cellfuse {
 namespace {
 
@@ -197,6 +199,14 @@ Graph::~Graph() {
 }
 
 Value* Graph::addInput(std::string inputName, Type type) {
+  Ints fixed;
+  for (const Dim& size : type.shape.dims())
+    if (size.isConstant() && size.value() > 0) fixed.push_back(size.value());
+  if (type.shape.rank() > limits::kMostAxes ||
+      checkedElementCount(fixed).value_or(INT64_MAX) > limits::kMostElements)
+    throw Refused(refuse(Reason::Limit, inputName,
+                         "an input may have {} axes and {} elements at most", limits::kMostAxes,
+                         limits::kMostElements));
   inputs.push_back({inputName, type});
   return body_->addArgument(std::move(type), std::move(inputName));
 }
@@ -223,6 +233,8 @@ Value* Graph::constant(const Tensor& tensor) {
 }
 
 Value* Graph::newValue() {
+  if (storage_->values.size() == limits::kMostValues)
+    throw Refused(refuse(Reason::Limit, {}, "the graph grows past {} values", limits::kMostValues));
   return storage_->values.emplace_back(new Value(storage_->nextId++)).get();
 }
 

@@ -4,6 +4,8 @@
 #include <cctype>
 #include <numeric>
 
+#include "support/limits.h"
+
 namespace cellfuse {
 
 IndexRange sliceRange(int64_t size, int64_t start, int64_t end, int64_t step) {
@@ -35,6 +37,7 @@ Ints stridesOf(const Ints& dims) {
 }
 
 Ints countingFrom(int64_t first, int64_t count) {
+  Allowance::require(std::clamp<int64_t>(count, 0, limits::kMostElements) * sizeof(int64_t));
   Ints numbers(std::max<int64_t>(count, 0));
   std::iota(numbers.begin(), numbers.end(), first);
   return numbers;

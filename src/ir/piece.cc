@@ -4,6 +4,7 @@
 
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "support/descent.h"
 
 namespace cellfuse {
 namespace {
@@ -80,6 +81,8 @@ std::optional<Piece> pieceOf(const Value* value) {
 }
 
 std::optional<Progression> progressionOf(const Value* value) {
+  const Descent descent;
+  if (descent.isTooFar()) return std::nullopt;
   const auto isLong = [](const Dim& size) { return !size.is(1); };
   if (value->dtype() != DType::I32 && value->dtype() != DType::I64) return std::nullopt;
   if (value->rank() < 1 || std::ranges::count_if(value->shape().dims(), isLong) > 1)

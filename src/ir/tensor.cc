@@ -1,12 +1,15 @@
 #include "ir/tensor.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
-#include "support/result.h"
+#include "support/limits.h"
 
 namespace cellfuse {
 namespace {
@@ -67,14 +70,19 @@ std::optional<int64_t> checkedElementCount(const Ints& dims) {
 size_t byteSizeOf(DType dtype, int64_t count) { return (count * bitsOf(dtype) + 7) / 8; }
 
 Tensor::Tensor(DType dtype, Ints dims) : dtype_(dtype), dims_(std::move(dims)) {
+  if (rank() > limits::kMostAxes)
+    throw Refused(refuse(Reason::Limit, {}, "a constant has more than {} axes", limits::kMostAxes));
   size_ = checkedElementCount(dims_).value_or(-1);
-  CF_ASSERT(size_ >= 0);
+  if (size_ < 0)
+    throw Refused(refuse(Reason::MalformedModel, {},
+                         "the model calls for a constant of the shape [{}]",
+                         fmt::join(dims_, ",")));
 }
 
 Tensor Tensor::uninitialized(DType dtype, Ints dims) {
   Tensor tensor(dtype, std::move(dims));
   CF_ASSERT(dtype != DType::String);
-  const std::shared_ptr<char[]> buffer(new char[byteSizeOf(dtype, tensor.size_) + 1]);
+  const std::shared_ptr<char[]> buffer = Allowance::allocate(byteSizeOf(dtype, tensor.size_) + 1);
   tensor.data_ = buffer.get();
   tensor.owner_ = buffer;
   return tensor;

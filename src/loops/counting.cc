@@ -5,6 +5,7 @@
 #include "loops/step_guard.h"
 #include "rewrite/loop_rebuilder.h"
 #include "shapes/infer.h"
+#include "support/descent.h"
 
 namespace cellfuse::loops {
 namespace {
@@ -36,6 +37,8 @@ Result<Patch> deriveCounters(Node& root) {
 
 // The inequalities that must all hold for `condition` to be true.
 bool collectInequalities(Value* condition, std::vector<Inequality>& all) {
+  const Descent descent;
+  if (descent.isTooFar()) return false;
   condition = beforeReshapes(condition);
   if (constantInt(condition) == 1) return true;
   if (const Node* both = condition->producer(Op::And))

@@ -4,6 +4,7 @@
 #include "loops/rules.h"
 #include "loops/step_guard.h"
 #include "rewrite/loop_rebuilder.h"
+#include "support/descent.h"
 
 namespace cellfuse::loops {
 namespace {
@@ -22,6 +23,8 @@ std::optional<LengthTest> lengthTestOf(const RowFlag& flag) {
 
 // The longest or the shortest of some lengths, if the graph computes it.
 Dim extremeOf(const Value* lengths, Op reduction) {
+  const Descent descent;
+  if (descent.isTooFar()) return {};
   if (scalarContents(lengths).isKnown()) return scalarContents(lengths);
   if (const std::optional<Ints> all = constantInts(lengths); all && !all->empty())
     return reduction == Op::ReduceMax ? std::ranges::max(*all) : std::ranges::min(*all);

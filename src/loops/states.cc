@@ -6,6 +6,7 @@
 #include "loops/rules.h"
 #include "loops/step_guard.h"
 #include "rewrite/loop_rebuilder.h"
+#include "support/descent.h"
 
 // Rules on one state of a loop.
 
@@ -155,6 +156,8 @@ Result<Patch> stackGrowth(Node& scan, const Carried& state) {
 
 // The axis along which a tensor holds 0, 1, ..., size - 1, and is the same along all others.
 std::optional<int> axisCountedBy(const Value* indices, const Dim& size) {
+  const Descent descent;
+  if (descent.isTooFar()) return std::nullopt;
   if (const std::optional<Progression> numbers = progressionOf(indices)) {
     const Dims& dims = indices->shape().dims();
     if (!numbers->countsUpFromZero() || !numbers->count.sameAs(size) || size.is(1))

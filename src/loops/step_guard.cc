@@ -1,6 +1,7 @@
 #include "loops/step_guard.h"
 
 #include "ir/query.h"
+#include "support/descent.h"
 
 namespace cellfuse {
 namespace {
@@ -75,6 +76,8 @@ std::optional<Guard> guardOf(const Value* value, const std::function<bool(Value*
 }
 
 std::optional<Inequality> inequalityOf(const Value* condition, bool negated) {
+  const Descent descent;
+  if (descent.isTooFar()) return std::nullopt;
   const Node* node = condition->producer();
   if (!node) return std::nullopt;
   if (node->is(Op::Not)) return inequalityOf(node->operand(0), !negated);

@@ -2,6 +2,7 @@
 #include "passes/rules.h"
 #include "rewrite/pattern.h"
 #include "shapes/infer.h"
+#include "support/descent.h"
 
 namespace cellfuse::passes {
 namespace {
@@ -113,6 +114,8 @@ struct Uniform {
 };
 
 std::optional<Uniform> uniformOf(Value* value) {
+  const Descent descent;
+  if (descent.isTooFar()) return std::nullopt;
   const Node* node = value->producer();
   if (node && (node->is(Op::RandomUniform) || node->is(Op::RandomUniformLike)))
     return Uniform{node, node->attrs().getFloat("low", 0), node->attrs().getFloat("high", 1)};

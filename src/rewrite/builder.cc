@@ -7,6 +7,7 @@
 #include "ir/indexing.h"
 #include "ir/query.h"
 #include "shapes/infer.h"
+#include "support/limits.h"
 
 namespace cellfuse {
 namespace {
@@ -73,14 +74,19 @@ std::optional<Values> foldConstants(Graph& graph, Op op, const Values& operands,
   constexpr int64_t kGrowth = 4096;
   std::vector<const Tensor*> tensors;
   int64_t elementLimit = kGrowth;
+  // Repeated doubling would still reach any size.
+  int64_t ceiling = Allowance::largestFold();
   for (const Value* operand : operands) {
     if (operand && !operand->constant()) return std::nullopt;
     tensors.push_back(operand ? operand->constant() : nullptr);
-    if (operand) elementLimit += 2 * operand->constant()->size();
+    if (!operand) continue;
+    elementLimit += 2 * operand->constant()->size();
+    ceiling = std::max(ceiling, operand->constant()->size());
   }
   // A folded mask would hide that it only marks lengths.
   if (op == Op::LengthMask || !hasKernel(op)) return std::nullopt;
-  const Result<Tensors> results = evaluate(op, attrs, tensors, resultCount, elementLimit);
+  const Result<Tensors> results =
+      evaluate(op, attrs, tensors, resultCount, std::min(elementLimit, ceiling));
   if (!results) return std::nullopt;
   Values constants;
   for (const Tensor& result : *results) constants.push_back(graph.constant(result));

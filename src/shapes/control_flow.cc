@@ -8,6 +8,7 @@
 #include "ir/verify.h"
 #include "shapes/infer.h"
 #include "shapes/rules.h"
+#include "support/limits.h"
 
 namespace cellfuse::shapes {
 namespace {
@@ -135,9 +136,25 @@ std::vector<Facts> ofSequenceMap(const Node& node) {
   return facts;
 }
 
+void checkNesting(const Node& node) {
+  int regions = 0;
+  int loops = 0;
+  for (const Node* owner = &node; owner; owner = owner->parent()->owner()) {
+    ++regions;
+    loops += owner->is(Op::Loop) || owner->is(Op::Scan);
+  }
+  if (loops > limits::kDeepestLoop)
+    throw Refused(refuse(Reason::Limit, node.loc(), "loops are nested more than {} deep",
+                         limits::kDeepestLoop));
+  if (regions > limits::kDeepestRegion)
+    throw Refused(refuse(Reason::Limit, node.loc(), "control flow is nested more than {} deep",
+                         limits::kDeepestRegion));
+}
+
 }  // namespace
 
 std::vector<Facts> controlFlowFacts(const Node& node) {
+  if (!node.regions().empty()) checkNesting(node);
   if (!node.is(Op::Foreign) && regionsFit(node)) {
     if (node.is(Op::Loop)) return ofLoop(node);
     if (node.is(Op::Scan)) return ofScan(node);

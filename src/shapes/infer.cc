@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <charconv>
 
+#include "ir/query.h"
 #include "shapes/rules.h"
+#include "support/limits.h"
 
 namespace cellfuse {
 namespace shapes {
@@ -45,11 +47,21 @@ Facts join(const Facts& a, const Facts& b) {
 
 bool assign(Value* value, Facts facts) {
   Type& type = facts.type;
+  if (type.shape.rank() > limits::kMostAxes)
+    throw Refused(refuse(Reason::Limit, locationOf(value), "a tensor has more than {} axes",
+                         limits::kMostAxes));
   if (type.isTensor() && type.shape.hasRank()) {
     Dims dims = type.shape.dims();
-    for (size_t axis = 0; axis < dims.size(); ++axis)
-      if (!dims[axis].isKnown() || (dims[axis].isConstant() && dims[axis].value() < 0))
+    // A size that no tensor can have is treated as unknown, so that no pass computes with it.
+    int64_t room = limits::kMostElements;
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      const int64_t size = dims[axis].isConstant() ? dims[axis].value() : 1;
+      if (!dims[axis].isKnown() || size < 0 || size > room) {
         dims[axis] = Dim::symbol(fmt::format("?{}_{}", value->id(), axis));
+      } else if (size > 1) {
+        room /= size;
+      }
+    }
     type.shape = dims;
   }
   if (canHaveContents(type)) {

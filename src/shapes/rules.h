@@ -17,6 +17,10 @@ std::optional<Types> tensorTypes(const Node& node);
 std::optional<Types> sequenceTypes(const Node& node);
 /// What ONNX's own inference says.
 Types schemaTypes(const Node& node);
+/// What ONNX's schema finds wrong with the numbers of operands and results, or the attributes.
+std::optional<std::string> schemaFaultOfForm(const Node& node);
+/// What ONNX's schema and inference find wrong with the operands' types and sizes.
+std::optional<std::string> schemaFaultOfTypes(const Node& node);
 
 /// The elements of a result whose type is set, or the length of a sequence.
 std::optional<Dims> contentsOf(const Node& node, int result);

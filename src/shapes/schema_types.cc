@@ -165,11 +165,32 @@ bool keepsType(Op op) {
   return op == Op::GroupNormalization || op == Op::MeanVarianceNormalization;
 }
 
+const onnx::OpSchema* schemaOf(const Node& node) {
+  return onnx::OpSchemaRegistry::Schema(node.opName(), onnx::ONNX_DOMAIN);
+}
+
+const onnx::OpSchema::FormalParameter& parameterOf(const onnx::OpSchema& schema, int operand) {
+  return schema.inputs()[std::min<size_t>(operand, schema.inputs().size() - 1)];
+}
+
+bool mixesTypes(const Node& node, const onnx::OpSchema& schema) {
+  std::map<std::string_view, DType> bound;
+  for (int i = 0; i < node.operandCount(); ++i) {
+    const auto& parameter = parameterOf(schema, i);
+    // The IR has indices of any width.
+    if (!node.operand(i) || !parameter.GetIsHomogeneous() || parameter.GetTypeStr() != "T")
+      continue;
+    const DType dtype = node.operand(i)->dtype();
+    if (bound.try_emplace(parameter.GetTypeStr(), dtype).first->second != dtype) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Types schemaTypes(const Node& node) {
   if (keepsType(node.op())) return {node.operand(0)->type()};
-  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.opName(), onnx::ONNX_DOMAIN);
+  const onnx::OpSchema* schema = schemaOf(node);
   if (!schema || !schema->has_type_and_shape_inference_function()) return {};
   NodeContext context(node);
   try {
@@ -181,6 +202,41 @@ Types schemaTypes(const Node& node) {
     return types;
   }
   return context.results();
+}
+
+std::optional<std::string> schemaFaultOfForm(const Node& node) {
+  const onnx::OpSchema* schema = schemaOf(node);
+  if (!schema) return "ONNX has no such operator";
+  if (node.operandCount() < schema->min_input() || node.operandCount() > schema->max_input())
+    return fmt::format("it cannot have {} operands", node.operandCount());
+  if (node.resultCount() < std::max(schema->min_output(), 1) ||
+      node.resultCount() > schema->max_output())
+    return fmt::format("it cannot have {} results", node.resultCount());
+  for (int i = 0; i < node.operandCount(); ++i)
+    if (!node.operand(i) && parameterOf(*schema, i).GetOption() != onnx::OpSchema::Optional)
+      return fmt::format("it lacks its operand {}", parameterOf(*schema, i).GetName());
+  for (const auto& [name, setting] : schema->attributes()) {
+    const Attribute* attribute = node.attrs().find(name);
+    if (attribute ? toProto(name, *attribute).type() != setting.type : setting.required)
+      return fmt::format("its attribute {} is missing or of the wrong type", name);
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> schemaFaultOfTypes(const Node& node) {
+  const auto isVague = [](const Value* value) { return value && value->dtype() == DType::Unknown; };
+  const onnx::OpSchema* schema = schemaOf(node);
+  if (!schema || std::ranges::any_of(node.operands(), isVague)) return std::nullopt;
+  if (mixesTypes(node, *schema)) return "its operands differ in type";
+  if (!schema->has_type_and_shape_inference_function()) return std::nullopt;
+  NodeContext context(node);
+  try {
+    schema->GetTypeAndShapeInferenceFunction()(context);
+  } catch (const std::exception& error) {
+    const std::string_view finding = error.what();
+    return std::string(finding.substr(finding.starts_with('[') ? finding.find(' ') + 1 : 0));
+  }
+  return std::nullopt;
 }
 
 }  // namespace cellfuse::shapes

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 
 #include "ir/indexing.h"
@@ -263,6 +264,11 @@ Shape ofEinsum(const Node& node) {
   return dims;
 }
 
+Dim entryOf(const Attributes& attrs, std::string_view name, int index, const Dim& otherwise) {
+  const Ints list = attrs.getInts(name);
+  return index < std::ssize(list) ? Dim(list[index]) : otherwise;
+}
+
 // Convolutions and pools. Only the plain cases; ONNX's inference has the rest for fixed sizes.
 std::optional<Shape> ofWindows(const Node& node) {
   const Shape& shape = node.operand(0)->shape();
@@ -270,10 +276,7 @@ std::optional<Shape> ofWindows(const Node& node) {
   const int spatial = shape.rank() - 2;
   const std::string padding = attrs.getString("auto_pad", "NOTSET");
   if (spatial < 1 || attrs.getInt("ceil_mode") != 0 || node.resultCount() > 2) return std::nullopt;
-  const auto entry = [&](std::string_view name, int index, const Dim& otherwise) {
-    const Ints list = attrs.getInts(name);
-    return index < std::ssize(list) ? Dim(list[index]) : otherwise;
-  };
+  const auto entry = std::bind_front(entryOf, std::cref(attrs));
   const Shape weights = node.is(Op::Conv) ? node.operand(1)->shape() : Shape();
   Dims dims{shape[0], node.is(Op::Conv) ? weights[0] : shape[1]};
   for (int i = 0; i < spatial; ++i) {
@@ -297,10 +300,7 @@ std::optional<Shape> ofTransposedWindows(const Node& node) {
   const int spatial = shape.rank() - 2;
   if (spatial < 1 || attrs.has("output_shape") || attrs.getString("auto_pad").starts_with("SAME"))
     return std::nullopt;
-  const auto entry = [&](std::string_view name, int index, const Dim& otherwise) {
-    const Ints list = attrs.getInts(name);
-    return index < std::ssize(list) ? Dim(list[index]) : otherwise;
-  };
+  const auto entry = std::bind_front(entryOf, std::cref(attrs));
   Dims dims{shape[0], weights[1] * attrs.getInt("group", 1)};
   for (int i = 0; i < spatial; ++i) {
     const Dim reach = (entry("kernel_shape", i, weights[i + 2]) - 1) * entry("dilations", i, 1) + 1;

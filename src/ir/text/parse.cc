@@ -7,6 +7,7 @@
 #include <random>
 
 #include "ir/verify.h"
+#include "support/limits.h"
 
 namespace cellfuse {
 namespace {
@@ -130,12 +131,13 @@ class Parser : private Scanner {
   }
 
  private:
-  Type type() {
+  Type type(int depth = 0) {
+    if (depth > 2) fail("the type of a tensor");
     if (acceptWord("opaque")) return Type::opaque();
     const bool isOptional = acceptWord("opt");
     if (isOptional || acceptWord("seq")) {
       expect('<');
-      Type inner = type();
+      Type inner = type(depth + 1);
       expect('>');
       using enum Type::Kind;
       inner.kind = !isOptional ? Sequence : inner.isTensor() ? OptionalTensor : OptionalSequence;
@@ -163,6 +165,7 @@ class Parser : private Scanner {
     const int64_t count = dims ? checkedElementCount(*dims).value_or(-1) : -1;
     if (!dims || count < 0 || count > int64_t{1} << 30) fail("the fixed shape of a constant");
     if (declared.dtype == DType::String) {
+      Allowance::require(count * sizeof(std::string));
       Strings strings(acceptWord("elided") ? count : 0);
       if (accept('[')) listUntil(']', [&] { strings.push_back(quoted()); });
       if (std::ssize(strings) != count) fail("as many elements as the shape has");
@@ -222,6 +225,7 @@ class Parser : private Scanner {
   }
 
   void region(Region& region) {
+    if (++depth_ > limits::kDeepestRegion) fail("less nesting");
     const bool isBody = &region == &graph_.body();
     expect('(');
     listUntil(')', [&] {
@@ -241,6 +245,7 @@ class Parser : private Scanner {
                          result);
     });
     region.setResults(results);
+    --depth_;
   }
 
   void statement(Region& parent) {
@@ -282,6 +287,7 @@ class Parser : private Scanner {
 
   Graph& graph_;
   std::map<std::string, Value*> values_;
+  int depth_ = 0;
 };
 
 }  // namespace
@@ -293,7 +299,8 @@ Result<std::unique_ptr<Graph>> parseGraph(std::string_view text) {
   } catch (const SyntaxError& error) {
     return refuse(Reason::MalformedModel, {}, "{}", error.what());
   }
-  CF_TRY(verify(*graph));
+  if (const Status status = verify(*graph); !status)
+    return refuse(Reason::MalformedModel, status.error().node, "{}", status.error().message);
   return graph;
 }
 

@@ -5,7 +5,7 @@
 namespace cellfuse {
 namespace {
 
-std::string quoted(std::string_view text) {
+std::string inQuotes(std::string_view text) {
   std::string out = "\"";
   for (const unsigned char c : text) {
     const bool isPlain = c >= ' ' && c < 0x7f && c != '"' && c != '\\';
@@ -46,7 +46,7 @@ class Printer {
                                             : fmt::format("{}", x);
       };
       if (tensor.dtype() == DType::String) {
-        elements = "[" + joined(tensor.strings(), quoted) + "]";
+        elements = "[" + joined(tensor.strings(), inQuotes) + "]";
       } else if (isFloat(tensor.dtype())) {
         elements = "[" + joined(tensor.toDoubles(), number) + "]";
       } else if (isNumeric(tensor.dtype())) {
@@ -60,12 +60,12 @@ class Printer {
     const auto integer = [](int64_t x) { return std::to_string(x); };
     if (const auto* x = std::get_if<int64_t>(&value)) return integer(*x);
     if (const auto* x = std::get_if<float>(&value)) return real(*x);
-    if (const auto* x = std::get_if<std::string>(&value)) return quoted(*x);
+    if (const auto* x = std::get_if<std::string>(&value)) return inQuotes(*x);
     if (const auto* x = std::get_if<Ints>(&value)) return "[" + joined(*x, integer) + "]";
     if (const auto* x = std::get_if<Floats>(&value)) return "[" + joined(*x, real) + "]";
-    if (const auto* x = std::get_if<Strings>(&value)) return "[" + joined(*x, quoted) + "]";
+    if (const auto* x = std::get_if<Strings>(&value)) return "[" + joined(*x, inQuotes) + "]";
     if (const auto* x = std::get_if<Tensor>(&value)) return literal(*x);
-    return "opaque " + quoted(std::get<OpaqueAttribute>(value).bytes);
+    return "opaque " + inQuotes(std::get<OpaqueAttribute>(value).bytes);
   }
 
   std::string nameFor(const Value* value) {
@@ -80,7 +80,7 @@ class Printer {
 
   void printRegion(const Region& region, const std::string& indent, const Graph* graph) {
     const auto port = [&](const Port& entry) {
-      return options_.annotations ? " as " + quoted(entry.name) : "";
+      return options_.annotations ? " as " + inQuotes(entry.name) : "";
     };
     const auto argument = [&](const Value* value) {
       const bool showsType = graph || options_.annotations;
@@ -100,21 +100,21 @@ class Printer {
   void printNode(const Node& node, const std::string& indent) {
     out_ += indent + names(node.results()) + " = " + std::string(nameOf(node.op()));
     if (const ForeignOp* foreign = node.foreign())
-      out_ += " " + quoted(foreign->domain) + " " + quoted(foreign->name);
+      out_ += " " + inQuotes(foreign->domain) + " " + inQuotes(foreign->name);
     out_ += "(" + names(node.operands()) + ")";
     Attributes attrs = node.attrs();
     if (!options_.annotations && isCell(node.op())) attrs.erase("error");
     const auto entry = [&](const Attributes::Entry& e) {
-      return (node.foreign() ? quoted(e.first) : e.first) + " = " + attribute(e.second);
+      return (node.foreign() ? inQuotes(e.first) : e.first) + " = " + attribute(e.second);
     };
     if (!attrs.empty()) out_ += " {" + joined(attrs, entry) + "}";
     for (size_t i = 0; i < node.regions().size(); ++i) {
-      out_ += " do " + (node.foreign() ? quoted(node.foreign()->regionNames[i]) : "");
+      out_ += " do " + (node.foreign() ? inQuotes(node.foreign()->regionNames[i]) : "");
       printRegion(*node.regions()[i], indent, nullptr);
     }
     if (options_.annotations) {
       out_ += " : " + joined(node.results(), [](const Value* v) { return v->type().str(); });
-      if (!node.loc().empty()) out_ += " at " + quoted(node.loc());
+      if (!node.loc().empty()) out_ += " at " + inQuotes(node.loc());
     }
     out_ += "\n";
   }

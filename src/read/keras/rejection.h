@@ -1,20 +1,13 @@
 #pragma once
 
-#include <exception>
-
-#include "support/result.h"
+#include "support/limits.h"
 
 namespace cellfuse::keras {
 
 /// Carries a refusal out to readKeras. Nearly every line of a layer reads a setting that may be
 /// missing or mistyped, so this reader throws where the others return.
-struct Rejection : std::exception {
-  explicit Rejection(Refusal why) : refusal(std::move(why)) {}
-  const char* what() const noexcept override { return refusal.message.c_str(); }
-
-  /// An empty node is filled in with the layer at work.
-  Refusal refusal;
-};
+/// An empty node is filled in with the layer at work.
+using Rejection = Refused;
 
 template <class... Args>
 [[noreturn]] void malformed(fmt::format_string<Args...> text, Args&&... args) {

@@ -8,6 +8,11 @@
 namespace cellfuse::keras {
 namespace {
 
+// The JSON's own size and depth bound neither: each Bidirectional doubles what it wraps, and a
+// shared layer is described only once.
+constexpr int64_t kMostLayers = 200'000;
+constexpr int kDeepestNesting = 32;
+
 /// A user's class may have the name of a built-in one. Files in the .h5 format cannot tell.
 bool isUsersClass(const Config& entry) {
   return entry.has("module") && !isFrameworkModule(entry["module"].text(""));
@@ -22,7 +27,7 @@ bool isKerasOperation(const Config& entry, Version version) {
 
 class Describer {
  public:
-  explicit Describer(Version version) : version_(version) {}
+  Describer(Version version, int64_t& count) : version_(version), count_(count) {}
 
   std::shared_ptr<LayerSpec> describe(const Config& entry) {
     const Config& id = entry["shared_object_id"];
@@ -32,7 +37,15 @@ class Describer {
     if (const auto known = shared_.find(key); known != shared_.end()) return known->second;
 
     auto spec = std::make_shared<LayerSpec>(LayerSpec{className, name, &entry});
+    if (++count_ > kMostLayers)
+      throw Rejection(
+          refuse(Reason::Limit, name, "the model has more than {} layers", kMostLayers));
     at(name, [&] { fill(*spec); });
+    for (const auto& child : spec->children)
+      spec->height = std::max(spec->height, child.layer->height + 1);
+    if (spec->height > kDeepestNesting)
+      throw Rejection(
+          refuse(Reason::Limit, name, "layers are nested more than {} deep", kDeepestNesting));
     if (!id.isNull()) shared_[key] = spec;
     return spec;
   }
@@ -75,8 +88,8 @@ class Describer {
 
   void add(LayerSpec& parent, std::string attribute, const Config& entry) {
     // The two directions are copies with weights of their own, whatever they were made from.
-    auto layer =
-        parent.className == "Bidirectional" ? Describer(version_).describe(entry) : describe(entry);
+    auto layer = parent.className == "Bidirectional" ? Describer(version_, count_).describe(entry)
+                                                     : describe(entry);
     parent.children.push_back({std::move(attribute), false, &entry, std::move(layer)});
   }
 
@@ -86,6 +99,7 @@ class Describer {
   }
 
   Version version_;
+  int64_t& count_;
   std::map<std::pair<double, std::string>, std::shared_ptr<LayerSpec>> shared_;
 };
 
@@ -118,7 +132,8 @@ int LayerSpec::spatialRank() const {
 }
 
 std::shared_ptr<LayerSpec> describeModel(const Config& root, Version version) {
-  return Describer(version).describe(root);
+  int64_t count = 0;
+  return Describer(version, count).describe(root);
 }
 
 }  // namespace cellfuse::keras

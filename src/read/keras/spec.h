@@ -52,6 +52,7 @@ struct LayerSpec {
   const LayerKind* kind = nullptr;
   bool isOperation = false;  ///< A function that was applied to tensors, not a layer.
   std::vector<Child> children;
+  int height = 0;  ///< How many levels of children it has.
   Slots slots;
 
   std::vector<Tensor> weights;  ///< One for each slot, once bound.

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "formats/onnx/schema.h"
+#include "support/limits.h"
 
 namespace cellfuse::onnx_reader {
 namespace {
 
-constexpr int64_t kMostNodes = 5'000'000;
+using limits::kMostNodes;
 constexpr int kDeepestNesting = 100;
 
 const onnx::AttributeProto* argumentFor(const std::string& name,

@@ -11,8 +11,8 @@ namespace {
 
 using proto::AttrValue;
 
-// A short list of values can stand for a tensor of any size. TensorFlow has the same bound.
-constexpr size_t kLargestListedTensor = size_t{1} << 31;
+/// The bytes that repeating a string may take. Numbers count against the Allowance instead.
+constexpr size_t kLargestRepetition = size_t{1} << 20;
 
 // A list that is shorter than the tensor repeats its last element; an empty one means zeros.
 template <class Element, class List>
@@ -130,7 +130,8 @@ Result<Tensor> tensorFrom(const proto::Tensor& tensor, const SharedBytes& file) 
 
   if (dtype == DType::String) {
     Strings elements(tensor.string_val().begin(), tensor.string_val().end());
-    if (*count > std::ssize(elements) + (1 << 20))
+    const size_t each = sizeof(std::string) + (elements.empty() ? 0 : elements.back().size());
+    if (*count - std::ssize(elements) > static_cast<int64_t>(kLargestRepetition / each))
       return refuse(Reason::Limit, {}, "a constant repeats a string {} times", *count);
     elements.resize(*count, elements.empty() ? std::string() : std::string(elements.back()));
     return Tensor::ofStrings(*dims, std::move(elements));
@@ -139,9 +140,7 @@ Result<Tensor> tensorFrom(const proto::Tensor& tensor, const SharedBytes& file) 
     return viewElements(
         dtype, *dims, {file.view.substr(tensor.mapped_offset(), tensor.mapped_size()), file.owner});
   if (!tensor.tensor_content().empty())
-    return viewElements(dtype, *dims, SharedBytes::fromString(tensor.tensor_content()));
-  if (byteSizeOf(dtype, *count) > kLargestListedTensor)
-    return refuse(Reason::Limit, {}, "a constant of {} repeated elements exceeds 2 GB", *count);
+    return viewElements(dtype, *dims, {tensor.tensor_content(), nullptr});
   return fromLists(dtype, *dims, tensor);
 }
 

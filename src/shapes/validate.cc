@@ -1,0 +1,78 @@
+#include "shapes/validate.h"
+
+#include <algorithm>
+
+#include "ir/query.h"
+#include "shapes/infer.h"
+#include "shapes/rules.h"
+
+namespace cellfuse {
+namespace {
+
+using Fault = std::optional<std::string>;
+
+struct Form {
+  Op op;
+  int leastOperands;
+  int mostOperands;
+};
+
+/// Of our own operators with one result. The verifier knows the cells.
+constexpr Form kForms[] = {
+    {Op::Flip, 1, 1},           {Op::LengthMask, 2, 2}, {Op::Hold, 2, 3},
+    {Op::ListNew, 1, 2},        {Op::ListGet, 2, 2},    {Op::ListSet, 3, 3},
+    {Op::ListFromTensor, 1, 1}, {Op::ListStack, 1, 1},  {Op::ListLength, 1, 1}};
+
+Fault faultOfForm(const Node& node) {
+  if (node.is(Op::Foreign) || isCell(node.op()) || !node.regions().empty()) return std::nullopt;
+  if (isOnnx(node.op())) return shapes::schemaFaultOfForm(node);
+  const Form* form = std::ranges::find(kForms, node.op(), &Form::op);
+  if (form == std::end(kForms)) return "only a writer makes it";
+  if (node.resultCount() != 1) return "it has one result";
+  if (node.operandCount() > form->mostOperands) return "it has too many operands";
+  for (int i = 0; i < form->leastOperands; ++i)
+    if (!node.operand(i)) return "it lacks an operand";
+  return std::nullopt;
+}
+
+Fault faultOfTypes(const Node& node) {
+  if (!isOnnx(node.op()) || !node.regions().empty()) return std::nullopt;
+  for (const auto& [name, attribute] : node.attrs()) {
+    const auto isHuge = [](int64_t size) { return size > INT32_MAX || size < INT32_MIN; };
+    if (const auto* sizes = std::get_if<Ints>(&attribute);
+        sizes && !node.is(Op::TfIdfVectorizer) && std::ranges::any_of(*sizes, isHuge))
+      return fmt::format("its {} do not fit 32 bits", name);
+  }
+  return shapes::schemaFaultOfTypes(node);
+}
+
+Refusal cannotRun(const Node& node, const std::string& fault) {
+  std::string types;
+  for (const Value* operand : node.operands())
+    types += (types.empty() ? "" : ", ") + (operand ? operand->type().str() : "_");
+  return refuse(Reason::MalformedModel, node.loc(), "{}({}) cannot run: {}", node.opName(), types,
+                fault);
+}
+
+Status check(const Region& region, Fault (*faultOf)(const Node&), bool withBranches) {
+  for (const Node* node : region.nodes()) {
+    if (const Fault fault = faultOf(*node)) return cannotRun(*node, *fault);
+    if (node->is(Op::If) && !withBranches) continue;
+    for (const auto& nested : node->regions()) CF_TRY(check(*nested, faultOf, withBranches));
+  }
+  return ok();
+}
+
+}  // namespace
+
+Status validate(const Graph& graph, bool withBranches) {
+  return check(graph.body(), faultOfTypes, withBranches);
+}
+
+Status inferAndValidate(Graph& graph) {
+  CF_TRY(check(graph.body(), faultOfForm, true));
+  inferGraph(graph);
+  return validate(graph, false);
+}
+
+}  // namespace cellfuse
