@@ -11,6 +11,7 @@ option(CELLFUSE_SHARED "Build libcellfuse.so, which the program then uses" ${is_
 cmake_dependent_option(CELLFUSE_PYTHON "Build the Python module" OFF CELLFUSE_SHARED OFF)
 option(CELLFUSE_TESTS "Build the C++ tests" ${PROJECT_IS_TOP_LEVEL})
 option(CELLFUSE_WERROR "Treat warnings as errors" OFF)
+option(CELLFUSE_SANITIZE "Build with ASan, UBSan and the fuzzer; needs clang" OFF)
 
 include(cmake/system_packages.cmake)
 include(cmake/ccache.cmake)
@@ -33,6 +34,9 @@ find_package(Eigen3 REQUIRED)
 find_package(Protobuf REQUIRED)
 include(cmake/libonnx/find.cmake)
 
+if(CELLFUSE_SANITIZE)
+  include(cmake/sanitize.cmake)
+endif()
 include(cmake/components.cmake)
 
 # Each folder is one library, and lists the ones that it may use.
@@ -53,4 +57,5 @@ endif()
 if(CELLFUSE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/fuzz)
 endif()

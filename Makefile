@@ -1,7 +1,7 @@
 # Each target installs what it needs first; see scripts/setup.sh.
 PYTHON := .venv/bin/python
 
-.PHONY: all configure wheel demo test test-install bench bench-tflite lint format docs clean
+.PHONY: all configure wheel demo test test-install sanitize test-sanitized fuzz bench bench-tflite lint format docs clean
 
 all: configure
 	cmake --build build --target cellfuse
@@ -29,6 +29,19 @@ test: configure
 test-install: all
 	scripts/setup.sh test
 	$(PYTHON) -m pytest -q -m from_source tests/python/package
+
+sanitize:
+	scripts/setup.sh build test sanitize
+	cmake --preset sanitize
+	cmake --build build/sanitize
+
+test-sanitized: sanitize
+	ctest --test-dir build/sanitize --output-on-failure --no-tests=error
+	CELLFUSE=build/sanitize/bin/cellfuse $(PYTHON) -m pytest -q -n auto tests/python/limits
+
+fuzz: sanitize
+	test -d build/fuzz/seeds || $(PYTHON) tests/fuzz/seeds.py build/fuzz/seeds
+	$(PYTHON) tests/fuzz/run.py $(FUZZ)
 
 bench: all
 	scripts/setup.sh test tf2onnx

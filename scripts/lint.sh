@@ -15,5 +15,5 @@ fi
 cpp_files | xargs -0 clang-format --dry-run --Werror
 ruff format --check .
 ruff check .
-find benchmarks examples python scripts -name '*.py' -print0 | xargs -0 mypy
+find benchmarks examples python scripts tests/fuzz -name '*.py' -print0 | xargs -0 mypy
 cpp_files | grep -z '\.cc$' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build

@@ -3,6 +3,7 @@
 #   build             Debian's packages, libonnx in .deps/onnx, and requirements/build.txt in .venv
 #   demo, test, lint, wheel
 #                     requirements/GROUP.txt in .venv, and for test Debian's Chromium
+#   sanitize          clang with its sanitizers and libFuzzer
 #   tf2onnx           what the benchmarks compare with, in .deps/tf2onnx
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -66,13 +67,15 @@ for group in "$@"; do
       install_packages chromium fonts-dejavu-core
       pip_install -r requirements/test.txt
       ;;
+    # The version that both Debian 12 and 13 have.
+    sanitize) install_packages clang-19 libclang-rt-19-dev llvm-19 ;;
     tf2onnx)
       make_venv
       [[ -x .deps/tf2onnx/bin/pip ]] || python3 -m venv .deps/tf2onnx
       .deps/tf2onnx/bin/pip install --quiet --disable-pip-version-check -r requirements/tf2onnx.txt
       ;;
     *)
-      echo "usage: $0 {build|demo|test|lint|wheel|tf2onnx}..." >&2
+      echo "usage: $0 {build|demo|test|lint|sanitize|wheel|tf2onnx}..." >&2
       exit 2
       ;;
   esac
