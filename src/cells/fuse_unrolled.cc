@@ -35,11 +35,18 @@ std::optional<int> distanceToInput(const Value* value) {
 }
 
 bool reachesOutput(const Value* value) {
-  return std::ranges::any_of(value->uses(), [](const Use& use) {
-    const Node& user = *use.user;
-    const bool moves = isReshape(user.op()) || user.is(Op::Transpose) || user.is(Op::Concat);
-    return user.is(Op::Yield) || (moves && reachesOutput(user.result()));
-  });
+  NodeSet seen;
+  for (std::vector pending{value}; !pending.empty();) {
+    const Value* next = pending.back();
+    pending.pop_back();
+    for (const Use& use : next->uses()) {
+      const Node* user = use.user;
+      if (user->is(Op::Yield)) return true;
+      const bool moves = isReshape(user->op()) || user->is(Op::Transpose) || user->is(Op::Concat);
+      if (moves && seen.insert(user).second) pending.push_back(user->result());
+    }
+  }
+  return false;
 }
 
 bool isWorthFusing(const Chain& chain) {

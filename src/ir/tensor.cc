@@ -112,7 +112,11 @@ Tensor Tensor::view(DType dtype, Ints dims, std::string_view bytes,
 Tensor Tensor::ofStrings(Ints dims, std::vector<std::string> elements) {
   Tensor tensor(DType::String, std::move(dims));
   CF_ASSERT(std::ssize(elements) == tensor.size_);
-  tensor.owner_ = std::make_shared<const std::vector<std::string>>(std::move(elements));
+  size_t bytes = 0;
+  for (const std::string& element : elements) bytes += sizeof element + element.size();
+  const auto held = std::make_shared<std::pair<std::vector<std::string>, std::shared_ptr<void>>>(
+      std::move(elements), Allowance::charge(bytes));
+  tensor.owner_ = std::shared_ptr<const void>(held, &held->first);
   return tensor;
 }
 

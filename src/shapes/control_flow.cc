@@ -1,6 +1,7 @@
 #include "ir/control_flow.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/piece.h"
@@ -49,6 +50,32 @@ Facts stackOf(const Facts& element, const Dim& length) {
   return {{element.type.dtype, dims}};
 }
 
+// Counts how often each body is inferred while the outermost loop around it is. A round of an outer
+// loop repeats all rounds of an inner one, so without a bound they multiply with the depth.
+class Rounds {
+ public:
+  explicit Rounds(const Region& body) : isOutermost_(counts().empty()), count_(counts()[&body]) {}
+  Rounds(const Rounds&) = delete;
+  Rounds& operator=(const Rounds&) = delete;
+  ~Rounds() {
+    if (isOutermost_) counts().clear();
+  }
+
+  /// Whether the body has had more than its share.
+  bool spendOne() { return ++count_ > kMostRounds; }
+
+ private:
+  static constexpr int kMostRounds = 300;
+
+  static std::unordered_map<const Region*, int>& counts() {
+    thread_local std::unordered_map<const Region*, int> counts;
+    return counts;
+  }
+
+  bool isOutermost_;
+  int& count_;
+};
+
 // Assumes that each state stays as it starts, and weakens that until a step confirms it.
 std::vector<Facts> loopFacts(const Region& body, const std::vector<Carried>& states,
                              const std::vector<Stacked>& outputs, const Dim& steps) {
@@ -56,8 +83,14 @@ std::vector<Facts> loopFacts(const Region& body, const std::vector<Carried>& sta
   std::vector<Facts> facts;
   facts.reserve(states.size() + outputs.size());
   for (const Carried& state : states) facts.push_back(Facts::of(state.initial));
+  Rounds rounds(body);
   for (bool weakened = true; weakened;) {
-    for (size_t i = 0; i < states.size(); ++i) assign(states[i].argument, facts[i]);
+    const bool givesUp = rounds.spendOne();
+    for (size_t i = 0; i < states.size(); ++i) {
+      if (givesUp && states[i].next != states[i].argument)
+        facts[i] = {{facts[i].type.dtype, {}, facts[i].type.kind}};
+      assign(states[i].argument, facts[i]);
+    }
     inferRegion(body);
     weakened = false;
     for (size_t i = 0; i < states.size(); ++i) {

@@ -54,6 +54,9 @@ class NodeContext final : public onnx::InferenceContext {
  public:
   explicit NodeContext(const Node& node) : node_(node) {
     for (const auto& [name, attribute] : node.attrs()) attributes_[name] = toProto(name, attribute);
+    // The IR leaves this to the number of results.
+    if (node.is(Op::Split) && !node.operand(1))
+      attributes_["num_outputs"] = toProto("num_outputs", int64_t{node.resultCount()});
     for (const Value* operand : node.operands()) {
       inputs_.push_back(operand ? typeProto(operand->type()) : onnx::TypeProto());
       data_.emplace_back();

@@ -76,11 +76,12 @@ bool DiskTree::leadsOutside(const std::string& part, const std::string& mainFile
   const fs::path real = fs::canonical(part, error);
   if (error) return false;  // Reading it fails too, and says why.
   const fs::path folder = fs::absolute(mainFile, error).parent_path();
-  if (const fs::path realFolder = fs::canonical(folder, error);
-      !error && isInside(real, realFolder))
-    return false;
-  const fs::path realMain = fs::canonical(mainFile, error);
+  const fs::path realFolder = fs::canonical(folder, error);
   if (error) return true;
+  if (isInside(real, realFolder)) return false;
+  // Only a model that is itself a link out of its folder can be kept in a store.
+  const fs::path realMain = fs::canonical(mainFile, error);
+  if (error || isInside(realMain, realFolder)) return true;
   // A tree of links, as `cp -rs` and Bazel make it, mirrors the model's real folder.
   const fs::path relative = fs::absolute(part, error).lexically_relative(folder);
   return real != realMain.parent_path() / relative && !areInOneStore(real, realMain);

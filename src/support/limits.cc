@@ -1,11 +1,13 @@
 #include "support/limits.h"
 
 #include <atomic>
+#include <set>
 
 namespace cellfuse {
 
 struct Allowance::Account {
   size_t bytesForAnyModel = 0;
+  std::set<std::pair<uint64_t, uint64_t>> files;
   size_t fileBytes = 0;
   std::atomic<size_t> heldBytes = 0;  // A tensor may be freed later, and on another thread.
 };
@@ -26,8 +28,8 @@ Allowance::~Allowance() {
   if (isOutermost_) account.reset();
 }
 
-void Allowance::countFile(size_t bytes) {
-  if (account) account->fileBytes += bytes;
+void Allowance::countFile(uint64_t device, uint64_t inode, size_t bytes) {
+  if (account && account->files.emplace(device, inode).second) account->fileBytes += bytes;
 }
 
 int64_t Allowance::largestFold() {
@@ -47,6 +49,13 @@ void Allowance::require(size_t bytes) {
                        "hold",
                        allowed >> 20)
                     .note(fmt::format("the next one takes {} MiB", bytes >> 20)));
+}
+
+std::shared_ptr<void> Allowance::charge(size_t bytes) {
+  if (!account) return nullptr;
+  require(bytes);
+  account->heldBytes += bytes;
+  return {nullptr, [bytes, payer = account](void*) { payer->heldBytes -= bytes; }};
 }
 
 std::shared_ptr<char[]> Allowance::allocate(size_t bytes) {

@@ -11,8 +11,6 @@
 
 namespace cellfuse::limits {
 
-/// Of a source, with its functions inlined.
-inline constexpr int64_t kMostNodes = 2'000'000;
 /// Of a graph at any time, whatever made them.
 inline constexpr size_t kMostValues = 8'000'000;
 inline constexpr int kMostAxes = 64;
@@ -49,12 +47,14 @@ class Allowance {
   Allowance& operator=(const Allowance&) = delete;
   ~Allowance();
 
-  /// Notes that a file of the model was opened.
-  static void countFile(size_t bytes);
+  /// Notes that a file of the model was opened. Each counts once, whatever names lead to it.
+  static void countFile(uint64_t device, uint64_t inode, size_t bytes);
   /// The most elements that a constant may grow to by folding.
   static int64_t largestFold();
   /// Throws Refused if so many more bytes would be past the allowance.
   static void require(size_t bytes);
+  /// Counts bytes that are held elsewhere for as long as the result lives. Throws Refused.
+  static std::shared_ptr<void> charge(size_t bytes);
   /// Uninitialised bytes, which count until they are freed. Throws Refused.
   static std::shared_ptr<char[]> allocate(size_t bytes);
 

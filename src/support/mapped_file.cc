@@ -38,7 +38,7 @@ Result<SharedBytes> mapDescriptor(int descriptor, const std::string& path) {
   if (size == 0) return SharedBytes{};
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (start == MAP_FAILED) return cannotRead(path);
-  Allowance::countFile(size);
+  Allowance::countFile(status.st_dev, status.st_ino, size);
   return SharedBytes{{static_cast<const char*>(start), size},
                      std::shared_ptr<void>(start, Unmap{size})};
 }

@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "formats/onnx/schema.h"
-#include "support/limits.h"
 
 namespace cellfuse::onnx_reader {
 namespace {
 
-using limits::kMostNodes;
+constexpr int64_t kMostNodes = 5'000'000;
 constexpr int kDeepestNesting = 100;
 
 const onnx::AttributeProto* argumentFor(const std::string& name,

@@ -349,11 +349,14 @@ std::vector<std::string> externalDataOfOnnx(std::string_view bytes, const std::s
   std::set<std::string> locations;
   collectLocations(bytes, Message::Model, 0, locations);
   const fs::path folder = fs::path(path).parent_path();
-  std::vector<std::string> paths;
+  // Each file that this reader, or a runtime, could take a location to mean.
+  std::set<std::string> paths;
   for (const std::string& location : locations) {
-    paths.push_back(folder / location);
-    if (location.find('\\') != std::string::npos) paths.push_back(folder / withSlashes(location));
+    for (const fs::path& spelling : {fs::path(location), fs::path(withSlashes(location))}) {
+      paths.insert(folder / spelling);
+      paths.insert(folder / spelling.lexically_normal());
+    }
   }
-  return paths;
+  return {paths.begin(), paths.end()};
 }
 }  // namespace cellfuse

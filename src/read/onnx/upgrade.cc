@@ -143,6 +143,11 @@ Status respell(Builder& b, Op op, SourceNode& node) {
       moveScalar(b, node, "min", 1);
       moveScalar(b, node, "max", 2);
       break;
+    case Op::Range:
+      // Runtimes also take vectors of one element, and exporters write them.
+      for (Value*& operand : node.operands)
+        if (operand && operand->rank() == 1) operand = b.squeeze(operand, {0});
+      break;
     case Op::Dropout:
       attrs.erase("ratio");  // Before it became an operand there was no training mode.
       break;

@@ -95,6 +95,13 @@ def test_the_checkpoint_file_cannot_name_another_folder(copy, is_absolute, tmp_p
     model.expect_refusal("unknown-format", "no checkpoint", tmp_path / "other")
 
 
+def test_a_name_like_a_hash_does_not_make_a_store(copy, tmp_path):
+    model = copy("external")
+    move_and_link(model.path, model.folder / hash_of(model.path))
+    move_and_link(model.weights, tmp_path / "secrets" / hash_of(model.weights))
+    model.expect_refusal("malformed-model", "outside the model's folder")
+
+
 def stored_at(location):
     tensor = numpy_helper.from_array(VALUES, "w")
     onnx.external_data_helper.set_external_data(tensor, location)

@@ -46,6 +46,18 @@ def test_nor_under_another_name(copy, kind, alias, tmp_path):
     expect_overwriting_refused(model, "-o", tmp_path / "new.onnx", "--dump-ir", tmp_path)
 
 
+@pytest.mark.parametrize("detour", ["no/../", "no\\..\\", "./"])
+def test_nor_data_that_is_named_by_a_detour(copy, detour):
+    model = copy("external")
+    proto = onnx.load(model.path, load_external_data=False)
+    for tensor in proto.graph.initializer:
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = detour + entry.value
+    model.path.write_bytes(proto.SerializeToString())
+    expect_overwriting_refused(model, "-o", model.weights)
+
+
 def test_nor_the_archive_around_it(copy, tmp_path):
     model = copy("onnx")
     packed = shutil.make_archive(tmp_path / "packed", "zip", model.folder)

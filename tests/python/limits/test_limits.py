@@ -12,7 +12,7 @@ from limits.harness import (
     text_input,
     text_node,
 )
-from support import Graph, convert
+from support import Graph, assert_same, convert
 from support.tflite_model import Model
 
 
@@ -63,6 +63,22 @@ def test_loops_in_loops():
     expect("limit", nested_loops(25), mentions="loops are nested")
 
 
+def test_loops_in_loops_whose_states_settle_one_by_one():
+    g = Graph()
+    count = g.input("count", [], np.int64)
+
+    def level(x, left):
+        def step(_, condition, x, *queue):
+            x = x + g.Cast(queue[0], to=1)
+            return [condition, level(x, left - 1) if left > 1 else -x, *queue[1:], queue[-1] + 1]
+
+        return g.loop(step, count, True, [x, 0, 0, 0, 0])[0]
+
+    g.output("y", level(g.input("x", [2]), 8), [2])
+    source = g.model()
+    assert_same(source, convert(source).model, {"x": np.float32([1, 2]), "count": np.array(2)})
+
+
 @both_targets
 def test_branches_as_deep_as_a_file_holds_them(target):
     g = Graph()
@@ -104,6 +120,34 @@ def test_constant_declared_far_larger_than_its_file():
 
     expect(None, graph(1 << 20))
     expect("limit", graph(1 << 29), mentions="constants would take")
+
+
+def test_range_of_vectors_that_is_not_folded():
+    g = Graph()
+    g.output("y", g.Range([0], g.Shape(g.input("x", [5000])) * 2, [1]), [10_000], np.int64)
+    source = g.model()
+    assert_same(source, convert(source).model, {"x": np.zeros(5000, np.float32)})
+
+
+def test_results_of_one_node():
+    unpack = text_node("parts", "Unpack", "x", T="type: DT_FLOAT", num=f"i: {1 << 20}")
+    graph = text_input("x", [-1]) + unpack + text_node("y", "Identity", "parts")
+    expect("limit", graph.encode(), mentions="100000 results")
+
+
+def test_empty_strings_as_tensorflow_writes_them():
+    constant = text_constant("c", [50_000], 'string_val: ""', "DT_STRING")
+    graph = text_input("x", [1]) + constant + text_node("y", "Identity", "c")
+    expect(None, graph.encode(), "onnx", "--outputs", "y:0")
+
+
+def test_many_repeated_strings_count_together():
+    names = [f"c{i}" for i in range(24)]
+    nodes = [text_constant(n, [1 << 10], f'string_val: "{n:a<60000}"', "DT_STRING") for n in names]
+    nodes += [text_node(f"y{name}", "Identity", name) for name in names]
+    outputs = ",".join(f"y{name}:0" for name in names)
+    graph = "".join([text_input("x", [1]), *nodes]).encode()
+    expect("limit", graph, "onnx", "--outputs", outputs, mentions="constants would take")
 
 
 def test_string_repeated_far_beyond_its_file():

@@ -10,8 +10,8 @@ from support.tflite_model import Model
 LENGTH = 3000
 
 
-def repeat(x, step):
-    for _ in range(LENGTH):
+def repeat(x, step, times=LENGTH):
+    for _ in range(times):
         x = step(x)
     return x
 
@@ -57,14 +57,42 @@ def long_way_into_a_cell(g):
     return g.ReduceSum(h, [0], keepdims=0)
 
 
+def way_out_of_a_cell(g, way):
+    h = g.Tanh(g.input("x", ["N", 3]) @ g.random(3, 3) + g.input("h", ["N", 3]) @ g.random(3, 3))
+    return g.ReduceSum(way(h), [0], keepdims=0)
+
+
+def long_way_out_of_a_cell(g):
+    row = g.input("row", [1, 3])
+    return way_out_of_a_cell(g, lambda h: repeat(h, lambda h: g.Concat(h, row, axis=0)))
+
+
+def forked_way_out_of_a_cell(g):
+    return way_out_of_a_cell(g, lambda h: repeat(h, lambda h: g.Concat(h, h, axis=0), times=40))
+
+
 @both_targets
 @pytest.mark.parametrize(
-    "build", [scaled_noise, computed_positions, forked_condition, long_step, long_way_into_a_cell]
+    "build",
+    [
+        scaled_noise,
+        computed_positions,
+        forked_condition,
+        long_step,
+        long_way_into_a_cell,
+        long_way_out_of_a_cell,
+    ],
 )
 def test_onnx(build, target):
     g = Graph()
     g.output("y", build(g), ["size"])
     expect(None, g.model(), target)
+
+
+def test_forked_way_out_of_a_cell():
+    g = Graph()
+    g.output("y", forked_way_out_of_a_cell(g), ["size"])
+    expect(None, g.model())
 
 
 def test_tensorflow():

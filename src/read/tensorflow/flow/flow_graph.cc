@@ -6,12 +6,11 @@
 #include <unordered_set>
 
 #include "read/common/tensorflow/ops/lowering.h"
-#include "support/limits.h"
 
 namespace cellfuse::tf {
 namespace {
 
-constexpr size_t kVertexLimit = limits::kMostNodes;
+constexpr size_t kVertexLimit = 2'000'000;
 
 // "node:2" is ("node", 2); a name without a number means result 0.
 std::pair<std::string, int> splitIndex(std::string_view name) {

@@ -60,7 +60,7 @@ Result<Values> Call::tensorFlow(std::string_view name, const Values& operands,
                                 tf::NodeAttributes attributes) const {
   for (const int index : op.inputs) {
     const DType dtype = index < 0 ? DType::Unknown : tflite::dtypeOf(graph.tensors[index].type());
-    if (tf::isComplex(dtype)) attributes.push_back({"T", dtype});
+    if (tf::isComplex(dtype)) attributes.emplace_back("T", dtype);
   }
   return tensorFlow(tf::OwnedNodeDef(name, attributes).view(), operands);
 }

@@ -10,7 +10,7 @@
 namespace cellfuse::tf {
 namespace {
 
-constexpr int64_t kMostResults = 1 << 20;
+constexpr int64_t kMostResults = 100'000;
 
 Result<Values> lowerShape(Builder& b, const TfNode& node) {
   CF_ASSIGN(const DType dtype, node.numericType("out_type", DType::I32));
@@ -75,14 +75,16 @@ Result<Values> lowerPack(Builder& b, const TfNode& node) {
   return Values{b.concat(parts, axis)};
 }
 
-Result<int> resultCount(const TfNode& node, std::string_view attribute) {
+Result<int> resultCount(const Builder& b, const TfNode& node, std::string_view attribute) {
   const int64_t count = node.intAttr(attribute, -1);
-  if (count < 1 || count > kMostResults) return node.malformed(fmt::format("{} results", count));
+  if (count < 1) return node.malformed(fmt::format("{} results", count));
+  if (count > kMostResults)
+    return refuse(Reason::Limit, b.loc(), "{} has more than {} results", node.op(), kMostResults);
   return static_cast<int>(count);
 }
 
 Result<Values> lowerUnpack(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int count, resultCount(node, "num"));
+  CF_ASSIGN(const int count, resultCount(b, node, "num"));
   Values slices;
   for (int i = 0; i < count; ++i) slices.push_back(b.pick(node.input(0), node.intAttr("axis"), i));
   return slices;
@@ -90,7 +92,7 @@ Result<Values> lowerUnpack(Builder& b, const TfNode& node) {
 
 Result<Values> lowerSplit(Builder& b, const TfNode& node) {
   CF_ASSIGN(const int64_t axis, node.integer(0));
-  CF_ASSIGN(const int count, resultCount(node, "num_split"));
+  CF_ASSIGN(const int count, resultCount(b, node, "num_split"));
   if (count == 1) return Values{node.input(1)};
   return b.addMany(Op::Split, {node.input(1)}, count, {{"axis", axis}, {"num_outputs", count}});
 }
@@ -98,7 +100,7 @@ Result<Values> lowerSplit(Builder& b, const TfNode& node) {
 // One size may be -1, for the rest.
 Result<Values> lowerSplitV(Builder& b, const TfNode& node) {
   CF_ASSIGN(const int64_t axis, node.integer(2));
-  CF_ASSIGN(const int count, resultCount(node, "num_split"));
+  CF_ASSIGN(const int count, resultCount(b, node, "num_split"));
   Value* x = node.input(0);
   if (count == 1) return Values{x};
   Term sizes = asIndexVector(b, node.input(1));

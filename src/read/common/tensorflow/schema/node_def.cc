@@ -11,8 +11,8 @@ namespace {
 
 using proto::AttrValue;
 
-/// The bytes that repeating a string may take. Numbers count against the Allowance instead.
-constexpr size_t kLargestRepetition = size_t{1} << 20;
+/// The bytes that repeating a string may take.
+constexpr size_t kLargestRepetition = size_t{1} << 26;
 
 // A list that is shorter than the tensor repeats its last element; an empty one means zeros.
 template <class Element, class List>
