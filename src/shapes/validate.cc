@@ -46,12 +46,21 @@ Fault faultOfTypes(const Node& node) {
   return shapes::schemaFaultOfTypes(node);
 }
 
+bool isInBranch(const Node& node) {
+  const Node* owner = node.parent()->owner();
+  return owner && (owner->is(Op::If) || isInBranch(*owner));
+}
+
 Refusal cannotRun(const Node& node, const std::string& fault) {
   std::string types;
   for (const Value* operand : node.operands())
     types += (types.empty() ? "" : ", ") + (operand ? operand->type().str() : "_");
-  return refuse(Reason::MalformedModel, node.loc(), "{}({}) cannot run: {}", node.opName(), types,
-                fault);
+  const std::string message = fmt::format("{}({}) cannot run: {}", node.opName(), types, fault);
+  if (!isInBranch(node)) return refuse(Reason::MalformedModel, node.loc(), "{}", message);
+  // The model may be sound: its author never meant that branch to run with these shapes.
+  return refuse(Reason::UnsupportedOperator, node.loc(), "{}", message)
+      .note("TFLite prepares every branch, also one that is not taken")
+      .note("write ONNX instead, or give a --shape with which both branches can run");
 }
 
 Status check(const Region& region, Fault (*faultOf)(const Node&), bool withBranches) {

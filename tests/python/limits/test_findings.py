@@ -1,0 +1,40 @@
+"""A small model for each kind of fault that damaged files have shown."""
+
+import numpy as np
+import pytest
+
+from limits.harness import both_targets, expect
+from support import Graph
+
+
+@both_targets
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x: x + g.input("other", [2, 4]),
+        lambda g, x: x + g.input("other", [2, 3], np.int64),
+        lambda g, x: x @ g.random(4, 3),
+        lambda g, x: g.Concat(x, x, axis=7),
+    ],
+    ids=["sizes", "types", "product", "axis"],
+)
+def test_operands_that_contradict_each_other(build, target):
+    g = Graph()
+    g.output("y", build(g, g.input("x", [2, 3])), None)
+    expect("malformed-model", g.model(), target)
+
+
+def test_branch_that_cannot_run():
+    g = Graph()
+    x = g.input("x", [2, 3])
+    (y,) = g.branch(g.input("flag", [], bool), lambda: [-x], lambda: [x @ g.random(4, 3)])
+    g.output("y", y, [2, 3])
+    expect("unsupported-operator", g.model(), "tflite", mentions="prepares every branch")
+
+
+@both_targets
+def test_even_split_is_no_contradiction(target):
+    g = Graph()
+    left, right = g.Split(g.input("x", [2, 6]), axis=1, outputs=2)
+    g.output("y", left * right, [2, 3])
+    expect(None, g.model(), target)
