@@ -1,7 +1,6 @@
 #include "read/keras/files/hdf5.h"
 
 #include <hdf5.h>
-#include <hdf5_hl.h>
 
 #include <cstring>
 #include <mutex>
@@ -102,11 +101,32 @@ std::vector<std::string> fixedTexts(hid_t attribute, hid_t type, size_t count,
   return texts;
 }
 
+// H5LTopen_file_image does this too, but leaks on each call.
+hid_t openInPlace(std::string_view bytes) {
+  using Operation = H5FD_file_image_op_t;
+  void* const image = const_cast<char*>(bytes.data());
+  // Each copy that the library asks for is the image itself.
+  H5FD_file_image_callbacks_t sharing{
+      .image_malloc = [](size_t, Operation, void* shared) { return shared; },
+      .image_memcpy = [](void* to, const void*, size_t, Operation, void*) { return to; },
+      .image_realloc = [](void*, size_t, Operation, void*) -> void* { return nullptr; },
+      .image_free = [](void*, Operation, void*) { return 0; },
+      .udata_copy = [](void* shared) { return shared; },
+      .udata_free = [](void*) { return 0; },
+      .udata = image};
+  const Handle access(H5Pcreate(H5P_FILE_ACCESS), "its header");
+  if (H5Pset_fapl_core(access, 1, /*backing_store=*/false) < 0 ||
+      H5Pset_file_image_callbacks(access, &sharing) < 0 ||
+      H5Pset_file_image(access, image, bytes.size()) < 0)
+    return H5I_INVALID_HID;
+  // The library tells images apart by their names, and refuses one that a real file has.
+  static int64_t count = 0;
+  return H5Fopen(fmt::format("/dev/null/{}", count++).c_str(), H5F_ACC_RDONLY, access);
+}
+
 }  // namespace
 
-Hdf5File::Hdf5File(SharedBytes bytes) : bytes_(std::move(bytes)) {
-  file_ = H5LTopen_file_image(const_cast<char*>(bytes_.view.data()), bytes_.view.size(),
-                              H5LT_FILE_IMAGE_DONT_COPY | H5LT_FILE_IMAGE_DONT_RELEASE);
+Hdf5File::Hdf5File(SharedBytes bytes) : bytes_(std::move(bytes)), file_(openInPlace(bytes_.view)) {
   if (file_ < 0) damaged("its header");
   Contents contents;
   const bool isListed = H5Lvisit(file_, H5_INDEX_NAME, H5_ITER_NATIVE, collectLink, &contents) >= 0;
