@@ -151,6 +151,9 @@ class Grower {
       return rows.value->producer()->op() != like.value->producer()->op() ||
              (rows.axes[0] < 0) != (like.axes[0] < 0);
     });
+    // Each is expanded anew, and no step has this many of one operator.
+    constexpr size_t kMostResults = 64;
+    if (results.size() > kMostResults) results.resize(kMostResults);
     return results;
   }
 

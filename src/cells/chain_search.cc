@@ -44,10 +44,13 @@ class Search {
     const bool mayBeLinear =
         isRepeated_ && std::ranges::none_of(cone.nodes | std::views::take(24),
                                             [](const Node* node) { return isActivation(*node); });
+    // Each partial sum matches, and a step has far fewer of them.
+    int triesLeft = 32;
     for (const Rows& next : cone.results(h.width())) {
       const Result<Expr> expr = form.of(next);
       if (!expr) note(expr.error());
-      if (expr && (mayBeLinear || !expr->isLinear()) && matchSingleState(*atoms, *expr))
+      if (expr && (mayBeLinear || !expr->isLinear()) && matchSingleState(*atoms, *expr) &&
+          triesLeft-- > 0)
         tryStep({.h = h, .hNext = next});
     }
   }
