@@ -156,10 +156,11 @@ def test_string_repeated_far_beyond_its_file():
     expect("limit", graph.encode(), "onnx", "--outputs", "y:0", mentions="repeats a string")
 
 
-def test_state_declared_far_larger_than_its_file():
+@both_targets
+def test_huge_state_is_not_allocated(target):
     m = Model()
     m.output(m.op("ADD", [m.input("x", [1]), m.state(1 << 20, 1 << 20)]))
-    expect("limit", m.bytes(), "onnx", "--stream")
+    expect(None, m.bytes(), target)
 
 
 def test_keras_models_that_share_their_way_into_depth():

@@ -30,9 +30,10 @@ def check_installation(programs, models):
     installed = execute(programs / "pip", "list", "--format=freeze", env=CLEAN).split()
     assert {line.partition("==")[0] for line in installed} <= {"cellfuse", "pip", "setuptools"}
     check_conversions(models, python=programs / "python", env=CLEAN, cwd=folder)
+    only_ours = {"PATH": str(programs)}
     for path in models.values():
         for name in ("result.onnx", "result.tflite"):
-            execute("cellfuse", "convert", path, "-o", name, env={"PATH": programs}, cwd=folder)
+            execute("cellfuse", "convert", path, "-o", name, env=only_ours, cwd=folder)
             assert (folder / name).read_bytes() == program_result(path, name=name)
     assert subprocess.run([programs / "cellfuse", "convert"], capture_output=True).returncode == 2
 
