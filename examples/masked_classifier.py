@@ -17,6 +17,7 @@ folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
 folder.mkdir(parents=True, exist_ok=True)
 
 # It stands for your trained model. The token 0 is padding, which the LSTM skips.
+# Keras 3.16 warns that the layer destroys the mask. It uses it, and only does not hand it on.
 tokens = keras.Input((None,), dtype="int32", name="tokens")
 hidden = keras.layers.Embedding(5000, 32, mask_zero=True)(tokens)
 hidden = keras.layers.Bidirectional(keras.layers.LSTM(48), name="encoder")(hidden)

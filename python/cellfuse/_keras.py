@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import inspect
 import io
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,9 @@ from cellfuse._errors import ConversionError
 from cellfuse._options import Settings
 
 MODELS = {("keras", "Model"), ("tf_keras", "Model")}
+
+# An export borrows `sys.stdout` and the model's TimeDistributed layers, and must hand them back.
+_exporting = threading.Lock()
 
 
 def saved_forms(
@@ -36,7 +42,8 @@ def saved_forms(
     if is_plain and not _can_trace(keras):
         return
     try:
-        _export(model, keras, settings, folder / "saved_model")
+        with _exporting, _mended_time_distributed(model):
+            _export(model, keras, settings, folder / "saved_model")
     except (ConversionError, OSError):
         raise
     except Exception as error:
@@ -64,6 +71,45 @@ def is_made_of_builtins(model: Any, package: str) -> bool:
 
 def _can_trace(keras: Any) -> bool:
     return bool(keras.backend.backend() == "tensorflow")
+
+
+def time_distributed_layers(model: Any) -> list[Any]:
+    """Keras 3's, which take the batch size for the length if they are traced with that open."""
+    return [
+        layer
+        for layer in model._flatten_layers()
+        if type(layer).call.__qualname__ == "TimeDistributed.call"
+        and type(layer).call.__module__.startswith("keras.src.layers.rnn.")
+        and hasattr(layer, "_call_has_mask_arg")  # Up to 2.15, Keras 2 had that name too.
+    ]
+
+
+def _call_on_all_steps(wrapper: Any, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+    """TimeDistributed's `call`, with the steps taken as further rows of the batch."""
+    if inputs.shape[1] is not None:
+        return type(wrapper).call(wrapper, inputs, training=training, mask=mask)
+    ops = importlib.import_module("keras").ops
+
+    def as_rows(tensor: Any) -> Any:
+        return ops.reshape(tensor, (-1, *ops.shape(tensor)[2:]))
+
+    arguments = {"training": training} if wrapper.layer._call_has_training_arg else {}
+    if wrapper.layer._call_has_mask_arg and mask is not None:
+        arguments["mask"] = as_rows(mask)
+    rows = wrapper.layer.call(as_rows(inputs), **arguments)
+    return ops.reshape(rows, (*ops.shape(inputs)[:2], *ops.shape(rows)[1:]))
+
+
+@contextmanager
+def _mended_time_distributed(model: Any) -> Iterator[None]:
+    layers = [layer for layer in time_distributed_layers(model) if "call" not in vars(layer)]
+    for layer in layers:
+        vars(layer)["call"] = functools.partial(_call_on_all_steps, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["call"]
 
 
 def input_specs(model: Any, tf: Any) -> list[Any] | None:
@@ -142,8 +188,11 @@ def _export(model: Any, keras: Any, settings: Settings, folder: Path) -> None:
         arguments = tf.nest.pack_sequence_as(nested, list(inputs))
         return untraced_by_name(model(*arguments, training=False))
 
+    # A trace holds its sizes as constants, so `shapes` could not replace the first call's later.
+    is_guessed = settings.input_signature is None and not getattr(model, "inputs", None)
+    shapes = settings.fixed_sizes if is_guessed else {}
     signature = [
-        tf.TensorSpec(spec.shape, spec.dtype, name)
+        tf.TensorSpec(shapes.get(name, spec.shape), spec.dtype, name)
         for spec, name in zip(specs, input_names, strict=True)
     ]
     archive = keras.export.ExportArchive()
@@ -152,8 +201,11 @@ def _export(model: Any, keras: Any, settings: Settings, folder: Path) -> None:
     function.get_concrete_function()
     archive.track(model)
     archive.add_endpoint("serving_default", function, signature)
-    with redirect_stdout(io.StringIO()):
-        archive.write_out(str(folder))
+    if "verbose" in inspect.signature(archive.write_out).parameters:
+        archive.write_out(str(folder), verbose=False)
+    else:
+        with redirect_stdout(io.StringIO()):
+            archive.write_out(str(folder))
     native = settings.native
     native.inputs = native.inputs or (input_names if input_names != sorted(input_names) else [])
     native.outputs = native.outputs or (

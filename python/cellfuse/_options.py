@@ -51,6 +51,8 @@ class Settings:
 
     native: _core.Options = field(default_factory=_core.Options)
     input_signature: list[Any] | None = None
+    fixed_sizes: dict[str, list[int | None]] = field(default_factory=dict)
+    """`shapes` with None for each symbol, as TensorFlow takes them."""
     report: list[bytes] = field(default_factory=list)
     dump_ir: bytes = b""
     verbose: bool = False
@@ -140,14 +142,14 @@ def _size(option: str, value: object) -> int | str | None:
     return value
 
 
-def _shapes(option: str, value: object) -> list[_core.Shape]:
+def _shapes(option: str, value: object) -> dict[str, list[int | str | None]]:
     if not isinstance(value, Mapping):
         raise _wrong_type(option, 'a dict such as {"x": [1, "T", 40]}', value)
-    shapes = []
+    shapes = {}
     for name, sizes in value.items():
         place = f"{option}[{_text(f'each key of {option}', name)!r}]"
         sizes = _ordered(place, 'a list such as [1, "T", 40]', sizes)
-        shapes.append(_core.Shape(name, [_size(place, size) for size in sizes]))
+        shapes[name] = [_size(place, size) for size in sizes]
     return shapes
 
 
@@ -215,7 +217,16 @@ def checked_options(function: str, options: Mapping[str, object]) -> Settings:
     for option, value in options.items():
         if option not in _CHECKS:
             raise _unknown(function, option)
-        if value is not None:
+        if value is None:
+            continue
+        if option == "shapes":
+            shapes = _shapes(option, value)
+            settings.native.shapes = [_core.Shape(name, sizes) for name, sizes in shapes.items()]
+            settings.fixed_sizes = {
+                name: [size if isinstance(size, int) and size >= 0 else None for size in sizes]
+                for name, sizes in shapes.items()
+            }
+        else:
             holder = settings if hasattr(settings, option) else settings.native
             setattr(holder, option, _CHECKS[option](option, value))
     return settings

@@ -32,7 +32,9 @@ def describe(model: Any) -> str:
 def _as_path(model: Any, scratch: Path) -> Path:
     if isinstance(model, str | os.PathLike):
         return Path(os.fsdecode(model))
-    if hasattr(model, "read"):
+    if hasattr(model, "getvalue"):  # A buffer that was just filled is positioned at its end.
+        model = model.getvalue()
+    elif hasattr(model, "read"):
         model = model.read()
     if hasattr(model, "SerializeToString"):
         model = model.SerializeToString()

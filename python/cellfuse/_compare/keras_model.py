@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._keras import input_specs, is_made_of_builtins
+from .._keras import input_specs, is_made_of_builtins, time_distributed_layers
 from .errors import CompareError, brief, require
 from .model import Array, Model, Port, Rounding, numbered
 from .tensorflow_model import import_tensorflow, quieten_tensorflow
@@ -195,7 +195,9 @@ class KerasModel(Model):
             for p in (self.inputs[at] for at in self._order)
         ]
         has_own_code = not is_made_of_builtins(self._model, self._package)
-        self._call = tf.function(call, input_signature=[specs], autograph=has_own_code)
+        # Without a signature each size gets a trace of its own, in which no length is open.
+        signature = None if time_distributed_layers(model) else [specs]
+        self._call = tf.function(call, input_signature=signature, autograph=has_own_code)
         self._to_tensor = self._to_array = np.asarray
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
