@@ -35,8 +35,34 @@ Fault faultOfForm(const Node& node) {
   return std::nullopt;
 }
 
+// ONNX's inference looks at lists of sizes, bounds and axes only if they are constant.
+Fault faultOfLists(const Node& node) {
+  using enum Op;
+  const Op op = node.op();
+  if (op != Slice && op != Reshape && op != Expand && op != Tile && op != Split && op != Squeeze &&
+      op != Unsqueeze && op != Pad && op != ConstantOfShape && !isReduction(op))
+    return std::nullopt;
+  const int rank = node.operand(0)->rank();
+  Dim length;
+  if (op == Tile && rank >= 0) length = rank;
+  if (op == Pad && rank >= 0 && !node.operand(3)) length = int64_t{2} * rank;
+  for (int i = op == ConstantOfShape ? 0 : 1; i < node.operandCount(); ++i) {
+    const Value* list = node.operand(i);
+    if (!list || list->rank() < 0 || (op == Pad && i > 1)) continue;
+    if (list->rank() > 1 || (op == Slice && list->rank() == 0))
+      return fmt::format("its operand {} is not a vector", i);
+    const Dim own = list->shape().elementCount();
+    if (!own.isConstant()) continue;
+    if (length.isConstant() && !own.sameAs(length))
+      return fmt::format("its operand {} should have {} elements", i, length.value());
+    length = own;
+  }
+  return std::nullopt;
+}
+
 Fault faultOfTypes(const Node& node) {
   if (!isOnnx(node.op()) || !node.regions().empty()) return std::nullopt;
+  if (Fault fault = faultOfLists(node)) return fault;
   for (const auto& [name, attribute] : node.attrs()) {
     const auto isHuge = [](int64_t size) { return size > INT32_MAX || size < INT32_MIN; };
     if (const auto* sizes = std::get_if<Ints>(&attribute);

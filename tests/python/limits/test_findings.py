@@ -24,6 +24,24 @@ def test_operands_that_contradict_each_other(build, target):
     expect("malformed-model", g.model(), target)
 
 
+@both_targets
+@pytest.mark.parametrize("sizes", [[3], [2, 2], []])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x, wrong: g.Slice(x, wrong, [1, 1], [0, 1]),
+        lambda g, x, wrong: g.Slice(x, [0, 0], wrong),
+        lambda g, x, wrong: g.Tile(x, wrong),
+        lambda g, x, wrong: g.Pad(x, wrong),
+    ],
+    ids=["starts", "ends", "repeats", "pads"],
+)
+def test_computed_list_of_the_wrong_size(build, sizes, target):
+    g = Graph()
+    g.output("y", build(g, g.input("x", [2, 3]), g.input("wrong", sizes, np.int64)), None)
+    expect("malformed-model", g.model(), target, mentions="cannot run")
+
+
 def test_branch_that_cannot_run():
     g = Graph()
     x = g.input("x", [2, 3])

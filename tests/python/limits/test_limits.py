@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md that no reader's own tests meet, from both sides where that is quick."""
+"""Each limit of docs/limits.md that no reader's own tests meet."""
 
 import numpy as np
 import pytest
