@@ -289,6 +289,24 @@ bool fuseIn(const Region& region, Extras extras, const StepsObserver& observer) 
   return changed;
 }
 
+// What lies between one step's product and the next one's that no cell has, if one node does.
+std::optional<Refusal> obstacleBetween(const Node& product, const Node& next, Extras extras) {
+  const int side = product.operand(0)->constant() ? 1 : 0;
+  const Dependence follows(*product.parent(), {product.operand(side)});
+  std::optional<Refusal> obstacle;
+  for (const Rows& h : rowChoices(product.operand(side))) {
+    Atoms atoms;
+    NormalForm form(atoms, std::cref(follows), extras);
+    form.bind(h, atoms.leaf(kHiddenState, h.width()));
+    const Result<Ranges> step = form.rangesOf({next.operand(side), h.axes});
+    if (step) return std::nullopt;
+    const Reason reason = step.error().reason;
+    if (!obstacle && (reason == Reason::NotACell || reason == Reason::Activation))
+      obstacle = step.error();
+  }
+  return obstacle;
+}
+
 }  // namespace
 
 std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region, Extras extras) {
@@ -314,6 +332,8 @@ std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region,
         Reason::NotACell, products[1]->loc(),
         "{} steps share these weights, but are not the steps of an LSTM, GRU or RNN over an input",
         products.size());
+    if (auto obstacle = obstacleBetween(*products[1], *products[2], extras))
+      layer.refusal = *obstacle;
     const Result<Chain> chain = chainFrom(*products[1], extras);
     if (!chain && chain.error().reason != Reason::Internal) layer.refusal = chain.error();
     if (chain && isWorthFusing(*chain)) {

@@ -188,6 +188,21 @@ def test_dense_layer_on_each_unrolled_output_becomes_one():
     assert (result.fused, result.ops["MatMul"], result.ops["Softmax"]) == ({"GRU": 1}, 1, 1)
 
 
+@pytest.mark.parametrize(("op", "reason"), [("Softmax", "activation"), ("Abs", "not-a-cell")])
+def test_unrolled_layer_that_stays_names_the_node_at_fault(op, reason):
+    g = Graph()
+    xs, w, r = g.input("x", [5, "B", INPUTS]), g.random(INPUTS, UNITS), g.random(UNITS, UNITS)
+
+    def step(t, x, h):
+        h = g.Tanh(g.op(op, x @ w + h @ r))
+        return h, h
+
+    g.output("y", layers.unrolled_split(g, step, xs, [zeros(g, xs)], False, 5)[0], [5, "B", UNITS])
+    result = checked(g)
+    assert result.reasons == [reason]
+    assert result.report["layers"][0]["refusal"]["node"].startswith(op)
+
+
 def test_row_of_an_initial_state_that_broadcasts():
     g = Graph()
     xs, cell = g.input("x", SEQUENCE), gru(g)
