@@ -213,6 +213,9 @@ Refusal unexpected(const CLI::App& program) {
   const std::vector<CLI::App*> given = program.get_subcommands();
   if (given.empty()) {
     const std::string& word = extras.front();
+    if (word == "compare")
+      return refuse(Reason::Usage, {}, "'compare' needs the Python package")
+          .note("install the wheel, then run: python -m cellfuse compare SOURCE CONVERTED");
     Suggestions suggestions(word);
     for (const char* known : {"convert", "inspect", "ops", "--help", "--version"})
       suggestions.consider(known);

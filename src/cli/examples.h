@@ -10,7 +10,8 @@ constexpr const char* kProgramExamples = R"(Examples:
   cellfuse convert saved_model -o model.tflite
 
 MODEL is an ONNX, TensorFlow, Keras, TFLite or CNTK model, told from its content.
-`cellfuse convert --help` lists the options.
+`cellfuse convert --help` lists the options. The Python package adds
+`cellfuse compare SOURCE CONVERTED`, which runs both and prints the error and the speed.
 
 Exit status: 0 done; 1 the model cannot be converted; 2 wrong usage.)";
 

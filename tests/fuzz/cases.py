@@ -20,7 +20,7 @@ class Case:
 
 
 def find_cases(roots: Iterable[Path]) -> Iterator[Case]:
-    """A folder with a case.json ({"model": ..., "args": [...]}) is one model; so is any other file."""
+    """A folder with a case.json, {"model": ..., "args": [...]}, or any other file, is a model."""
     for root in roots:
         if (root / "case.json").exists():
             case = json.loads((root / "case.json").read_text())

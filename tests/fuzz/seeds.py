@@ -1,8 +1,9 @@
-"""Makes the fuzzer's seeds: the models that the Python tests convert, and the graphs in tests/ir."""
+"""Makes the fuzzer's seeds: models that the Python tests convert, and the graphs in tests/ir."""
 
 import argparse
 import hashlib
 import io
+import itertools
 import os
 import subprocess
 import sys
@@ -79,7 +80,7 @@ class Seeds:
         bundle = field(2, model.encode())
         for name, contents in files.items():
             bundle += field(3, field(1, name.encode()) + field(2, contents))
-        for flag, names in zip(arguments, arguments[1:], strict=False):
+        for flag, names in itertools.pairwise(arguments):
             if number := {"--inputs": 4, "--outputs": 5}.get(flag):
                 bundle += b"".join(field(number, name.encode()) for name in names.split(","))
         if files and len(bundle) <= LARGEST_SEED:

@@ -109,6 +109,7 @@ def test_dump_ir_and_verbose(example, tmp_path):
         ("convert model.onnx -o out.onnx --custom-ops Foo", "--inputs"),
         ("convert model.onnx -o out.onnx --continue_on_error", "leave it out"),
         ("ops nope", "tensorflow"),
+        ("compare a b", "python -m cellfuse compare"),
     ],
 )
 def test_wrong_usage(model, arguments, mention):
