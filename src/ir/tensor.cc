@@ -113,7 +113,7 @@ Tensor Tensor::ofStrings(Ints dims, std::vector<std::string> elements) {
   Tensor tensor(DType::String, std::move(dims));
   CF_ASSERT(std::ssize(elements) == tensor.size_);
   size_t bytes = 0;
-  for (const std::string& element : elements) bytes += sizeof element + element.size();
+  for (const std::string& element : elements) bytes += sizeof(std::string) + element.size();
   const auto held = std::make_shared<std::pair<std::vector<std::string>, std::shared_ptr<void>>>(
       std::move(elements), Allowance::charge(bytes));
   tensor.owner_ = std::shared_ptr<const void>(held, &held->first);

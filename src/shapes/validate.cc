@@ -63,6 +63,16 @@ Fault faultOfLists(const Node& node) {
 Fault faultOfTypes(const Node& node) {
   if (!isOnnx(node.op()) || !node.regions().empty()) return std::nullopt;
   if (Fault fault = faultOfLists(node)) return fault;
+  if (const Tensor* element =
+          node.is(Op::ConstantOfShape) ? node.attrs().getTensor("value") : nullptr;
+      element && element->size() != 1)
+    return "its value is not one element";
+  if (isReshape(node.op())) {
+    const Dim before = node.operand(0)->shape().elementCount();
+    const Dim after = node.result()->shape().elementCount();
+    if (before.isConstant() && after.isConstant() && !before.sameAs(after))
+      return fmt::format("{} has another number of elements", node.result()->type().str());
+  }
   for (const auto& [name, attribute] : node.attrs()) {
     const auto isHuge = [](int64_t size) { return size > INT32_MAX || size < INT32_MIN; };
     if (const auto* sizes = std::get_if<Ints>(&attribute);

@@ -15,8 +15,10 @@ from support import Graph
         lambda g, x: x + g.input("other", [2, 3], np.int64),
         lambda g, x: x @ g.random(4, 3),
         lambda g, x: g.Concat(x, x, axis=7),
+        lambda g, x: g.Reshape(x, [4, 2]),
+        lambda g, x: x + g.Reshape(g.random(2), [1]),
     ],
-    ids=["sizes", "types", "product", "axis"],
+    ids=["sizes", "types", "product", "axis", "elements", "constant-elements"],
 )
 def test_operands_that_contradict_each_other(build, target):
     g = Graph()

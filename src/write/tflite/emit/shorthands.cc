@@ -77,7 +77,8 @@ Id Emitter::reshape(Id x, const Dims& sizes, Id given) {
   const Type result{type(x).dtype, sizes};
   if (shape(x).sameAs(result.shape)) return x;
   const std::optional<Ints> fixed = result.shape.constant();
-  if (slot(x).data && fixed) return constant(slot(x).data->reshaped(*fixed));
+  if (slot(x).data && fixed && checkedElementCount(*fixed) == slot(x).data->size())
+    return constant(slot(x).data->reshaped(*fixed));
 
   Ints numbers;
   for (const Dim& size : sizes) numbers.push_back(size.isConstant() ? size.value() : -1);
