@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cells/masks.h"
 #include "cells/target.h"
 #include "cells/weights.h"
@@ -116,6 +118,8 @@ std::vector<Values> emitOnnxCell(Builder& b, const Directions& directions) {
 
 class OnnxCells : public CellTarget {
  public:
+  explicit OnnxCells(bool isStrict) : isStrict_(isStrict) {}
+
   Status accept(const Node& node) const override {
     const CellSpec spec = Cell::of(node).spec;
     if (spec.layerNorm)
@@ -127,6 +131,11 @@ class OnnxCells : public CellTarget {
                     "{} is clipped at {:g}, which ONNX's LSTM cannot express",
                     spec.cellClip ? "cell state" : "the projection",
                     spec.cellClip ? *spec.cellClip : *spec.projectionClip);
+    if (isStrict_ &&
+        std::ranges::count(spec.activations, Activation::Kind::Softplus, &Activation::kind) > 0)
+      return refuse(Reason::Activation, node.loc(),
+                    "Softplus overflows above 88 in ONNX Runtime's fused operators")
+          .note("without --strict, it is fused");
     return ok();
   }
 
@@ -145,14 +154,18 @@ class OnnxCells : public CellTarget {
     for (const Node* node : nodes) directions.push_back(Cell::of(*node));
     return emitOnnxCell(b, directions);
   }
+
+ private:
+  bool isStrict_;
 };
 
 }  // namespace
 }  // namespace cells
 
-const CellTarget& onnxCells() {
-  static const cells::OnnxCells kTarget;
-  return kTarget;
+const CellTarget& onnxCells(bool isStrict) {
+  static const cells::OnnxCells kUsual(false);
+  static const cells::OnnxCells kStrict(true);
+  return isStrict ? kStrict : kUsual;
 }
 
 }  // namespace cellfuse

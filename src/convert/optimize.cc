@@ -72,6 +72,14 @@ Result<std::vector<Layer>> legalize(Graph& graph, const OptimizeOptions& options
   return layers;
 }
 
+// A source that was fused already overflows alike.
+bool mayNewlyOverflow(const Layer& layer) {
+  return !layer.refusal && layer.form != "operator" &&
+         std::ranges::any_of(layer.cells, [](const CellInfo& cell) {
+           return std::ranges::count(cell.activations, "Softplus", &ActivationInfo::name) > 0;
+         });
+}
+
 }  // namespace
 
 bool canStreamAlong(Graph& graph, const Dim& length) {
@@ -94,8 +102,14 @@ Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions
 }
 
 Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options) {
-  CF_TRY(findCells(graph, options, onnxCells().extras()));
-  CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, onnxCells()));
+  const CellTarget& target = onnxCells(options.strict);
+  CF_TRY(findCells(graph, options, target.extras()));
+  CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
+  for (const Layer& layer : layers)
+    if (options.onWarning && mayNewlyOverflow(layer))
+      options.onWarning(refuse(Reason::Activation, layer.name,
+                               "Softplus overflows above 88 in ONNX Runtime's fused operators")
+                            .note("--strict keeps the layer a loop, which stays finite"));
   lowerIrregularScans(graph);
   lowerLists(graph);
   CF_TRY(reach("legalized", graph, options));

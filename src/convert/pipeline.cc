@@ -305,6 +305,7 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
   OptimizeOptions optimizeOptions;
   optimizeOptions.afterStage = std::ref(observer);
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
+  optimizeOptions.strict = options.strict;
   optimizeOptions.roundsInputs = options.quantize == Quantization::Int8;
   optimizeOptions.stream = options.stream;
   if (options.pictures)
