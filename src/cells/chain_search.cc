@@ -44,15 +44,20 @@ class Search {
     const bool mayBeLinear =
         isRepeated_ && std::ranges::none_of(cone.nodes | std::views::take(24),
                                             [](const Node* node) { return isActivation(*node); });
-    // Each partial sum matches, and a step has far fewer of them.
-    int triesLeft = 32;
+    // Each partial sum matches, and a linear step has far fewer of them.
+    constexpr size_t kMostSums = 16;
+    std::vector<Rows> sums;
     for (const Rows& next : cone.results(h.width())) {
       const Result<Expr> expr = form.of(next);
       if (!expr) note(expr.error());
-      if (expr && (mayBeLinear || !expr->isLinear()) && matchSingleState(*atoms, *expr) &&
-          triesLeft-- > 0)
+      if (!expr || (expr->isLinear() && !mayBeLinear) || !matchSingleState(*atoms, *expr)) continue;
+      if (!expr->isLinear()) {
         tryStep({.h = h, .hNext = next});
+      } else if (sums.size() < kMostSums) {
+        sums.push_back(next);
+      }
     }
+    for (const Rows& next : sums) tryStep({.h = h, .hNext = next});
   }
 
   Result<Chain> result() {

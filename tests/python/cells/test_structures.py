@@ -203,6 +203,16 @@ def test_unrolled_layer_that_stays_names_the_node_at_fault(op, reason):
     assert result.report["layers"][0]["refusal"]["node"].startswith(op)
 
 
+def test_unrolled_step_that_sums_many_inputs():
+    g = Graph()
+    xs = [g.input(f"x{i}", [4, "B", 2]) for i in range(40)]
+    weights, r, h = [g.random(2, UNITS) for _ in xs], g.random(UNITS, UNITS), g.input("h", STATE)
+    for t in range(4):
+        h = g.Tanh(sum((g.Gather(x, t) @ w for x, w in zip(xs, weights, strict=True)), h @ r))
+    g.output("y", h, STATE)
+    assert checked(g).fused == {"RNN": 1}
+
+
 def test_row_of_an_initial_state_that_broadcasts():
     g = Graph()
     xs, cell = g.input("x", SEQUENCE), gru(g)
