@@ -61,8 +61,15 @@ class Rounds {
     if (isOutermost_) counts().clear();
   }
 
-  /// Whether the body has had more than its share.
-  bool spendOne() { return ++count_ > kMostRounds; }
+  void spendOne() { ++count_; }
+
+  /// Past its share of rounds a body's states lose their sizes, and then their ranks.
+  Facts affordable(const Facts& facts) const {
+    if (count_ <= kMostRounds) return facts;
+    const Type& type = facts.type;
+    const bool keepsRank = type.shape.hasRank() && count_ <= 4 * kMostRounds;
+    return {{type.dtype, keepsRank ? Shape(Dims(type.shape.rank())) : Shape(), type.kind}};
+  }
 
  private:
   static constexpr int kMostRounds = 300;
@@ -85,10 +92,9 @@ std::vector<Facts> loopFacts(const Region& body, const std::vector<Carried>& sta
   for (const Carried& state : states) facts.push_back(Facts::of(state.initial));
   Rounds rounds(body);
   for (bool weakened = true; weakened;) {
-    const bool givesUp = rounds.spendOne();
+    rounds.spendOne();
     for (size_t i = 0; i < states.size(); ++i) {
-      if (givesUp && states[i].next != states[i].argument)
-        facts[i] = {{facts[i].type.dtype, {}, facts[i].type.kind}};
+      if (states[i].next != states[i].argument) facts[i] = rounds.affordable(facts[i]);
       assign(states[i].argument, facts[i]);
     }
     inferRegion(body);

@@ -137,6 +137,10 @@ Status respell(Builder& b, Op op, SourceNode& node) {
     case Op::Pad:
       if (node.opset < 11) setOperand(node, 1, b.ints(attrs.getInts("pads")));
       attrs.erase("pads");
+      // ONNX Runtime also takes them as a matrix of one row.
+      if (Value* pads = node.operands.size() > 1 ? node.operands[1] : nullptr;
+          pads && pads->rank() == 2 && pads->shape()[0].is(1))
+        node.operands[1] = b.squeeze(pads, {0});
       moveScalar(b, node, "value", 2);
       break;
     case Op::Clip:

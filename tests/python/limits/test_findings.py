@@ -44,6 +44,19 @@ def test_computed_list_of_the_wrong_size(build, sizes, target):
     expect("malformed-model", g.model(), target, mentions="cannot run")
 
 
+def test_mask_whose_batch_is_the_length():
+    g = Graph()
+    r = g.random(4, 4)
+
+    def step(h, x, flags):
+        h = g.Where(g.unsqueeze(flags, 1), g.Tanh(x + h @ r), h)
+        return [h, h]
+
+    sequences = [g.input("x", ["T", "N", 4]), g.input("mask", ["T", "T"], bool)]
+    g.output("y", g.scan(step, [g.input("h", ["N", 4])], sequences)[1], ["T", "N", 4])
+    expect("unsupported-operator", g.model(), "tflite")
+
+
 def test_branch_that_cannot_run():
     g = Graph()
     x = g.input("x", [2, 3])

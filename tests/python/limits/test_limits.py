@@ -59,7 +59,8 @@ def nested_loops(depth):
 
 
 def test_loops_in_loops():
-    expect(None, nested_loops(4))
+    expect(None, nested_loops(8))
+    expect(None, nested_loops(8), "tflite")
     expect("limit", nested_loops(25), mentions="loops are nested")
 
 
@@ -127,6 +128,15 @@ def test_range_of_vectors_that_is_not_folded():
     g.output("y", g.Range([0], g.Shape(g.input("x", [5000])) * 2, [1]), [10_000], np.int64)
     source = g.model()
     assert_same(source, convert(source).model, {"x": np.zeros(5000, np.float32)})
+
+
+def test_pads_in_a_matrix_of_one_row():
+    g = Graph()
+    g.output("y", g.Pad(g.input("x", [2]), g.input("pads", [1, 2], np.int64)), ["size"])
+    source = g.model()
+    assert_same(
+        source, convert(source).model, {"x": np.float32([1, 2]), "pads": np.int64([[1, 2]])}
+    )
 
 
 def test_results_of_one_node():

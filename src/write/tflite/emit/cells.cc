@@ -209,6 +209,8 @@ Ids emitPair(Emitter& e, const Node& node, const Node& partner) {
 
 Ids emitCell(Emitter& e, const Node& node) {
   if (!node.is(Op::LstmCell) && !node.is(Op::RnnCell)) return {};
+  // A mask of another batch can open the size again after the cell was accepted.
+  if (!node.operand(0)->shape()[1].isConstant()) return {};
   if (const Node* partner = partnerOf(e, node)) return emitPair(e, node, *partner);
   const CellSpec spec = Cell::of(node).spec;
   const auto inOrder = [&](Id sequence) {
