@@ -35,6 +35,50 @@ Fault faultOfForm(const Node& node) {
   return std::nullopt;
 }
 
+/// What one of our own operators expects of an operand.
+struct Expectation {
+  enum Kind : uint8_t { Numbers, Integers, Flags, List };
+  static constexpr int kAnyRank = -1;
+
+  Kind kind = Numbers;
+  int rank = kAnyRank;
+
+  bool isMetBy(const Value& value) const {
+    if (kind == List) return value.type().kind == Type::Kind::Sequence;
+    return value.type().isTensor() && (rank == kAnyRank || value.rank() == rank) &&
+           (kind == Numbers ||
+            (kind == Flags ? value.dtype() == DType::Bool : isInteger(value.dtype())));
+  }
+};
+
+std::vector<Expectation> expectationsOf(const Node& node) {
+  using enum Expectation::Kind;
+  if (isCell(node.op()) || node.is(Op::Hold))
+    return {{Numbers, 3}, {Flags, 2}, {Numbers, 2}, {Numbers, 2}};
+  switch (node.op()) {
+      // clang-format off
+    case Op::Flip: case Op::ListFromTensor: return {{Numbers}};
+    case Op::LengthMask: return {{Integers, 1}, {Integers, 0}};
+    case Op::ListNew: return {{Integers, 0}, {Integers, 1}};
+    case Op::ListGet: case Op::ListLength: case Op::ListSet:
+    case Op::ListStack: return {{List}, {Integers, 0}, {Numbers}};
+    default: return {};
+      // clang-format on
+  }
+}
+
+// Readers and passes meet these by construction, so only a parsed graph is asked.
+Fault faultOfOwnOperands(const Node& node) {
+  const std::vector<Expectation> expected = expectationsOf(node);
+  for (int i = 0; i < std::ssize(expected); ++i)
+    if (node.operand(i) && !expected[i].isMetBy(*node.operand(i)))
+      return fmt::format("its operand {} has the wrong type", i);
+  if (!node.is(Op::Flip)) return std::nullopt;
+  const int64_t axis = node.attrs().getInt("axis");
+  if (axis < 0 || axis >= node.operand(0)->rank()) return "it has no such axis";
+  return std::nullopt;
+}
+
 // ONNX's inference looks at lists of sizes, bounds and axes only if they are constant.
 Fault faultOfLists(const Node& node) {
   using enum Op;
@@ -117,6 +161,7 @@ Status validate(const Graph& graph, bool withBranches) {
 Status inferAndValidate(Graph& graph) {
   CF_TRY(check(graph.body(), faultOfForm, true));
   inferGraph(graph);
+  CF_TRY(check(graph.body(), faultOfOwnOperands, true));
   return validate(graph, false);
 }
 
