@@ -275,7 +275,7 @@ Result<Patch> readLastState(Node& scan, const Carried& state) {
     const std::optional<int64_t> index =
         user.is(Op::Gather) ? constantInt(user.operand(1)) : std::nullopt;
     return index && use.operand == 0 && user.operand(1)->rank() == 0 && axisOf(user) == 0 &&
-           (*index == -1 || user.operand(0)->shape()[0].is(*index + 1));
+           (*index == -1 || (user.operand(0)->shape()[0] - 1).is(*index));
   };
   for (const Stacked& output : ScanView(scan).outputs) {
     const std::vector<Use>& uses = output.sequence->uses();

@@ -5,6 +5,7 @@
 #include "ir/query.h"
 #include "shapes/infer.h"
 #include "shapes/rules.h"
+#include "support/limits.h"
 
 namespace cellfuse {
 namespace {
@@ -104,9 +105,19 @@ Fault faultOfLists(const Node& node) {
   return std::nullopt;
 }
 
+// No tensor reaches that far, and passes do arithmetic on indices.
+bool hasHugeIndex(const Node& node) {
+  const Tensor* indices = node.is(Op::Gather) ? node.operand(1)->constant() : nullptr;
+  return indices && indices->dtype() == DType::I64 &&
+         std::ranges::any_of(indices->data<int64_t>(), [](int64_t index) {
+           return index > limits::kMostElements || index < -limits::kMostElements;
+         });
+}
+
 Fault faultOfTypes(const Node& node) {
   if (!isOnnx(node.op()) || !node.regions().empty()) return std::nullopt;
   if (Fault fault = faultOfLists(node)) return fault;
+  if (hasHugeIndex(node)) return "an index is out of range";
   if (const Tensor* element =
           node.is(Op::ConstantOfShape) ? node.attrs().getTensor("value") : nullptr;
       element && element->size() != 1)

@@ -44,6 +44,14 @@ def test_computed_list_of_the_wrong_size(build, sizes, target):
     expect("malformed-model", g.model(), target, mentions="cannot run")
 
 
+@pytest.mark.parametrize("index", [2**63 - 1, -(2**63)])
+def test_index_at_the_end_of_the_integers(index):
+    g = Graph()
+    _, products = g.scan(lambda h, x: [h * x] * 2, [g.input("h", [3])], [g.input("x", ["T", 3])])
+    g.output("y", g.Gather(products, np.int64(index)), [3])
+    expect("malformed-model", g.model(), mentions="out of range")
+
+
 def test_mask_whose_batch_is_the_length():
     g = Graph()
     r = g.random(4, 4)
