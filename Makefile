@@ -35,9 +35,11 @@ sanitize:
 	cmake --preset sanitize
 	cmake --build build/sanitize
 
+# ASan's frames are several times as large, so it gets a larger stack than `make test` allows.
 test-sanitized: sanitize
 	ctest --test-dir build/sanitize --output-on-failure --no-tests=error
-	CELLFUSE=build/sanitize/bin/cellfuse $(PYTHON) -m pytest -q -n auto tests/python/limits
+	CELLFUSE=build/sanitize/bin/cellfuse CELLFUSE_STACK_KIB=2048 \
+	  $(PYTHON) -m pytest -q -n auto tests/python/limits
 
 fuzz: sanitize
 	test -d build/fuzz/seeds || $(PYTHON) tests/fuzz/seeds.py build/fuzz/seeds

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import resource
 import tempfile
 import zipfile
@@ -11,7 +12,7 @@ import pytest
 
 from support.program import as_path, run
 
-STACK_BYTES = 512 << 10
+STACK_BYTES = int(os.environ.get("CELLFUSE_STACK_KIB", "512")) << 10
 both_targets = pytest.mark.parametrize("target", ["onnx", "tflite"])
 
 
