@@ -17,6 +17,6 @@ install(TARGETS cellfuse_library EXPORT cellfuse INCLUDES DESTINATION "${CMAKE_I
 install(DIRECTORY include/cellfuse TYPE INCLUDE)
 # The library's dependencies are all private, so its targets are the whole configuration.
 install(EXPORT cellfuse FILE cellfuseConfig.cmake NAMESPACE cellfuse:: DESTINATION "${package_folder}")
-# Options and Report grow from one minor version to the next.
-write_basic_package_version_file(cellfuseConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# Source code keeps compiling. Options and Report grow, so the library's soname has the minor version.
+write_basic_package_version_file(cellfuseConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES "${PROJECT_BINARY_DIR}/cellfuseConfigVersion.cmake" DESTINATION "${package_folder}")

@@ -36,10 +36,12 @@ enum class Reason {
   CheckFailed,        ///< The fused cell disagreed with the original: a bug in cellfuse.
   CheckInconclusive,  ///< The original could not be run, so the fusion could not be checked.
 
-  // Warnings: the exceptions to exactness, which `strict` turns off.
-  StateReset,       ///< State that the source keeps between calls starts from its saved value.
-  CellClipDropped,  ///< The clip of 10 that TensorFlow's converter adds to an LSTM is left out.
-  Dequantized,      ///< A quantised model is computed in float.
+  // The conversion fails.
+  StateReset,  ///< The source's state cannot be kept, and `resetState` was not given.
+
+  // Warnings.
+  CellClipDropped,  ///< `dropCellClip` left out a clip that the cell state can reach.
+  Dequantized,      ///< Quantised kernels are computed in float. An error with `strict`.
 
   // A recurrent layer is converted, but not fused.
   LayerNorm,        ///< The gates are normalised, which the target's operator cannot do.

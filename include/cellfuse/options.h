@@ -23,7 +23,13 @@ enum class Target {
   Onnx,
   Tflite,       ///< LiteRT, with its builtin operators only.
   TfliteMicro,  ///< A TFLite file that holds only what TFLite Micro runs.
+  OpenVino,     ///< An ONNX file without the forms that OpenVINO computes wrongly or cannot load.
 };
+
+/// Whether the result is an ONNX file.
+constexpr bool writesOnnx(Target target) {
+  return target == Target::Onnx || target == Target::OpenVino;
+}
 
 /// How the result stores its weights.
 enum class Quantization { None, Float16, Int8 };
@@ -36,7 +42,7 @@ struct Options {
   std::vector<ShapeOption> shapes;
   /// 13 or later. By default 17, or an ONNX source's own, raised only as needed.
   std::optional<int64_t> opset;
-  /// Refuse rather than warn where the result would not be exact.
+  /// Refuse a source whose quantised kernels the result can only approximate.
   bool strict = false;
   /// Promises that every mask is true up to some step and false after it, which saves packing.
   bool assumeRightPadded = false;
@@ -73,6 +79,13 @@ struct Options {
   bool requireFused = false;
   /// Fill Report::before and Report::after, which toHtml() draws.
   bool pictures = false;
+
+  /// Each call starts from the saved state, where the source keeps state between calls.
+  bool resetState = false;
+  /// Leaves out the bound on an LSTM's cell state, where that keeps the layer from fusing.
+  bool dropCellClip = false;
+  /// A quantised source becomes the plain float model, without its rounding and saturation.
+  bool dequantize = false;
 };
 
 }  // namespace cellfuse

@@ -33,6 +33,18 @@ struct QuantizedLayer {
   double error = 0;
 };
 
+/// A tensor that lasts from one call of the result to the next.
+struct StateInfo {
+  std::string layer;  ///< The layer or variable of the source that it belongs to.
+  /// The ports through which the caller passes it on. Empty if the result keeps it inside.
+  std::string input;
+  std::string output;
+  std::string dtype;
+  std::vector<Size> shape;
+  /// It is a fused TFLite operator's, which keeps state also for a layer that had none in Keras.
+  bool mayBeUnintended = false;
+};
+
 /// What a conversion did, as far as it got.
 struct Report {
   std::string sourcePath;
@@ -56,6 +68,8 @@ struct Report {
   /// With Options::pictures: the model as it was read, and as it is written, if it got that far.
   std::optional<Picture> before;
   std::optional<Picture> after;
+
+  std::vector<StateInfo> states;
 };
 
 /// The report in the JSON format of docs/report.md.

@@ -81,7 +81,8 @@ void bindOptions(nb::module_& module) {
   nb::enum_<Target>(module, "Target")
       .value("onnx", Target::Onnx)
       .value("tflite", Target::Tflite)
-      .value("tflite_micro", Target::TfliteMicro);
+      .value("tflite_micro", Target::TfliteMicro)
+      .value("openvino", Target::OpenVino);
   nb::enum_<Quantization>(module, "Quantization")
       .value("float16", Quantization::Float16)
       .value("int8", Quantization::Int8)
@@ -97,6 +98,9 @@ void bindOptions(nb::module_& module) {
       .def_rw("quantize", &Options::quantize)
       .def_rw("unroll", &Options::unroll)
       .def_rw("strict", &Options::strict)
+      .def_rw("reset_state", &Options::resetState)
+      .def_rw("drop_cell_clip", &Options::dropCellClip)
+      .def_rw("dequantize", &Options::dequantize)
       .def_rw("stream", &Options::stream)
       .def_rw("assume_right_padded", &Options::assumeRightPadded)
       .def_rw("require_fused", &Options::requireFused)

@@ -6,6 +6,7 @@ class Target(enum.Enum):
     onnx = 0
     tflite = 1
     tflite_micro = 2
+    openvino = 3
 
 class Quantization(enum.Enum):
     none = 0
@@ -24,6 +25,9 @@ class Options:
     quantize: Quantization
     unroll: bool
     strict: bool
+    reset_state: bool
+    drop_cell_clip: bool
+    dequantize: bool
     stream: bool
     assume_right_padded: bool
     require_fused: bool

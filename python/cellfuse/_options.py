@@ -23,10 +23,13 @@ class Options(TypedDict, total=False):
     outputs: Names
     shapes: Mapping[str, Sequence[int | str | None]] | None
     opset: int | None
-    target: Literal["onnx", "tflite", "tflite-micro"] | None
+    target: Literal["onnx", "openvino", "tflite", "tflite-micro"] | None
     quantize: Literal["float16", "int8"] | None
     unroll: bool | None
     strict: bool | None
+    reset_state: bool | None
+    drop_cell_clip: bool | None
+    dequantize: bool | None
     stream: bool | None
     assume_right_padded: bool | None
     require_fused: bool | None
@@ -185,6 +188,9 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "quantize": _one_of(_QUANTIZATIONS),
     "unroll": _flag,
     "strict": _flag,
+    "reset_state": _flag,
+    "drop_cell_clip": _flag,
+    "dequantize": _flag,
     "stream": _flag,
     "assume_right_padded": _flag,
     "require_fused": _flag,

@@ -90,7 +90,7 @@ void addResultOptions(CLI::App& app, Arguments& arguments) {
   Options& options = arguments.command.options;
   app.option_defaults()->group("The result");
   app.add_option("--target", arguments.target,
-                 "onnx, tflite or tflite-micro; by default as OUT's name says")
+                 "onnx, openvino, tflite or tflite-micro; by default as OUT's name says")
       ->type_name("NAME");
   app.add_option("--opset", options.opset, "13 or later; by default 17, or an ONNX source's own")
       ->type_name("N");
@@ -102,7 +102,13 @@ void addResultOptions(CLI::App& app, Arguments& arguments) {
   app.add_flag("--unroll", options.unroll, "For TFLite: write steps rather than a loop");
   app.add_flag("--assume-right-padded", options.assumeRightPadded,
                "Promise that masked steps only come last");
-  app.add_flag("--strict", options.strict, "Refuse rather than warn if the result is not exact");
+  app.add_flag("--reset-state", options.resetState, "Start each call from the saved state");
+  app.add_flag("--drop-cell-clip", options.dropCellClip,
+               "Leave out a clip on the cell state that keeps an LSTM from fusing");
+  app.add_flag("--dequantize", options.dequantize,
+               "Give the plain float model of a quantised source");
+  app.add_flag("--strict", options.strict,
+               "Refuse quantised kernels that can only be approximated");
   app.add_flag("--require-fused", options.requireFused, "Fail if a recurrent layer is not fused");
 }
 
@@ -132,7 +138,6 @@ void addTensorFlowOptions(CLI::App& app, Arguments& arguments) {
                          arguments.models, "MODEL", "The same as MODEL"),
            app.add_flag("--large_model")
                ->description("No effect: weights past 2 GB always go to a second file"),
-           app.add_flag("--dequantize")->description("No effect: it concerns only TFLite sources"),
        })
     option->group(kTensorFlowGroup);
   for (const auto& [name, instead] : kNotOffered) {
@@ -145,15 +150,18 @@ void addTensorFlowOptions(CLI::App& app, Arguments& arguments) {
 
 Result<Target> parseTarget(const std::string& name) {
   constexpr std::pair<const char*, Target> kTargets[] = {
-      {"onnx", Target::Onnx}, {"tflite", Target::Tflite}, {"tflite-micro", Target::TfliteMicro}};
+      {"onnx", Target::Onnx},
+      {"openvino", Target::OpenVino},
+      {"tflite", Target::Tflite},
+      {"tflite-micro", Target::TfliteMicro}};
   Suggestions suggestions(name);
   for (const auto& [known, target] : kTargets) {
     if (name == known) return target;
     suggestions.consider(known);
   }
-  return suggestions.addTo(refuse(Reason::Usage, {}, "--target is onnx, tflite or tflite-micro")
-                               .note("tf2onnx's --target is not offered; leave it out: an ONNX "
-                                     "result is the same for every runtime"));
+  return suggestions.addTo(
+      refuse(Reason::Usage, {}, "--target is onnx, openvino, tflite or tflite-micro")
+          .note("tf2onnx's targets are not offered; leave the option out"));
 }
 
 bool namesPage(const std::string& path) {

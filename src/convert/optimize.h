@@ -17,6 +17,8 @@ struct OptimizeOptions {
   bool assumeRightPadded = false;
   /// A cell stays a loop if the fused operator is exact for only some inputs.
   bool strict = false;
+  /// An ONNX result avoids what OpenVINO computes wrongly or cannot load.
+  bool isForOpenVino = false;
   /// The runtime will round the layers' inputs to bytes.
   bool roundsInputs = false;
   /// The result takes its sequences in chunks.

@@ -42,7 +42,7 @@ bool isInPlace(const std::string& modelPath, const std::string& outputPath, Targ
   const Result<SharedBytes> file = mapFile(modelPath);
   if (!file) return false;
   const bool isTflite = looksLikeTflite(file->view);
-  return target == Target::Onnx ? !isTflite && looksLikeOnnx(file->view) : isTflite;
+  return writesOnnx(target) ? !isTflite && looksLikeOnnx(file->view) : isTflite;
 }
 
 /// The first of PATH.SUFFIX, PATH.1.SUFFIX, ... that names nothing.

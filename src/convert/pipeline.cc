@@ -47,6 +47,8 @@ Result<ReadOptions> readOptionsFor(const Options& options) {
   read.inputs = options.inputs;
   read.outputs = options.outputs;
   read.strict = options.strict;
+  read.dequantize = options.dequantize;
+  read.resetState = options.resetState;
   read.stream = options.stream;
   read.tags = options.tags;
   read.signature = options.signature;
@@ -174,14 +176,14 @@ Result<Target> targetOf(const std::string* outputPath, const Options& options) {
                          [](unsigned char c) { return std::tolower(c); });
   const bool saysTflite = extension == ".tflite";
   const Target target = options.target.value_or(saysTflite ? Target::Tflite : Target::Onnx);
-  if (target == Target::Onnx ? saysTflite : extension == ".onnx")
+  if (writesOnnx(target) ? saysTflite : extension == ".onnx")
     return refuse(Reason::Usage, {}, "--target contradicts the output's name, which ends in {}",
                   extension);
-  if (target != Target::Onnx && options.opset)
+  if (!writesOnnx(target) && options.opset)
     return refuse(Reason::Usage, {}, "--opset concerns ONNX, and the result is TFLite");
-  if (target == Target::Onnx && options.unroll)
+  if (writesOnnx(target) && options.unroll)
     return refuse(Reason::Usage, {}, "--unroll concerns TFLite, and the result is ONNX");
-  if (target == Target::Onnx && options.quantize == Quantization::Float16)
+  if (writesOnnx(target) && options.quantize == Quantization::Float16)
     return refuse(Reason::Usage, {}, "--quantize float16 concerns TFLite, and the result is ONNX");
   return target;
 }
@@ -263,13 +265,12 @@ Status finishTflite(const Job& job, const Source& source, const Strings& signatu
 Status run(const std::string* outputPath, const Options& options, Illustrator& illustrator,
            Report& report) {
   CF_ASSIGN(report.target, targetOf(outputPath, options));
-  const bool isOnnx = report.target == Target::Onnx;
+  const bool isOnnx = writesOnnx(report.target);
   const TfliteWriteOptions tfliteOptions = tfliteOptionsFor(options, report.target);
   CF_TRY(isOnnx ? checkOnnxOptions({.opset = options.opset}) : checkTfliteOptions(tfliteOptions));
   if (outputPath && outputPath->empty())
     return refuse(Reason::Usage, {}, "the output's name is empty");
   CF_ASSIGN(ReadOptions readOptions, readOptionsFor(options));
-  readOptions.keepCellClip = !isOnnx;
   OutputPlan plan;
   if (outputPath) {
     CF_ASSIGN(plan, planOutput(report.sourcePath, *outputPath, report.target));
@@ -306,6 +307,7 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
   optimizeOptions.afterStage = std::ref(observer);
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
   optimizeOptions.strict = options.strict;
+  optimizeOptions.isForOpenVino = report.target == Target::OpenVino;
   optimizeOptions.roundsInputs = options.quantize == Quantization::Int8;
   optimizeOptions.stream = options.stream;
   if (options.pictures)

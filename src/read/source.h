@@ -22,8 +22,10 @@ struct ReadOptions {
   std::vector<std::string> outputs;
   /// Overrides what the file declares. The last entry for an input wins.
   std::vector<InputShape> shapes;
-  /// Refuse rather than warn where the result would not be exact.
+  /// Refuse a source whose quantised kernels the graph can only approximate.
   bool strict = false;
+  /// Leave out a quantised source's rounding and saturation.
+  bool dequantize = false;
 
   /// Which graph of a SavedModel to read. Empty: its only one, or the one tagged "serve".
   std::vector<std::string> tags;
@@ -36,9 +38,10 @@ struct ReadOptions {
 
   /// Is told if `shapes` contradicts what the file declares, perhaps more than once. May be empty.
   std::function<void(const Diagnostic&)> onOverride;
-  /// The target can say the cell clip of 10 that TensorFlow's converter adds to a TFLite LSTM.
-  bool keepCellClip = false;
-  /// Hand out the state that the source keeps between calls (ir/kept_state.h), with no warning.
+  /// State that the source keeps between calls starts from its saved value at each call. Otherwise
+  /// the graph hands it out (ir/kept_state.h).
+  bool resetState = false;
+  /// Calls will be the chunks of one sequence.
   bool stream = false;
 };
 

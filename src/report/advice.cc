@@ -5,7 +5,7 @@ namespace {
 
 std::string_view byTarget(Target target, std::string_view onnx, std::string_view tflite,
                           std::string_view micro = {}) {
-  if (target == Target::Onnx) return onnx;
+  if (writesOnnx(target)) return onnx;
   return target == Target::TfliteMicro && !micro.empty() ? micro : tflite;
 }
 

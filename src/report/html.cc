@@ -27,7 +27,7 @@ Markup headerOf(const Report& report) {
   Markup files = nameOf(report.sourcePath);
   if (!report.sourceFormat.empty()) files += Markup::of(" ({})", report.sourceFormat);
   const std::string format =
-      (report.target == Target::Onnx ? "ONNX, " : "") + resultFormatOf(report);
+      (writesOnnx(report.target) ? "ONNX, " : "") + resultFormatOf(report);
   if (report.error) {
     files += Markup::text(". Nothing was written.");
   } else if (report.resultPath.empty()) {
@@ -91,7 +91,7 @@ Markup picturesIn(const Report& report) {
   std::string legend =
       "Arrows carry data. Operators have ONNX's names. Nodes that only compute sizes or constants "
       "are in the totals, but in no block.";
-  if (report.after && report.target != Target::Onnx)
+  if (report.after && !writesOnnx(report.target))
     legend += " The result is shown before its operators become TFLite's builtins.";
   if (undrawn > 0)
     legend += fmt::format(" No block of their own: {} of the {} layers below.", grouped(undrawn),

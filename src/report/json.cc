@@ -73,7 +73,7 @@ Json jsonOf(const TensorInfo& tensor) {
 
 std::string toJson(const Report& report) {
   const Json result = {{"path", orNull(report.resultPath)},
-                       {"format", report.target == Target::Onnx ? "onnx" : "tflite"},
+                       {"format", writesOnnx(report.target) ? "onnx" : "tflite"},
                        {"opset", orNull(report.opset)},
                        {"external_data", orNull(report.externalDataPath)}};
   const Json json = {

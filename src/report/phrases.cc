@@ -84,7 +84,7 @@ std::string tallyOf(const std::vector<Layer>& layers) {
 }
 
 std::string resultFormatOf(const Report& report) {
-  if (report.target == Target::Onnx) return fmt::format("opset {}", report.opset);
+  if (writesOnnx(report.target)) return fmt::format("opset {}", report.opset);
   return report.target == Target::Tflite ? "TFLite" : "TFLite Micro";
 }
 

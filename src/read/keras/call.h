@@ -46,7 +46,7 @@ struct Arguments {
 struct Context {
   Version version;
   bool fromTheano = false;
-  bool strict = false;
+  bool resetState = false;
   bool stream = false;
   std::vector<Diagnostic> warnings;
   int64_t callCount = 0;

@@ -53,7 +53,7 @@ class ModelReader {
       : saved_(saved),
         options_(options),
         topology_(*saved.model, saved.version),
-        context_{saved.version, saved.fromTheano, options.strict, options.stream} {}
+        context_{saved.version, saved.fromTheano, options.resetState, options.stream} {}
 
   Source read() && {
     graph_->name = saved_.model->name;

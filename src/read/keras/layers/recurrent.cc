@@ -138,9 +138,7 @@ void noteStateReset(Call& call) {
   Refusal reset =
       refuse(Reason::StateReset, call.b.loc(),
              "the layer is stateful, but the result starts from a zero state at each call");
-  if (call.context.strict)
-    throw Rejection(std::move(reset).note("--stream makes the state an input and an output"));
-  call.context.warnings.push_back(reset);
+  if (!call.context.resetState) call.context.warnings.push_back(reset);
 }
 
 /// Inputs of the graph in the place of a stateful layer's zero states.

@@ -12,9 +12,6 @@ namespace {
 
 using enum BuiltinOperator;
 
-// TensorFlow's converter gives this cell_clip to every Keras LSTM, which has none.
-constexpr float kConverterClip = 10;
-
 // The positions of one direction's tensors among the inputs; -1 for those that it cannot have.
 struct Places {
   int weights;
@@ -97,18 +94,7 @@ Result<Layer> lstmAt(Call& call, const Places& at, const Options& options) {
     layer.w = call.b.concat({layer.w, w}, 1);
   }
 
-  if (options.cell_clip() == kConverterClip && !call.readOptions.keepCellClip &&
-      !call.readOptions.strict) {
-    if (call.warnings.empty() || call.warnings.back().reason != Reason::CellClipDropped ||
-        call.warnings.back().node != call.b.loc())
-      call.warnings.push_back(
-          refuse(Reason::CellClipDropped, call.b.loc(),
-                 "the cell_clip of 10 that TensorFlow's converter adds is left out")
-              .note("the results differ only if the cell state passes 10; --strict keeps the clip, "
-                    "in a loop"));
-  } else if (options.cell_clip() > 0) {
-    layer.cellClip = options.cell_clip();
-  }
+  if (options.cell_clip() > 0) layer.cellClip = options.cell_clip();
   return layer;
 }
 
