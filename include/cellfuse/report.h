@@ -70,6 +70,8 @@ struct Report {
   std::optional<Picture> after;
 
   std::vector<StateInfo> states;
+  /// Each call takes a chunk of one long sequence, as Options::stream asks.
+  bool isStream = false;
 };
 
 /// The report in the JSON format of docs/report.md.
