@@ -7,6 +7,7 @@
 #include "ir/indexing.h"
 #include "ir/kept_state.h"
 #include "ir/query.h"
+#include "ir/stream_mark.h"
 #include "shapes/infer.h"
 #include "stream/plan.h"
 #include "stream/respell.h"
@@ -111,6 +112,7 @@ void openTimeAxes(Graph& graph, const std::vector<TimeAxis>& timeAxes) {
 
 Status takeChunks(Graph& graph, const std::vector<TimeAxis>& timeAxes, const Plan& plan,
                   const std::vector<Kept>& kept) {
+  markAsStream(graph);
   openTimeAxes(graph, timeAxes);
   Builder start(*graph.body().front());
   const std::vector<Node*> nodes = graph.body().nodes();

@@ -31,6 +31,7 @@ def compare(
     outputs_as_nchw: Names = (),
     signature: str | None = None,
     tags: Names = (),
+    reset_state: bool = False,
 ) -> Comparison:
     """Runs a source in its own framework and a converted model in its runtime, on the same inputs.
 
@@ -50,14 +51,14 @@ def compare(
         rounds: The most calls to time in each run; 0 for none.
         runtime: For the converted model. By default ONNX Runtime or LiteRT.
         inputs, outputs: The source's tensor for each one of the converted model, if renamed.
-        inputs_as_nchw, outputs_as_nchw, signature, tags: As they were given to `convert`.
+        inputs_as_nchw, outputs_as_nchw, signature, tags, reset_state: As given to `convert`.
 
     Returns:
         The error and time of each run. It is true if the models agree, and prints as a table.
 
     Raises:
         CompareError: A framework is missing, a model does not load, the interfaces do not match,
-            or the source ran on none of the inputs.
+            the source ran on none of the inputs, or a wrong result would have agreed too.
     """
     settings = Settings(
         data=data,
@@ -76,6 +77,7 @@ def compare(
         outputs_as_nchw=_names(outputs_as_nchw),
         signature=signature,
         tags=_names(tags),
+        reset_state=reset_state,
     )
     require("numpy", "onnx")
     from .runs import compare_models

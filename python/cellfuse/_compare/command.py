@@ -74,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--outputs-as-nchw", metavar="C", help="as given to convert")
     add("--signature", "--signature_def", metavar="NAME", help="as given to convert")
     add("--tag", dest="tags", metavar="A,B", help="as given to convert")
+    add("--reset-state", action="store_true", help="as given to convert")
     return parser
 
 

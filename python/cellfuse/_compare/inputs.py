@@ -80,7 +80,11 @@ class Generator:
         is_sequence = self._kinds[at] not in (_Kind.LENGTHS, _Kind.SETTING, _Kind.BATCH)
         axis = self._layout.time_axis(at) if is_sequence and self._padding != "none" else None
         shape = self._layout.shapes[at]
-        return None if axis is None or axis > 1 or shape[axis] in (1, 2) else axis
+        if axis is None or axis > 1:
+            return None
+        # One or two steps are worth padding only where a mask is known to look for it.
+        is_masked = self._uses[at].padding is not None and self._padding == "any"
+        return axis if is_masked or shape[axis] not in (1, 2) else None
 
     def _padding_value(self, at: int) -> float:
         use = self._uses[at]
@@ -91,6 +95,8 @@ class Generator:
     def _valid_steps(self, rows: int, steps: int, draw: int) -> Array:
         """Rows take turns at each pattern, so that a batch of one meets them too."""
         valid = np.ones((rows, steps), bool)
+        if self._padding == "any" and steps < 3:
+            valid[(np.arange(rows) + draw) % 4 == 1, :1] = False
         if self._padding == "none" or steps < 3:
             return valid
         rng = np.random.default_rng([self._seed, draw, steps])
@@ -128,6 +134,10 @@ class Generator:
                 valid = self._valid_steps(count, shape[axis], draw)
                 valid = (valid if axis == 1 else valid.T).reshape(shape[:2])
                 values[~valid] = self._padding_value(at)
+                if self._kinds[at] == _Kind.MASK and self._padding == "any" and draw % 3 == 2:
+                    # True may also mean that a step is skipped.
+                    later = np.moveaxis(values, axis, 0)[1:]
+                    later[...] = rng.integers(0, 2, later.shape)
             arrays.append(_stored(values, port))
         return arrays
 
@@ -156,13 +166,23 @@ class Generator:
             case _Kind.BATCH:
                 values = rows
             case _Kind.REALS:
-                values = rng.standard_normal(shape)
+                values = _fitted(rng.standard_normal(shape), port)
             case _Kind.BYTES:
                 limits = np.iinfo(port.dtype)
                 values = rng.integers(limits.min, limits.max, shape, endpoint=True)
             case _Kind.BITS:
                 values = rng.integers(0, 2, shape)
         return np.asarray(values)
+
+
+def _fitted(normal: Array, port: Port) -> Array:
+    """Quantised values fill their range, which ends three deviations from its middle."""
+    if not port.quantization or port.dtype.kind not in "iu":
+        return normal
+    scale, zero = port.quantization
+    limits = np.iinfo(port.dtype)
+    middle, width = (limits.min + limits.max) / 2, limits.max - limits.min
+    return (middle + normal * width / 6 - zero) * scale
 
 
 def _stored(values: Array, port: Port) -> Array:

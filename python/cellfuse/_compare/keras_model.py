@@ -15,6 +15,7 @@ from .._keras import input_specs, is_made_of_builtins, time_distributed_layers
 from .errors import CompareError, brief, require
 from .model import Array, Model, Port, Rounding, numbered
 from .tensorflow_model import import_tensorflow, quieten_tensorflow
+from .uses import Flow, Uses
 
 
 def is_keras_model(model: object) -> bool:
@@ -66,7 +67,7 @@ def load_keras_file(path: Path, scratch: Path) -> "KerasModel":
                 f"Keras cannot load it: {brief(error)}. If it has custom objects, load it "
                 "yourself and give the model to cellfuse.compare"
             ) from error
-    model = KerasModel(loaded)
+    model = KerasModel(loaded, is_live=False)
     if model.version.split(".")[:2] != version.split(".")[:2]:
         model.notes.append(
             f"Keras {version} saved the source. The result follows that release, "
@@ -104,7 +105,7 @@ def _attribute(model: Any, name: str) -> Any:
 
 
 class KerasModel(Model):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, *, is_live: bool = True) -> None:
         super().__init__()
         self._model = model
         self._package = _package_of(model) or "keras"
@@ -125,7 +126,13 @@ class KerasModel(Model):
             self.rounding.add(Rounding.HALF)
         stateful = [layer for layer in layers if getattr(layer, "stateful", False)]
         self._states = [s for layer in stateful for s in _flat(_attribute(layer, "states"))]
-        self._saved = [np.array(state) for state in self._states]
+        self._has_own_code = not is_made_of_builtins(model, self._package)
+        self._states += _variables_of_the_user(layers, self._package)
+        self.may_keep_state = bool(self._states)
+        self._found = [np.array(state.numpy()) for state in self._states]
+        # `convert` saves a model of built-in layers, which drops its states, and traces any other.
+        is_dropped = is_live and not self._has_own_code
+        self._start = [np.zeros_like(a) if is_dropped else a for a in self._found]
 
     def _aliases(self, is_input: bool) -> dict[str, str]:
         """The keys that the model's SavedModel would have."""
@@ -159,13 +166,14 @@ class KerasModel(Model):
         model, self._outputs = self._model, list(outputs)
         self._order, self._wanted = list(range(len(inputs))), list(range(len(outputs)))
         self._count = len(outputs)
+        self._tensors: list[Any] = []
         if not self._has_graph:
             self.inputs = list(like)
             nested = input_specs(model, import_tensorflow()) if self._is_traced else None
             is_known = nested and len(_flat(nested)) == len(like)
             self._compile(model, nested if is_known else [_one_or_all(like)])
             return
-        tensors = [self._tensor(name, is_input=True) for name in inputs]
+        self._tensors = tensors = [self._tensor(name, is_input=True) for name in inputs]
         for name, tensor in zip(inputs, tensors, strict=True):
             dtype = np.dtype(getattr(tensor.dtype, "name", tensor.dtype))
             self.inputs.append(Port(name, dtype, tuple(tensor.shape)))
@@ -179,9 +187,16 @@ class KerasModel(Model):
         structure = _attribute(model, "input")
         self._compile(model, [_one_or_all(tensors) if structure is None else structure])
 
-    def _compile(self, model: Any, nesting: Any) -> None:
+    def ignore_declared_sizes(self) -> bool:
+        self._compile(*self._compiled, checks_sizes=False)
+        return True
+
+    def _compile(self, model: Any, nesting: Any, *, checks_sizes: bool = True) -> None:
+        self._compiled = model, nesting
+        function = model if checks_sizes else model.call
+
         def call(arrays: Sequence[Any]) -> Any:
-            return model(*_packed(nesting, iter(arrays)), training=False)
+            return function(*_packed(nesting, iter(arrays)), training=False)
 
         if not self._is_traced:
             self._call = call
@@ -194,10 +209,9 @@ class KerasModel(Model):
             tf.TensorSpec(p.shape and [s if isinstance(s, int) else None for s in p.shape], p.dtype)
             for p in (self.inputs[at] for at in self._order)
         ]
-        has_own_code = not is_made_of_builtins(self._model, self._package)
         # Without a signature each size gets a trace of its own, in which no length is open.
-        signature = None if time_distributed_layers(model) else [specs]
-        self._call = tf.function(call, input_signature=signature, autograph=has_own_code)
+        signature = [specs] if checks_sizes and not time_distributed_layers(model) else None
+        self._call = tf.function(call, input_signature=signature, autograph=self._has_own_code)
         self._to_tensor = self._to_array = np.asarray
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
@@ -209,12 +223,56 @@ class KerasModel(Model):
         return [self._to_array(flat[at]) for at in self._wanted]
 
     def reset(self) -> None:
-        for state in self._states:
-            state.assign(np.zeros(state.shape, getattr(state.dtype, "name", state.dtype)))
+        for state, value in zip(self._states, self._start, strict=True):
+            state.assign(value)
 
     def close(self) -> None:
-        for state, saved in zip(self._states, self._saved, strict=True):
-            state.assign(saved)
+        for state, value in zip(self._states, self._found, strict=True):
+            state.assign(value)
+
+    def uses(self) -> list[Uses]:
+        flow = Flow()
+        for layer in self._model._flatten_layers():
+            for node in layer._inbound_nodes:
+                _follow(flow, layer, [id(tensor) for tensor in _flat(node.input_tensors)], node)
+        found = [flow.uses_of(id(tensor)) for tensor in self._tensors]
+        return found or [Uses()] * len(self.inputs)
+
+
+def _follow(flow: Flow, layer: Any, operands: list[int], node: Any) -> None:
+    kinds = {kind.__name__ for kind in type(layer).__mro__}
+    if not operands:
+        return
+    if "Model" in kinds:
+        for operand, inner in zip(operands, _flat(_attribute(layer, "inputs")), strict=False):
+            flow.copies(operand, id(inner))
+    elif "Embedding" in kinds:
+        flow.indexes(operands[0], layer.input_dim)
+        if layer.mask_zero:
+            flow.is_compared(operands[0], 0)
+    elif "Masking" in kinds and np.size(layer.mask_value) == 1:
+        flow.is_compared(operands[0], float(np.asarray(layer.mask_value).item()))
+    elif kinds & {"RNN", "Bidirectional"}:
+        flow.steps_along(operands[0], 0 if getattr(layer, "time_major", False) else 1)
+    if kinds & {"Conv1D", "Dense", "Dropout", "Embedding", "Masking", "TimeDistributed"}:
+        flow.keeps_axes(operands[0], id(_flat(node.outputs)[0]))
+
+
+def _variables_of_the_user(layers: Sequence[Any], package: str) -> list[Any]:
+    """Those of layers that are not Keras's own, whose code may assign them."""
+    own = [layer for layer in layers if type(layer).__module__.partition(".")[0] != package]
+    members = (member for layer in own for member in vars(layer).values())
+    return [leaf for member in members for leaf in _flat_values(member) if _is_variable(leaf)]
+
+
+def _is_variable(value: Any) -> bool:
+    return hasattr(value, "assign") and hasattr(value, "numpy")
+
+
+def _flat_values(member: Any) -> list[Any]:
+    if isinstance(member, Mapping):
+        return list(member.values())
+    return list(member) if isinstance(member, list | tuple) else [member]
 
 
 def _one_or_all(items: Sequence[Any]) -> Any:

@@ -28,6 +28,8 @@ class Layout:
     is_length: Mapping[Open, bool]
     uses: Sequence[Uses]
     is_guess: bool
+    time_axes: Sequence[int | None] | None = None
+    """Of each input, if they are known."""
 
     def shapes_at(self, batch: int, length: int) -> list[tuple[int, ...]]:
         sizes = {size: length if is_long else batch for size, is_long in self.is_length.items()}
@@ -37,9 +39,11 @@ class Layout:
 
     def time_axis(self, at: int) -> int | None:
         """Of an input that looks like a sequence."""
+        if self.time_axes is not None:
+            return self.time_axes[at]
         shape, port = self.shapes[at], self.ports[at]
         for axis, size in enumerate(shape):
-            if _says_length(port.shape[axis] if port.shape else None):
+            if says_length(port.shape[axis] if port.shape else None):
                 return axis
             if isinstance(size, Open) and self.is_length[size]:
                 return axis
@@ -53,33 +57,62 @@ class Layout:
         return 0 if is_second and isinstance(shape[0], int) and shape[0] not in batches else 1
 
 
-def _says_length(size: Size) -> bool:
+def says_length(size: Size) -> bool:
     return isinstance(size, str) and not _BATCH.fullmatch(size) and bool(_LENGTH.fullmatch(size))
 
 
-def _says_batch(size: Size) -> bool:
+def says_batch(size: Size) -> bool:
     return isinstance(size, str) and bool(_BATCH.fullmatch(size))
 
 
-def _sizes(source: Port, result: Port, uses: Uses, is_stream: bool) -> list[Size]:
-    """What both models accept. The source of a stream gets the whole sequence, not a chunk."""
+def _sizes(source: Port, result: Port, chunked: int | None = None) -> list[Size]:
+    """What both models accept. Along `chunked`, the source gets the whole sequence."""
     own = source.shape if result.shape is None else result.shape
     if own is None:
         raise CompareError(f"the rank of {result.name} is unknown; give --shape or --data")
-    declared = source.shape if source.shape and len(source.shape) == len(own) else own
-    is_time_major = (
-        uses.is_time_major
-        or any(map(_says_length, declared[:1]))
-        or any(map(_says_batch, declared[1:2]))
-    )
+    declared = source.shape if source.shape and len(source.shape) == len(own) else [None] * len(own)
     sizes: list[Size] = []
     for axis, (theirs, ours) in enumerate(zip(declared, own, strict=True)):
         if isinstance(ours, int):
-            is_chunk = is_stream and axis == (0 if is_time_major else 1)
-            sizes.append(theirs if is_chunk else ours)
+            sizes.append(theirs if axis == chunked else ours)
         else:
             sizes.append(theirs if isinstance(theirs, int) else ours or theirs)
     return sizes
+
+
+def _given_sizes(
+    sources: Sequence[Port], results: Sequence[Port], given: Mapping[str, Sequence[Size]]
+) -> list[Sequence[Size] | None]:
+    for name in given.keys() - {port.name for port in (*sources, *results)}:
+        raise CompareError(f"--shape names {name}, which is no input of either model")
+    found = []
+    for source, result in zip(sources, results, strict=True):
+        sizes = given.get(result.name, given.get(source.name))
+        if sizes is not None and result.shape is not None and len(sizes) != len(result.shape):
+            raise CompareError(f"--shape must give {result.name} {len(result.shape)} axes")
+        found.append(sizes)
+    return found
+
+
+def stream_layout(
+    sources: Sequence[Port],
+    results: Sequence[Port],
+    uses: Sequence[Uses],
+    given: Mapping[str, Sequence[Size]],
+    time_axes: Sequence[int | None],
+    is_stretched: bool,
+) -> Layout:
+    """Every other open axis is the batch. `is_stretched` overrides a length that the source fixes."""
+    batch, length = Open("batch"), Open("length")
+    shapes = []
+    for at, asked in enumerate(_given_sizes(sources, results, given)):
+        sizes = _sizes(sources[at], results[at], time_axes[at]) if asked is None else asked
+        shape: list[int | Open] = [s if isinstance(s, int) and s >= 0 else batch for s in sizes]
+        axis = time_axes[at]
+        if axis is not None and (shape[axis] == batch or (is_stretched and asked is None)):
+            shape[axis] = length
+        shapes.append(tuple(shape))
+    return Layout(results, shapes, {batch: False, length: True}, uses, False, time_axes)
 
 
 def layouts(
@@ -87,19 +120,13 @@ def layouts(
     results: Sequence[Port],
     uses: Sequence[Uses],
     given: Mapping[str, Sequence[Size]],
-    *,
-    is_stream: bool,
-    has_fixed_batch: bool,
 ) -> list[Layout]:
     """The likeliest first: where names and uses say nothing, the first axis is the batch."""
-    for name in given.keys() - {port.name for port in (*sources, *results)}:
-        raise CompareError(f"--shape names {name}, which is no input of either model")
     shapes, guesses, unsure = [], {}, []
     is_guess = False
-    for source, result, use in zip(sources, results, uses, strict=True):
-        sizes = given.get(result.name, given.get(source.name))
-        if sizes is None:
-            sizes = _sizes(source, result, use, is_stream)
+    all_asked = _given_sizes(sources, results, given)
+    for source, result, use, asked in zip(sources, results, uses, all_asked, strict=True):
+        sizes = _sizes(source, result) if asked is None else asked
         shape: list[int | Open] = []
         for axis, size in enumerate(sizes):
             if isinstance(size, int) and size >= 0:
@@ -108,14 +135,12 @@ def layouts(
             shape.append(key := Open(size if isinstance(size, str) else (result.name, axis)))
             if key in guesses:
                 continue
-            if _says_batch(size) or _says_length(size):
-                guesses[key] = _says_length(size)
+            if says_batch(size) or says_length(size):
+                guesses[key] = says_length(size)
             else:
-                guesses[key] = axis != (1 if use.is_time_major else 0) or has_fixed_batch
+                guesses[key] = axis != (1 if use.is_time_major else 0)
                 is_guess |= use.is_time_major is None and len(sizes) > 1
                 unsure.append(key)
-        if result.shape is not None and len(shape) != len(result.shape):
-            raise CompareError(f"--shape must give {result.name} {len(result.shape)} axes")
         shapes.append(tuple(shape))
     changes = (c for count in range(len(unsure) + 1) for c in itertools.combinations(unsure, count))
     found = []

@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 from .uses import Uses
 
 Array = NDArray[Any]
+Call = Sequence[Array]
+"""The inputs or the outputs of one call."""
 Size = int | str | None
 
 
 class Rounding(Enum):
     INT8 = "8-bit integers"
+    INT8_WEIGHTS = "8-bit weights"
     HALF = "half precision"
     HALF_WEIGHTS = "float16 weights"
 
@@ -38,6 +41,9 @@ class Model(ABC):
     input_names: list[str]
     """Of the model's own interface, as a conversion without cuts names it."""
     output_names: list[str]
+    may_keep_state = False
+    """Known once the model is bound."""
+    restarts_when_resized = False
 
     def __init__(self) -> None:
         self.inputs: list[Port] = []
@@ -60,6 +66,14 @@ class Model(ABC):
     def reset(self) -> None:
         """Forgets the state that earlier calls left."""
 
+    @abstractmethod
+    def uses(self) -> list[Uses]:
+        """For each bound input."""
+
+    def ignore_declared_sizes(self) -> bool:
+        """Lets `run` try inputs of other sizes than the model declares, if the framework can."""
+        return False
+
     def recover(self) -> None:  # noqa: B027
         """Makes the model usable again after `run` has raised."""
 
@@ -68,11 +82,10 @@ class Model(ABC):
 
 
 class Result(Model):
-    """A model in a format that cellfuse writes, whose graph we can read."""
+    """A model in a format that cellfuse writes."""
 
-    @abstractmethod
-    def uses(self) -> list[Uses]:
-        """For each bound input."""
+    is_stream: bool
+    """Whether the file says that its inputs may be cut into chunks."""
 
 
 def numbered(names: Iterable[str]) -> list[str]:

@@ -20,7 +20,7 @@ _COPY_FIRST = {
 _COPY_ANY = {"Concat", "Max", "Min"}
 _KEEP_AXES = {"Add", "Cast", "Div", "MatMul", "Mul", "Relu", "Sub", "Tanh", "Where"}
 _CELLS = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
-_QUANTIZED = {"ConvInteger", "DequantizeLinear", "DynamicQuantizeLSTM", "MatMulInteger"}
+_QUANTIZED = {"ConvInteger", "MatMulInteger", "QuantizeLinear"}
 _UNNAMED_SIZES = ("", "?", "None", "unk")
 
 
@@ -45,6 +45,7 @@ class OnnxModel(Result):
         self._onnx = require("onnx", "onnx")
         self._path = path
         self._model = self._onnx.load(path, format="protobuf", load_external_data=False)
+        self.is_stream = any(entry.key == "cellfuse.stream" for entry in self._model.metadata_props)
         graph = self._model.graph
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
         self.input_names = [port.name for port in graph.input if port.name not in self._constants]
@@ -61,12 +62,14 @@ class OnnxModel(Result):
     def _find_rounding(self) -> None:
         types = self._onnx.TensorProto
         weights = {name: t.data_type for name, t in self._constants.items() if len(t.dims) > 1}
-        if {types.FLOAT16, types.BFLOAT16} & set(weights.values()):
-            self.rounding.add(Rounding.HALF)
         for node in _nodes(self._model.graph):
-            is_table = node.op_type == "Gather" and weights.get(node.input[0]) == types.INT8
-            if is_table or node.op_type in _QUANTIZED or node.op_type.startswith("QLinear"):
+            op, stored = node.op_type, {weights.get(name) for name in node.input}
+            if stored & {types.FLOAT16, types.BFLOAT16}:
+                self.rounding.add(Rounding.HALF_WEIGHTS if op == "Cast" else Rounding.HALF)
+            if op in _QUANTIZED or op.startswith(("QLinear", "DynamicQuantize")):
                 self.rounding.add(Rounding.INT8)
+            elif op == "DequantizeLinear" or (op == "Gather" and types.INT8 in stored):
+                self.rounding.add(Rounding.INT8_WEIGHTS)
 
     def find(self, name: str, *, is_input: bool) -> str | None:
         return name if name in self._tensors else None
@@ -80,7 +83,22 @@ class OnnxModel(Result):
         for port in self._model.graph.output:
             if port.name in outputs and port.type.WhichOneof("value") not in (None, "tensor_type"):
                 raise CompareError(f"the output {port.name} is not a tensor")
-        self._call = self._load(self._model.SerializeToString() if is_cut else None, list(outputs))
+        self._fetched = list(outputs)
+        self._call = self._load(self._model.SerializeToString() if is_cut else None, self._fetched)
+
+    def ignore_declared_sizes(self) -> bool:
+        graph = self._model.graph
+        bodies = [attribute.g for node in _nodes(graph) for attribute in node.attribute]
+        for each in (graph, *(body for body in bodies if body.node)):
+            del each.value_info[:]
+            for port in (*each.input, *each.output):
+                for dim in port.type.tensor_type.shape.dim:
+                    dim.Clear()
+        try:
+            self._call = self._load(self._model.SerializeToString(), self._fetched)
+        except Exception:  # Some operators load only with known sizes.
+            return False
+        return True
 
     def _port(self, info: Any) -> Port:
         if not info.type.HasField("tensor_type"):
@@ -128,6 +146,8 @@ class OnnxModel(Result):
         options.log_severity_level = 4
         # Its idle threads would take the processor from the other model.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # It would otherwise round the inputs of a product with dequantised weights.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         if edited:
             folder = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(folder, str(self._path.parent))

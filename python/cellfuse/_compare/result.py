@@ -14,12 +14,12 @@ class Difference:
     """The largest finite magnitude in the source's output."""
     ok: bool
     detail: str = ""
-    """Where the outputs differ, if they are not within the tolerance."""
+    """Where the outputs first differ, if they are not within the tolerance."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """Both models on one set of inputs."""
+    """Several calls of both models in a row. `shapes` are those of the first."""
 
     shapes: dict[str, tuple[int, ...]]
     differences: tuple[Difference, ...] = ()
@@ -77,7 +77,9 @@ class Comparison:
         ]
         compared = [run for run in self.runs if run.skipped is None]
         count = f"{sum(run.ok for run in compared)} of {len(compared)} runs"
-        rows.append(("agree" if self.ok else "DIFFER", f"{count} within {self.tolerance}"))
+        skipped = len(self.runs) - len(compared)
+        verdict = f"{count} within {self.tolerance}" + (f"; {skipped} skipped" if skipped else "")
+        rows.append(("agree" if self.ok else "DIFFER", verdict))
         return "\n".join(printable(f"{word:8}{text}") for word, text in rows)
 
 

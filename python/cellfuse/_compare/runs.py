@@ -9,24 +9,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from . import formats, interface
+from . import formats
+from .coverage import Coverage, is_blank
 from .errors import CompareError, brief
 from .inputs import Generator, given_inputs
 from .layout import Layout, layouts
-from .model import Array, Model, Port, Result
+from .model import Array, Call
+from .pair import Pair
 from .result import Comparison, Difference, Run
 from .settings import Settings
-from .stream import Stream
-from .tolerance import Tolerance
+from .time_axes import find_stream
 
-_CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 _FEWEST_RUNS = 3
-_CALLS_OF_A_STREAM = 3
+_CALLS, _CALLS_WITH_STATE = 3, 5
 _SECONDS_OF_TIMING = 1.0
-
-Call = Sequence[Array]
 
 
 @contextlib.contextmanager
@@ -53,207 +49,182 @@ def compare_models(source: object, converted: object, settings: Settings) -> Com
         with _loading(source):
             original = formats.load_source(source, first, settings.tags, settings.signature)
             stack.callback(original.close)
-            pair = _Pair(original, result, settings)
-        generated, runs = pair.compare()
-    if all(run.skipped for run in runs):
-        advice = "" if settings.data is not None else " Try --lengths, --shape or --data"
-        raise CompareError(f"nothing was compared: {runs[-1].skipped}.{advice}")
+            pair = Pair(original, result, settings)
+        trial = _Trial(pair, settings)
+        runs = [trial.run(calls) for calls in trial.inputs()]
+        notes = trial.conclude(runs)
     return Comparison(
         formats.describe(source),
         original.runtime,
         formats.describe(converted),
         result.runtime,
-        generated,
+        trial.generated,
         str(pair.tolerance),
         tuple(runs),
-        tuple(dict.fromkeys([*original.notes, *result.notes, *pair.notes])),
+        tuple(dict.fromkeys([*original.notes, *result.notes, *pair.notes, *notes])),
     )
 
 
-class _Pair:
-    """Arrays have the result's layout, except inside `_run_source`."""
+class _Trial:
+    """A run is several calls in a row. A stream gets each call's inputs in chunks."""
 
-    def __init__(self, source: Model, result: Result, settings: Settings) -> None:
-        self._source, self._result, self._settings = source, result, settings
-        self._states = interface.count_states(source, result)
-        self._ports = result.inputs[: len(result.inputs) - self._states]
-        self._outputs = result.output_names[: len(result.output_names) - self._states]
-        names = [port.name for port in self._ports]
-        fed, self.notes = interface.pair(source, names, settings.inputs, is_input=True)
-        fetched, notes = interface.pair(source, self._outputs, settings.outputs, is_input=False)
-        self.notes += notes
-        self._images_in = _places("--inputs-as-nchw", settings.inputs_as_nchw, names, fed)
-        self._images_out = _places(
-            "--outputs-as-nchw", settings.outputs_as_nchw, self._outputs, fetched
-        )
-        source.bind(fed, fetched, self._permuted(self._ports, _CHANNELS_LAST))
-        self._source_ports = self._permuted(source.inputs, _CHANNELS_FIRST)
-        for at, (theirs, ours) in enumerate(zip(self._source_ports, self._ports, strict=True)):
-            if theirs.dtype != ours.dtype:
-                raise CompareError(
-                    f"its input {theirs.name} is {theirs.dtype}, but the result's is {ours.dtype}"
-                )
-            self._ports[at] = dataclasses.replace(ours, quantization=theirs.quantization)
-        self.tolerance = Tolerance.between(source, result, settings.atol, settings.rtol)
-        self._stream: Stream | None = None
-        self._keeps_state = False
-
-    def _permuted(self, ports: Sequence[Port], order: Sequence[int]) -> list[Port]:
-        return [
-            dataclasses.replace(port, shape=tuple(port.shape[axis] for axis in order))
-            if at in self._images_in and port.shape and len(port.shape) == 4
-            else port
-            for at, port in enumerate(ports)
-        ]
-
-    def compare(self) -> tuple[dict[str, str], list[Run]]:
-        settings = self._settings
+    def __init__(self, pair: Pair, settings: Settings) -> None:
+        self._pair, self._settings = pair, settings
+        self._given: Sequence[Call] = []
         if settings.data is not None:
-            given = given_inputs(settings.data, self._source_ports, self._ports)
-            if self._states:
-                self._stream = Stream(self._result, self._states, self._layouts()[0])
-            return {}, [self._run(iter([arrays])) for arrays in given]
+            self._given = given_inputs(settings.data, pair.source_ports, pair.ports)
+        self._stream = find_stream(pair, settings, self._given) if pair.is_stream else None
+        # Whether a call of the source goes on from the state that the last one left.
+        self._goes_on = pair.source.may_keep_state and not (self._stream or settings.reset_state)
+        self._time_axes: list[int | None] = []
+        self._state_shows = self._is_random = False
+        self._coverage = Coverage(pair)
+        self.generated: dict[str, str] = {}
 
-        layout, generator = self._working_layout()
-        lengths = list(settings.lengths)
-        if self._states:
-            self._stream = Stream(self._result, self._states, layout)
-            lengths = [self._stream.usable_length(length) for length in lengths]
+    def inputs(self) -> Iterator[list[Call]]:
+        """The calls of each run."""
+        count = _CALLS_WITH_STATE if self._goes_on else _CALLS
+        if self._given:
+            yield from ([arrays] * count for arrays in self._given)
+            return
+        settings, stream = self._settings, self._stream
+        layout = stream.layout if stream else self._working_layout()
+        generator = Generator(layout, settings.padding, settings.seed)
+        self.generated = generator.descriptions()
+        self._time_axes = [layout.time_axis(at) for at in range(len(layout.ports))]
+        lengths = [stream.usable_length(n) if stream else n for n in settings.lengths]
         pairs = itertools.product(settings.batch_sizes, lengths)
         sizes = list({tuple(layout.shapes_at(*each)): each for each in pairs}.values())
         # Where the shapes are fixed, other values and padding are still worth a run.
-        sizes = list(itertools.islice(itertools.cycle(sizes), max(len(sizes), _FEWEST_RUNS)))
+        for at in range(max(len(sizes), _FEWEST_RUNS)):
+            batch, length = sizes[at % len(sizes)]
+            steps = [length] * count
+            if self._goes_on and not self._pair.source.restarts_when_resized:
+                steps[-2] = lengths[lengths.index(length) - 1]  # The state must outlast a resize.
+            yield [generator.make(batch, n, at * count + call) for call, n in enumerate(steps)]
 
-        def calls(at: int) -> Iterator[Call]:
-            for call in range(_CALLS_OF_A_STREAM):
-                yield generator.make(*sizes[at], draw=at + call * len(sizes))
-
-        return generator.descriptions(), [self._run(calls(at)) for at in range(len(sizes))]
-
-    def _layouts(self) -> list[Layout]:
-        states = self._result.inputs[len(self._ports) :]
-        sizes = [size for port in states for size in port.shape or ()]
-        return layouts(
-            self._source_ports,
-            self._ports,
-            self._result.uses()[: len(self._ports)],
-            self._settings.shapes,
-            is_stream=bool(states),
-            has_fixed_batch=bool(states) and all(isinstance(size, int) for size in sizes),
-        )
-
-    def _working_layout(self) -> tuple[Layout, Generator]:
+    def _working_layout(self) -> Layout:
         """With several inputs, the source itself tells which of their axes belong together."""
-        settings = self._settings
-        options = [(x, Generator(x, settings.padding, settings.seed)) for x in self._layouts()]
-        if len(self._ports) > 1 and len(options) > 1:
+        pair, settings = self._pair, self._settings
+        options = layouts(pair.source_ports, pair.ports, pair.uses, settings.shapes)
+        if len(pair.ports) > 1 and len(options) > 1:
             length = max(settings.lengths)
-            for layout, generator in options:
-                try:
-                    self._run_source(generator.make(2 + (length == 2), length, draw=0))
-                except Exception:
-                    self._source.recover()
-                else:
-                    self._source.reset()
-                    return layout, generator
+            for layout in options:
+                generator = Generator(layout, settings.padding, settings.seed)
+                with contextlib.suppress(Exception):
+                    pair.run_source(generator.make(2 + (length == 2), length, draw=0))
+                    return layout
         return options[0]
 
-    def _run_source(self, arrays: Call) -> list[Array]:
-        results = self._source.run(_transposed(arrays, self._images_in, _CHANNELS_LAST))
-        return _transposed(results, self._images_out, _CHANNELS_FIRST)
-
-    def _run_result(self, arrays: Call, wanted: Call, *, carries_on: bool = False) -> list[Array]:
-        if self._stream is None:
-            return self._result.run(arrays)
-        if not carries_on:
-            self._stream.restart()
-        return self._stream.run(arrays, [array.shape for array in wanted])
-
-    def _wanted(self, calls: Iterator[Call]) -> list[tuple[Call, list[Array]]]:
-        """Inputs and the source's outputs: one call, or several if that is how a stream is fed."""
-        if self._keeps_state:
-            self._source.reset()
-        arrays = next(calls)
-        first = self._run_source(arrays)
-        if not self._keeps_state and self._differ(self._run_source(arrays), first):
-            self._keeps_state = True
-            self._source.reset()
-            if self._differ(self._run_source(arrays), first):
-                self.notes.append("the source is random: it disagrees with itself")
-            elif self._stream is None:
-                self.notes.append("the source keeps state, and was reset before each run")
-        if self._stream is None or len(self._stream.chunks(arrays)) > 1:
-            return [(arrays, first)]
-        if not self._keeps_state:
-            self.notes.append("the source takes only one chunk, so no state was carried on")
-            return [(arrays, first)]
-        return [(arrays, first), *((later, self._run_source(later)) for later in calls)]
-
-    @staticmethod
-    def _differ(first: Call, second: Call) -> bool:
-        exact = Tolerance(atol=1e-7, rtol=1e-6)
-        return not all(exact.difference("", *both).ok for both in zip(first, second, strict=True))
-
-    def _run(self, calls: Iterator[Call]) -> Run:
-        arrays = next(calls)
-        shapes = {port.name: a.shape for port, a in zip(self._ports, arrays, strict=True)}
+    def run(self, calls: Sequence[Call]) -> Run:
+        pair = self._pair
+        shapes = {port.name: a.shape for port, a in zip(pair.ports, calls[0], strict=True)}
+        if self._stream and not self._stream.takes(calls[0]):
+            return Run(shapes, skipped="the length is not a whole number of the result's chunks")
         try:
-            cases = self._wanted(itertools.chain([arrays], calls))
+            wanted = [
+                pair.run_source(arrays, from_start=at == 0 or not self._goes_on)
+                for at, arrays in enumerate(calls)
+            ]
         except Exception as error:
-            self._source.recover()
             return Run(shapes, skipped=f"the source fails on these inputs: {brief(error)}")
-        wanted = cases[0][1]
-        if not any(np.isfinite(a).any() if a.dtype.kind == "f" else a.size for a in wanted):
-            return Run(shapes, skipped="the source's outputs are empty or not finite")
-
-        # A second call shows state that the result should not keep.
-        repeats = 1 if self._keeps_state else 2
-        worst: dict[int, Difference] = {}
         try:
-            if self._keeps_state:
-                self._result.reset()
-            for _, (call, (fed, want)) in itertools.product(range(repeats), enumerate(cases)):
-                got = self._run_result(fed, want, carries_on=call > 0)
-                for at, both in enumerate(zip(got, want, strict=True)):
-                    found = self._difference(at, *both)
-                    worst[at] = max(worst.get(at, found), found, key=lambda d: (not d.ok, d.error))
-            seconds = self._time(lambda: self._run_result(arrays, wanted))
+            run = Run(shapes, self._worst_differences(calls, wanted))
         except Exception as error:
-            self._result.recover()
             return Run(shapes, failure=brief(error))
-        source_seconds = self._time(lambda: self._run_source(arrays))
-        return Run(shapes, tuple(worst.values()), source_seconds, seconds)
+        if run.ok and all(is_blank(want) for outputs in wanted for want in outputs):
+            return Run(shapes, skipped="the source's outputs are empty or not finite")
+        self._examine_source(calls, wanted, run)
+        return dataclasses.replace(
+            run,
+            converted_seconds=self._time(lambda: self._run_result(calls[0], wanted[0])),
+            source_seconds=self._time(lambda: pair.run_source(calls[0])),
+        )
 
-    def _difference(self, at: int, got: Array, want: Array) -> Difference:
-        quantization = self._source.output_quantization.get(at)
-        if quantization and want.dtype.kind in "iu" and got.dtype == want.dtype:
-            scale, zero = quantization
-            got, want = ((array.astype(np.float32) - zero) * scale for array in (got, want))
-        return self.tolerance.difference(self._outputs[at], got, want)
+    def _run_result(self, arrays: Call, wanted: Call) -> list[Array]:
+        if self._stream:
+            return self._stream.run(arrays, wanted)
+        if self._pair.is_stream and not self._goes_on:
+            self._pair.result.restart()
+        return self._pair.result.run(arrays, self._time_axes)
+
+    def _worst_differences(
+        self, calls: Sequence[Call], wanted: Sequence[Call]
+    ) -> tuple[Difference, ...]:
+        # A result that should keep nothing inside is never reset, which shows if it does.
+        if self._goes_on:
+            self._pair.result.reset()
+        else:
+            self._pair.result.restart()
+        found = []
+        for number, (arrays, outputs) in enumerate(zip(calls, wanted, strict=True), 1):
+            differences = self._pair.differences(self._run_result(arrays, outputs), outputs)
+            self._coverage.add(outputs, differences)
+            found.append([_in_call(each, number) for each in differences])
+        return tuple(map(_worst, zip(*found, strict=True)))
+
+    def _examine_source(self, calls: Sequence[Call], wanted: Sequence[Call], run: Run) -> None:
+        """Learns whether its state reaches the outputs, and whether it agrees with itself."""
+
+        def changes_alone(at: int) -> bool:
+            with contextlib.suppress(Exception):
+                alone = self._pair.run_source(calls[at], from_start=True)
+                return not self._pair.agree(alone, wanted[at])
+            return False
+
+        if not run.ok and not self._is_random:
+            self._is_random = changes_alone(0)
+        if self._goes_on and not self._state_shows:
+            self._state_shows = any(map(changes_alone, range(1, len(calls))))
 
     def _time(self, call: Callable[[], object]) -> float | None:
         times: list[float] = []
-        while len(times) < self._settings.rounds and sum(times) < _SECONDS_OF_TIMING:
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
+        # A source that keeps state may not take any number of calls.
+        with contextlib.suppress(Exception):
+            while len(times) < self._settings.rounds and sum(times) < _SECONDS_OF_TIMING:
+                start = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - start)
         return statistics.median(times) if times else None
 
-
-def _places(option: str, names: Sequence[str], *interfaces: Sequence[str]) -> set[int]:
-    places = set()
-    for name in names:
-        found = [ports.index(name) for ports in interfaces if name in ports]
-        if not found:
+    def conclude(self, runs: Sequence[Run]) -> list[str]:
+        """Notes on the runs. Raises if they found no difference only because they could not."""
+        if all(run.skipped for run in runs):
+            advice = "" if self._given else " Try --lengths, --shape or --data"
+            raise CompareError(f"nothing was compared: {runs[-1].skipped}.{advice}")
+        notes = ["the source is random: it disagrees with itself"] if self._is_random else []
+        if self._state_shows and not self._is_random:
+            notes.append(f"the source keeps state, so a run is {_CALLS_WITH_STATE} calls in a row")
+        if not all(run.ok for run in runs):
+            if self._state_shows and not self._is_random:
+                notes.append("a result of --reset-state needs that option here too")
+            return notes
+        notes += self._coverage.check(is_generated=not self._given)
+        if self._pair.is_stream and not (self._stream or self._state_shows):
             raise CompareError(
-                f"{option} names {name}, which is none of {', '.join(interfaces[0])}"
+                "a single chunk agrees, but the stream's state could not be tested. The source "
+                "must take two or more whole chunks, and its outputs must depend on the earlier "
+                "ones. Try --lengths or --data, or convert with a shorter chunk"
             )
-        places.add(found[0])
-    return places
+        if self._goes_on and self._pair.result.may_keep_state and not self._state_shows:
+            notes.append(
+                f"both models have variables, but none changed an output in {_CALLS_WITH_STATE} "
+                "calls in a row, so kept state is not tested"
+            )
+        return notes
 
 
-def _transposed(arrays: Call, places: set[int], order: Sequence[int]) -> list[Array]:
-    return [
-        np.ascontiguousarray(array.transpose(order)) if at in places and array.ndim == 4 else array
-        for at, array in enumerate(arrays)
-    ]
+def _in_call(difference: Difference, number: int) -> Difference:
+    if difference.ok or number == 1:
+        return difference
+    return dataclasses.replace(difference, detail=f"in call {number}, {difference.detail}")
+
+
+def _worst(differences: Sequence[Difference]) -> Difference:
+    """Over the calls of a run: the largest error, and where the outputs first differ."""
+    first = next((each for each in differences if not each.ok), differences[0])
+    return dataclasses.replace(
+        first,
+        error=max(each.error for each in differences),
+        largest=max(each.largest for each in differences),
+    )

@@ -28,6 +28,7 @@ class Settings:
     outputs_as_nchw: Sequence[str]
     signature: str | None
     tags: Sequence[str]
+    reset_state: bool
 
     def __post_init__(self) -> None:
         for name, sizes in (("batch sizes", self.batch_sizes), ("lengths", self.lengths)):

@@ -5,70 +5,61 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .carrier import Carrier
 from .layout import Layout
-from .model import Array, Model
+from .model import Array, Call
 
 _FIRST_CUTS = (1, 4, 6)
 
 
 class Stream:
-    """The last `states` inputs and outputs of `model` are its state."""
-
-    def __init__(self, model: Model, states: int, layout: Layout) -> None:
-        self._model, self._layout, self._count = model, layout, states
+    def __init__(self, result: Carrier, layout: Layout) -> None:
+        self._result, self.layout = result, layout
         self._axes = [layout.time_axis(at) for at in range(len(layout.ports))]
-        self._state: list[Array] | None = None
-
-    def _chunk_size(self, at: int) -> int | None:
-        axis, shape = self._axes[at], self._layout.ports[at].shape
-        size = shape[axis] if axis is not None and shape else None
-        return size if isinstance(size, int) else None
+        self._first, self._axis = next(
+            (at, axis) for at, axis in enumerate(self._axes) if axis is not None
+        )
+        shape = layout.ports[self._first].shape
+        size = shape[self._axis] if shape else None
+        self._chunk = size if isinstance(size, int) else None
 
     def usable_length(self, length: int) -> int:
-        """Rounded up to whole chunks, two or more, if the result fixes their size."""
-        for at, axis in enumerate(self._axes):
-            size = self._chunk_size(at)
-            if size and axis is not None and not isinstance(self._layout.shapes[at][axis], int):
-                return max(-(-length // size), 2) * size
-        return length
+        """Rounded up to two or more whole chunks."""
+        size = self._chunk or 1
+        return max(-(-length // size), 2) * size
 
-    def chunks(self, arrays: Sequence[Array]) -> list[list[Array]]:
-        cut = {
-            at: axis
-            for at, axis in enumerate(self._axes)
-            if axis is not None and self._chunk_size(at) != arrays[at].shape[axis]
-        }
-        if not cut:
-            return [list(arrays)]
-        first = next(iter(cut))
-        length, size = arrays[first].shape[cut[first]], self._chunk_size(first)
-        inner = range(size, length, size) if size else [at for at in _FIRST_CUTS if at < length]
+    def takes(self, arrays: Call) -> bool:
+        """Whether the inputs are whole chunks."""
+        return bool(arrays[self._first].shape[self._axis] % (self._chunk or 1) == 0)
+
+    def chunks(self, arrays: Call) -> list[Call]:
+        length = arrays[self._first].shape[self._axis]
+        # After a long last chunk, a final output would have forgotten the state.
+        cuts = range(0, length, self._chunk) if self._chunk else (*_FIRST_CUTS, length - 1)
         return [
-            [a.take(range(*ends), cut[at]) if at in cut else a for at, a in enumerate(arrays)]
-            for ends in itertools.pairwise([0, *inner, length])
+            [
+                array if axis is None else array.take(range(*ends), axis)
+                for array, axis in zip(arrays, self._axes, strict=True)
+            ]
+            for ends in itertools.pairwise([0, *sorted({c for c in cuts if 0 < c < length}), length])
         ]
 
-    def restart(self) -> None:
-        self._state = None
-
-    def _zeros(self, arrays: Sequence[Array]) -> list[Array]:
-        at = next((at for at, axis in enumerate(self._axes) if axis is not None), 0)
-        sizes = [size for axis, size in enumerate(arrays[at].shape) if axis != self._axes[at]]
-        batch = sizes[0] if sizes else 1
+    def with_last_chunk_of(self, arrays: Call, others: Call) -> Call:
+        chunks = [*self.chunks(arrays)[:-1], self.chunks(others)[-1]]
         return [
-            np.zeros([s if isinstance(s, int) else batch for s in port.shape or ()], port.dtype)
-            for port in self._model.inputs[-self._count :]
+            parts[0] if axis is None else np.concatenate(parts, axis)
+            for parts, axis in zip(zip(*chunks, strict=True), self._axes, strict=True)
         ]
 
-    def run(self, arrays: Sequence[Array], shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-        """`shapes`, those of the source's outputs, tell which outputs have an axis of time."""
-        calls = []
+    def run(self, arrays: Call, wanted: Call, *, forgets: bool = False) -> list[Array]:
+        """The shapes of `wanted`, the source's outputs, tell which have an axis of time."""
+        calls: list[list[Array]] = []
         for chunk in self.chunks(arrays):
-            results = self._model.run([*chunk, *(self._state or self._zeros(chunk))])
-            calls.append(results[: -self._count])
-            self._state = results[-self._count :]
-        outputs = zip(zip(*calls, strict=True), shapes, strict=True)
-        return [_joined(parts, shape) for parts, shape in outputs]
+            if forgets or not calls:
+                self._result.restart()
+            calls.append(self._result.run(chunk, self._axes))
+        outputs = zip(zip(*calls, strict=True), wanted, strict=True)
+        return [_joined(parts, want.shape) for parts, want in outputs]
 
 
 def _joined(parts: Sequence[Array], shape: tuple[int, ...]) -> Array:

@@ -13,6 +13,8 @@ import numpy as np
 
 from .errors import CompareError, require
 from .model import Array, Model, Port, Rounding
+from .tensorflow_graph import uses_in, writes_variables
+from .uses import Uses
 
 
 def quieten_tensorflow() -> None:
@@ -62,6 +64,7 @@ class SessionModel(Model):
         with _without_warnings(self._tf.get_logger()), self._tf.Graph().as_default() as graph:
             self._session = self._tf.Session(graph=graph, config=config)
             self._load()
+        self._was_called = False
 
     def _tensor(self, name: str, *, is_input: bool) -> Any:
         name = self._keys[is_input].get(name, name)
@@ -84,14 +87,22 @@ class SessionModel(Model):
             self.inputs.append(Port(name, np.dtype(tensor.dtype.as_numpy_dtype), shape))
         self._fed = [tensor.name for tensor in fed]
         self._fetched = [self._tensor(name, is_input=False).name for name in outputs]
+        graph = self._session.graph.as_graph_def()
+        self.may_keep_state = writes_variables(graph, self._fetched)
+        self._uses = uses_in(graph, self._fed, self._tf)
+
+    def uses(self) -> list[Uses]:
+        return self._uses
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
+        self._was_called = True
         results = self._session.run(self._fetched, dict(zip(self._fed, arrays, strict=True)))
         return [np.asarray(result) for result in results]
 
     def reset(self) -> None:
-        self.close()
-        self._open()
+        if self._was_called:
+            self.close()
+            self._open()
 
     def close(self) -> None:
         self._session.close()

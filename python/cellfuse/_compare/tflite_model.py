@@ -53,12 +53,22 @@ class TfliteModel(Result):
         self._index = self._signature.subgraphIndex if self._signature else 0
         self._graph = self._model.subgraphs[self._index]
         self._name_tensors()
-        for tensor in (t for graph in self._model.subgraphs for t in _listed(graph.tensors)):
-            if self._types[tensor.type] == "FLOAT16":
-                is_weight = self._is_constant(tensor)
-                self.rounding.add(Rounding.HALF_WEIGHTS if is_weight else Rounding.HALF)
-            elif "INT" in self._types[tensor.type] and self._quantization(tensor):
-                self.rounding.add(Rounding.INT8)
+        self.is_stream = _text(self._graph.name) == "stream"
+        for graph in self._model.subgraphs:
+            self._find_rounding(graph)
+            self.restarts_when_resized |= any(t.isVariable for t in _listed(graph.tensors))
+        self.may_keep_state = self.restarts_when_resized or "ASSIGN_VARIABLE" in self._opcodes
+
+    def _find_rounding(self, graph: Any) -> None:
+        for operator in _listed(graph.operators):
+            only_widens = self._opcodes[operator.opcodeIndex] in ("DEQUANTIZE", "DENSIFY")
+            places = (*_listed(operator.inputs), *_listed(operator.outputs))
+            for tensor in (graph.tensors[at] for at in places if at >= 0):
+                if self._types[tensor.type] == "FLOAT16":
+                    is_weight = only_widens or self._is_constant(tensor)
+                    self.rounding.add(Rounding.HALF_WEIGHTS if is_weight else Rounding.HALF)
+                elif "INT" in self._types[tensor.type] and self._quantization(tensor):
+                    self.rounding.add(Rounding.INT8_WEIGHTS if only_widens else Rounding.INT8)
 
     def _choose_signature(self, key: str | None) -> Any:
         signatures = {_text(s.signatureKey): s for s in _listed(self._model.signatureDefs)}
@@ -151,6 +161,9 @@ class TfliteModel(Result):
     def reset(self) -> None:
         self._interpreter = self._litert.Interpreter(model_content=self._content)
         self._shapes: list[tuple[int, ...]] | None = None
+
+    def ignore_declared_sizes(self) -> bool:
+        return True  # `run` resizes any axis.
 
     def recover(self) -> None:
         self.reset()

@@ -9,7 +9,12 @@ from .model import Array, Model, Rounding
 from .result import Difference
 
 _ATOL, _RTOL = 1e-5, 1e-4
-_SHARES = {Rounding.INT8: 0.05, Rounding.HALF: 0.01, Rounding.HALF_WEIGHTS: 0.01}
+_SHARES = {
+    Rounding.INT8: 0.05,
+    Rounding.INT8_WEIGHTS: 0.05,
+    Rounding.HALF: 0.01,
+    Rounding.HALF_WEIGHTS: 0.01,
+}
 
 
 @dataclass(frozen=True)
@@ -25,9 +30,9 @@ class Tolerance:
         source: Model, result: Model, atol: float | None, rtol: float | None
     ) -> "Tolerance":
         """Unless the caller sets a bound, rounding to fewer bits widens it."""
-        rounding = source.rounding | result.rounding
-        if Rounding.HALF_WEIGHTS in source.rounding:
-            rounding.remove(Rounding.HALF_WEIGHTS)  # They convert exactly.
+        # Weights that the source only stores in fewer bits convert exactly.
+        exact = source.rounding & {Rounding.INT8_WEIGHTS, Rounding.HALF_WEIGHTS}
+        rounding = (source.rounding | result.rounding) - exact
         coarsest = next((each for each in _SHARES if each in rounding), None)
         return Tolerance(
             _ATOL if atol is None else atol,

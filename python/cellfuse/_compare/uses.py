@@ -14,6 +14,13 @@ class Uses:
     is_time_major: bool | None = None
     """Whether a recurrent operator steps along its first axis; None if that cannot be traced."""
 
+    def completed_by(self, other: "Uses") -> "Uses":
+        return Uses(
+            self.vocabulary or other.vocabulary,
+            other.padding if self.padding is None else self.padding,
+            other.is_time_major if self.is_time_major is None else self.is_time_major,
+        )
+
 
 class Flow:
     """Which tensors hold the elements of which others, rearranged or cast."""

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "formats/tflite/passthrough.h"
+#include "ir/stream_mark.h"
 #include "shapes/infer.h"
 #include "support/atomic_file.h"
 #include "write/tflite/emit/emitter.h"
@@ -98,6 +99,7 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
     Signature& signature = program.signatures[i];
     Subgraph& entry = program.subgraphs[signature.subgraph];
     if (i > 0) entry.name = signature.key;
+    if (isMarkedAsStream(*graphs[i])) entry.name = "stream";
     signature.inputs = signatureOf(graphs[i]->inputs, entry.inputs);
     signature.outputs = signatureOf(graphs[i]->outputs, entry.outputs);
   }

@@ -4,13 +4,13 @@ import importlib
 import shutil
 import sys
 
-import numpy as np
 import pytest
 import tensorflow as tf
 from tf_keras.src.layers.rnn import legacy_cells
 
 import cellfuse
 from cellfuse import compare
+from comparison.test_blind_spots import forgetful
 from comparison.test_onnx import agrees, both_targets, refusal, spoilt
 from keras_reader.harness import randomize, save
 from support import convert
@@ -67,15 +67,16 @@ def test_subclassed_model_and_the_result_of_convert(keras):
     agrees(model, cellfuse.convert(model))
 
 
-def test_stateful_keras_model_is_reset_and_left_as_it_was(keras, tmp_path):
-    x = keras.Input(batch_shape=(2, 5, 3), name="x")
-    layer = keras.layers.SimpleRNN(4, stateful=True, return_sequences=True)
-    model = randomize(keras.Model(x, layer(x)))
-    path = save(model, tmp_path, "h5")
-    model(np.ones((2, 5, 3), np.float32))
-    before = layer.states[0].numpy()
-    assert "keeps state" in agrees(model, convert(path).model).notes[0]
-    assert before.any() and np.array_equal(layer.states[0].numpy(), before)
+def test_padding_is_what_the_source_masks(keras, tmp_path):
+    def build(value):
+        x = keras.Input((None, 3), name="x")
+        inner = keras.Sequential([keras.Input((None, 3)), keras.layers.Masking(value)])
+        return randomize(keras.Model(x, keras.layers.SimpleRNN(2, name="y")(inner(x))))
+
+    model, wrong = build(-7.0), convert(save(build(0.0), tmp_path, "h5")).model
+    for source in (model, save(model, tmp_path, "savedmodel")):
+        comparison = compare(source, wrong, lengths=[6], rounds=0)
+        assert not comparison and comparison.generated["x"].endswith("padded with -7")
 
 
 class Counter(tf.Module):
@@ -107,11 +108,7 @@ def test_saved_model_with_signatures_and_a_variable(tmp_path):
 
     # Right in its first call only.
     result = convert(tmp_path, "--stream").model
-    for node in result.graph.node:
-        node.output[:] = ["lost" if name == "state_out_0" else name for name in node.output]
-        node.input[:] = ["lost" if name == "state_out_0" else name for name in node.input]
-    result.graph.node.add(op_type="Identity", input=["state_in_0"], output=["state_out_0"])
-    assert not compare(tmp_path, result, rounds=0)
+    assert not compare(tmp_path, forgetful(result), rounds=0)
 
 
 def test_checkpoint_and_frozen_graph(tmp_path):

@@ -1,0 +1,98 @@
+"""A source and its result, with their inputs and outputs matched."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import interface
+from .carrier import Carrier
+from .errors import CompareError
+from .model import Array, Call, Model, Port, Result
+from .result import Difference
+from .settings import Settings
+from .tolerance import Tolerance
+
+_CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+class Pair:
+    """Arrays and ports have the result's layout, and lack the ports of its state."""
+
+    def __init__(self, source: Model, result: Result, settings: Settings) -> None:
+        states = interface.count_states(source, result)
+        self.source, self.result = source, Carrier(result, states)
+        self.ports = result.inputs[: len(result.inputs) - states]
+        self.outputs = result.output_names[: len(result.output_names) - states]
+        names = [port.name for port in self.ports]
+        fed, self.notes = interface.pair(source, names, settings.inputs, is_input=True)
+        fetched, notes = interface.pair(source, self.outputs, settings.outputs, is_input=False)
+        self.notes += notes
+        self._images_in = _places("--inputs-as-nchw", settings.inputs_as_nchw, names, fed)
+        self._images_out = _places(
+            "--outputs-as-nchw", settings.outputs_as_nchw, self.outputs, fetched
+        )
+        source.bind(fed, fetched, self._permuted(self.ports, _CHANNELS_LAST))
+        self.source_ports = self._permuted(source.inputs, _CHANNELS_FIRST)
+        for at, (theirs, ours) in enumerate(zip(self.source_ports, self.ports, strict=True)):
+            if theirs.dtype != ours.dtype:
+                raise CompareError(
+                    f"its input {theirs.name} is {theirs.dtype}, but the result's is {ours.dtype}"
+                )
+            self.ports[at] = dataclasses.replace(ours, quantization=theirs.quantization)
+        # A stream says so in its file, but a tool may have dropped that.
+        self.is_stream = states > 0 and (result.is_stream or not source.may_keep_state)
+        # The source comes first, as a result that has lost a mask would not ask for padding.
+        both = zip(source.uses(), result.uses(), strict=False)
+        self.uses = [theirs.completed_by(ours) for theirs, ours in both]
+        self.tolerance = Tolerance.between(source, result, settings.atol, settings.rtol)
+
+    def _permuted(self, ports: Sequence[Port], order: Sequence[int]) -> list[Port]:
+        return [
+            dataclasses.replace(port, shape=tuple(port.shape[axis] for axis in order))
+            if at in self._images_in and port.shape and len(port.shape) == 4
+            else port
+            for at, port in enumerate(ports)
+        ]
+
+    def run_source(self, arrays: Call, *, from_start: bool = False) -> list[Array]:
+        if from_start and self.source.may_keep_state:
+            self.source.reset()
+        try:
+            results = self.source.run(_transposed(arrays, self._images_in, _CHANNELS_LAST))
+        except Exception:
+            self.source.recover()
+            raise
+        return _transposed(results, self._images_out, _CHANNELS_FIRST)
+
+    def difference(self, at: int, got: Array, want: Array) -> Difference:
+        quantization = self.source.output_quantization.get(at)
+        if quantization and want.dtype.kind in "iu" and got.dtype == want.dtype:
+            scale, zero = quantization
+            got, want = ((array.astype(np.float32) - zero) * scale for array in (got, want))
+        return self.tolerance.difference(self.outputs[at], got, want)
+
+    def differences(self, got: Call, wanted: Call) -> list[Difference]:
+        return [self.difference(at, *both) for at, both in enumerate(zip(got, wanted, strict=True))]
+
+    def agree(self, got: Call, wanted: Call) -> bool:
+        return all(difference.ok for difference in self.differences(got, wanted))
+
+
+def _places(option: str, names: Sequence[str], *interfaces: Sequence[str]) -> set[int]:
+    places = set()
+    for name in names:
+        found = [ports.index(name) for ports in interfaces if name in ports]
+        if not found:
+            raise CompareError(
+                f"{option} names {name}, which is none of {', '.join(interfaces[0])}"
+            )
+        places.add(found[0])
+    return places
+
+
+def _transposed(arrays: Call, places: set[int], order: Sequence[int]) -> list[Array]:
+    return [
+        np.ascontiguousarray(array.transpose(order)) if at in places and array.ndim == 4 else array
+        for at, array in enumerate(arrays)
+    ]
