@@ -2,17 +2,19 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "formats/onnx/schema.h"
 #include "ir/indexing.h"
 #include "ir/query.h"
 #include "passes/composites.h"
 #include "rewrite/builder.h"
+#include "write/onnx/formulas.h"
+#include "write/onnx/widen.h"
 
 namespace cellfuse::onnx_writer {
 namespace {
 
-using onnx_format::Schema;
 using onnx_format::schemaOf;
 
 constexpr int64_t kUnevenSplitSince = 18;
@@ -34,9 +36,9 @@ Value* expanded(Node& node, int64_t opset) {
   if (node.is(Op::Shape) && opset < 15 && !attrs.empty())
     return b.slice(b.add(Op::Shape, {x}), 0, attrs.getInt("start"),
                    attrs.getInt("end", std::numeric_limits<int64_t>::max()));
-  if (schemaOf(nameOf(node.op()), opset)) return nullptr;
-  if (node.is(Op::CastLike) && node.operand(1)->dtype() != DType::Unknown)
+  if (node.is(Op::CastLike) && isNumeric(node.operand(1)->dtype()))
     return b.cast(x, node.operand(1)->dtype());
+  if (schemaOf(nameOf(node.op()), opset)) return nullptr;
   return expandComposite(b, node);
 }
 
@@ -57,81 +59,27 @@ void spellOutSplit(Node& split, bool sourceAllowsUneven) {
   }
 }
 
-/// Whether ONNX Runtime's CPU provider has long had a kernel for `op` on an integer or bool type.
-/// Nothing for an operator that is never widened.
-std::optional<bool> hasKernelFor(Op op, DType dtype) {
-  using enum DType;
-  const bool isWide = dtype == I32 || dtype == I64;
-  switch (op) {
-    case Op::Add:
-    case Op::Sub:
-    case Op::Mul:
-    case Op::Div:
-    case Op::Abs:
-    case Op::Sign:
-    case Op::Greater:
-    case Op::GreaterOrEqual:
-    case Op::Less:
-    case Op::LessOrEqual:
-      return dtype != Bool;
-    case Op::Where:
-      return isWide || dtype == U8;
-    case Op::Max:
-    case Op::Min:
-    case Op::Clip:
-      return dtype != Bool && dtype != I16 && dtype != U16;
-    case Op::Pad:
-      return dtype != I16 && dtype != U16;
-    case Op::ReduceMax:
-    case Op::ReduceMin:
-    case Op::ArgMax:
-    case Op::ArgMin:
-      return isWide || dtype == I8 || dtype == U8;
-    case Op::MatMul:
-      return isWide || dtype == U32 || dtype == U64;
-    case Op::Neg:
-    case Op::ReduceSum:
-    case Op::ReduceProd:
-    case Op::CumSum:
-    case Op::Einsum:
-    case Op::Range:
-    case Op::TopK:
-      return isWide;
-    case Op::Trilu:
-      return isWide || dtype == Bool;
-    default:
-      return std::nullopt;
-  }
+void replace(Node& node, Value* replacement) {
+  if (!replacement) return;
+  node.result()->replaceAllUsesWith(replacement);
+  node.erase();
 }
 
-/// Computes a node in the narrowest type that holds its data and has a kernel.
-void widen(Node& node, int64_t opset) {
-  using enum DType;
-  const int data = node.is(Op::Where) ? 1 : 0;
-  const DType narrow = node.operand(data) ? node.operand(data)->dtype() : Unknown;
-  if ((!isInteger(narrow) && narrow != Bool) || !hasKernelFor(node.op(), narrow)) return;
-  const Schema* schema = schemaOf(nameOf(node.op()), opset);
-  if (!schema) return;
-  const Schema::Parameter& parameter = *schema->operand(data);
-  const auto works = [&](DType dtype) {
-    return hasKernelFor(node.op(), dtype) == true && parameter.allows({dtype, {}});
-  };
-  if (works(narrow)) return;
-  // Where only moves its elements, so the sign does not matter.
-  if (narrow == U64 && !node.is(Op::Where)) return;
-  const DType wide = narrow == Bool && works(U8) ? U8 : bitsOf(narrow) < 32 ? I32 : I64;
+/// `opset`, or the first later one that has the operator.
+int64_t opsetFor(const Node& node, int64_t opset) {
+  while (opset < onnx_format::newestOpset() && !schemaOf(nameOf(node.op()), opset)) ++opset;
+  return opset;
+}
 
+/// Returns whether the node was replaced, by nodes that may lack kernels themselves.
+bool fitToKernels(Node& node, int64_t preferred) {
+  if (!isOnnx(node.op())) return false;
+  const int64_t opset = opsetFor(node, preferred);
+  if (runsAsItIs(node, opset)) return false;
+  if (widen(node, opset)) return true;
   Builder b(node);
-  Values operands = node.operands();
-  for (int i = 0; i < node.operandCount(); ++i)
-    if (operands[i] && schema->operand(i)->typeVariable == parameter.typeVariable)
-      operands[i] = b.cast(operands[i], wide);
-  const Values results = b.addMany(node.op(), operands, node.resultCount(), node.attrs());
-  for (int i = 0; i < node.resultCount(); ++i) {
-    const bool widened = schema->result(i)->typeVariable == parameter.typeVariable;
-    node.result(i)->replaceAllUsesWith(widened ? b.cast(results[i], narrow) : results[i]);
-  }
-  node.erase();
+  replace(node, formulaFor(b, node));
+  return node.isErased();
 }
 
 }  // namespace
@@ -143,12 +91,13 @@ void lowerForOpset(Graph& graph, int64_t opset) {
   walk(graph.body(), [&](Node& node) {
     if (node.is(Op::Split) && !node.operand(1) && opset < kUnevenSplitSince)
       spellOutSplit(node, sourceAllowsUneven);
-    if (Value* replacement = expanded(node, opset)) {
-      node.result()->replaceAllUsesWith(replacement);
-      node.erase();
-    }
+    replace(node, expanded(node, opset));
   });
-  walk(graph.body(), [&](Node& node) { widen(node, opset); });
+  // Mish becomes Softplus, which becomes a formula of its own, whose nodes may need widening.
+  constexpr int kDeepestFormula = 3;
+  bool changed = true;
+  for (int round = 0; round < kDeepestFormula && std::exchange(changed, false); ++round)
+    walk(graph.body(), [&](Node& node) { changed |= fitToKernels(node, opset); });
 }
 
 }  // namespace cellfuse::onnx_writer

@@ -6,6 +6,7 @@
 #include "formats/onnx/schema.h"
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "write/onnx/kernels.h"
 
 namespace cellfuse::onnx_writer {
 namespace {
@@ -176,6 +177,7 @@ Status canSay(const Graph& graph, int64_t opset) {
   walk(graph.body(), [&](const Node& node) {
     if (!status) return;
     if (const auto spelling = spell(node, opset); !spelling) status = spelling.error();
+    if (status) status = checkKernel(node, opset);
   });
   return status;
 }
@@ -192,19 +194,28 @@ Result<Spelling> spell(const Node& node, int64_t opset) {
   return spelling;
 }
 
-Result<int64_t> chooseOpset(const Graph& graph, int64_t first, int64_t last) {
-  const Status atFirst = canSay(graph, first);
-  if (atFirst) return first;
+Result<int64_t> chooseOpset(const Graph& graph, int64_t preferred, int64_t newest,
+                            bool isDemanded) {
+  const Status atFirst = canSay(graph, preferred);
+  if (atFirst) return preferred;
   Refusal refusal = atFirst.error();
   if (refusal.reason != Reason::Opset) return refusal;
-  for (int64_t opset = first + 1; opset <= newestOpset(); ++opset) {
+  // The runtime has no kernel for the newest form of some operators, so older opsets may help too.
+  const int64_t last = std::min(newest, newestRuntimeOpset());
+  Ints others;
+  for (int64_t opset = preferred + 1; opset <= last; ++opset) others.push_back(opset);
+  for (int64_t opset = preferred - 1; opset >= kOldestWrittenOpset; --opset)
+    others.push_back(opset);
+  for (int64_t opset = std::max(preferred, last) + 1; opset <= newest; ++opset)
+    others.push_back(opset);
+  for (const int64_t opset : others) {
     const Status status = canSay(graph, opset);
-    if (status && opset <= last) return opset;
+    if (status && !isDemanded) return opset;
     if (status) return std::move(refusal).note(fmt::format("--opset {} can express it", opset));
-    if (opset == newestOpset()) refusal = status.error();
+    if (opset == last) refusal = status.error();
   }
   refusal.reason = Reason::UnsupportedFeature;
-  return std::move(refusal).note("no opset can express the model");
+  return std::move(refusal).note("no opset can express the model in a form that ONNX Runtime runs");
 }
 
 }  // namespace cellfuse::onnx_writer

@@ -15,7 +15,9 @@ struct Spelling {
 /// Refuses with Reason::Opset if the opset cannot say what the node does.
 Result<Spelling> spell(const Node& node, int64_t opset);
 
-/// The first opset from `first` to `last` that can say every node.
-Result<int64_t> chooseOpset(const Graph& graph, int64_t first, int64_t last);
+/// An opset up to `newest` that can say every node, with a kernel in ONNX Runtime: `preferred`,
+/// else the next higher one, else the next lower one. If `preferred` is demanded, it is that or a
+/// refusal.
+Result<int64_t> chooseOpset(const Graph& graph, int64_t preferred, int64_t newest, bool isDemanded);
 
 }  // namespace cellfuse::onnx_writer

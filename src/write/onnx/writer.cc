@@ -8,6 +8,7 @@
 #include "support/file_pair.h"
 #include "support/wire.h"
 #include "write/onnx/check.h"
+#include "write/onnx/kernels.h"
 #include "write/onnx/lower.h"
 #include "write/onnx/spelling.h"
 
@@ -100,7 +101,7 @@ Pieces moveWeightsOut(ExportedModel& exported, const std::string& location) {
   return data;
 }
 
-int64_t preferredOpset(const Graph& graph) {
+int64_t sourceOpsetOf(const Graph& graph) {
   for (const auto& [domain, version] : graph.opsets)
     if (domain.empty()) return std::max(version, kOldestWrittenOpset);
   return kDefaultOpset;
@@ -108,10 +109,11 @@ int64_t preferredOpset(const Graph& graph) {
 
 Result<ExportedModel> prepare(Graph& graph, const OnnxWriteOptions& options) {
   CF_TRY(checkOnnxOptions(options));
-  const int64_t preferred = options.opset.value_or(preferredOpset(graph));
+  const int64_t own = sourceOpsetOf(graph);
+  const int64_t preferred = options.opset.value_or(std::min(own, newestRuntimeOpset()));
   lowerForOpset(graph, preferred);
-  CF_ASSIGN(const int64_t opset,
-            chooseOpset(graph, preferred, options.opset.value_or(newestOpset())));
+  CF_ASSIGN(const int64_t opset, chooseOpset(graph, preferred, std::max(own, newestRuntimeOpset()),
+                                             options.opset.has_value()));
   CF_ASSIGN(ExportedModel exported, exportModel(graph, opset));
   if (exported.model.ByteSizeLong() > static_cast<size_t>(OnnxWriteOptions{}.largestFile))
     return refuse(Reason::Limit, {}, "the result takes more than 2 GB even without its weights");

@@ -9,7 +9,7 @@
 namespace cellfuse {
 
 struct OnnxWriteOptions {
-  /// Exactly this opset, or a refusal. By default 17, or an ONNX source's own, raised as needed.
+  /// Exactly this opset, or a refusal. By default 17, or an ONNX source's own, changed as needed.
   std::optional<int64_t> opset;
   /// A model of more bytes than this keeps its weights in a second file. Protobuf cannot read
   /// a larger one.
