@@ -125,6 +125,23 @@ Value* Packing::pack(Value* x) {
 
 Value* Packing::unpack(Value* y) { return isPacked_ ? y : take(y, destinations()); }
 
+Value* Packing::packedMask() {
+  if (isPacked_) return mask_;
+  return b_.add(Op::LengthMask, {validCountOf(b_, mask_), b_.sizeOf(mask_, 0)}, {{"in_range", 1}});
+}
+
+Value* Packing::rotate(Value* x, Value* firstSteps) {
+  Value* steps = b_.sizeOf(mask_, 0);
+  Value* time = b_.add(Op::Add, {b_.unsqueeze(b_.iota(steps), {1}), firstSteps});
+  return take(x, flatIndex(b_.add(Op::Mod, {time, steps})));
+}
+
+Value* Packing::moveToEnd(Value* packed) { return rotate(packed, validCountOf(b_, mask_)); }
+
+Value* Packing::moveToFront(Value* y) {
+  return rotate(y, b_.add(Op::Sub, {b_.sizeOf(mask_, 0), validCountOf(b_, mask_)}));
+}
+
 Value* Packing::lastValidStep(Value* packed) {
   Value* last = b_.add(Op::Sub, {validCountOf(b_, mask_), b_.intScalar(1)});
   return take(packed, flatIndex(b_.add(Op::Max, {last, b_.intScalar(0)})));

@@ -23,6 +23,12 @@ class Packing {
   Value* pack(Value* x);
   /// The inverse. Skipped steps take what lies beyond the row's length.
   Value* unpack(Value* y);
+  /// bool[T,B]: which steps of a packed sequence are valid.
+  Value* packedMask();
+  /// Rotates each row of a packed sequence, so that its valid steps come last.
+  Value* moveToEnd(Value* packed);
+  /// The inverse.
+  Value* moveToFront(Value* y);
   /// [B,n] from a packed sequence; anything for a row with no valid step.
   Value* lastValidStep(Value* packed);
   /// What cf.Hold gives.
@@ -32,6 +38,7 @@ class Packing {
   // Indices are t * B + b.
   Value* flatIndex(Value* steps);
   Value* take(Value* x, Value* indices);
+  Value* rotate(Value* x, Value* firstSteps);
   Value* destinations();
   Value* sources();
 

@@ -1,7 +1,9 @@
+#include "cells/onnx_cell.h"
+
 #include <algorithm>
 
 #include "cells/masks.h"
-#include "cells/target.h"
+#include "cells/padding.h"
 #include "cells/weights.h"
 
 namespace cellfuse {
@@ -82,15 +84,13 @@ Attributes attributesOf(const Directions& directions) {
   return attrs;
 }
 
-std::vector<Values> emitOnnxCell(Builder& b, const Directions& directions) {
+const Node& addFused(Builder& b, const Directions& directions, bool withLengths) {
   const Cell& first = directions.front();
-  std::optional<Packing> packing;
-  if (first.mask) packing.emplace(b, first.mask);
-  Values operands{packing ? packing->pack(first.x) : first.x,
+  Values operands{first.x,
                   stackWeights(b, directions, [](const CellSpec& spec) { return spec.w; }),
                   stackWeights(b, directions, [](const CellSpec& spec) { return spec.r; }),
                   stackWeights(b, directions, biasesOf),
-                  first.mask ? b.cast(validCountOf(b, first.mask), DType::I32) : nullptr,
+                  withLengths ? b.cast(validCountOf(b, first.mask), DType::I32) : nullptr,
                   stackStates(b, directions, &Cell::h0),
                   stackStates(b, directions, &Cell::c0),
                   stackWeights(b, directions, [](const CellSpec& spec) { return spec.peepholes; })};
@@ -98,16 +98,26 @@ std::vector<Values> emitOnnxCell(Builder& b, const Directions& directions) {
   const Op op = first.spec.kind == CellKind::Lstm  ? Op::LSTM
                 : first.spec.kind == CellKind::Gru ? Op::GRU
                                                    : Op::RNN;
-  const Node* node = b.addNode(op, operands, first.resultCount(), attributesOf(directions));
+  return *b.addNode(op, operands, first.resultCount(), attributesOf(directions));
+}
+
+// For a layer without a mask, or one that can rely on sequence_lens.
+std::vector<Values> emitPlain(Builder& b, const std::vector<Node*>& nodes) {
+  Directions directions;
+  for (const Node* node : nodes) directions.push_back(Cell::of(*node));
+  Cell& first = directions.front();
+  std::optional<Packing> packing;
+  if (first.mask) first.x = packing.emplace(b, first.mask).pack(first.x);
+  const Node& fused = addFused(b, directions, /*withLengths=*/first.mask != nullptr);
 
   std::vector<Values> results;
   for (const Cell& cell : directions) {
     const int64_t index = std::ssize(results);
-    Value* y = b.pick(node->result(0), 1, index);
+    Value* y = b.pick(fused.result(0), 1, index);
     Values& own = results.emplace_back(Values{packing ? packing->unpack(y) : y});
     for (int i = 1; i < cell.resultCount(); ++i) {
       Value* initial = i == 1 ? cell.h0 : cell.c0;
-      Value*& last = own.emplace_back(b.pick(node->result(i), 0, index));
+      Value*& last = own.emplace_back(b.pick(fused.result(i), 0, index));
       // A row of length 0 ends in zeros, not in its initial state.
       if (cell.mask && initial && !cell.spec.zeroWhenEmpty)
         last = b.add(Op::Where, {emptyRowsOf(b, cell.mask), initial, last});
@@ -116,12 +126,41 @@ std::vector<Values> emitOnnxCell(Builder& b, const Directions& directions) {
   return results;
 }
 
+// The lengths only save time here.
+std::vector<Values> emitPadded(Builder& b, const std::vector<Node*>& nodes, bool withLengths) {
+  PaddedLayer layer(b, nodes);
+  const Node& fused = addFused(b, layer.directions(), withLengths && layer.allowsLengths());
+  std::vector<Values> results;
+  results.reserve(nodes.size());
+  for (int i = 0; i < std::ssize(nodes); ++i) results.push_back(layer.resultsOf(fused, i));
+  return results;
+}
+
+// Whether nothing but sequence_lens can bring the cell's final c through the padding.
+bool dependsOnLengths(const Node* node) {
+  const Cell cell = Cell::of(*node);
+  return cell.mask && node->is(Op::LstmCell) && node->result(2)->isUsed() &&
+         !canShutGates(cell.spec);
+}
+
+Status checkForOpenVino(const CellSpec& spec, const Location& loc) {
+  using enum Activation::Kind;
+  if (spec.peepholes)
+    return refuse(Reason::NoFusedOperator, loc, "the cell has peepholes, which OpenVINO ignores");
+  for (const Activation& activation : spec.activations)
+    if (activation.kind != Sigmoid && activation.kind != Tanh && activation.kind != Relu)
+      return refuse(Reason::Activation, loc, "OpenVINO cannot compile a fused cell with {}",
+                    activation.name());
+  return ok();
+}
+
 class OnnxCells : public CellTarget {
  public:
-  explicit OnnxCells(bool isStrict) : isStrict_(isStrict) {}
+  explicit OnnxCells(const OnnxCellOptions& options) : options_(options) {}
 
   Status accept(const Node& node) const override {
-    const CellSpec spec = Cell::of(node).spec;
+    const Cell cell = Cell::of(node);
+    const CellSpec& spec = cell.spec;
     if (spec.layerNorm)
       return refuse(Reason::LayerNorm, node.loc(),
                     "the gates are normalised, which ONNX's LSTM cannot express");
@@ -131,11 +170,19 @@ class OnnxCells : public CellTarget {
                     "{} is clipped at {:g}, which ONNX's LSTM cannot express",
                     spec.cellClip ? "cell state" : "the projection",
                     spec.cellClip ? *spec.cellClip : *spec.projectionClip);
-    if (isStrict_ &&
+    if (options_.isStrict &&
         std::ranges::count(spec.activations, Activation::Kind::Softplus, &Activation::kind) > 0)
       return refuse(Reason::Activation, node.loc(),
                     "Softplus overflows above 88 in ONNX Runtime's fused operators")
           .note("without --strict, it is fused");
+    if (options_.isForOpenVino) CF_TRY(checkForOpenVino(spec, node.loc()));
+    // A source that is this operator already depends on the lengths alike.
+    const bool isAsInSource = cell.origin.form == "operator" && spec.zeroWhenEmpty;
+    if (dependsOnLengths(&node) && !isQuantized(node) && (options_.isForOpenVino || !isAsInSource))
+      return refuse(
+          Reason::Mask, node.loc(),
+          "the final cell state is used, and gates that never shut cannot keep it through "
+          "the masked steps");
     return ok();
   }
 
@@ -146,26 +193,33 @@ class OnnxCells : public CellTarget {
   bool canPair(const Cell& forward, const Cell& backward) const override {
     const CellSpec& a = forward.spec;
     const CellSpec& b = backward.spec;
-    return a.w.dims() == b.w.dims() && a.clip == b.clip && a.resetAfter == b.resetAfter;
+    return a.w.dims() == b.w.dims() && a.clip == b.clip && a.resetAfter == b.resetAfter &&
+           (!options_.isForOpenVino || a.activations == b.activations);
   }
 
   std::vector<Values> emit(Builder& b, const std::vector<Node*>& nodes) const override {
-    Directions directions;
-    for (const Node* node : nodes) directions.push_back(Cell::of(*node));
-    return emitOnnxCell(b, directions);
+    if (!Cell::of(*nodes.front()).mask || isQuantized(*nodes.front()) ||
+        std::ranges::any_of(nodes, dependsOnLengths))
+      return emitPlain(b, nodes);
+    // With lengths, OpenVINO runs the steps one by one.
+    return emitPadded(b, nodes, /*withLengths=*/!options_.isForOpenVino);
   }
 
  private:
-  bool isStrict_;
+  // Such a layer runs only in ONNX Runtime, which honours the lengths.
+  bool isQuantized(const Node& node) const {
+    return options_.quantizesLstms && node.is(Op::LstmCell) &&
+           node.operand(0)->dtype() == DType::F32;
+  }
+
+  OnnxCellOptions options_;
 };
 
 }  // namespace
 }  // namespace cells
 
-const CellTarget& onnxCells(bool isStrict) {
-  static const cells::OnnxCells kUsual(false);
-  static const cells::OnnxCells kStrict(true);
-  return isStrict ? kStrict : kUsual;
+std::unique_ptr<CellTarget> onnxCells(const OnnxCellOptions& options) {
+  return std::make_unique<cells::OnnxCells>(options);
 }
 
 }  // namespace cellfuse

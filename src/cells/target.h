@@ -29,8 +29,6 @@ class CellTarget {
   virtual std::vector<Values> emit(Builder& b, const std::vector<Node*>& directions) const = 0;
 };
 
-/// ONNX's LSTM, GRU and RNN. `isStrict` refuses a cell whose kernel can overflow where it does not.
-const CellTarget& onnxCells(bool isStrict = false);
 /// TFLite's sequence operators. They are left as cf.Lstm and cf.Rnn without masks, of a fixed
 /// batch. A cell that lacks only that is refused with Reason::BatchAssumed.
 const CellTarget& tfliteCells(bool isForMicro);

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "cells/cells.h"
+#include "cells/onnx_cell.h"
 #include "convert/tflite_interface.h"
 #include "ir/verify.h"
 #include "loops/loops.h"
@@ -102,9 +103,12 @@ Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions
 }
 
 Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options) {
-  const CellTarget& target = onnxCells(options.strict);
-  CF_TRY(findCells(graph, options, target.extras()));
-  CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
+  const std::unique_ptr<CellTarget> target =
+      onnxCells({.isStrict = options.strict,
+                 .isForOpenVino = options.isForOpenVino,
+                 .quantizesLstms = options.roundsInputs && !options.isForOpenVino});
+  CF_TRY(findCells(graph, options, target->extras()));
+  CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, *target));
   for (const Layer& layer : layers)
     if (options.onWarning && mayNewlyOverflow(layer))
       options.onWarning(refuse(Reason::Activation, layer.name,

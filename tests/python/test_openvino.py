@@ -46,9 +46,9 @@ def test_cells_from_loops(options):
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
 def test_openvino_ignores_lengths_while_a_size_is_open(kind):
     source = onnx_layer(kind, batch=3, parts=["lengths"])
-    assert convert(source).ops.keys() <= {kind, "Identity"}
-    comparison = in_openvino(source)
+    comparison = compare(source, source, runtime="openvino", rounds=0)
     assert not comparison and "ignores masks and lengths" in comparison.notes[0]
+    assert_agrees(source)
     assert_agrees(source, "--shape", "x=7,3,3")
 
 

@@ -358,16 +358,18 @@ def test_direction_that_starts_from_the_other_stays_apart():
         ),
     ],
 )
-def test_fused_operator_comes_through(op, attributes):
+@pytest.mark.parametrize("has_lengths", [False, True])
+def test_fused_operator_comes_through(op, attributes, has_lengths):
     g = Graph()
-    rest = g.input("lengths", ["B"], np.int32), g.input("h0", [2, "B", UNITS])
+    given = g.input("lengths", ["B"], np.int32)
+    rest = given if has_lengths else None, g.input("h0", [2, "B", UNITS])
     xs = g.input("x", SEQUENCE)
     y, h, *_ = fused(g, op, xs, *rest, directions=2, direction="bidirectional", **attributes)
     g.output("y", y, ["T", 2, "B", UNITS])
     g.output("h", h, [2, "B", UNITS])
     result = checked(g, lengths=lengths(np.int32))
     assert (result.fused, result.bidirectional) == ({op: 1}, 1)
-    assert result.ops.keys() <= {op, "Identity"}
+    assert has_lengths or result.ops.keys() <= {op, "Identity"}
 
 
 def test_written_form_is_the_plainest():

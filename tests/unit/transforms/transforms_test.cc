@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "cells/cells.h"
+#include "cells/onnx_cell.h"
 #include "eval/eval.h"
 #include "graph_text.h"
 #include "ir/verify.h"
@@ -96,7 +97,7 @@ TEST_P(Transform, GivesWhatTheFileSays) {
   if (directive(text, "RUN") != "no") expectSameResults(*before, *after);
 
   if (const std::string reason = directive(text, "REASON"); !reason.empty()) {
-    const std::vector<Layer> layers = legalizeCells(*after, onnxCells());
+    const std::vector<Layer> layers = legalizeCells(*after, *onnxCells({}));
     ASSERT_EQ(layers.size(), 1);
     EXPECT_EQ(codeOf(layers[0].refusal.value_or(Diagnostic()).reason), reason);
   } else {
