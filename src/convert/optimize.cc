@@ -11,6 +11,7 @@
 #include "passes/simplify.h"
 #include "shapes/validate.h"
 #include "stream/stream.h"
+#include "write/onnx/openvino.h"
 
 namespace cellfuse {
 namespace {
@@ -107,6 +108,7 @@ Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& 
       onnxCells({.isStrict = options.strict,
                  .isForOpenVino = options.isForOpenVino,
                  .quantizesLstms = options.roundsInputs && !options.isForOpenVino});
+  if (options.isForOpenVino) settle(graph, {spellOutOnnxCells});
   CF_TRY(findCells(graph, options, target->extras()));
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, *target));
   for (const Layer& layer : layers)
@@ -114,6 +116,7 @@ Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& 
       options.onWarning(refuse(Reason::Activation, layer.name,
                                "Softplus overflows above 88 in ONNX Runtime's fused operators")
                             .note("--strict keeps the layer a loop, which stays finite"));
+  if (options.isForOpenVino) CF_TRY(lowerForOpenVino(graph));
   lowerIrregularScans(graph);
   lowerLists(graph);
   CF_TRY(reach("legalized", graph, options));

@@ -217,7 +217,7 @@ Status finishOnnx(const Job& job, Graph& graph, const std::vector<InputShape>& i
   const auto write = [&](Graph& result) -> Status {
     std::vector<Diagnostic> warnings = report.warnings;
     if (job.options.quantize == Quantization::Int8)
-      report.quantized = quantizeForOnnx(result, warnings);
+      report.quantized = quantizeForOnnx(result, report.target, warnings);
     job.illustrator.seeResult(result, &result == &graph ? report.layers : open->layers);
     CF_ASSIGN(const WrittenOnnx written, job.outputPath
                                              ? writeOnnx(result, *job.outputPath, writeOptions)

@@ -15,10 +15,6 @@ bool keepsItsShape(const Carried& state) {
 
 Result<Patch> loopInsteadOfScan(Node& root) {
   const ScanView scan(root);
-  const auto isRanked = [](const Stacked& output) { return output.element->rank() >= 0; };
-  if (std::ranges::all_of(scan.states, keepsItsShape) &&
-      std::ranges::all_of(scan.outputs, isRanked))
-    return noMatch();
   Patch patch(root);
   LoopRebuilder loop(patch, root, Op::Loop);
   loop.setTripCount(patch.sizeOf(scan.inputs.front().sequence, 0));
@@ -26,6 +22,15 @@ Result<Patch> loopInsteadOfScan(Node& root) {
     loop.bind(input.element, loop.body.add(Op::Gather, {input.sequence, loop.iteration()}));
   loop.finishAndReplace(patch);
   return patch;
+}
+
+Result<Patch> loopInsteadOfIrregularScan(Node& root) {
+  const ScanView scan(root);
+  const auto isRanked = [](const Stacked& output) { return output.element->rank() >= 0; };
+  if (std::ranges::all_of(scan.states, keepsItsShape) &&
+      std::ranges::all_of(scan.outputs, isRanked))
+    return noMatch();
+  return loopInsteadOfScan(root);
 }
 
 }  // namespace
@@ -53,6 +58,11 @@ Diagnostic explainLoop(const Node& loop) {
 }
 
 void lowerIrregularScans(Graph& graph) {
+  constexpr Rule kRules[] = {{"loop-instead-of-scan", on<Op::Scan>, loopInsteadOfIrregularScan}};
+  applyRules(graph, kRules);
+}
+
+void lowerAllScans(Graph& graph) {
   constexpr Rule kRules[] = {{"loop-instead-of-scan", on<Op::Scan>, loopInsteadOfScan}};
   applyRules(graph, kRules);
 }

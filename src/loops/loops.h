@@ -19,6 +19,12 @@ Diagnostic explainLoop(const Node& loop);
 /// Turns the Scans that ONNX's cannot run, whose states are lists or may change shape, into Loops.
 void lowerIrregularScans(Graph& graph);
 
+/// The same for every Scan.
+void lowerAllScans(Graph& graph);
+
+/// Turns lists and sequences into tensors with one more axis, where their entries share a shape.
+void lowerListsToTensors(Graph& graph);
+
 /// Rewrites the cf.List operators that are left into ONNX's sequence operators.
 void lowerLists(Graph& graph);
 

@@ -55,12 +55,18 @@ Value* withoutPadding(Builder& b, Value* x, Value* lengths) {
 
 class Quantizer {
  public:
-  explicit Quantizer(std::vector<Diagnostic>& warnings) : warnings_(warnings) {}
+  Quantizer(Target target, std::vector<Diagnostic>& warnings)
+      : target_(target), warnings_(warnings) {}
 
   void visit(Node& node) {
-    if (node.is(Op::LSTM)) {
+    const bool isRecurrent = node.is(Op::LSTM) || node.is(Op::GRU) || node.is(Op::RNN);
+    if (isRecurrent && target_ == Target::OpenVino) {
+      warnings_.push_back(refuse(Reason::NotQuantized, node.loc(),
+                                 "this layer stays in float: ONNX itself has no quantised {}",
+                                 node.opName()));
+    } else if (node.is(Op::LSTM)) {
       if (const Status done = quantizeLstm(node); !done) warnings_.push_back(done.error());
-    } else if (node.is(Op::GRU) || node.is(Op::RNN)) {
+    } else if (isRecurrent) {
       warnings_.push_back(refuse(Reason::NotQuantized, node.loc(),
                                  "this layer stays in float: ONNX Runtime has no quantised {}",
                                  node.opName()));
@@ -189,6 +195,7 @@ class Quantizer {
     apply(std::move(b));
   }
 
+  Target target_;
   std::vector<Diagnostic>& warnings_;
   std::vector<QuantizedLayer> layers_;
   std::map<std::pair<uint32_t, Role>, std::optional<Matrix>> matrices_;
@@ -197,8 +204,9 @@ class Quantizer {
 }  // namespace
 }  // namespace quantize
 
-std::vector<QuantizedLayer> quantizeForOnnx(Graph& graph, std::vector<Diagnostic>& warnings) {
-  quantize::Quantizer quantizer(warnings);
+std::vector<QuantizedLayer> quantizeForOnnx(Graph& graph, Target target,
+                                            std::vector<Diagnostic>& warnings) {
+  quantize::Quantizer quantizer(target, warnings);
   walk(graph.body(), [&](Node& node) { quantizer.visit(node); });
   graph.sweep();
   return std::move(quantizer).layers();

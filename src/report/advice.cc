@@ -72,6 +72,9 @@ std::string_view adviceFor(Reason reason, Target target) {
           "Export the model without the clip, or convert for LiteRT with "
           "`--target tflite`.");
     case Reason::Activation:
+      if (target == Target::OpenVino)
+        return "Use one activation for all the gates, and only Sigmoid, Tanh and Relu, which are "
+               "all that OpenVINO's cells have.";
       return byTarget(
           target,
           "Use one activation for all the gates, and only those that ONNX has: "
@@ -85,13 +88,15 @@ std::string_view adviceFor(Reason reason, Target target) {
       return "Use the cell state only after the last step. If it is just an output that you do "
              "not need, leave it out with `--outputs`.";
     case Reason::Mask:
-      return byTarget(target,
-                      "At a masked step keep every state as it was, under one mask that does not "
-                      "depend on them, and output zeros or the kept state.",
-                      "At a masked step keep every state as it was, and output zeros or the kept "
-                      "state. With layer normalisation, leave the final cell state unused.",
-                      "Export the model without a mask or lengths, and feed it no padding; or "
-                      "convert for LiteRT with `--target tflite`.");
+      return byTarget(
+          target,
+          "At a masked step keep every state as it was, under one mask that does not "
+          "depend on them, and output zeros or the kept state. If the gates are clipped, "
+          "or are no sigmoids, leave the final cell state unused.",
+          "At a masked step keep every state as it was, and output zeros or the kept "
+          "state. With layer normalisation, leave the final cell state unused.",
+          "Export the model without a mask or lengths, and feed it no padding; or "
+          "convert for LiteRT with `--target tflite`.");
     case Reason::Precision:
       return "Export the model in float32, with no casts inside the step.";
     case Reason::CheckInconclusive:
@@ -101,6 +106,7 @@ std::string_view adviceFor(Reason reason, Target target) {
       return "Convert for LiteRT with `--target tflite`, whose LSTM can normalise its gates. Or "
              "train with the normalisation between the layers rather than inside the cell.";
     case Reason::NoFusedOperator:
+      if (target == Target::OpenVino) return "Train an LSTM without peepholes, a GRU or an RNN.";
       return byTarget(target, "Train an LSTM, a GRU or an RNN.",
                       "Train an LSTM instead, or convert to ONNX, which has a GRU.",
                       "Train an LSTM without peepholes, which is all that TFLite Micro fuses.");

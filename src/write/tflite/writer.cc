@@ -5,6 +5,7 @@
 
 #include "formats/tflite/passthrough.h"
 #include "ir/stream_mark.h"
+#include "loops/loops.h"
 #include "shapes/infer.h"
 #include "support/atomic_file.h"
 #include "write/tflite/emit/emitter.h"

@@ -29,9 +29,6 @@
 
 namespace cellfuse::tflite_writer {
 
-/// Turns lists and sequences into tensors with one more axis, where their entries share a shape.
-void lowerListsToTensors(Graph& graph);
-
 /// Puts the channels last, and cancels the transposes between convolutions.
 void moveChannelsLast(Graph& graph);
 

@@ -4,15 +4,14 @@
 
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "loops/loops.h"
 #include "rewrite/loop_rebuilder.h"
 #include "shapes/infer.h"
-#include "write/tflite/lower/lower.h"
-#include "write/tflite/lower/term.h"
 
 // A list becomes the stack of its entries. The values that one list passes through, by writes,
 // loops and branches, are a family, which is lowered as a whole or not at all.
 
-namespace cellfuse::tflite_writer {
+namespace cellfuse {
 namespace {
 
 bool isList(const Value* value) { return value && value->type().kind == Type::Kind::Sequence; }
@@ -163,9 +162,15 @@ bool variesByStep(const Value* entry, const Node& write) {
   return false;
 }
 
+Value* plus(Builder& b, Value* number, int64_t more) {
+  return more == 0 ? number : b.add(Op::Add, {number, b.intScalar(more)});
+}
+
+Value* atLeastZero(Builder& b, Value* number) { return b.add(Op::Max, {number, b.intScalar(0)}); }
+
 Value* blank(Builder& b, const Node& node, Family& family) {
-  const Term length(b, node.is(Op::ListNew) ? node.operand(0) : b.intScalar(0));
-  Values sizes{atLeast(length, 0) + family.spare};
+  Value* length = node.is(Op::ListNew) ? node.operand(0) : b.intScalar(0);
+  Values sizes{plus(b, atLeastZero(b, length), family.spare)};
   for (const Dim& size : family.entry.dims()) {
     const auto witness = size.isConstant() ? std::nullopt : witnessOf(size, node);
     family.needsWidening |= !size.isConstant() && !witness;
@@ -190,18 +195,20 @@ Value* readyFor(Builder& b, Value* list, Value* entry, const Family& family) {
 }
 
 // The row of the entry that an operand names. Those of ONNX's operators may count from the end.
-Term rowOf(Builder& b, const Node& node, int operand, const Family& family) {
-  const Term position(b, b.reshape(b.cast(node.operand(operand), DType::I64), {}));
-  if (!isOnnx(node.op())) return position + family.spare;
-  return where(position < 0, position + sizeOf(b, node.operand(0), 0), position + family.spare);
+Value* rowOf(Builder& b, const Node& node, int operand, const Family& family) {
+  Value* position = b.reshape(b.cast(node.operand(operand), DType::I64), {});
+  Value* fromFront = plus(b, position, family.spare);
+  if (!isOnnx(node.op())) return fromFront;
+  Value* fromEnd = b.add(Op::Add, {position, b.sizeOf(node.operand(0), 0)});
+  return b.add(Op::Where, {b.add(Op::Less, {position, b.intScalar(0)}), fromEnd, fromFront});
 }
 
 Value* set(Builder& b, const Node& node, const Family& family) {
   Value* entry = node.operand(2);
   Value* list = readyFor(b, node.operand(0), entry, family);
-  const Term row = rowOf(b, node, 1, family);
+  Value* row = rowOf(b, node, 1, family);
   if (node.attrs().getInt("grow") != 0) {
-    const Term missing = atLeast(row + 1 - sizeOf(b, list, 0), 0);
+    Value* missing = atLeastZero(b, b.add(Op::Sub, {plus(b, row, 1), b.sizeOf(list, 0)}));
     list = b.concat({list, zeroEntries(b, list, missing)}, 0);
   }
   return b.add(Op::ScatterND, {list, b.reshape(row, {1, 1}), b.unsqueeze(entry, {0})});
@@ -219,7 +226,7 @@ Value* insert(Builder& b, const Node& node, const Family& family) {
   Value* list = readyFor(b, node.operand(0), node.operand(1), family);
   Value* entry = b.unsqueeze(node.operand(1), {0});
   if (!node.operand(2)) return b.concat({list, entry}, 0);
-  const Term row = rowOf(b, node, 2, family);
+  Value* row = rowOf(b, node, 2, family);
   return spliced(b, list, row, row, entry);
 }
 
@@ -239,15 +246,15 @@ Value* lowered(Builder& b, const Node& node, Family& family) {
       return b.add(Op::Gather, {first, rowOf(b, node, 1, family)});
     case Op::ListLength:
     case Op::SequenceLength:
-      return sizeOf(b, first, 0) - family.spare;
+      return plus(b, b.sizeOf(first, 0), -family.spare);
     case Op::ListSet:
       return set(b, node, family);
     case Op::SequenceInsert:
       return insert(b, node, family);
     case Op::SequenceErase: {
       if (!node.operand(1)) return b.slice(first, 0, 0, -1);
-      const Term row = rowOf(b, node, 1, family);
-      return spliced(b, first, row, row + 1, nullptr);
+      Value* row = rowOf(b, node, 1, family);
+      return spliced(b, first, row, plus(b, row, 1), nullptr);
     }
     case Op::SequenceConstruct: {
       Values entries;
@@ -331,4 +338,4 @@ void lowerListsToTensors(Graph& graph) {
   inferGraph(graph);
 }
 
-}  // namespace cellfuse::tflite_writer
+}  // namespace cellfuse

@@ -1,0 +1,93 @@
+#include "write/onnx/openvino.h"
+
+#include <algorithm>
+
+#include "ir/cell.h"
+#include "ir/query.h"
+#include "loops/loops.h"
+#include "rewrite/builder.h"
+
+namespace cellfuse {
+namespace {
+
+constexpr int kLengths = 4;
+constexpr int kPeepholes = 7;
+
+bool isFusedCell(const Node& node) {
+  return node.is(Op::LSTM) || node.is(Op::GRU) || node.is(Op::RNN);
+}
+
+bool isBidirectional(const Node& cell) {
+  return cell.attrs().getString("direction") == "bidirectional";
+}
+
+// What OpenVINO does wrong with an operator that came through from the source as it was.
+std::optional<std::string> faultOf(const Node& cell) {
+  if (cell.operand(kLengths)) return "may ignore its lengths";
+  if (cell.operand(kPeepholes)) return "ignores its peepholes";
+  if (cell.attrs().getInt("input_forget") != 0) return "ignores its coupled gates";
+  std::vector<Activation::Kind> kinds;
+  for (const std::string& name : cell.attrs().getStrings("activations")) {
+    using enum Activation::Kind;
+    const Activation::Kind kind = Activation::named(name).value_or(Activation::identity()).kind;
+    if (kind != Sigmoid && kind != Tanh && kind != Relu)
+      return fmt::format("cannot compile it with {}", name);
+    kinds.push_back(kind);
+  }
+  const auto middle = kinds.begin() + std::ssize(kinds) / 2;
+  if (isBidirectional(cell) && !std::equal(kinds.begin(), middle, middle, kinds.end()))
+    return "gives both its directions the same activations";
+  return std::nullopt;
+}
+
+Status check(const Node& node) {
+  if (const auto fault = isFusedCell(node) ? faultOf(node) : std::nullopt)
+    return refuse(Reason::UnsupportedFeature, node.loc(),
+                  "this {} cannot be rewritten, and OpenVINO {}", node.opName(), *fault)
+        .note("cellfuse rewrites an operator whose weights are float32 constants");
+  const auto isTensor = [](const Value* value) { return !value || value->type().isTensor(); };
+  if (!std::ranges::all_of(node.results(), isTensor) ||
+      !std::ranges::all_of(node.operands(), isTensor))
+    return refuse(Reason::UnsupportedFeature, node.loc(),
+                  "this {} needs a sequence or an optional that cannot become one tensor, and "
+                  "OpenVINO loads few of those",
+                  node.opName());
+  const auto lacksRank = [](const Value* result) { return result->isUsed() && result->rank() < 0; };
+  if (!node.regions().empty() && std::ranges::any_of(node.results(), lacksRank))
+    return refuse(Reason::UnknownRank, node.loc(),
+                  "OpenVINO needs every tensor's rank, and that of this {}'s result is not known",
+                  node.opName())
+        .note("fixing the sizes of the inputs with --shape may settle it");
+  return ok();
+}
+
+// OpenVINO puts a Transpose on each side of a cell. Where it finds both again, it makes Reshapes of
+// them, also for whatever else has come to read the first one, such as a second cell. These
+// operators change nothing, but cancel its second Transpose.
+void hideTransposes(Node& cell) {
+  Value* y = cell.result();
+  if (isBidirectional(cell) || !y->isUsed()) return;
+  const std::vector<Use> uses = y->uses();
+  Builder b(*cell.next());
+  b.setLoc(cell.loc());
+  Value* batchMajor = b.squeeze(b.transpose(y, {2, 1, 0, 3}), {1});
+  Value* same = b.unsqueeze(b.transpose(batchMajor, {1, 0, 2}), {1});
+  for (const Use& use : uses) use.user->setOperand(use.operand, same);
+}
+
+}  // namespace
+
+Status lowerForOpenVino(Graph& graph) {
+  lowerListsToTensors(graph);
+  // OpenVINO takes what a Scan's body reads from outside for further sequences, and mixes up the
+  // sequences of some others.
+  lowerAllScans(graph);
+  Status status = ok();
+  walk(graph.body(), [&](Node& node) {
+    if (status) status = check(node);
+    if (isFusedCell(node)) hideTransposes(node);
+  });
+  return status;
+}
+
+}  // namespace cellfuse
