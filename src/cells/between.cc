@@ -9,6 +9,7 @@
 #include "cells/masks.h"
 #include "ir/query.h"
 #include "ir/slice.h"
+#include "loops/empty.h"
 
 namespace cellfuse {
 namespace cells {
@@ -90,6 +91,16 @@ std::optional<int> axisOfLastPosition(const Node& node) {
   return isAlone ? std::optional(static_cast<int>(axes[0])) : std::nullopt;
 }
 
+// The slice of an empty sequence has no last step. Squeezing it fails in the source too.
+Value* asSliceOf(Builder& b, const Node& slice, Value* step, Value* sequence, int axis) {
+  const auto dropsAxis = [&](const Use& use) {
+    return use.user->is(Op::Squeeze) && constantAxes(use.user->operand(1), 3) == Ints{axis};
+  };
+  if (std::ranges::all_of(slice.result()->uses(), dropsAxis)) return step;
+  return b.sliceBetween(step, axis, b.intScalar(0),
+                        b.cast(hasSteps(b, sequence, axis), DType::I64));
+}
+
 // The cells under one mask, run on packed steps from the first to the last.
 class PackedStack {
  public:
@@ -169,8 +180,10 @@ Result<Patch> takeLastStepFirst(Node& root) {
 
   Patch patch(root);
   ValueMap last;
+  Value* sequence = nullptr;
   const auto lastOf = [&](Value* value) {
     if (!value || !isSequence(value)) return last(value);
+    sequence = value;
     return patch.unsqueeze(patch.pick(value, *axis, -1), {*axis});
   };
   for (const Node* node : *nodes) {
@@ -178,7 +191,9 @@ Result<Patch> takeLastStepFirst(Node& root) {
     for (Value* operand : node->operands()) operands.push_back(lastOf(operand));
     last.set(node->result(), patch.add(node->op(), operands, node->attrs()));
   }
-  patch.replace(root.result(), root.is(Op::Gather) ? patch.squeeze(last(x), {*axis}) : lastOf(x));
+  Value* step = lastOf(x);
+  patch.replace(root.result(), root.is(Op::Gather) ? patch.squeeze(step, {*axis})
+                                                   : asSliceOf(patch, root, step, sequence, *axis));
   return patch;
 }
 

@@ -36,6 +36,12 @@ enum class InputScales : uint8_t { Fold, Keep };
 /// their states.
 bool tidyCells(Graph& graph, InputScales scales);
 
+/// Gives the operands of each cell and cf.Hold one batch, where one of them may have a single row.
+bool spreadOverBatches(Graph& graph);
+
+/// Makes ONNX's operators hand their initial states back when they get no steps.
+bool keepStatesOverEmptyChunks(Graph& graph, bool isStream);
+
 /// Treats every mask as true for the first steps of a row, and false after them.
 bool assumeRightPadding(Graph& graph);
 

@@ -70,6 +70,9 @@ class Grower {
       const Link link = linkOf(*step, hasFlags);
       if (!isFedBack) isFedBack.emplace(region_, resultsOf(chain.links.front().step));
       if (readsAny(link.step, *isFedBack) || link.step.flag.has_value() != hasFlags) break;
+      // One flag for all rows does not stack with one for each.
+      if (hasFlags && (link.step.flag->rowAxis < 0) != (chain.links[0].step.flag->rowAxis < 0))
+        break;
       chain.links.push_back(link);
     }
     return chain;

@@ -18,6 +18,9 @@ struct Chain {
 /// matrix product with constant weights, or a cell of one step.
 Result<Chain> chainFrom(const Node& product, Extras extras);
 
+/// Refuses a chain that cannot be fused.
+Status checkChain(const Chain& chain);
+
 /// `step`, a first step before it that hides its state, and the equal steps that follow.
 Result<Chain> growChain(const Region& region, const Step& step, Extras extras);
 

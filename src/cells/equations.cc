@@ -14,7 +14,7 @@ Refusal lacksActivation(std::string_view what, const Expr& expr) {
   if (atoms.size() != 1 || atoms[0]->kind != Atom::Kind::Activation)
     return differs(fmt::format("{} is not one activation of an affine map", what));
   return refuse(Reason::Activation, atoms[0]->loc,
-                "{} has an activation, or a scale on it, that ONNX cannot give it there", what);
+                "{} has an activation, or a scale on it, that no fused operator has there", what);
 }
 
 const Atom* stateAtom(Atoms& atoms, int role, int64_t width) {

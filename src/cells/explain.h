@@ -12,8 +12,16 @@ namespace cellfuse::cells {
 
 /// One layer for each group of a Scan's states that depend on each other.
 std::vector<Layer> explainScan(Node& scan, Extras extras);
-/// One layer for each unrolled recurrence in `region`, with a node of its first step.
-std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region, Extras extras);
+
+struct UnrolledLayer {
+  Layer layer;
+  /// The node of each step that applies the recurrent weights, in order.
+  std::vector<const Node*> steps;
+};
+
+/// The recurrent layers of `region` that are unrolled, or a single step.
+std::vector<UnrolledLayer> explainUnrolled(const Region& region, Extras extras);
+
 /// For an ONNX LSTM, GRU or RNN that is no cell.
 Layer explainOnnxCell(const Node& node);
 

@@ -136,10 +136,29 @@ class ScanCell {
     return ok();
   }
 
+  // A term from outside may cancel in the normal form, but its NaNs and its rows do not.
+  bool addsInput(const Value* value) const {
+    const Node* node = value->producer();
+    if (value == step_.hNext.value || !node) return false;
+    const auto isInput = [&](const Value* v) { return !v->constant() && !depends_(v); };
+    return (node->is(Op::Add) || node->is(Op::Sub) || node->is(Op::Sum)) &&
+           std::ranges::any_of(node->operands(), isInput);
+  }
+
+  // Whether the rows of `value` are a broadcast of the step's.
+  bool addsRows(const Rows& rows) const {
+    const Rows& own = step_.hNext;
+    return rows.axes[0] >= 0 &&
+           !coversRows(own.value->shape()[own.axes[0]], rows.value->shape()[rows.axes[0]]);
+  }
+
   // `value` as a multiple of the step's output.
   std::optional<Cut> asOutput(Value* value) {
+    if (addsInput(value)) return std::nullopt;
     for (const Rows& rows : rowChoices(value)) {
-      if (rows.width() != hNext_.width || (rows.axes[0] < 0) != (step_.h.axes[0] < 0)) continue;
+      if (rows.width() != hNext_.width || (rows.axes[0] < 0) != (step_.h.axes[0] < 0) ||
+          addsRows(rows))
+        continue;
       const Result<Expr> expr = form_.of(rows);
       const std::optional<Expr> ratio = expr ? divide(*expr, hNext_) : std::nullopt;
       const std::optional<double> scale =
@@ -196,7 +215,7 @@ class ScanCell {
                         "the loop uses what the cell computes in the steps that it skips");
         return refuse(
             Reason::StateEscapes, locationOf(root),
-            "the cell state is needed at every step, and ONNX's LSTM gives only the last");
+            "the cell state is needed at every step, and a fused LSTM gives only the last");
       }
       if (const std::optional<Cut> cut = cutAt(value)) {
         cuts_.push_back(*cut);

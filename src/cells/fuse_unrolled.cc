@@ -1,10 +1,8 @@
 #include <algorithm>
-#include <map>
 
 #include "cells/cells.h"
 #include "cells/chain.h"
-#include "cells/describe.h"
-#include "cells/explain.h"
+#include "cells/lone_steps.h"
 #include "ir/query.h"
 #include "loops/vectorize.h"
 #include "rewrite/patch.h"
@@ -118,7 +116,7 @@ Result<std::vector<Links>> cutAtEscapes(const Links& links) {
     if (&link != &links.back() && needed.contains(link.cOut.value)) parts.emplace_back();
     if (parts.size() > kMostParts)
       return refuse(Reason::StateEscapes, locationOf(link.cOut.value),
-                    "the cell state is needed at many steps, and ONNX's LSTM gives only the last");
+                    "the cell state is needed at many steps, and a fused LSTM gives only the last");
   }
   return parts;
 }
@@ -143,15 +141,18 @@ std::vector<Chain> chainsIn(const Region& region, Extras extras) {
   std::ranges::stable_partition(anchors, [](const Node* node) {
     return !isZeros(node->operand(0)) && !isZeros(node->operand(1));
   });
+  LoneSteps loneSteps(region);
   for (const Node* node : anchors) {
-    if (covered.contains(node)) continue;
+    if (covered.contains(node) || loneSteps.isSettled(*node)) continue;
     Result<Chain> chain = chainFrom(*node, extras);
     if (!chain || !isWorthFusing(*chain)) continue;
+    if (chain->links.size() == 1) loneSteps.note(*node, *chain);
     for (size_t t = mayStartEarlier(*chain) ? 1 : 0;
          t < chain->links.size() && chain->links.size() > 1; ++t)
       for (const Node* member : nodesOf(chain->links[t])) covered.insert(member);
     found.push_back(*std::move(chain));
   }
+  std::erase_if(found, [&](const Chain& chain) { return loneSteps.isOneOfSeveral(chain); });
   std::ranges::reverse(found);  // Of two readings, the later operand is more often the state.
   for (Chain& chain : found) {
     const auto parts = cutAtEscapes(chain.links);
@@ -289,66 +290,11 @@ bool fuseIn(const Region& region, Extras extras, const StepsObserver& observer) 
   return changed;
 }
 
-// What lies between one step's product and the next one's that no cell has, if one node does.
-std::optional<Refusal> obstacleBetween(const Node& product, const Node& next, Extras extras) {
-  const int side = product.operand(0)->constant() ? 1 : 0;
-  const Dependence follows(*product.parent(), {product.operand(side)});
-  std::optional<Refusal> obstacle;
-  for (const Rows& h : rowChoices(product.operand(side))) {
-    Atoms atoms;
-    NormalForm form(atoms, std::cref(follows), extras);
-    form.bind(h, atoms.leaf(kHiddenState, h.width()));
-    const Result<Ranges> step = form.rangesOf({next.operand(side), h.axes});
-    if (step) return std::nullopt;
-    const Reason reason = step.error().reason;
-    if (!obstacle && (reason == Reason::NotACell || reason == Reason::Activation))
-      obstacle = step.error();
-  }
-  return obstacle;
-}
-
 }  // namespace
 
-std::vector<std::pair<const Node*, Layer>> explainUnrolled(const Region& region, Extras extras) {
-  // A recurrence shows in weights that are applied to what they have helped to compute.
-  std::map<uint32_t, std::vector<const Node*>> users;
-  for (const Node* node : region.nodes())
-    for (int i = 0; i < std::min(node->operandCount(), 2) && isProduct(node->op()); ++i)
-      if (node->operand(i)->constant() && node->operand(i)->rank() >= 2)
-        users[node->operand(i)->id()].push_back(node);
-
-  std::vector<std::pair<const Node*, Layer>> layers;
-  NodeSet explained;
-  for (const auto& [weights, products] : users) {
-    const auto isExplained = [&](const Node* node) { return explained.contains(node); };
-    if (products.size() < 3 || std::ranges::any_of(products, isExplained)) continue;
-    if (!Dependence(region, products[1]->results())(products.back()->result())) continue;
-    const Dependence follows(region, products[0]->results());
-    for (const Node* node : nodesBehind(products.back()->results(), region))
-      if (follows(node->result())) explained.insert(node);
-
-    Layer layer{.name = products[0]->loc(), .form = "unrolled"};
-    layer.refusal = refuse(
-        Reason::NotACell, products[1]->loc(),
-        "{} steps share these weights, but are not the steps of an LSTM, GRU or RNN over an input",
-        products.size());
-    if (auto obstacle = obstacleBetween(*products[1], *products[2], extras))
-      layer.refusal = *obstacle;
-    const Result<Chain> chain = chainFrom(*products[1], extras);
-    if (!chain && chain.error().reason != Reason::Internal) layer.refusal = chain.error();
-    if (chain && isWorthFusing(*chain)) {
-      layer.kind = nameOf(chain->equations.kind);
-      const Rows& h = chain->links.front().hOut;
-      if (const auto spec = specOf(chain->equations, h.width(), h.value->dtype())) {
-        layer.hiddenSize = spec->units();
-        layer.cells = {infoOf(*spec, layer.name)};
-        layer.cells[0].skipsSteps = chain->links.back().step.flag.has_value();
-      }
-      if (const auto prepared = prepare(*chain); !prepared) layer.refusal = prepared.error();
-    }
-    layers.emplace_back(products[0], layer);
-  }
-  return layers;
+Status checkChain(const Chain& chain) {
+  CF_TRY(prepare(chain));
+  return ok();
 }
 
 }  // namespace cells

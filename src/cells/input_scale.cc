@@ -65,9 +65,6 @@ bool feedsOnlyCells(const Value* x) {
 }
 
 bool foldInto(CellSpec& spec, const Scaling& map) {
-  // An offset that takes a large mean away must come before the rounding of the products. Up to
-  // this sum of its terms, that rounding stays below 1e-6.
-  constexpr double kLargestShift = 16;
   const int64_t width = spec.inputSize();
   Tensor w = Tensor::uninitialized(DType::F32, spec.w.dims());
   Tensor bias = Tensor::uninitialized(DType::F32, {w.dim(0)});

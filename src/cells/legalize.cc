@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "cells/cells.h"
 #include "cells/describe.h"
@@ -107,8 +108,11 @@ Layer legalizeWithPartner(Node& node, const CellTarget& target) {
 
 void legalizeIn(const Region& region, const CellTarget& target, std::vector<Layer>& layers) {
   std::unordered_map<const Node*, Layer> unrolled;
-  for (auto& [node, layer] : explainUnrolled(region, target.extras()))
-    unrolled.emplace(node, std::move(layer));
+  std::unordered_set<const Node*> steps;  // One that is a fused operator is no layer of its own.
+  for (UnrolledLayer& found : explainUnrolled(region, target.extras())) {
+    unrolled.emplace(found.steps.front(), std::move(found.layer));
+    steps.insert(found.steps.begin(), found.steps.end());
+  }
   for (Node* node : region.nodes()) {
     if (node->isErased()) continue;
     if (const auto found = unrolled.find(node); found != unrolled.end())
@@ -120,10 +124,13 @@ void legalizeIn(const Region& region, const CellTarget& target, std::vector<Laye
                         .form = "loop",
                         .refusal = explainLoop(*node),
                         .isRecurrent = isRecurrentLoop(*node)});
-    if (node->is(Op::LSTM) || node->is(Op::GRU) || node->is(Op::RNN))
+    const bool isLayer = !steps.contains(node);
+    if (isLayer && (node->is(Op::LSTM) || node->is(Op::GRU) || node->is(Op::RNN)))
       layers.push_back(explainOnnxCell(*node));
     for (const auto& nested : node->regions()) legalizeIn(*nested, target, layers);
-    if (isCell(node->op())) layers.push_back(legalizeWithPartner(*node, target));
+    if (!isCell(node->op())) continue;
+    Layer layer = legalizeWithPartner(*node, target);
+    if (isLayer) layers.push_back(std::move(layer));
   }
 }
 

@@ -87,7 +87,7 @@ CellSpec specOf(const Node& node, int direction, const std::vector<Activation>& 
                                 activations.begin() + (direction + 1) * each},
                 .resetAfter = node.attrs().getInt("linear_before_reset") != 0,
                 .reverse = direction == 1 || directionOf(node) == "reverse",
-                .zeroWhenEmpty = node.operand(kLengths) != nullptr};
+                .zeroWhenEmpty = true};
   if (node.attrs().has("clip")) spec.clip = node.attrs().getFloat("clip");
   if (node.operand(kPeepholes)) spec.peepholes = unlessZero(own(kPeepholes));
   if (!node.operand(kBias)) return spec;

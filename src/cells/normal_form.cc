@@ -161,11 +161,11 @@ Result<Ranges> NormalForm::input(const Rows& rows, bool isFactor) {
        (followsScales_ && std::ranges::count_if(node->operands(), [](const Value* v) {
                             return !v->constant();
                           }) == 1)))
-    if (Result<Ranges> expanded = expand(rows, isFactor)) return expanded;
+    if (Result<Ranges> expanded = expandInput(rows, isFactor)) return expanded;
   int budget = 64;
   if (!isFactor && isWorthExpanding(rows.value, budget)) {
     const bool isOutermost = !std::exchange(isSearchingInput_, true);
-    Result<Ranges> expanded = expand(rows, false);
+    Result<Ranges> expanded = expandInput(rows, false);
     isSearchingInput_ = !isOutermost;
     if (expanded || !isOutermost) return expanded;
   }
@@ -176,6 +176,14 @@ Result<Ranges> NormalForm::input(const Rows& rows, bool isFactor) {
   return Ranges{addInput(rows)};
 }
 
+// A constant that differs from row to row is an input, so a product with it is not affine.
+Result<Ranges> NormalForm::expandInput(const Rows& rows, bool isFactor) {
+  Result<Ranges> ranges = expand(rows, isFactor);
+  if (!ranges || std::ranges::all_of(*ranges, &Expr::isLinear)) return ranges;
+  expanded_.erase(rows.value);
+  return noMatch();
+}
+
 Result<Ranges> NormalForm::expand(const Rows& rows, bool isFactor) {
   const Node& node = *rows.value->producer();
   Result<Ranges> result = [&]() -> Result<Ranges> {
@@ -184,8 +192,8 @@ Result<Ranges> NormalForm::expand(const Rows& rows, bool isFactor) {
     if (isCell(node.op())) return cellStep(rows);
     if (node.is(Op::Clip) || activationOf(node)) return activation(rows);
     if (isOtherActivation(node.op()))
-      return refuse(Reason::Activation, node.loc(),
-                    "ONNX's recurrent operators have no activation {}", node.opName());
+      return refuse(Reason::Activation, node.loc(), "no fused operator has the activation {}",
+                    node.opName());
     if (extras_ == Extras::With) {
       if (node.is(Op::LayerNormalization)) return layerNormalized(rows);
       if (node.is(Op::Pow) || node.is(Op::Sqrt) || node.is(Op::Reciprocal)) return raised(rows);

@@ -54,6 +54,7 @@ class NormalForm {
   Result<Ranges> evaluate(const Rows& rows, bool isFactor);
   Result<Ranges> classify(const Rows& rows, bool isFactor);
   Result<Ranges> input(const Rows& rows, bool isFactor);
+  Result<Ranges> expandInput(const Rows& rows, bool isFactor);
   Result<Ranges> expand(const Rows& rows, bool isFactor);
   Result<Ranges> broadcastOperand(const Rows& result, Value* operand, bool isFactor);
   Result<Ranges> arithmetic(const Rows& rows, bool isFactor);

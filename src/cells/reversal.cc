@@ -154,6 +154,12 @@ Value* plainLengths(Value* lengths) {
   using namespace pattern;
   Capture inner;
   lengths = plainIntegers(lengths);
+  // ReverseSequence fails on a length that is too large for 32 bits.
+  const Node* cast = lengths->producer(Op::Cast);
+  const bool narrows =
+      cast && lengths->dtype() == DType::I32 && cast->operand(0)->dtype() == DType::I64;
+  if (narrows || lengths->producer(Op::Expand))
+    return plainLengths(lengths->producer()->operand(0));
   return matches(lengths, Max(inner, Is(1))) ? plainLengths(*inner) : lengths;
 }
 

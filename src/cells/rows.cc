@@ -69,9 +69,13 @@ Value* takeColumns(Builder& b, Value* matrix, const Ints& columns) {
   return b.add(Op::Gather, {matrix, b.ints(columns)}, {{"axis", axis}});
 }
 
+bool coversRows(const Dim& rows, const Dim& other) {
+  return (rows.isConstant() && !rows.is(1)) || broadcast(rows, other).sameAs(rows);
+}
+
 Value* withBatch(Builder& b, Value* x, int axis, Value* batchOf, int batchAxis) {
   const Dim own = x->shape()[axis];
-  if (own.sameAs(batchOf->shape()[batchAxis]) || (own.isConstant() && !own.is(1))) return x;
+  if (coversRows(own, batchOf->shape()[batchAxis])) return x;
   Values target{b.sizeOf(batchOf, batchAxis), b.ints(Ints(x->rank() - axis - 1, 1))};
   return b.add(Op::Expand, {x, b.shapeFrom(target)});
 }

@@ -36,7 +36,9 @@ Value* toMatrix(Builder& b, Value* x, const Rows& like);
 Value* fromMatrix(Builder& b, Value* matrix, const Rows& like);
 /// Some columns of the last axis.
 Value* takeColumns(Builder& b, Value* matrix, const Ints& columns);
-/// `x` with as many rows along `axis` as `batchOf` has along `batchAxis`.
+/// Whether broadcasting against `other` rows leaves `rows` as they are.
+bool coversRows(const Dim& rows, const Dim& other);
+/// `x`, broadcast along `axis` against the rows that `batchOf` has along `batchAxis`.
 Value* withBatch(Builder& b, Value* x, int axis, Value* batchOf, int batchAxis);
 
 }  // namespace cellfuse::cells

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cells/batch.h"
 #include "ir/indexing.h"
 #include "ir/query.h"
 
@@ -45,6 +46,7 @@ std::optional<int64_t> rowAxisAfter(const Use& use, int64_t axis) {
       keepsRows = rank == operand->rank() && rank >= 2 && axis != rank - 1 - use.operand;
       break;
     case Op::Gemm:
+      if (rank != 2) break;
       keepsRows = use.operand == 2 ? operand->rank() == 2
                                    : axis == use.operand &&
                                          node.attrs().getInt(axis == 0 ? "transA" : "transB") == 0;
@@ -100,11 +102,14 @@ Value* joinInputs(Builder& b, const Step& step, const Operands& operands) {
   }
   for (size_t i = 0; i < parts.size(); ++i)
     if (isShared(i)) parts[i] = withBatch(b, parts[i], 1, parts[own], 1);
-  Value* x = b.concat(parts, 2);
-  // No runtime holds x against a state that is zero, and so left out, or of a fixed size.
-  const bool isUnchecked =
-      h0 && step.h.axes[0] >= 0 && (isZeros(h0) || h0->shape()[step.h.axes[0]].isConstant());
-  return isUnchecked ? overRowsOf(b, x, h0, step.h) : x;
+  const Rows& next = step.hNext.value ? step.hNext : step.cNext;
+  const Dim batch = next.axes[0] < 0 ? 1 : next.value->shape()[next.axes[0]];
+  Value* x = joinColumns(b, parts, {parts[0]->shape()[0], batch});
+  // A state of zeros is left out, so x takes its rows. A fixed batch is best known early.
+  for (const auto& [state, like] : {std::pair(h0, step.h), std::pair(operands.c0, step.c)})
+    if (state && like.axes[0] >= 0 && (isZeros(state) || state->shape()[like.axes[0]].isConstant()))
+      x = overRowsOf(b, x, state, like);
+  return x;
 }
 
 // Null for zeros, else [batch, width] for the batch of `x`.
@@ -135,8 +140,7 @@ std::vector<Input> selectInputs(const std::vector<Input>& all, const InputColumn
 Status checkPrecision(DType dtype, const Location& loc) {
   if (dtype == DType::F32 || dtype == DType::F16) return ok();
   return refuse(Reason::Precision, loc,
-                "the cell computes in {}, for which ONNX Runtime has no fused kernel",
-                nameOf(dtype));
+                "the cell computes in {}, for which runtimes have no fused kernel", nameOf(dtype));
 }
 
 bool mattersOnlyUnder(const Rows& rows, const RowFlag& flag) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cells/batch.h"
 #include "cells/between.h"
 #include "cells/cells.h"
 #include "cells/input_map.h"
@@ -43,6 +44,8 @@ Result<Patch> turnAround(Node& root) {
   cell.spec.reverse = !cell.spec.reverse;
   CF_TRY(checkTurn(root, cell.spec));
   Values results = patch.cell(cell)->results();
+  if (lengths && broadcastsRows(root))
+    reversal.lengths = withBatch(patch, reversal.lengths, 0, results[0], 1);
   results[0] = lengths ? patch.add(Op::ReverseSequence, {results[0], reversal.lengths})
                        : patch.flip(results[0], 0);
   patch.replaceResults(root, results);
@@ -68,6 +71,9 @@ Result<Patch> readLengths(Node& root) {
   Patch patch(root);
   Value* lengths = lengthsBehind(patch, root.operand(1));
   if (!lengths) return noMatch();
+  const Dim rows = broadcast(root.operand(0)->shape()[1], lengths->shape()[0]);
+  if (!coversRows(rows, root.operand(1)->shape()[1]))
+    lengths = withBatch(patch, lengths, 0, root.operand(1), 1);
   Value* mask = lengthMask(patch, lengths, root.operand(0), false);
   return withMask(std::move(patch), root, mask);
 }
@@ -81,26 +87,44 @@ bool areAllAtLeast(const Value* lengths, const Dim& steps) {
   if (const std::optional<double> each = splatOf(lengths))
     return provenAtMost(steps, static_cast<int64_t>(std::min(*each, 1e18)));
   const Node* node = lengths->producer();
-  return node && (node->is(Op::Expand) || node->is(Op::Tile) || node->is(Op::Cast)) &&
+  const DType dtype = lengths->dtype();
+  const bool holdsSizes =
+      dtype == DType::I32 || dtype == DType::I64 || dtype == DType::F32 || dtype == DType::F64;
+  return node && (node->is(Op::Expand) || node->is(Op::Tile) || node->is(Op::Cast)) && holdsSizes &&
          areAllAtLeast(node->operand(0), steps);
 }
 
+// The node's sequence, with the rows that an operand which is to be dropped gave its results.
+Value* withRowsOf(Builder& b, const Node& node, Value* sequence, Value* dropped, int axis) {
+  return dropped && broadcastsRows(node) ? withBatch(b, sequence, 1, dropped, axis) : sequence;
+}
+
 Result<Patch> dropIdleMask(Node& root) {
-  const Value* mask = root.operand(1);
+  Value* mask = root.operand(1);
   const Node* lengths = mask ? mask->producer(Op::LengthMask) : nullptr;
   if (splatOf(mask) != 1.0 &&
       !(lengths && areAllAtLeast(lengths->operand(0), root.operand(0)->shape()[0])))
     return noMatch();
-  return root.is(Op::Hold) ? replaceWith(root, root.operand(0))
-                           : withMask(Patch(root), root, nullptr);
+  Patch patch(root);
+  Value* sequence = withRowsOf(patch, root, root.operand(0), mask, 1);
+  if (root.is(Op::Hold)) {
+    patch.replace(root.result(), withRowsOf(patch, root, sequence, root.operand(2), 0));
+    return patch;
+  }
+  Cell cell = Cell::of(root);
+  cell.x = sequence;
+  cell.mask = nullptr;
+  patch.replaceResults(root, patch.cell(cell)->results());
+  return patch;
 }
 
 Result<Patch> dropZeroStates(Node& root) {
   Cell cell = Cell::of(root);
   if (!isZeros(cell.h0) && !isZeros(cell.c0)) return noMatch();
-  for (Value** state : {&cell.h0, &cell.c0})
-    if (isZeros(*state)) *state = nullptr;
   Patch patch(root);
+  for (Value** state : {&cell.h0, &cell.c0})
+    if (isZeros(*state))
+      cell.x = withRowsOf(patch, root, cell.x, std::exchange(*state, nullptr), 0);
   patch.replaceResults(root, patch.cell(cell)->results());
   return patch;
 }

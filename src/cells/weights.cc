@@ -1,6 +1,7 @@
 #include "cells/weights.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "eval/eval.h"
 #include "eval/matrix.h"
@@ -49,6 +50,7 @@ class MapWriter {
       const Atom* atom = term.factors.empty() ? nullptr : term.factors.front();
       if (!atom) {
         addTo(map_.bias, route, firstRow, Ints(expr.width, 0));
+        if (!route.matrix.empty() && hasBareInput(expr)) addShift(route, firstRow);
       } else if (atom->kind == Atom::Kind::Leaf) {
         addTo(atom->role == kHiddenState ? map_.r : map_.w, route, firstRow, positionsOf(*atom));
       } else {
@@ -66,6 +68,13 @@ class MapWriter {
     route.forEach([&](int64_t i, int64_t j, double weight) {
       float& element = elements[(firstRow + i) * stride + positions[j]];
       element = static_cast<float>(element + weight);
+    });
+  }
+
+  void addShift(const Route& route, int64_t firstRow) {
+    float* shift = map_.shift.mutableData<float>().data() + firstRow;
+    route.forEach([&](int64_t i, int64_t, double weight) {
+      shift[i] += static_cast<float>(std::abs(weight));
     });
   }
 
@@ -123,6 +132,12 @@ Tensor normalize(AffineMap& map, const std::vector<LayerNorm>& norms) {
 
 }  // namespace
 
+bool hasBareInput(const Expr& expr) {
+  return std::ranges::any_of(expr.atoms(), [](const Atom* atom) {
+    return atom->kind == Atom::Kind::Leaf && atom->role >= 0;
+  });
+}
+
 InputColumns inputColumnsOf(const std::vector<Expr>& exprs) {
   InputColumns columns;
   for (const Expr& expr : exprs) collectColumns(expr, columns);
@@ -139,7 +154,8 @@ Result<AffineMap> affineMapOf(const std::vector<Expr>& exprs, const InputColumns
     return refuse(Reason::NotACell, {}, "the cell's matrices would have more than {} elements",
                   kMostElements);
   AffineMap map{Tensor::zeros(DType::F32, {rows, std::max<int64_t>(inputWidth, 1)}),
-                Tensor::zeros(DType::F32, {rows, stateWidth}), Tensor::zeros(DType::F32, {rows})};
+                Tensor::zeros(DType::F32, {rows, stateWidth}), Tensor::zeros(DType::F32, {rows}),
+                Tensor::zeros(DType::F32, {rows})};
   int64_t firstRow = 0;
   for (const Expr& expr : exprs) {
     CF_ASSERT(expr.isLinear());
@@ -164,6 +180,11 @@ Result<CellSpec> specOf(const Equations& equations, int64_t stateWidth, DType dt
     }
   }
   CF_ASSIGN(AffineMap map, affineMapOf(gates, inputColumnsOf(gates), stateWidth));
+  if (std::ranges::max(map.shift.data<float>()) > kLargestShift)
+    return refuse(Reason::Precision, {},
+                  "the step takes a large offset off its input, which would cost precision as a "
+                  "bias of a fused operator")
+        .note("take the offset off the input before it is parted, or joined with the state");
   if (spec.recurrentBias) {
     CF_ASSIGN(const AffineMap outer,
               affineMapOf(equations.gates, inputColumnsOf(gates), stateWidth));

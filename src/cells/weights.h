@@ -13,11 +13,21 @@ using InputColumns = std::map<int, Ints>;
 
 InputColumns inputColumnsOf(const std::vector<Expr>& exprs);
 
+/// An offset that takes a large mean off an input must come before the rounding of the products.
+/// It may become a bias while its terms in one sum add up to no more than this in magnitude, which
+/// keeps the error below 1e-6.
+inline constexpr double kLargestShift = 16;
+
+/// Whether `expr` has an input as a term of its own, not inside a product with a matrix.
+bool hasBareInput(const Expr& expr);
+
 /// y = x w' + h r' + bias, in float32.
 struct AffineMap {
   Tensor w;
   Tensor r;
   Tensor bias;
+  /// For each row, the magnitudes of the inputs' offsets that went through a matrix into its bias.
+  Tensor shift;
 };
 
 /// The map whose rows are the columns of `exprs`, one after the other. If no input is read, x is

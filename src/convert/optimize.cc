@@ -7,6 +7,7 @@
 #include "cells/onnx_cell.h"
 #include "convert/tflite_interface.h"
 #include "ir/verify.h"
+#include "loops/empty.h"
 #include "loops/loops.h"
 #include "passes/simplify.h"
 #include "shapes/validate.h"
@@ -51,7 +52,9 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
   settle(graph, {raiseLoops, fuseLoops, fuseSteps});
   CF_TRY(reach("fused", graph, options));
   settle(graph, {hoistStatelessWork, tidying(options), raiseLoops, fuseLoops});
+  if (spreadOverBatches(graph)) simplify(graph);
   if (options.stream) {
+    settle(graph, {assumeSteps});
     CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
     if (options.onWarning) std::ranges::for_each(warnings, options.onWarning);
     for (size_t i = 0; i < options.chunkShapes.size(); ++i) {
@@ -85,7 +88,9 @@ bool mayNewlyOverflow(const Layer& layer) {
 }  // namespace
 
 bool canStreamAlong(Graph& graph, const Dim& length) {
-  return findCells(graph, {}, Extras::Without) && streamsAlong(graph, length);
+  if (!findCells(graph, {}, Extras::Without)) return false;
+  settle(graph, {assumeSteps});
+  return streamsAlong(graph, length);
 }
 
 Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions& options,
@@ -93,9 +98,11 @@ Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions
   const CellTarget& target = tfliteCells(isForMicro);
   settle(graph, {spellOutOnnxCells});
   CF_TRY(findCells(graph, options, target.extras()));
-  while (fixBatch(graph, target, isForMicro, warnings))
+  while (fixBatch(graph, target, isForMicro, warnings)) {
     settle(graph, {hoistStatelessWork, tidying(options), raiseLoops,
                    [&](Graph& g) { return fuseScans(g, target.extras()); }});
+    if (spreadOverBatches(graph)) simplify(graph);
+  }
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, target));
   scanInsteadOfHolds(graph);
   CF_TRY(reach("legalized", graph, options));
@@ -110,6 +117,7 @@ Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& 
                  .quantizesLstms = options.roundsInputs && !options.isForOpenVino});
   if (options.isForOpenVino) settle(graph, {spellOutOnnxCells});
   CF_TRY(findCells(graph, options, target->extras()));
+  if (keepStatesOverEmptyChunks(graph, options.stream)) simplify(graph);
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, *target));
   for (const Layer& layer : layers)
     if (options.onWarning && mayNewlyOverflow(layer))

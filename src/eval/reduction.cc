@@ -54,6 +54,63 @@ Tensors reduce(const Call& call) {
   return {result.reshaped(dims)};
 }
 
+// The sums of magnitudes or of squares, and the roots of the latter, over `axes`, which stay.
+Tensor normsOver(const Call& call, const Ints& axes, bool isSquared, bool takesRoot) {
+  const Tensor& x = call.numeric(0);
+  require(isFloat(x.dtype()) && x.size() > 0, "it takes floats, and at least one");
+  Ints dims = x.dims();
+  for (const int64_t axis : axes) dims[checkedAxis(axis, x.rank())] = 1;
+  const Ints strides = stridesOf(x.dims());
+  const Ints resultStrides = stridesOf(dims);
+  Tensor result = call.allocate(x.dtype(), dims);
+  std::vector<double> sums(result.size());
+  for (int64_t i = 0; i < x.size(); ++i) {
+    int64_t cell = 0;
+    for (int axis = 0; axis < x.rank(); ++axis)
+      cell += i / strides[axis] % dims[axis] * resultStrides[axis];
+    sums[cell] += isSquared ? x.doubleAt(i) * x.doubleAt(i) : std::abs(x.doubleAt(i));
+  }
+  for (int64_t cell = 0; cell < result.size(); ++cell) {
+    result.setDouble(cell, sums[cell]);
+    require(std::isnormal(static_cast<float>(result.doubleAt(cell))) || sums[cell] == 0,
+            "runtimes disagree about a sum that leaves its type's range");
+    if (takesRoot) result.setDouble(cell, std::sqrt(sums[cell]));
+  }
+  return result;
+}
+
+Tensors reduceNorm(const Call& call) {
+  Ints axes = call.has(1) ? call.ints(1) : Ints();
+  require(!axes.empty() || call.attrs.getInt("noop_with_empty_axes") == 0,
+          "runtimes disagree about a norm over no axes");
+  if (axes.empty()) axes = countingFrom(0, call[0].rank());
+  for (int64_t& axis : axes) axis = checkedAxis(axis, call[0].rank());
+  const Tensor norms = normsOver(call, axes, call.op != Op::ReduceL1, call.op == Op::ReduceL2);
+  Ints dims;
+  for (int axis = 0; axis < norms.rank(); ++axis)
+    if (!contains(axes, axis) || call.attrs.getInt("keepdims", 1) != 0)
+      dims.push_back(norms.dim(axis));
+  return {norms.reshaped(dims)};
+}
+
+Tensors lpNormalization(const Call& call) {
+  const Tensor& x = call[0];
+  const int64_t p = call.attrs.getInt("p", 2);
+  require(p == 1 || p == 2, "p is 1 or 2");
+  const int axis = checkedAxis(call.attrs.getInt("axis", -1), x.rank());
+  const Tensor norms = normsOver(call, {axis}, p == 2, p == 2);
+  const AroundAxis around(x.dims(), axis);
+  Tensor result = call.allocate(x.dtype(), x.dims());
+  for (int64_t cell = 0; cell < norms.size(); ++cell) {
+    const double norm = norms.doubleAt(cell);
+    for (int64_t k = 0; k < around.size; ++k) {
+      const int64_t at = around.at(cell / around.inner, k, cell % around.inner);
+      result.setDouble(at, norm == 0 ? 0 : x.doubleAt(at) / norm);
+    }
+  }
+  return {result};
+}
+
 Tensors layerNormalization(const Call& call) {
   const Tensor& x = call[0];
   require(isFloat(x.dtype()) && x.size() > 0, "it takes floats, and at least one");
@@ -184,6 +241,10 @@ constexpr Kernel kKernels[] = {
     {Op::Einsum, einsum},
     {Op::Gemm, gemm},
     {Op::MatMul, matMul},
+    {Op::LpNormalization, lpNormalization},
+    {Op::ReduceL1, reduceNorm},
+    {Op::ReduceL2, reduceNorm},
+    {Op::ReduceSumSquare, reduceNorm},
     {Op::ReduceMax, reduce},
     {Op::ReduceMean, reduce},
     {Op::ReduceMin, reduce},

@@ -201,7 +201,7 @@ bool countsSteps(const Dim& symbol, const Graph& graph) {
   return isFromFrontEnd.value_or(false);
 }
 
-// Results are promised for inputs of one step or more. A size that the data decides may still be 0.
+// On an empty input the result may fail (empty.h). A size that the data decides is another matter.
 bool runsAtLeastOnce(const Node& loop) {
   const Dim count = scalarContents(loop.operand(0));
   if (provenAtMost(1, count)) return true;

@@ -159,6 +159,7 @@ Result<Patch> holdInsteadOfState(Node& root) {
   for (const Carried& state : scan.states) {
     const auto guard = guardOf(state.next, [&](Value* v) { return v == state.argument; });
     if (!guard || state.argument->uses().size() != 1 || state.next->rank() != 2 ||
+        state.initial->rank() != 2 || state.initial->shape()[1] != state.next->shape()[1] ||
         guard->flag.rowAxis > 0 || needsState(guard->taken) || needsState(guard->flag.source) ||
         !isFloat(state.next->dtype()) || !guard->taken->shape()[1].isConstant() ||
         guard->taken->shape()[1] != state.next->shape()[1] ||
@@ -173,8 +174,10 @@ Result<Patch> holdInsteadOfState(Node& root) {
     if (guard->flag.rowAxis < 0)
       mask = patch.add(Op::Expand,
                        {mask, patch.shapeFrom({patch.intScalar(1), patch.sizeOf(steps[0], 1)})});
-    Value* held =
-        patch.add(Op::Hold, {steps[0], mask, isZeros(state.initial) ? nullptr : state.initial});
+    const Dim rows = broadcast(steps[0]->shape()[1], mask->shape()[1]);
+    const bool isIdle =
+        isZeros(state.initial) && broadcast(rows, state.initial->shape()[0]).sameAs(rows);
+    Value* held = patch.add(Op::Hold, {steps[0], mask, isIdle ? nullptr : state.initial});
     LoopRebuilder after(patch, root);
     after.bind(state.next, after.addInput(held));
     after.finishAndReplace(patch, {state.last});

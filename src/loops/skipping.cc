@@ -118,6 +118,8 @@ bool selectsAnyway(const Value* general, Value* shortcut, const Inequality& give
   const std::optional<Guard> guard =
       guardOf(general, [&](Value* v) { return isSameOrZeros(v, shortcut); });
   if (!guard || general->rank() != shortcut->rank()) return false;
+  for (int axis = 0; axis < general->rank(); ++axis)
+    if (general->shape()[axis].is(1) != shortcut->shape()[axis].is(1)) return false;
   const Dim room = scalarContents(given.high) + given.slack - scalarContents(given.low);
   RowFlag opposite = guard->flag;
   opposite.negated ^= true;
@@ -128,13 +130,21 @@ bool selectsAnyway(const Value* general, Value* shortcut, const Inequality& give
   return test && room.sameAs(extremeOf(test->lengths, Op::ReduceMin) - test->step);
 }
 
+// A window that moves with the step may leave its tensor in the steps that are skipped.
+bool isSafeAtEveryStep(const Node* node) {
+  const auto isFixed = [](const Value* bound) { return !bound || bound->constant(); };
+  return isSafeToRun(node) &&
+         (!node->is(Op::Slice) ||
+          std::all_of(node->operands().begin() + 1, node->operands().end(), isFixed));
+}
+
 // If(t >= max(lengths)) { old } else { Where(t < lengths, new, old) }  =>  the second branch
 Result<Patch> dropShortcut(Node& root) {
   for (const int shortcut : {0, 1}) {
     const Region& general = root.region(1 - shortcut);
     const std::optional<Inequality> given =
         inequalityOf(beforeReshapes(root.operand(0)), shortcut == 1);
-    if (!given || !std::ranges::all_of(general.nodes(), isSafeToRun)) continue;
+    if (!given || !std::ranges::all_of(general.nodes(), isSafeAtEveryStep)) continue;
     const auto agrees = [&](const Value* result) {
       return selectsAnyway(general.results()[result->index()],
                            root.region(shortcut).results()[result->index()], *given);

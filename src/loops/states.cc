@@ -3,6 +3,7 @@
 #include "ir/indexing.h"
 #include "ir/piece.h"
 #include "ir/query.h"
+#include "loops/empty.h"
 #include "loops/rules.h"
 #include "loops/step_guard.h"
 #include "rewrite/loop_rebuilder.h"
@@ -111,6 +112,13 @@ Result<Patch> stackGrowingWrites(Node& loop, const Carried& state) {
                       [](Builder& b, Value* stack) { return b.add(Op::ListFromTensor, {stack}); });
 }
 
+// Whether `element` is the next value of a state that starts as zeros.
+bool continuesZeros(const Node& scan, const Value* element) {
+  return std::ranges::any_of(ScanView(scan).states, [&](const Carried& state) {
+    return state.next == element && isZeros(state.initial);
+  });
+}
+
 // list[k] = x at every step leaves only the last x, as in Keras without return_sequences.
 Result<Patch> keepLastWrite(Node& scan, const Carried& state) {
   const Node* write = soleUpdate(state, Op::ListSet);
@@ -118,8 +126,15 @@ Result<Patch> keepLastWrite(Node& scan, const Carried& state) {
       !hasOneShape(write->operand(2), scan))
     return noMatch();
   return stackInstead(scan, state, write->operand(2), [&](Builder& b, Value* stack) {
-    return b.add(Op::ListSet, {state.initial, write->operand(1), b.pick(stack, 0, -1)},
-                 write->attrs());
+    const auto listWith = [&](Value* entry) {
+      return b.add(Op::ListSet, {state.initial, write->operand(1), entry}, write->attrs());
+    };
+    Value* last = b.pick(stack, 0, -1);
+    if (!state.initial->type().isBlank || !isFloat(last->dtype()))
+      return unlessEmpty(b, stack, listWith(last), state.initial);
+    // An entry that no step has written is zeros.
+    if (continuesZeros(scan, write->operand(2))) return listWith(last);
+    return listWith(unlessEmpty(b, stack, last, b.scalar(last->dtype(), 0)));
   });
 }
 
@@ -257,15 +272,21 @@ Result<Patch> dropUnreadState(Node& scan, const Carried& state) {
   if (state.argument->isUsed()) return noMatch();
   for (const Carried& other : ScanView(scan).states) {
     if (other.next != state.next || !other.argument->isUsed()) continue;
+    const bool startsAlike =
+        other.initial == state.initial || (isZeros(other.initial) && isZeros(state.initial));
     Patch patch(scan);
     LoopRebuilder loop(patch, scan);
-    const auto last = loop.askFor(other.last);
-    patch.replace(state.last, loop.finishAndReplace(patch, {state.last})[last]);
+    const auto ticket = loop.askFor(other.last);
+    Value* last = loop.finishAndReplace(patch, {state.last})[ticket];
+    patch.replace(
+        state.last,
+        startsAlike ? last : unlessEmpty(patch, scan.operands().back(), last, state.initial));
     return patch;
   }
   if (!hasOneShape(state.next, scan)) return noMatch();
-  return stackInstead(scan, state, state.next,
-                      [](Builder& b, Value* stack) { return b.pick(stack, 0, -1); });
+  return stackInstead(scan, state, state.next, [&](Builder& b, Value* stack) {
+    return unlessEmpty(b, stack, b.pick(stack, 0, -1), state.initial);
+  });
 }
 
 // A state that is stacked only for its last entry is the last state.

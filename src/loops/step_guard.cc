@@ -92,12 +92,10 @@ std::optional<Inequality> inequalityOf(const Value* condition, bool negated) {
 
 Value* plainIntegers(Value* value) {
   value = beforeReshapes(value);
-  const auto isIndex = [](const Value* v) {
-    return v->dtype() == DType::I32 || v->dtype() == DType::I64;
-  };
   const Node* cast = value->producer(Op::Cast);
-  return cast && isIndex(value) && isIndex(cast->operand(0)) ? plainIntegers(cast->operand(0))
-                                                             : value;
+  const bool widens =
+      cast && value->dtype() == DType::I64 && cast->operand(0)->dtype() == DType::I32;
+  return widens ? plainIntegers(cast->operand(0)) : value;
 }
 
 }  // namespace cellfuse

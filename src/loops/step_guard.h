@@ -43,7 +43,7 @@ struct Inequality {
 /// Reads a comparison of any direction, or its negation.
 std::optional<Inequality> inequalityOf(const Value* condition, bool negated = false);
 
-/// `value` before unit axes and casts between int32 and int64.
+/// `value` before unit axes and casts from int32 to int64.
 Value* plainIntegers(Value* value);
 
 }  // namespace cellfuse

@@ -82,7 +82,10 @@ class Vectorizer {
   }
 
   Values gemm() {
-    if (!isFloat(node_.result()->dtype())) return {};
+    if (!isFloat(node_.result()->dtype()) || rankOf(0) != 2 || rankOf(1) != 2) return {};
+    // Runtimes do not read a C that counts for nothing, so its NaNs do not spread.
+    const bool addsC = node_.operand(2) && attrs_.getFloat("beta", 1) != 0;
+    if (!addsC && !varies(0) && !varies(1)) return {};
     const auto factor = [&](int index, std::string_view transposed) {
       const int rank = values_[index]->rank();
       return attrs_.getInt(transposed) != 0 ? b_.moveAxis(values_[index], rank - 1, rank - 2)
@@ -93,7 +96,7 @@ class Vectorizer {
       return scale == 1 ? x : b_.add(Op::Mul, {x, b_.scalar(x->dtype(), scale)});
     };
     Value* product = times(b_.add(Op::MatMul, {factor(0, "transA"), factor(1, "transB")}), "alpha");
-    return {node_.operand(2) ? b_.add(Op::Add, {product, times(widened(2, 2), "beta")}) : product};
+    return {addsC ? b_.add(Op::Add, {product, times(widened(2, 2), "beta")}) : product};
   }
 
   Values einsum() {

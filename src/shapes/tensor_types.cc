@@ -335,11 +335,20 @@ Shape ofChannelsLast(const Node& node) {
   return dims;
 }
 
+// The rows of a cell or a cf.Hold. Those of a fused operator's operands must be equal.
+Dim batchOf(const Node& node) {
+  Dim batch = node.operand(0)->shape()[1];
+  if (isCell(node.op()) && node.attrs().getString("form", "operator") == "operator") return batch;
+  for (const int i : {1, 2, 3})
+    if (node.operand(i)) batch = broadcast(batch, node.operand(i)->shape()[i == 1 ? 1 : 0]);
+  return batch;
+}
+
 Types ofCell(const Node& node) {
   const Value* x = node.operand(0);
   const Shape& r = node.operand(5)->shape();
   const int gates = node.is(Op::LstmCell) ? 4 : node.is(Op::GruCell) ? 3 : 1;
-  const Dim batch = x->shape()[1];
+  const Dim batch = batchOf(node);
   return {{x->dtype(), Dims{x->shape()[0], batch, r[1]}},
           {x->dtype(), Dims{batch, r[1]}},
           {x->dtype(), Dims{batch, floorDiv(r[0], gates)}}};
@@ -363,6 +372,7 @@ std::optional<Shape> shapeOfResult(const Node& node) {
     case Op::ChannelsLast: return ofChannelsLast(node);
     case Op::Concat: return ofConcat(node);
     case Op::Einsum: return ofEinsum(node);
+    case Op::Hold: return Shape(Dims{shape[0], batchOf(node), shape[2]});
     case Op::Expand: return broadcastShapes(shape, listed(second));
     case Op::Flatten: return ofFlatten(node);
     case Op::Gather: return ofGather(node);
@@ -379,7 +389,7 @@ std::optional<Shape> shapeOfResult(const Node& node) {
     case Op::AveragePool: case Op::Conv: case Op::MaxPool: return ofWindows(node);
     case Op::ConvTranspose: return ofTransposedWindows(node);
     case Op::Resize: return ofResize(node);
-    case Op::CumSum: case Op::Flip: case Op::Hold: case Op::LogSoftmax: case Op::ReverseSequence:
+    case Op::CumSum: case Op::Flip: case Op::LogSoftmax: case Op::ReverseSequence:
     case Op::ScatterElements: case Op::ScatterND: case Op::Softmax: return shape;
     // clang-format on
     case Op::Gemm:

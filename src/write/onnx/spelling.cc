@@ -172,9 +172,26 @@ Spelling spellForeign(const Node& node) {
   return spelling;
 }
 
+// A result that no node of its region makes for it alone is written with an Identity.
+Status canCopyResults(const Region& region, int64_t opset) {
+  const Values results = region.results();
+  for (const Value* result : results) {
+    const Type::Kind kind = result->type().kind;
+    const int64_t first = kind == Type::Kind::Sequence ? 14 : 16;
+    const bool isOwn = result->producer() && result->region() == &region &&
+                       std::ranges::count(results, result) == 1;
+    if (kind != Type::Kind::Tensor && kind != Type::Kind::Opaque && !isOwn && opset < first)
+      return refuse(Reason::Opset, locationOf(result), "in opset {}, Identity cannot hand on {}",
+                    opset, result->type().str());
+  }
+  return ok();
+}
+
 Status canSay(const Graph& graph, int64_t opset) {
-  Status status = ok();
+  Status status = canCopyResults(graph.body(), opset);
   walk(graph.body(), [&](const Node& node) {
+    for (const auto& region : node.regions())
+      if (status) status = canCopyResults(*region, opset);
     if (!status) return;
     if (const auto spelling = spell(node, opset); !spelling) status = spelling.error();
     if (status) status = checkKernel(node, opset);

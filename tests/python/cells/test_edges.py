@@ -53,6 +53,58 @@ def test_narrowing_cast_of_data_stays():
     assert checked(g, n=lambda *_: [2**40 + 5]).ops["Cast"] == 2
 
 
+def test_length_that_wraps_in_a_cast():
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), gru(g)
+    lengths = g.Cast(g.input("lengths", ["B", 1], np.int64), to=TensorProto.INT32)
+
+    def body(t, go, h):
+        valid = g.Less(g.Cast(t, to=TensorProto.INT32), lengths)
+        return [go, g.Where(valid, cell(g.Gather(xs, t), h)[0], h)]
+
+    g.output("h", g.loop(body, g.size(xs, 0), True, [zeros(g, xs)])[0], STATE)
+    assert checked(g, lengths=lambda rng, t, b: np.full((b, 1), 2**32 + 1)).fused == {"GRU": 1}
+
+
+def test_window_that_leaves_the_sequence_stays_under_its_condition():
+    g = Graph()
+    xs, cell = g.input("x", [4, 2, INPUTS]), gru(g)
+    lengths = g.input("lengths", [2, 1], np.int64)
+
+    def body(t, go, h):
+        def step():
+            start = g.unsqueeze(t, 0)
+            x = g.Reshape(g.Slice(xs, start, start + 1, [0]), [2, INPUTS])
+            return [g.Where(g.Less(t, lengths), cell(x, h)[0], h)]
+
+        is_done = g.GreaterOrEqual(t, g.ReduceMax(lengths, keepdims=0))
+        return [go, *g.branch(is_done, lambda: [h], step)]
+
+    g.output("h", g.loop(body, 6, True, [zeros(g, xs)])[0], [2, UNITS])
+    checked(g, lengths=lambda *_: [[4], [2]])
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        lambda g, h, z: g.Gemm(h, g.random(UNITS, UNITS), z, beta=0.0),
+        lambda g, h, z: h + z * 0.0,
+    ],
+    ids=["ignored", "spreads"],
+)
+def test_nan_in_a_term_that_counts_for_nothing(output):
+    g = Graph()
+    xs, zs, cell = g.input("x", SEQUENCE), g.input("z", ["T", "B", UNITS]), gru(g)
+
+    def body(h, x, z):
+        (h,) = cell(x, h)
+        return [h, output(g, h, z)]
+
+    g.output("y", g.scan(body, [zeros(g, xs)], [xs, zs])[1], ["T", "B", UNITS])
+    result = checked(g, z=lambda rng, t, b: np.full((t, b, UNITS), np.nan, np.float32))
+    assert (result.fused, result.loops) == ({"GRU": 1}, 0)
+
+
 def test_zero_state_with_more_rows_than_the_input():
     g = Graph()
     _, h = scanned(g, gru(g), g.input("x", SEQUENCE), [np.zeros((3, UNITS), np.float32)])

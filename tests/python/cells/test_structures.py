@@ -270,6 +270,21 @@ def test_sequence_that_the_data_may_leave_empty():
     assert (result.fused, result.loops) == ({"GRU": 1}, 0)
 
 
+def test_list_from_a_loop_that_may_take_no_step_in_opset_13():
+    g = Graph(opset=13)
+    xs, cell = g.input("x", SEQUENCE), gru(g)
+    later = g.slice(g.Concat(xs, xs, axis=0), 1, 2**63 - 1, 0)
+
+    def body(t, go, items, h):
+        (h,) = cell(g.Gather(later, t), h)
+        return [go, g.SequenceInsert(items, h), h]
+
+    items, _ = g.loop(body, g.size(later, 0), True, [g.SequenceEmpty(), zeros(g, xs)])
+    g.output("y", g.ConcatFromSequence(items, axis=0, new_axis=1), [None, "B", UNITS])
+    result = checked(g)
+    assert (result.fused, result.loops) == ({"GRU": 1}, 0)
+
+
 def test_float64_stays_a_loop():
     g = Graph()
     xs = g.input("x", SEQUENCE, np.float64)

@@ -1,0 +1,216 @@
+#include "cells/repetition.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "ir/query.h"
+
+namespace cellfuse::cells {
+namespace {
+
+using NodeSet = std::unordered_set<const Node*>;
+
+bool isFusedOperator(const Node& node) {
+  return isCell(node.op()) || node.is(Op::LSTM) || node.is(Op::GRU) || node.is(Op::RNN);
+}
+
+bool walksOverSteps(const Node& node) {
+  return node.is(Op::Loop) || node.is(Op::Scan) ||
+         (isFusedOperator(node) && !node.operand(0)->shape()[0].is(1));
+}
+
+// Its results hold the numbers of its first operand, rounded at most.
+bool onlyConverts(const Node& node) {
+  return isReshape(node.op()) || node.is(Op::Transpose) || node.is(Op::Cast) ||
+         node.is(Op::QuantizeLinear) || node.is(Op::DequantizeLinear) ||
+         node.is(Op::DynamicQuantizeLinear) || (node.is(Op::Foreign) && node.operand(0));
+}
+
+bool onlyMoves(const Node& node) {
+  return onlyConverts(node) || node.is(Op::Concat) || node.is(Op::Gather) || node.is(Op::Slice) ||
+         node.is(Op::Split);
+}
+
+bool isGateActivation(const Node* node) {
+  return node->is(Op::Sigmoid) || node->is(Op::HardSigmoid);
+}
+
+bool multipliesVariables(const Node* node) {
+  return node->is(Op::Mul) && !node->operand(0)->constant() && !node->operand(1)->constant();
+}
+
+// The operands that may be weights.
+std::vector<int> weightOperandsOf(const Node& node) {
+  if (isProduct(node.op())) return {1, 0};
+  if (isFusedOperator(node)) {
+    if (walksOverSteps(node)) return {};
+    return {isCell(node.op()) ? 5 : 2};
+  }
+  switch (node.op()) {
+    case Op::Conv:
+    case Op::ConvInteger:
+    case Op::ConvTranspose:
+    case Op::Foreign:
+    case Op::MatMulInteger:
+      return {1};
+    case Op::QLinearConv:
+    case Op::QLinearMatMul:
+      return {3};
+    default:
+      return {};
+  }
+}
+
+std::vector<Application> applicationsOf(const Node& node) {
+  std::vector<Application> found;
+  for (const int index : weightOperandsOf(node)) {
+    Value* weights = node.operand(index);
+    Value* data = node.operand(index == 0 ? 1 : 0);
+    if (!weights || !data || weights->rank() == 0 || weights->rank() == 1) continue;
+    // A constant may be a first state, but only for weights that are no computed state themselves.
+    if (!data->constant() || weights->constant() || data->rank() < 2 || isZeros(data))
+      found.push_back({&node, weights, data});
+  }
+  return found;
+}
+
+// Each step may convert the weights anew, with an operator that we cannot know to be repeatable.
+const Value* storedFormOf(const Value* weights) {
+  while (weights->producer() && onlyConverts(*weights->producer()))
+    weights = weights->producer()->operand(0);
+  return weights;
+}
+
+// The nodes on the paths from `first` to `last`, in order, but for paths through another layer.
+std::vector<Node*> nodesBetween(const Node& first, const Node& last) {
+  const auto isOutside = [&](const Value* value) {
+    return value->producer()->isBefore(first) || walksOverSteps(*value->producer());
+  };
+  std::vector<Node*> nodes = nodesBehind(last.results(), *last.parent(), isOutside);
+  NodeSet reached{&first};
+  for (const Node* node : nodes)
+    for (const Value* input : inputsOf(*node))
+      if (reached.contains(input->producer())) reached.insert(node);
+  std::erase_if(nodes, [&](const Node* node) { return !reached.contains(node); });
+  return nodes;
+}
+
+// The layers of a graph network share their adjacency matrix, but each has weights of its own.
+bool hasUnsharedWeights(const Node* node) {
+  return isProduct(node->op()) && node->operand(1) && node->operand(1)->constant() &&
+         node->operand(1)->uses().size() == 1;
+}
+
+bool isRecurrence(const std::vector<Application>& steps) {
+  // The first step's state may be anything, and so need not lead to the others.
+  const Application& early = steps[steps.size() > 2 ? 1 : 0];
+  const std::vector<Node*> nodes = nodesBetween(*early.node, *steps.back().node);
+  if (nodes.empty() || early.data->rank() != steps.back().data->rank()) return false;
+  if (!early.weights->constant() && std::ranges::any_of(nodes, hasUnsharedWeights)) return false;
+  // A dense layer may well be used twice, but not around gates.
+  return steps.size() > 2 || (std::ranges::any_of(nodes, isGateActivation) &&
+                              std::ranges::count_if(nodes, multipliesVariables) > 1);
+}
+
+// The values that `value` is computed from, through the nodes that `passes` accepts.
+template <class Passes>
+Values sourcesOf(Value* value, Passes passes) {
+  constexpr size_t kMostValues = 128;
+  Values reached{value};
+  Values sources;
+  for (size_t next = 0; next < std::min(reached.size(), kMostValues); ++next) {
+    const Node* node = reached[next]->producer();
+    if (!node || !passes(*node)) {
+      sources.push_back(reached[next]);
+      continue;
+    }
+    for (Value* operand : node->operands())
+      if (operand && !operand->constant() && std::ranges::count(reached, operand) == 0)
+        reached.push_back(operand);
+  }
+  return sources;
+}
+
+bool isArithmetic(const Node& node) {
+  return node.is(Op::Add) || node.is(Op::Sub) || node.is(Op::Sum) || node.is(Op::Mul) ||
+         node.is(Op::Neg) || node.is(Op::Clip) || node.is(Op::Where) || onlyMoves(node);
+}
+
+Values argumentsBehind(Value* value) {
+  Values sources = sourcesOf(value, isArithmetic);
+  std::erase_if(sources, [](const Value* source) { return !source->isArgument(); });
+  return sources;
+}
+
+// The product of a gate that reads one argument, if the gate reads another argument too.
+std::optional<Application> recurrentProductOf(const Node& gate, const Value* state) {
+  const auto leadsToProducts = [](const Node& node) { return applicationsOf(node).empty(); };
+  std::optional<Application> found;
+  Values read;
+  for (const Value* sum : sourcesOf(gate.operand(0), leadsToProducts)) {
+    if (!sum->producer()) continue;
+    const Application application = applicationsOf(*sum->producer()).front();
+    const Values arguments = argumentsBehind(application.data);
+    const auto isLikeState = [&](const Value* argument) {
+      return argument->rank() == state->rank() && argument->shape()[-1] == state->shape()[-1];
+    };
+    if (std::ranges::any_of(arguments, isLikeState)) found = application;
+    for (Value* source : sourcesOf(application.data, onlyMoves))
+      if (std::ranges::count(read, source) == 0) read.push_back(source);
+  }
+  return read.size() > 1 ? found : std::nullopt;
+}
+
+// next = gate * state + ..., however that is spelled.
+std::optional<Application> stepBehind(Value* next) {
+  const Values terms = sourcesOf(next, isArithmetic);
+  const auto isState = [&](const Value* term) {
+    return term->isArgument() && term->rank() > 0 && term->rank() == next->rank() &&
+           term->shape()[-1] == next->shape()[-1];
+  };
+  const auto state = std::ranges::find_if(terms, isState);
+  // A gate, the state and something new.
+  if (state == terms.end() || terms.size() < 3) return std::nullopt;
+  for (const Value* term : terms)
+    if (term->producer() && isGateActivation(term->producer()))
+      if (const auto product = recurrentProductOf(*term->producer(), *state)) return product;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Repetition> repetitionsIn(const Region& region) {
+  std::map<uint32_t, std::vector<Application>> byWeights;
+  for (const Node* node : region.nodes())
+    for (const Application& application : applicationsOf(*node))
+      byWeights[storedFormOf(application.weights)->id()].push_back(application);
+
+  std::vector<Repetition> repetitions;
+  NodeSet taken;
+  for (const auto& [weights, steps] : byWeights) {
+    const auto isTaken = [&](const Application& step) { return taken.contains(step.node); };
+    if (steps.size() < 2 || std::ranges::any_of(steps, isTaken) || !isRecurrence(steps)) continue;
+    std::vector<Node*> nodes = nodesBetween(*steps[0].node, *steps.back().node);
+    if (nodes.empty()) nodes = nodesBetween(*steps[1].node, *steps.back().node);
+    taken.insert(nodes.begin(), nodes.end());
+    repetitions.push_back({steps, std::move(nodes)});
+  }
+  return repetitions;
+}
+
+std::vector<Application> gatedStepsIn(const Region& region) {
+  std::vector<Application> steps;
+  for (Value* result : region.results()) {
+    const Node* packer = result->producer(Op::Concat);
+    Values nexts = packer ? packer->operands() : Values();
+    nexts.push_back(result);
+    for (Value* next : nexts)
+      if (const std::optional<Application> step = stepBehind(next);
+          step && std::ranges::count(steps, step->node, &Application::node) == 0)
+        steps.push_back(*step);
+  }
+  return steps;
+}
+
+}  // namespace cellfuse::cells
