@@ -124,7 +124,7 @@ Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& 
       options.onWarning(refuse(Reason::Activation, layer.name,
                                "Softplus overflows above 88 in ONNX Runtime's fused operators")
                             .note("--strict keeps the layer a loop, which stays finite"));
-  if (options.isForOpenVino) CF_TRY(lowerForOpenVino(graph));
+  if (options.isForOpenVino) CF_TRY(lowerForOpenVino(graph, options.onWarning));
   lowerIrregularScans(graph);
   lowerLists(graph);
   CF_TRY(reach("legalized", graph, options));

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "formats/onnx/types.h"
+#include "write/onnx/branches.h"
 
 namespace cellfuse::onnx_writer {
 namespace {
@@ -70,6 +71,7 @@ Status completeAndCheck(ExportedModel& exported, const Graph& graph) {
     CF_TRY(completeOutputs(exported.model, graph));
     onnx::checker::check_model(exported.model, /*full_check=*/true);
   } catch (const std::runtime_error& error) {
+    CF_TRY(checkBranches(graph));
     return rejected(error.what());
   }
   markWeightsAsInMemory(exported, false);

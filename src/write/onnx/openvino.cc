@@ -1,11 +1,13 @@
 #include "write/onnx/openvino.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/cell.h"
 #include "ir/query.h"
 #include "loops/loops.h"
 #include "rewrite/builder.h"
+#include "write/onnx/branches.h"
 
 namespace cellfuse {
 namespace {
@@ -75,9 +77,23 @@ void hideTransposes(Node& cell) {
   for (const Use& use : uses) use.user->setOperand(use.operand, same);
 }
 
+// OpenVINO makes a constant of an input that has a default.
+std::optional<Diagnostic> requireAllInputs(Graph& graph) {
+  Strings names;
+  for (Port& input : graph.inputs)
+    if (std::exchange(input.defaultValue, std::nullopt)) names.push_back(input.name);
+  if (names.empty()) return std::nullopt;
+  return refuse(Reason::UnsupportedFeature, names.front(),
+                "OpenVINO has no inputs with a default, so this one {}must be fed",
+                names.size() == 1 ? "" : fmt::format("and {} more ", names.size() - 1))
+      .note("one that --inputs leaves out becomes a constant");
+}
+
 }  // namespace
 
-Status lowerForOpenVino(Graph& graph) {
+Status lowerForOpenVino(Graph& graph, const std::function<void(const Diagnostic&)>& onWarning) {
+  if (const auto warning = requireAllInputs(graph); warning && onWarning) onWarning(*warning);
+  CF_TRY(onnx_writer::checkBranches(graph));
   lowerListsToTensors(graph);
   // OpenVINO takes what a Scan's body reads from outside for further sequences, and mixes up the
   // sequences of some others.

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <functional>
+
 #include "ir/graph.h"
 
 namespace cellfuse {
 
 /// Rewrites a graph whose cells are legalised without the forms that OpenVINO computes wrongly or
 /// cannot load, and refuses those that have no other form. Do not simplify it afterwards.
-Status lowerForOpenVino(Graph& graph);
+/// `onWarning` may be empty.
+Status lowerForOpenVino(Graph& graph, const std::function<void(const Diagnostic&)>& onWarning);
 
 }  // namespace cellfuse
