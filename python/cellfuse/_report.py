@@ -37,6 +37,19 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class StateInfo:
+    """A tensor that lasts from one call of the converted model to the next."""
+
+    layer: str
+    """The layer or variable of the source that it belongs to."""
+    input: str | None
+    output: str | None
+    """The ports that pass it on; None if the model keeps it inside."""
+    dtype: str
+    shape: tuple[int | str | None, ...]
+
+
+@dataclass(frozen=True)
 class Layer:
     """What became of one recurrent layer, or of a loop that is not one."""
 
@@ -78,6 +91,7 @@ class Report:
     opset: int | None
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    states: tuple[StateInfo, ...]
     layers: tuple[Layer, ...]
     quantized: tuple[QuantizedLayer, ...]
     warnings: tuple[Diagnostic, ...]
@@ -132,6 +146,7 @@ def report_of(outcome: Outcome) -> Report:
         opset=result.get("opset"),
         inputs=records(TensorInfo, "inputs"),
         outputs=records(TensorInfo, "outputs"),
+        states=records(StateInfo, "states"),
         layers=records(Layer, "layers"),
         quantized=records(QuantizedLayer, "quantized"),
         warnings=records(Diagnostic, "warnings"),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cells/activation_fit.h"
+#include "cells/cell_clips.h"
 
 namespace cellfuse::cells {
 namespace {
@@ -192,9 +193,7 @@ Result<CellUpdate> cellUpdateOf(Atoms& atoms, const Expr& cNext) {
   const Expr u = coefficientOf(cNext, stateAtom(atoms, kCellState, cNext.width));
   if (const std::optional<Clipped> clipped = clippedOf(cNext);
       clipped && cellUpdateOf(atoms, clipped->argument))
-    return refuse(Reason::CellClip, clipped->loc,
-                  "cell state is clipped at {:g}, which ONNX's LSTM cannot express",
-                  clipped->bound);
+    return cellStateIsClipped(clipped->loc, clipped->bound);
   if (u.isConstant()) return differs("no gate scales the old cell state");
   GateReader first;
   const Activation f = likelyActivation(u);

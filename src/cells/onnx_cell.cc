@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "cells/cell_clips.h"
 #include "cells/masks.h"
 #include "cells/padding.h"
+#include "cells/value_bounds.h"
 #include "cells/weights.h"
 
 namespace cellfuse {
@@ -154,6 +156,19 @@ Status checkForOpenVino(const CellSpec& spec, const Location& loc) {
   return ok();
 }
 
+// The kernels compute Softplus as log(1 + exp(x)). A source that is this operator overflows alike.
+bool mayNewlyOverflow(const Node& node) {
+  constexpr double kLargestExponent = 88;
+  const Cell cell = Cell::of(node);
+  if (cell.origin.form == "operator") return false;
+  ValueBounds bounds;
+  for (size_t i = 0; i < cell.spec.activations.size(); ++i)
+    if (cell.spec.activations[i].kind == Activation::Kind::Softplus &&
+        bounds.ofCell(node).arguments[i].high > kLargestExponent)
+      return true;
+  return false;
+}
+
 class OnnxCells : public CellTarget {
  public:
   explicit OnnxCells(const OnnxCellOptions& options) : options_(options) {}
@@ -165,16 +180,15 @@ class OnnxCells : public CellTarget {
       return refuse(Reason::LayerNorm, node.loc(),
                     "the gates are normalised, which ONNX's LSTM cannot express");
     // ONNX's `clip` bounds the inputs of activations, not what is carried.
-    if (spec.cellClip || spec.projectionClip)
+    if (spec.projectionClip)
       return refuse(Reason::CellClip, node.loc(),
-                    "{} is clipped at {:g}, which ONNX's LSTM cannot express",
-                    spec.cellClip ? "cell state" : "the projection",
-                    spec.cellClip ? *spec.cellClip : *spec.projectionClip);
-    if (options_.isStrict &&
-        std::ranges::count(spec.activations, Activation::Kind::Softplus, &Activation::kind) > 0)
+                    "the projection is clipped at {:g}, which ONNX's LSTM cannot express",
+                    *spec.projectionClip);
+    if (spec.cellClip) return cellStateIsClipped(node.loc(), *spec.cellClip);
+    if (mayNewlyOverflow(node))
       return refuse(Reason::Activation, node.loc(),
-                    "Softplus overflows above 88 in ONNX Runtime's fused operators")
-          .note("without --strict, it is fused");
+                    "Softplus overflows above 88 in ONNX Runtime's fused operators, and nothing "
+                    "bounds its argument");
     if (options_.isForOpenVino) CF_TRY(checkForOpenVino(spec, node.loc()));
     // A source that is this operator already depends on the lengths alike.
     const bool isAsInSource = cell.origin.form == "operator" && spec.zeroWhenEmpty;

@@ -7,8 +7,6 @@
 namespace cellfuse {
 
 struct OnnxCellOptions {
-  /// Refuses a cell whose kernel can overflow where it does not.
-  bool isStrict = false;
   /// Refuses the cells that OpenVINO computes wrongly or cannot load.
   bool isForOpenVino = false;
   /// The LSTMs will become ONNX Runtime's int8 operator, which has one range for all of its input.

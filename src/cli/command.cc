@@ -104,7 +104,7 @@ void addResultOptions(CLI::App& app, Arguments& arguments) {
                "Promise that masked steps only come last");
   app.add_flag("--reset-state", options.resetState, "Start each call from the saved state");
   app.add_flag("--drop-cell-clip", options.dropCellClip,
-               "Leave out a clip on the cell state that keeps an LSTM from fusing");
+               "Leave out the clip on an LSTM's cell state, so that it fuses");
   app.add_flag("--dequantize", options.dequantize,
                "Give the plain float model of a quantised source");
   app.add_flag("--strict", options.strict,
@@ -149,11 +149,10 @@ void addTensorFlowOptions(CLI::App& app, Arguments& arguments) {
 }
 
 Result<Target> parseTarget(const std::string& name) {
-  constexpr std::pair<const char*, Target> kTargets[] = {
-      {"onnx", Target::Onnx},
-      {"openvino", Target::OpenVino},
-      {"tflite", Target::Tflite},
-      {"tflite-micro", Target::TfliteMicro}};
+  constexpr std::pair<const char*, Target> kTargets[] = {{"onnx", Target::Onnx},
+                                                         {"openvino", Target::OpenVino},
+                                                         {"tflite", Target::Tflite},
+                                                         {"tflite-micro", Target::TfliteMicro}};
   Suggestions suggestions(name);
   for (const auto& [known, target] : kTargets) {
     if (name == known) return target;

@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <functional>
 
+#include "cells/cell_clips.h"
 #include "cells/cells.h"
 #include "cells/onnx_cell.h"
 #include "convert/tflite_interface.h"
+#include "ir/kept_state.h"
 #include "ir/verify.h"
 #include "loops/empty.h"
 #include "loops/loops.h"
 #include "passes/simplify.h"
 #include "shapes/validate.h"
+#include "stream/kept.h"
 #include "stream/stream.h"
 #include "write/onnx/openvino.h"
 
@@ -40,19 +43,29 @@ Pass tidying(const OptimizeOptions& options) {
   return [=](Graph& graph) { return tidyCells(graph, scales); };
 }
 
-// What all targets share: afterwards the cells are found and tidy.
+// Afterwards the cells are found and tidy.
 Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
+  if (options.dropCellClip) extras = Extras::With;
   const Pass fuseLoops = [=](Graph& g) { return fuseScans(g, extras); };
   const Pass fuseSteps = [&](Graph& g) { return fuseUnrolled(g, extras, options.onSteps); };
-  settle(graph, {liftOnnxCells});
+  const Pass dropClips = [&](Graph& g) {
+    return options.dropCellClip && dropCellClips(g, options.onWarning);
+  };
+  settle(graph, {dropIdleStates, liftOnnxCells});
   CF_TRY(reach("simplified", graph, options));
   CF_TRY(validate(graph, /*withBranches=*/false));
   settle(graph, {raiseLoops});
   CF_TRY(reach("raised", graph, options));
-  settle(graph, {raiseLoops, fuseLoops, fuseSteps});
+  settle(graph, {dropIdleStates, dropClips, raiseLoops, fuseLoops, fuseSteps});
   CF_TRY(reach("fused", graph, options));
-  settle(graph, {hoistStatelessWork, tidying(options), raiseLoops, fuseLoops});
+  settle(graph, {dropClips, hoistStatelessWork, tidying(options), raiseLoops, fuseLoops});
   if (spreadOverBatches(graph)) simplify(graph);
+  return ok();
+}
+
+// Afterwards every state that lasts between calls starts from zeros.
+Status carryStates(Graph& graph, const OptimizeOptions& options) {
+  nameKeepersAfterLayers(graph);
   if (options.stream) {
     settle(graph, {assumeSteps});
     CF_ASSIGN(const std::vector<Diagnostic> warnings, makeStreaming(graph));
@@ -61,8 +74,18 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
       Value* input = graph.body().arguments()[i];
       if (input->type().isTensor()) input->setType({input->dtype(), options.chunkShapes[i]});
     }
-    simplify(graph);
+  } else {
+    if (keptStatesOf(graph).empty()) return ok();
+    CF_TRY(startFromZeros(graph));
   }
+  simplify(graph);
+  return ok();
+}
+
+// What all targets share.
+Status prepareCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
+  CF_TRY(findCells(graph, options, extras));
+  CF_TRY(carryStates(graph, options));
   if (options.assumeRightPadded) settle(graph, {assumeRightPadding});
   return ok();
 }
@@ -77,14 +100,6 @@ Result<std::vector<Layer>> legalize(Graph& graph, const OptimizeOptions& options
   return layers;
 }
 
-// A source that was fused already overflows alike.
-bool mayNewlyOverflow(const Layer& layer) {
-  return !layer.refusal && layer.form != "operator" &&
-         std::ranges::any_of(layer.cells, [](const CellInfo& cell) {
-           return std::ranges::count(cell.activations, "Softplus", &ActivationInfo::name) > 0;
-         });
-}
-
 }  // namespace
 
 bool canStreamAlong(Graph& graph, const Dim& length) {
@@ -97,8 +112,8 @@ Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions
                                              bool isForMicro, std::vector<Diagnostic>& warnings) {
   const CellTarget& target = tfliteCells(isForMicro);
   settle(graph, {spellOutOnnxCells});
-  CF_TRY(findCells(graph, options, target.extras()));
-  while (fixBatch(graph, target, isForMicro, warnings)) {
+  CF_TRY(prepareCells(graph, options, target.extras()));
+  while (fixBatch(graph, target, isForMicro, !options.stream, warnings)) {
     settle(graph, {hoistStatelessWork, tidying(options), raiseLoops,
                    [&](Graph& g) { return fuseScans(g, target.extras()); }});
     if (spreadOverBatches(graph)) simplify(graph);
@@ -112,18 +127,13 @@ Result<std::vector<Layer>> optimizeForTflite(Graph& graph, const OptimizeOptions
 
 Result<std::vector<Layer>> optimizeForOnnx(Graph& graph, const OptimizeOptions& options) {
   const std::unique_ptr<CellTarget> target =
-      onnxCells({.isStrict = options.strict,
-                 .isForOpenVino = options.isForOpenVino,
+      onnxCells({.isForOpenVino = options.isForOpenVino,
                  .quantizesLstms = options.roundsInputs && !options.isForOpenVino});
   if (options.isForOpenVino) settle(graph, {spellOutOnnxCells});
-  CF_TRY(findCells(graph, options, target->extras()));
+  CF_TRY(prepareCells(graph, options, target->extras()));
+  if (dropUnreachableCellClips(graph)) simplify(graph);
   if (keepStatesOverEmptyChunks(graph, options.stream)) simplify(graph);
   CF_ASSIGN(std::vector<Layer> layers, legalize(graph, options, *target));
-  for (const Layer& layer : layers)
-    if (options.onWarning && mayNewlyOverflow(layer))
-      options.onWarning(refuse(Reason::Activation, layer.name,
-                               "Softplus overflows above 88 in ONNX Runtime's fused operators")
-                            .note("--strict keeps the layer a loop, which stays finite"));
   if (options.isForOpenVino) CF_TRY(lowerForOpenVino(graph, options.onWarning));
   lowerIrregularScans(graph);
   lowerLists(graph);

@@ -15,8 +15,8 @@ struct OptimizeOptions {
   std::function<void(std::string_view stage, const Graph& graph)> afterStage;
   /// The user promises that every mask is true for the first steps of a row, and false after them.
   bool assumeRightPadded = false;
-  /// A cell stays a loop if the fused operator is exact for only some inputs.
-  bool strict = false;
+  /// LSTMs lose the clip on their cell state.
+  bool dropCellClip = false;
   /// An ONNX result avoids what OpenVINO computes wrongly or cannot load.
   bool isForOpenVino = false;
   /// The runtime will round the layers' inputs to bytes.

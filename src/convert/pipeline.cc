@@ -5,6 +5,7 @@
 #include <new>
 
 #include "cellfuse/cellfuse.h"
+#include "convert/describe.h"
 #include "convert/find_model.h"
 #include "convert/interface.h"
 #include "convert/open_batch.h"
@@ -18,6 +19,7 @@
 #include "quantize/onnx_int8.h"
 #include "report/illustrator.h"
 #include "report/require_fused.h"
+#include "stream/kept.h"
 #include "support/atomic_file.h"
 #include "support/limits.h"
 #include "support/standard_environment.h"
@@ -36,12 +38,6 @@ Result<Dim> dimOf(const Size& size, const std::string& input) {
   return name && !name->empty() && !name->starts_with('?') ? Dim::symbol(*name) : Dim();
 }
 
-Size sizeOf(const Dim& dim) {
-  if (dim.isConstant()) return dim.value();
-  const auto name = dim.symbolName();
-  return name && !name->starts_with('?') ? Size(*name) : Size();
-}
-
 Result<ReadOptions> readOptionsFor(const Options& options) {
   ReadOptions read;
   read.inputs = options.inputs;
@@ -49,7 +45,6 @@ Result<ReadOptions> readOptionsFor(const Options& options) {
   read.strict = options.strict;
   read.dequantize = options.dequantize;
   read.resetState = options.resetState;
-  read.stream = options.stream;
   read.tags = options.tags;
   read.signature = options.signature;
   read.useDefault = options.useDefault;
@@ -62,25 +57,6 @@ Result<ReadOptions> readOptionsFor(const Options& options) {
     read.shapes.push_back({shape.input, std::move(dims)});
   }
   return read;
-}
-
-std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& values) {
-  // In the order of Type::Kind.
-  static constexpr const char* kKinds[] = {"tensor", "sequence", "optional-tensor",
-                                           "optional-sequence", "other"};
-  std::vector<TensorInfo> infos;
-  for (size_t i = 0; i < ports.size(); ++i) {
-    const Type& type = values[i]->type();
-    TensorInfo& info = infos.emplace_back();
-    info.name = ports[i].name;
-    info.kind = kKinds[static_cast<size_t>(type.kind)];
-    info.hasDefault = ports[i].defaultValue.has_value();
-    if (type.dtype != DType::Unknown) info.dtype = nameOf(type.dtype);
-    if (!type.shape.hasRank()) continue;
-    info.shape.emplace();
-    for (const Dim& dim : type.shape.dims()) info.shape->push_back(sizeOf(dim));
-  }
-  return infos;
 }
 
 /// Reports each stage's end, and writes its graph as NN-STAGE.cfir.
@@ -112,9 +88,11 @@ class StageObserver {
   Status status_ = ok();
 };
 
-/// The inputs that a caller must feed, under the names that --shape knows.
+/// The inputs whose batch may be opened, under the names that --shape knows.
 std::vector<InputShape> fedInputs(const Graph& graph) {
   std::vector<InputShape> inputs;
+  // The source's variables fix the batch size.
+  if (ownPortCount(graph.inputs) < graph.inputs.size()) return inputs;
   for (const Value* input : graph.body().arguments())
     if (const Port& port = graph.inputs[input->index()];
         input->type().isTensor() && !port.defaultValue)
@@ -139,10 +117,9 @@ Result<Conversion> reconvert(const ModelPlace& model, const Options& options, Re
   optimize.afterStage = nullptr;
   optimize.onWarning = nullptr;
   CF_ASSIGN(Source source, readModel(model, read));
-  if (ownPortCount(source.graph->inputs) < source.graph->inputs.size())
-    return refuse(Reason::UnsupportedFeature, {}, "the source's variables fix the batch size");
   CF_TRY(adaptInterface(*source.graph, options, source.warnings));
   CF_ASSIGN(std::vector<Layer> layers, optimizeForOnnx(*source.graph, optimize));
+  CF_TRY(exposeKeptStates(*source.graph));
   return Conversion{std::move(source.graph), std::move(layers)};
 }
 
@@ -165,6 +142,7 @@ Result<Source> convertSignature(const ModelPlace& model, const std::string& key,
   widenForTflite(*source.graph);
   CF_ASSIGN(const std::vector<Layer> layers,
             optimizeForTflite(*source.graph, optimize, false, source.warnings));
+  CF_TRY(reportStates(*source.graph, /*asPorts=*/false, report));
   std::ranges::copy(layers, std::back_inserter(report.layers));
   std::ranges::copy(source.warnings, std::back_inserter(report.warnings));
   return source;
@@ -278,6 +256,7 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
   CF_ASSIGN(const ModelPlace model, findModel(report.sourcePath));
   const Strings signatures = signaturesToKeep(model, report, options);
   if (!signatures.empty()) readOptions.signature = signatures.front();
+  readOptions.keepsOtherSignatures = signatures.size() > 1;
   std::map<std::string, Diagnostic> overrides;
   readOptions.onOverride = [&](const Diagnostic& warning) { overrides[warning.node] = warning; };
 
@@ -306,7 +285,7 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
   OptimizeOptions optimizeOptions;
   optimizeOptions.afterStage = std::ref(observer);
   optimizeOptions.assumeRightPadded = options.assumeRightPadded;
-  optimizeOptions.strict = options.strict;
+  optimizeOptions.dropCellClip = options.dropCellClip;
   optimizeOptions.isForOpenVino = report.target == Target::OpenVino;
   optimizeOptions.roundsInputs = options.quantize == Quantization::Int8;
   optimizeOptions.stream = options.stream;
@@ -319,9 +298,10 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
                                   : optimizeForTflite(graph, optimizeOptions,
                                                       tfliteOptions.isForMicro, report.warnings));
   CF_TRY(observer.status());
+  report.isStream = options.stream;
+  CF_TRY(reportStates(graph, /*asPorts=*/isOnnx || options.stream, report));
   illustrator.seeResult(graph, report.layers);
-  report.inputs = describe(graph.inputs, graph.body().arguments());
-  report.outputs = describe(graph.outputs, graph.body().results());
+  reportInterface(graph, report);
 
   const Job job{outputPath, options, readOptions, optimizeOptions, model, plan, illustrator};
   const auto finish = [&] {

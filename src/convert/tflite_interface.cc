@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "ir/control_flow.h"
 #include "ir/kept_state.h"
 #include "ir/query.h"
-#include "stream/stream.h"
 
 namespace cellfuse {
 void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings) {
@@ -33,7 +33,7 @@ void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>&
           .note("one that --inputs or --shape names stays an input, and must be fed"));
 }
 
-bool fixBatch(Graph& graph, const CellTarget& target, bool always,
+bool fixBatch(Graph& graph, const CellTarget& target, bool always, bool keepsStatesInside,
               std::vector<Diagnostic>& warnings) {
   std::map<std::string, int64_t> batches;
   std::set<std::string> lengths;
@@ -65,6 +65,8 @@ bool fixBatch(Graph& graph, const CellTarget& target, bool always,
   });
   for (const Value* input : graph.body().arguments())
     if (always) noteBatch(input, 0);
+  for (const KeptState& state : keptStatesOf(graph))
+    if (keepsStatesInside && state.before->rank() > 0) noteBatch(state.before, 0);
 
   bool changed = false;
   for (Value* input : graph.body().arguments()) {
@@ -78,14 +80,14 @@ bool fixBatch(Graph& graph, const CellTarget& target, bool always,
     *batch = batches.at(*batch->symbolName());
     input->setType({input->dtype(), sizes});
     const std::string& name = graph.inputs[input->index()].name;
-    // A stream's states follow the inputs in front of them, and --shape does not know them.
-    if (changed && name.starts_with(kStateInputPrefix)) continue;
+    // The states follow the inputs in front of them, and --shape does not know them.
+    const bool isState = std::cmp_greater_equal(input->index(), ownPortCount(graph.inputs));
+    if (std::exchange(changed, true) && isState) continue;
     warnings.push_back(refuse(Reason::BatchAssumed, name,
                               "{} a fixed batch size, so axis {} has the size {}",
                               always ? "TFLite Micro needs" : "TFLite's fused operators need",
                               batch - sizes.begin(), batch->value())
                            .note(fmt::format("choose another with --shape {}=...", name)));
-    changed = true;
   }
   return changed;
 }

@@ -14,8 +14,9 @@ namespace cellfuse {
 void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings);
 
 /// Fixes the inputs' batch if a cell can only be fused so, or with `always`: at the size that the
-/// cell's x has, or else at 1. Returns whether anything changed.
-bool fixBatch(Graph& graph, const CellTarget& target, bool always,
+/// cell's x has, or else at 1. Variables need it fixed too, so `keepsStatesInside` does the same
+/// for the kept states. Returns whether anything changed.
+bool fixBatch(Graph& graph, const CellTarget& target, bool always, bool keepsStatesInside,
               std::vector<Diagnostic>& warnings);
 
 }  // namespace cellfuse

@@ -6,17 +6,27 @@ namespace cellfuse {
 namespace {
 
 constexpr const char* kMark = "cellfuse.kept";
+constexpr const char* kStorage = "cellfuse.kept.storage";
+constexpr const char* kSharedKey = "cellfuse.kept.shared";
+constexpr const char* kVariableTensor = "variable tensor";
 
 bool isKept(const Port& port) {
   return !port.passthrough.empty() && port.passthrough.front().first == kMark;
 }
 
+Keeper keeperOf(const Port& input) {
+  const Metadata& marks = input.passthrough;
+  return {marks.at(0).second, marks.at(1).second == kVariableTensor, marks.at(2).second};
+}
+
 }  // namespace
 
-void markKeptInput(Port& input, const Location& owner, std::optional<Tensor> saved) {
-  input.name = "the state of " + owner;
+void markKeptInput(Port& input, const Keeper& keeper, std::optional<Tensor> saved) {
+  input.name = "the state of " + keeper.name;
   input.defaultValue = std::move(saved);
-  input.passthrough = {{kMark, owner}};
+  input.passthrough = {{kMark, keeper.name},
+                       {kStorage, keeper.isVariableTensor ? kVariableTensor : ""},
+                       {kSharedKey, keeper.sharedKey}};
 }
 
 void markKeptOutput(Port& output) {
@@ -24,9 +34,9 @@ void markKeptOutput(Port& output) {
   output.passthrough = {{kMark, ""}};
 }
 
-Value* addKeptInput(Graph& graph, const Location& owner, Type type, std::optional<Tensor> saved) {
-  Value* input = graph.addInput(owner, std::move(type));
-  markKeptInput(graph.inputs.back(), owner, std::move(saved));
+Value* addKeptInput(Graph& graph, const Keeper& keeper, Type type, std::optional<Tensor> saved) {
+  Value* input = graph.addInput(keeper.name, std::move(type));
+  markKeptInput(graph.inputs.back(), keeper, std::move(saved));
   return input;
 }
 
@@ -39,6 +49,18 @@ size_t ownPortCount(const std::vector<Port>& ports) {
   return std::ranges::find_if(ports, isKept) - ports.begin();
 }
 
-const Location& keeperOf(const Port& input) { return input.passthrough.at(0).second; }
+std::vector<KeptState> keptStatesOf(const Graph& graph) {
+  std::vector<KeptState> states;
+  size_t output = ownPortCount(graph.outputs);
+  for (size_t i = ownPortCount(graph.inputs); i < graph.inputs.size(); ++i)
+    states.push_back({keeperOf(graph.inputs[i]), graph.body().arguments()[i],
+                      graph.body().results().at(output++), graph.inputs[i].defaultValue});
+  return states;
+}
+
+Refusal cannotKeep(const Location& keeper, const std::string& why) {
+  return refuse(Reason::StateReset, keeper, "its state cannot be kept between calls: {}", why)
+      .note("with --reset-state, every call starts from the saved state");
+}
 
 }  // namespace cellfuse

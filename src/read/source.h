@@ -41,8 +41,8 @@ struct ReadOptions {
   /// State that the source keeps between calls starts from its saved value at each call. Otherwise
   /// the graph hands it out (ir/kept_state.h).
   bool resetState = false;
-  /// Calls will be the chunks of one sequence.
-  bool stream = false;
+  /// The model's other signatures go into the same result, and keep sharing its variables.
+  bool keepsOtherSignatures = false;
 };
 
 struct Source {

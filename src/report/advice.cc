@@ -64,10 +64,7 @@ std::string_view adviceFor(Reason reason, Target target) {
              "and `keep_initializers_as_inputs` off. A scale on the state must be a constant too.";
     case Reason::CellClip:
       return byTarget(
-          target,
-          "Export the model without the clip, if the state never reaches it, or "
-          "convert to TFLite, whose LSTM can clip. The clip of 10 that TensorFlow's "
-          "converter adds is dropped unless `--strict` is given.",
+          target, "Export the model without the clip, or convert to TFLite, whose LSTM can clip.",
           "Clip only the cell state or the projection, to the same bound on both sides.",
           "Export the model without the clip, or convert for LiteRT with "
           "`--target tflite`.");
@@ -114,11 +111,10 @@ std::string_view adviceFor(Reason reason, Target target) {
       return "Give the batch size, as in `--shape NAME=1,T,40`.";
 
     case Reason::StateReset:
-      return "Convert with `--stream` to get the state as inputs and outputs, and pass it on from "
-             "call to call.";
+      return "Export the model with its state as inputs and outputs, and pass it on from call to "
+             "call.";
     case Reason::CellClipDropped:
-      return "If the cell state can pass ±10, convert with `--strict`, which keeps the clip in a "
-             "loop.";
+      return "If the cell state can reach the clip, convert without `--drop-cell-clip`.";
     case Reason::Dequantized:
       return "Convert the float model that this one was made from, if you have it.";
     case Reason::NotQuantized:

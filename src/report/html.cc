@@ -5,6 +5,7 @@
 #include "report/cards.h"
 #include "report/phrases.h"
 #include "report/require_fused.h"
+#include "report/states.h"
 #include "report/style.h"
 #include "report/svg.h"
 
@@ -26,8 +27,7 @@ Markup headerOf(const Report& report) {
                                                                                 : "cf-good";
   Markup files = nameOf(report.sourcePath);
   if (!report.sourceFormat.empty()) files += Markup::of(" ({})", report.sourceFormat);
-  const std::string format =
-      (writesOnnx(report.target) ? "ONNX, " : "") + resultFormatOf(report);
+  const std::string format = (writesOnnx(report.target) ? "ONNX, " : "") + resultFormatOf(report);
   if (report.error) {
     files += Markup::text(". Nothing was written.");
   } else if (report.resultPath.empty()) {
@@ -146,13 +146,25 @@ Markup interfaceOf(const Report& report) {
                     rows);
 }
 
+Markup statesIn(const Report& report) {
+  if (report.states.empty()) return {};
+  Markup rows;
+  for (const auto& [layer, tensors] : statesByLayer(report))
+    rows += Markup::of("<tr><td>{}</td><td>{}</td></tr>\n", nameOf(layer), nameOf(tensors));
+  const std::string_view advice = whenToResetState(report);
+  return Markup::of(
+      "<h2>State</h2><table class=\"cf-table cf-ports\">{}</table>\n"
+      "<p class=\"cf-foot\">The state is {}.{}</p>\n",
+      rows, howStateIsKept(report), advice.empty() ? "" : fmt::format(" Note: {}.", advice));
+}
+
 // The other classes keep a notebook from reading the dollars in a name as TeX.
 Markup elementOf(const Report& report) {
   return Markup::of(
       "<div class=\"cellfuse-report tex2jax_ignore mathjax_ignore\" lang=\"en\">"
-      "<style>{}</style>\n{}{}{}{}{}{}</div>\n",
+      "<style>{}</style>\n{}{}{}{}{}{}{}</div>\n",
       trusted(reportStyle()), headerOf(report), problemsIn(report), picturesIn(report),
-      layersIn(report), quantizedIn(report), interfaceOf(report));
+      layersIn(report), quantizedIn(report), interfaceOf(report), statesIn(report));
 }
 
 }  // namespace

@@ -53,6 +53,7 @@ Json jsonOf(const QuantizedLayer& layer) {
 }
 
 Json jsonOf(const TensorInfo& tensor);
+Json jsonOf(const StateInfo& state);
 
 template <class T>
 Json listOf(const std::vector<T>& items) {
@@ -69,6 +70,14 @@ Json jsonOf(const TensorInfo& tensor) {
           {"has_default", tensor.hasDefault}};
 }
 
+Json jsonOf(const StateInfo& state) {
+  return {{"layer", state.layer},
+          {"input", orNull(state.input)},
+          {"output", orNull(state.output)},
+          {"dtype", state.dtype},
+          {"shape", listOf(state.shape)}};
+}
+
 }  // namespace
 
 std::string toJson(const Report& report) {
@@ -83,6 +92,7 @@ std::string toJson(const Report& report) {
       {"result", report.error ? Json() : result},
       {"inputs", listOf(report.inputs)},
       {"outputs", listOf(report.outputs)},
+      {"states", listOf(report.states)},
       {"layers", listOf(report.layers)},
       {"quantized", listOf(report.quantized)},
       {"warnings", listOf(report.warnings)},

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "report/phrases.h"
+#include "report/states.h"
 #include "support/text.h"
 
 namespace cellfuse {
@@ -30,6 +31,7 @@ class Printer {
         fmt::format("model   {} ({})\n", prose(report_.sourcePath), name(report_.sourceFormat));
     for (const TensorInfo& input : report_.inputs) text += "input   " + lineOf(input);
     for (const TensorInfo& output : report_.outputs) text += "output  " + lineOf(output);
+    if (!report_.states.empty()) text += states();
     for (const Layer& layer : report_.layers)
       if (!layer.refusal) text += fused(layer);
     for (const Layer& layer : report_.layers)
@@ -69,6 +71,14 @@ class Printer {
   static std::string lineOf(const TensorInfo& tensor) {
     const std::string type = typeOf(tensor);
     return name(tensor.name) + (type.empty() ? "" : ": " + name(type)) + "\n";
+  }
+
+  std::string states() const {
+    std::string text = fmt::format("state   {}\n", howStateIsKept(report_));
+    for (const auto& [layer, tensors] : statesByLayer(report_))
+      text += fmt::format("  {}: {}\n", name(layer), prose(tensors));
+    const std::string_view advice = whenToResetState(report_);
+    return advice.empty() ? text : text + fmt::format("  {} {}\n", paint("note:", kCyan), advice);
   }
 
   std::string fused(const Layer& layer) const {

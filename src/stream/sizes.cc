@@ -39,7 +39,7 @@ bool SteadySizes::isOfAnInput(const std::string& symbol) const {
 Result<Type> SteadySizes::stateType(const Location& owner, const Type& state) const {
   if (!state.isTensor() || !isNumeric(state.dtype) || !state.shape.hasRank())
     return refuse(Reason::UnsupportedFeature, owner,
-                  "its state is not a tensor of numbers with a fixed shape, so it cannot stream");
+                  "its state is not a tensor of numbers with a fixed shape");
   Dims dims = state.shape.dims();
   int open = 0;
   for (Dim& size : dims) {

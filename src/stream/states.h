@@ -3,11 +3,12 @@
 #include <map>
 #include <string>
 
+#include "ir/kept_state.h"
 #include "rewrite/builder.h"
 
 namespace cellfuse::stream {
 
-/// The ports that carry state from one call to the next. All zeros is the start of a stream.
+/// The ports that carry state from one call to the next. All zeros is the start.
 class States {
  public:
   struct State {
@@ -19,17 +20,23 @@ class States {
 
   /// A state that starts from `initial`, which is broadcast to `type`, or from zeros if it is null.
   State add(Builder& b, const Type& type, Value* initial = nullptr);
+  /// A state in the place of one that the source keeps.
+  State takeOver(Builder& b, const KeptState& kept, const Type& type);
   void setNext(const State& state, Value* next) { next_.at(state.index) = next; }
-  /// Adds the outputs. Refuses if the model has a port of the same name as one of ours.
-  Status finish();
+  /// Adds the outputs.
+  void finish();
 
  private:
-  State addPort(const Type& type);
-  Value* hasStarted(Builder& b, const Shape& stateShape);
+  State add(Builder& b, const Keeper& keeper, const Type& type, Value* initial);
+  State addPort(const Keeper& keeper, const Type& type, std::optional<Tensor> saved = {});
+  Value* hasStarted(Builder& b, const Keeper& keeper, const Shape& stateShape);
 
   Graph& graph_;
   Values next_;
   std::map<std::string, Value*> flags_;
 };
+
+/// Removes the ports of `kept`, which are all the graph's kept outputs. The inputs must be unused.
+void dropKeptPorts(Graph& graph, const std::vector<KeptState>& kept);
 
 }  // namespace cellfuse::stream

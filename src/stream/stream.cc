@@ -9,6 +9,7 @@
 #include "ir/query.h"
 #include "ir/stream_mark.h"
 #include "shapes/infer.h"
+#include "stream/kept.h"
 #include "stream/plan.h"
 #include "stream/respell.h"
 
@@ -16,41 +17,9 @@ namespace cellfuse {
 namespace stream {
 namespace {
 
-/// State that the source keeps between calls.
-struct Kept {
-  Location owner;
-  Value* before;
-  Value* after;
-  std::optional<Tensor> saved;
-};
-
-std::vector<Kept> keptStatesOf(const Graph& graph) {
-  std::vector<Kept> states;
-  size_t output = ownPortCount(graph.outputs);
-  for (size_t i = ownPortCount(graph.inputs); i < graph.inputs.size(); ++i)
-    states.push_back({keeperOf(graph.inputs[i]), graph.body().arguments()[i],
-                      graph.body().results().at(output++), graph.inputs[i].defaultValue});
-  return states;
-}
-
-// The states must be unused by now.
-void dropKeptInputs(Graph& graph, const std::vector<Kept>& kept) {
-  for (const Kept& state : kept) {
-    graph.inputs.erase(graph.inputs.begin() + state.before->index());
-    graph.body().eraseArgument(state.before->index());
-  }
-}
-
-void dropKeptOutputs(Graph& graph) {
-  Values results = graph.body().results();
-  results.resize(ownPortCount(graph.outputs));
-  graph.outputs.resize(results.size());
-  graph.body().setResults(results);
-}
-
 // The cell or Scan whose own state this is, handed from the end of one call to the start of the
 // next; else null. Only then do many calls equal one long one.
-const Node* layerContinuedBy(const Kept& state) {
+const Node* layerContinuedBy(const KeptState& state) {
   const Node* turn = state.after->producer(Op::Transpose);
   const Value* last = beforeReshapes(turn ? turn->operand(0) : state.after);
   const Node* layer = last->producer();
@@ -78,12 +47,13 @@ const Node* layerContinuedBy(const Kept& state) {
 }
 
 Result<Plan> planWithKeptStates(const Graph& graph, const std::vector<TimeAxis>& timeAxes,
-                                const std::vector<Kept>& kept) {
+                                const std::vector<KeptState>& kept) {
   CF_ASSIGN(Plan plan, planChunks(graph, timeAxes));
-  for (const Kept& state : kept) {
+  for (const KeptState& state : kept) {
     if (std::ranges::count(plan.recurrences, layerContinuedBy(state)) == 0)
-      return refuse(Reason::LooksAhead, state.owner, "it changes with each call, not each step");
-    CF_TRY(plan.sizes.stateType(state.owner, state.before->type()));
+      return refuse(Reason::LooksAhead, state.keeper.name,
+                    "it changes with each call, not each step");
+    CF_TRY(plan.sizes.stateType(state.keeper.name, state.before->type()));
   }
   return plan;
 }
@@ -111,19 +81,18 @@ void openTimeAxes(Graph& graph, const std::vector<TimeAxis>& timeAxes) {
 }
 
 Status takeChunks(Graph& graph, const std::vector<TimeAxis>& timeAxes, const Plan& plan,
-                  const std::vector<Kept>& kept) {
+                  const std::vector<KeptState>& kept) {
   markAsStream(graph);
   openTimeAxes(graph, timeAxes);
   Builder start(*graph.body().front());
   const std::vector<Node*> nodes = graph.body().nodes();
-  dropKeptOutputs(graph);
-  for (const Kept& state : kept) {
-    CF_ASSIGN(const Type type, plan.sizes.stateType(state.owner, state.before->type()));
+  for (const KeptState& state : kept) {
+    CF_ASSIGN(const Type type, plan.sizes.stateType(state.keeper.name, state.before->type()));
     state.before->replaceAllUsesWith(
         state.saved ? start.constant(*state.saved)
                     : start.fill(plan.sizes.vectorOf(start, type.shape.dims()), type.dtype, 0));
   }
-  dropKeptInputs(graph, kept);
+  dropKeptPorts(graph, kept);
 
   States states(graph);
   Carrier carrier(states);
@@ -137,38 +106,9 @@ Status takeChunks(Graph& graph, const std::vector<TimeAxis>& timeAxes, const Pla
   for (size_t i = 0; i < graph.outputs.size(); ++i)
     if (graph.body().results()[i]->type().isTensor())
       graph.outputs[i].declared = graph.body().results()[i]->type();
-  return states.finish();
-}
-
-// One call of the result is one call of the source.
-Status exposeKeptStates(Graph& graph, const std::vector<Kept>& kept) {
-  SteadySizes sizes;
-  for (size_t i = 0; i < ownPortCount(graph.inputs); ++i)
-    sizes.learnFrom(graph.body().arguments()[i]);
-  const size_t firstNext = ownPortCount(graph.outputs);
-  States states(graph);
-  Builder start(*graph.body().front());
-  std::vector<States::State> ports;
-  for (const Kept& state : kept) {
-    CF_ASSIGN(const Type type, sizes.stateType(state.owner, state.before->type()));
-    const Shape& next = state.after->shape();
-    for (int axis = 0; axis < std::max(next.rank(), type.shape.rank()) && next.hasRank(); ++axis)
-      if (next.rank() != type.shape.rank() ||
-          (next[axis].isConstant() && type.shape[axis].isConstant() &&
-           next[axis] != type.shape[axis]))
-        return refuse(Reason::UnsupportedFeature, state.owner,
-                      "a call changes the shape of this state from {} to {}", type.shape.str(),
-                      next.str());
-    start.setLoc(state.owner);
-    ports.push_back(states.add(start, type, state.saved ? start.constant(*state.saved) : nullptr));
-    state.before->replaceAllUsesWith(ports.back().value);
-  }
-  // Read only now, because one state may become another's next value.
-  for (size_t i = 0; i < ports.size(); ++i)
-    states.setNext(ports[i], graph.body().results()[firstNext + i]);
-  dropKeptOutputs(graph);
-  dropKeptInputs(graph, kept);
-  return states.finish();
+  states.finish();
+  inferGraph(graph);
+  return ok();
 }
 
 Refusal withoutTime(const Graph& graph) {
@@ -204,15 +144,14 @@ Result<std::vector<Diagnostic>> makeStreaming(Graph& graph) {
   using namespace stream;
   // A model with variables of its own may have to keep its shapes, and so must stay as it is.
   if (std::ranges::all_of(keptStatesOf(graph), layerContinuedBy)) respellForChunks(graph);
-  const std::vector<Kept> kept = keptStatesOf(graph);
+  const std::vector<KeptState> kept = keptStatesOf(graph);
   const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
   const Result<Plan> plan =
       timeAxes.empty() ? withoutTime(graph) : planWithKeptStates(graph, timeAxes, kept);
   // Only a model that keeps more than its layers' states has its own way of streaming.
   const bool keepsOnlyLayers = std::ranges::all_of(kept, layerContinuedBy);
   if (!plan && (kept.empty() || (keepsOnlyLayers && !timeAxes.empty()))) return plan.error();
-  CF_TRY(plan ? takeChunks(graph, timeAxes, *plan, kept) : exposeKeptStates(graph, kept));
-  inferGraph(graph);
+  CF_TRY(plan ? takeChunks(graph, timeAxes, *plan, kept) : startFromZeros(graph));
   std::vector<Diagnostic> warnings;
   if (!plan && !timeAxes.empty())
     warnings.push_back(Refusal(plan.error())

@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <string>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -47,12 +48,12 @@ struct Context {
   Version version;
   bool fromTheano = false;
   bool resetState = false;
-  bool stream = false;
-  std::vector<Diagnostic> warnings;
   int64_t callCount = 0;
-  /// With `stream`: the stateful layers that were called, and the states that they end in.
-  std::unordered_set<const LayerSpec*> statefulLayers;
+  /// The layer at work is inside a TimeDistributed.
+  bool isDistributed = false;
+  /// What the stateful layers hold by now, and where each one's states start in that list.
   Values keptStates;
+  std::unordered_map<const LayerSpec*, size_t> statefulLayers;
   /// Tensors from which a layer has taken the mask, for every layer that runs after it.
   std::unordered_set<const Value*> unmasked;
 

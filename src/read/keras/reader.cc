@@ -1,10 +1,10 @@
 #include "read/keras/reader.h"
-#include "ir/kept_state.h"
 
 #include <algorithm>
 #include <charconv>
 #include <set>
 
+#include "ir/kept_state.h"
 #include "read/common/inputs.h"
 #include "read/keras/files/saved_keras.h"
 #include "read/keras/topology.h"
@@ -53,7 +53,7 @@ class ModelReader {
       : saved_(saved),
         options_(options),
         topology_(*saved.model, saved.version),
-        context_{saved.version, saved.fromTheano, options.resetState, options.stream} {}
+        context_{saved.version, saved.fromTheano, options.resetState} {}
 
   Source read() && {
     graph_->name = saved_.model->name;
@@ -72,7 +72,7 @@ class ModelReader {
     Builder b(graph_->body());
     addOutputs(b, outputs, topology_.evaluate(b, context_, outputs, given, "", false));
     for (Value* state : context_.keptStates) addKeptOutput(*graph_, state);
-    return {std::move(graph_), saved_.format, std::move(context_.warnings)};
+    return {std::move(graph_), saved_.format};
   }
 
  private:
@@ -186,6 +186,7 @@ class ModelReader {
   Type typeAtCut(const std::string& name) const {
     ReadOptions upstream;
     upstream.outputs = {name};
+    upstream.resetState = true;
     try {
       return ModelReader(saved_, upstream).read().graph->body().results()[0]->type();
     } catch (const Rejection&) {

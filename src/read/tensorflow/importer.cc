@@ -71,8 +71,6 @@ class Importer final : Surroundings {
     return ok();
   }
 
-  const Vertices& variables() const { return variables_; }
-
  private:
   struct List {
     const Vertex* maker = nullptr;
@@ -237,7 +235,6 @@ class Importer final : Surroundings {
 
   Result<Values> emitTensor(Vertex& vertex) {
     const bool isVariable = vertex.role == Role::Variable;
-    if (isVariable) variables_.push_back(&vertex);
     if (!tensors_.contains(&vertex)) {
       CF_ASSIGN(Tensor tensor,
                 isVariable ? program_.savedValue(vertex) : vertex.def.tensorAttr("value"));
@@ -402,7 +399,6 @@ class Importer final : Surroundings {
   TensorCache& tensors_;
   Graph& graph_;
   const Frame* current_ = nullptr;
-  Vertices variables_;
   TakenBranches takenBranches_;
   std::unordered_map<const Vertex*, Type> assumedTypes_;
   std::unordered_map<const Vertex*, int> arrayUpdates_;
@@ -446,7 +442,7 @@ Refusal withShapeAdvice(Refusal refusal, const Program& program) {
 
 }  // namespace
 
-Result<Imported> importProgram(Program program) {
+Result<std::unique_ptr<Graph>> importProgram(Program program) {
   const Vertices live = verticesBehind(program.outputs, Follow::Data);
   groupResults(live);
   // Each further attempt knows the rank of one more input.
@@ -456,7 +452,7 @@ Result<Imported> importProgram(Program program) {
     const Status status = importer.run();
     if (settleRanks(program, *graph, live)) continue;
     if (!status) return withShapeAdvice(status.error(), program);
-    return Imported{std::move(graph), importer.variables()};
+    return graph;
   }
 }
 

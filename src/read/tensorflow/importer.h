@@ -22,13 +22,7 @@ struct Program {
   std::function<Result<Tensor>(const Vertex& variable)> savedValue;
 };
 
-struct Imported {
-  std::unique_ptr<Graph> graph;
-  /// The variables whose saved values it holds.
-  Vertices variables;
-};
-
 /// Lowers what the outputs need. An input of unknown rank gets the one that its uses demand.
-Result<Imported> importProgram(Program program);
+Result<std::unique_ptr<Graph>> importProgram(Program program);
 
 }  // namespace cellfuse::tf

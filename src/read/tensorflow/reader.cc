@@ -30,22 +30,8 @@ class Reading {
 
   Result<Source> read() {
     CF_ASSIGN(const Interface interface, start());
-    CF_ASSIGN(Imported imported, import(interface));
-    Source source{std::move(imported.graph)};
-    std::set<std::string> reported;
-    for (const Vertex* variable : imported.variables) {
-      if (std::ranges::count(writes_.vertices, variable) == 0 ||
-          !reported.insert(variable->name).second)
-        continue;
-      if (options_.strict)
-        return refuse(Reason::StateReset, variable->name,
-                      "the model keeps state in this variable between calls, and the result cannot")
-            .note("--stream makes the state an input and an output")
-            .note("without --strict, the state starts from its saved value at each call");
-      source.warnings.push_back(refuse(
-          Reason::StateReset, variable->name,
-          "the model keeps state in this variable; it starts from its saved value at each call"));
-    }
+    Source source;
+    CF_ASSIGN(source.graph, import(interface));
     CF_TRY(finishReading(*source.graph, options_));
     return source;
   }
@@ -56,7 +42,7 @@ class Reading {
     return chooseInterface(*graph_, model_, options_);
   }
 
-  Result<Imported> import(const Interface& interface) {
+  Result<std::unique_ptr<Graph>> import(const Interface& interface) {
     Program program{
         .savedValue = [&](const Vertex& variable) { return variables_.valueOf(variable); }};
     for (const NamedTensor& output : interface.outputs) {
@@ -98,12 +84,11 @@ class Reading {
       CF_ASSIGN(saved.emplace_back(), variables_.valueOf(*variable->handles.front()));
       program.inputs.push_back({inputInPlaceOf(*variable), Type::of(saved.back())});
     }
-    CF_ASSIGN(Imported imported, importProgram(std::move(program)));
+    CF_ASSIGN(std::unique_ptr<Graph> imported, importProgram(std::move(program)));
     for (size_t i = 0; i < kept.size(); ++i) {
       const auto fromEnd = std::ssize(kept) - static_cast<int64_t>(i);
-      markKeptInput(imported.graph->inputs.end()[-fromEnd], kept[i]->handles.front()->name,
-                    saved[i]);
-      markKeptOutput(imported.graph->outputs.end()[-fromEnd]);
+      markKeptInput(imported->inputs.end()[-fromEnd], {kept[i]->handles.front()->name}, saved[i]);
+      markKeptOutput(imported->outputs.end()[-fromEnd]);
     }
     return imported;
   }
@@ -111,7 +96,7 @@ class Reading {
   // A written variable is state if the outputs, or other state, need what it held before the call.
   std::vector<const WrittenVariable*> addOutputsForKeptState(Program& program) {
     std::vector<const WrittenVariable*> kept;
-    for (bool grew = options_.stream; grew;) {
+    for (bool grew = !options_.resetState; grew;) {
       grew = false;
       const Vertices behind = verticesBehind(program.outputs, Follow::Data);
       const std::set<const Vertex*> live(behind.begin(), behind.end());
@@ -169,14 +154,15 @@ class Reading {
     if (tensor.from->op == "PlaceholderWithDefault" || tensor.from->role == Role::Variable)
       return declared;
     Reading front(model_, variables_, options_);
+    front.options_.resetState = true;
     const Result<Interface> whole = front.start();
     const std::optional<Edge> same = whole ? front.graph_->findTensor(tensor.name()) : std::nullopt;
     if (!same) return declared;
-    const Result<Imported> imported = front.import({.outputs = {{tensor.name(), *same}}});
+    const auto imported = front.import({.outputs = {{tensor.name(), *same}}});
     // What the tensor itself is to blame for rules out an input as it does an output.
     if (!imported && imported.error().node == tensor.name()) return imported.error();
     if (!imported) return declared;
-    const Value& value = *imported->graph->body().results().front();
+    const Value& value = *(*imported)->body().results().front();
     Dims dims = value.shape().dims();
     std::ranges::replace_if(dims, [](const Dim& dim) { return !dim.isConstant(); }, Dim());
     return Type{value.dtype(), value.rank() >= 0 ? Shape(dims) : declared.shape};

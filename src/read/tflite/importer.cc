@@ -8,6 +8,7 @@
 #include "read/tflite/control_flow.h"
 #include "read/tflite/quantization.h"
 #include "read/tflite/schedule.h"
+#include "read/tflite/shared_variables.h"
 #include "shapes/infer.h"
 
 namespace cellfuse::lite {
@@ -51,8 +52,7 @@ Status requireDeclaredTypes(const Call& call, const Values& results) {
 class Importer {
  public:
   /// The variables in `handedOut` become inputs, and their last values further results.
-  Importer(const Model& model, const ReadOptions& options, Source& source,
-           std::set<Handle> handedOut = {})
+  Importer(const Model& model, const ReadOptions& options, Source& source, KeptVariables handedOut)
       : model_(model),
         options_(options),
         source_(source),
@@ -65,13 +65,7 @@ class Importer {
 
   Result<Values> import(const Interface& interface) {
     const Subgraph& graph = *interface.graph;
-    // A model that is cut keeps only the state of what lies between the cuts.
-    const bool needsLastValues =
-        options_.stream && (options_.outputs.empty() || hasResources(graph));
-    Indices needed = interface.outputs;
-    for (const TensorEntry& tensor : graph.tensors)
-      if (needsLastValues && tensor.isState) needed.push_back(tensor.index);
-    const Schedule schedule = scheduleOf(graph, interface.inputs, needed, !needsLastValues);
+    const Schedule schedule = variables_.scheduleFor(graph, interface.inputs, interface.outputs);
     CF_TRY(requireSupport(graph, schedule));
     variables_.resetStates();
     CF_TRY(variables_.handOut());
@@ -92,13 +86,12 @@ class Importer {
     }
     variables_.noteSkippedWrites(graph, frame.values, schedule);
     CF_TRY(reportInexactness());
-    for (const Handle& handle : variables_.inputOrder()) {
-      CF_ASSIGN(results.emplace_back(), variables_.read(handle));
-    }
+    CF_ASSIGN(const Values states, variables_.lastValues());
+    results.insert(results.end(), states.begin(), states.end());
     return results;
   }
 
-  std::set<Handle> keptVariables() const { return variables_.kept(); }
+  KeptVariables keptVariables() const { return variables_.kept(); }
 
  private:
   // Names all the unsupported operators at once.
@@ -114,8 +107,7 @@ class Importer {
           missing.try_emplace(op->name(), graph->locationOf(*op));
         for (const int index : op->callees) {
           const Subgraph& callee = model_.subgraphs[index];
-          if (seen.insert(index).second)
-            pending.emplace_back(&callee, scheduleOf(callee, callee.inputs, callee.outputs, false));
+          if (seen.insert(index).second) pending.emplace_back(&callee, scheduleOfCallee(callee));
         }
       }
     }
@@ -125,11 +117,6 @@ class Importer {
     for (const auto& [name, where] : missing)
       refusal.notes.push_back(fmt::format("{}, at {}", name, where));
     return std::move(refusal).note("--inputs and --outputs can cut them off");
-  }
-
-  static bool hasResources(const Subgraph& graph) {
-    return std::ranges::any_of(graph.operators,
-                               [](const OperatorEntry& op) { return op.code == VAR_HANDLE; });
   }
 
   Result<Value*> read(Frame& frame, int index) {
@@ -215,9 +202,7 @@ class Importer {
                     kDeepestNesting);
     Frame frame{graph, region};
     for (size_t i = 0; i < arguments.size(); ++i) write(frame, graph.inputs[i], arguments[i]);
-    // An operator may overwrite an input, so none counts as given.
-    for (const OperatorEntry* op : scheduleOf(graph, {}, graph.outputs, false))
-      CF_TRY(run(frame, *op));
+    for (const OperatorEntry* op : scheduleOfCallee(graph)) CF_TRY(run(frame, *op));
     Values results;
     for (const int index : graph.outputs) {
       CF_ASSIGN(results.emplace_back(), read(frame, index));
@@ -237,12 +222,8 @@ class Importer {
         return runSubgraph(call, 0, call.b.region(), call.inputs);
       case CALL_ONCE:
         return runOnce(call);
-      case VAR_HANDLE: {
-        const auto& options = call.options<tflite::VarHandleOptions>();
-        const Handle handle{fmt::format("container {}", textOf(options.container())),
-                            std::string(textOf(options.shared_name()))};
-        return Values{graph_.constant(Tensor::ofStrings({2}, handle))};
-      }
+      case VAR_HANDLE:
+        return Values{graph_.constant(Tensor::ofStrings({2}, handleOf(call.op)))};
       default:
         return accessVariable(call);
     }
@@ -295,17 +276,6 @@ class Importer {
       warnings.push_back(refuse(
           Reason::Dequantized, *firstQuantized_,
           "the model is quantised; the result computes it in float, so it rounds differently"));
-    if (options_.stream) return ok();
-    for (const Handle& handle : variables_.kept()) {
-      if (options_.strict)
-        return refuse(Reason::StateReset, handle[1],
-                      "the model keeps state in this variable between calls, and the result cannot")
-            .note("--stream makes the state an input and an output")
-            .note("without --strict, the state starts from its saved value at each call");
-      warnings.push_back(refuse(
-          Reason::StateReset, handle[1],
-          "the model keeps state in this variable; it starts from its saved value at each call"));
-    }
     return ok();
   }
 
@@ -322,14 +292,23 @@ class Importer {
   std::set<int> initializers_;
 };
 
+bool hasVariables(const Model& model) {
+  return std::ranges::any_of(model.subgraphs, [](const Subgraph& graph) {
+    return !handlesIn(graph).empty() || std::ranges::any_of(graph.tensors, &TensorEntry::isState);
+  });
+}
+
 }  // namespace
 
 Result<Values> importInterface(const Model& model, const Interface& interface,
                                const ReadOptions& options, Source& source) {
-  std::set<Handle> kept;
+  KeptVariables kept;
+  if (options.keepsOtherSignatures && !options.resetState)
+    for (const Handle& handle : variablesSharedBy(model, *interface.graph))
+      kept[handle].keeper = {.name = handle[1], .sharedKey = handle[0] + "\n" + handle[1]};
   // Only a reading tells the state from the variables that hold weights, which must be constants.
   // Once a variable is an input, branches that it chooses are read too, and may assign others.
-  for (bool grew = options.stream; grew;) {
+  for (bool grew = !options.resetState && hasVariables(model); grew;) {
     Source trial{std::make_unique<Graph>()};
     for (const Value* input : source.graph->body().arguments())
       trial.graph->addInput({}, input->type());

@@ -4,7 +4,6 @@
 #include <ranges>
 
 namespace cellfuse::lite {
-namespace {
 
 using enum BuiltinOperator;
 
@@ -14,23 +13,22 @@ bool overwritesStates(BuiltinOperator code) {
          code == BIDIRECTIONAL_SEQUENCE_RNN;
 }
 
-}  // namespace
-
 Schedule scheduleOf(const Subgraph& graph, const Indices& inputs, const Indices& outputs,
-                    bool isWholeCall) {
+                    const WriteIsNeeded& isNeededLater) {
   std::vector<bool> isGiven(graph.tensors.size());
   std::vector<bool> isNeeded(graph.tensors.size());
   for (const int tensor : inputs) isGiven[tensor] = true;
   for (const int tensor : outputs) isNeeded[tensor] = true;
-  bool needsVariables = !isWholeCall;
+  bool needsVariables = false;
   Schedule schedule;
   for (const OperatorEntry& op : std::views::reverse(graph.operators)) {
     const auto isComputed = [&](int tensor) { return isNeeded[tensor] && !isGiven[tensor]; };
     const auto isNeededState = [&](int tensor) {
-      return tensor >= 0 && graph.tensors[tensor].isState && (isNeeded[tensor] || !isWholeCall);
+      return tensor >= 0 && graph.tensors[tensor].isState && isNeeded[tensor];
     };
     const bool mayWrite = op.code == ASSIGN_VARIABLE || !op.callees.empty();
     const bool runs = std::ranges::any_of(op.outputs, isComputed) || (mayWrite && needsVariables) ||
+                      isNeededLater(op) ||
                       (overwritesStates(op.code) && std::ranges::any_of(op.inputs, isNeededState));
     if (!runs && op.code != VAR_HANDLE) continue;
     schedule.push_back(&op);
@@ -41,6 +39,15 @@ Schedule scheduleOf(const Subgraph& graph, const Indices& inputs, const Indices&
   }
   std::ranges::reverse(schedule);
   return schedule;
+}
+
+Schedule scheduleOfCallee(const Subgraph& graph) {
+  // An operator may overwrite an input, so none counts as given.
+  return scheduleOf(graph, {}, graph.outputs, [&](const OperatorEntry& op) {
+    const auto isState = [&](int tensor) { return tensor >= 0 && graph.tensors[tensor].isState; };
+    return op.code == ASSIGN_VARIABLE || !op.callees.empty() ||
+           (overwritesStates(op.code) && std::ranges::any_of(op.inputs, isState));
+  });
 }
 
 }  // namespace cellfuse::lite

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/kept_state.h"
 #include "ir/query.h"
 #include "rewrite/builder.h"
 
@@ -12,15 +11,11 @@ namespace {
 using enum BuiltinOperator;
 
 bool mayAssign(const Model& model, Indices subgraphs) {
-  std::set<int> seen;
-  for (size_t i = 0; i < subgraphs.size(); ++i) {
-    if (!seen.insert(subgraphs[i]).second) continue;
-    for (const OperatorEntry& op : model.subgraphs[subgraphs[i]].operators) {
-      if (op.code == ASSIGN_VARIABLE) return true;
-      subgraphs.insert(subgraphs.end(), op.callees.begin(), op.callees.end());
-    }
-  }
-  return false;
+  return std::ranges::any_of(
+      subgraphsOfCall(model, std::move(subgraphs)), [](const Subgraph* graph) {
+        return std::ranges::count(graph->operators, ASSIGN_VARIABLE, &OperatorEntry::code) > 0 ||
+               std::ranges::any_of(graph->tensors, &TensorEntry::isState);
+      });
 }
 
 }  // namespace
@@ -29,9 +24,48 @@ Handle handleOf(const Subgraph& graph, const TensorEntry& state) {
   return {fmt::format("tensor {} of {}", state.index, graph.index), state.name()};
 }
 
+Handle handleOf(const OperatorEntry& varHandle) {
+  const auto* options = varHandle.table->builtin_options_as_VarHandleOptions();
+  return {fmt::format("container {}", options ? textOf(options->container()) : ""),
+          std::string(options ? textOf(options->shared_name()) : "")};
+}
+
 std::optional<Handle> handleIn(const Value* value) {
   const Tensor* held = value ? value->constant() : nullptr;
   return held && held->dtype() == DType::String ? std::optional(held->strings()) : std::nullopt;
+}
+
+std::map<int, Handle> handlesIn(const Subgraph& graph) {
+  std::map<int, Handle> handles;
+  for (const OperatorEntry& op : graph.operators)
+    if (op.code == VAR_HANDLE && !op.outputs.empty()) handles[op.outputs[0]] = handleOf(op);
+  return handles;
+}
+
+std::vector<const Subgraph*> subgraphsOfCall(const Model& model, Indices entries) {
+  std::set<int> seen;
+  std::vector<const Subgraph*> subgraphs;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (!seen.insert(entries[i]).second) continue;
+    subgraphs.push_back(&model.subgraphs[entries[i]]);
+    for (const OperatorEntry& op : subgraphs.back()->operators)
+      if (op.code != CALL_ONCE) entries.insert(entries.end(), op.callees.begin(), op.callees.end());
+  }
+  return subgraphs;
+}
+
+Schedule VariableStore::scheduleFor(const Subgraph& graph, const Indices& inputs,
+                                    Indices outputs) const {
+  for (const TensorEntry& tensor : graph.tensors)
+    if (tensor.isState && handedOut_.contains(handleOf(graph, tensor)))
+      outputs.push_back(tensor.index);
+  const std::map<int, Handle> handles = handlesIn(graph);
+  return scheduleOf(graph, inputs, outputs, [&](const OperatorEntry& op) {
+    if (handedOut_.empty()) return false;
+    if (op.code != ASSIGN_VARIABLE) return op.code == CALL_ONCE || mayAssign(model_, op.callees);
+    const auto handle = op.inputs.empty() ? handles.end() : handles.find(op.inputs[0]);
+    return handle == handles.end() || handedOut_.contains(handle->second);
+  });
 }
 
 void VariableStore::resetStates() {
@@ -41,27 +75,40 @@ void VariableStore::resetStates() {
       const DType dtype = tensor.isQuantized ? DType::F32 : tflite::dtypeOf(tensor.type());
       if (!tensor.isState || !isNumeric(dtype) || !checkedElementCount(tensor.dims())) continue;
       b.setLoc(tensor.name());
+      tensors_.insert(handleOf(graph, tensor));
       current[handleOf(graph, tensor)] = {b.fill(b.ints(tensor.dims()), dtype, 0), true};
     }
   }
 }
 
 Status VariableStore::handOut() {
-  for (const Handle& handle : handedOut_) {
+  for (const auto& [handle, variable] : handedOut_) {
     const auto found = current.find(handle);
     if (found == current.end() || std::ranges::count(inputOrder_, handle) > 0) continue;
     Value*& value = found->second.value;
     const std::optional<Ints> dims = value->shape().constant();
     const std::optional<double> element = splatOf(value);
     if (!value->constant() && !(dims && element))
-      return refuse(Reason::UnsupportedFeature, handle[1],
-                    "this variable's first value is not a constant, so it cannot stream");
+      return cannotKeep(handle[1], "its first value is not a constant");
     const Tensor saved =
         value->constant() ? *value->constant() : Tensor::filled(value->dtype(), *dims, *element);
-    value = addKeptInput(graph_, handle[1], Type::of(saved), saved);
+    value = variable.shape.hasRank()
+                ? addKeptInput(graph_, variable.keeper, {saved.dtype(), variable.shape}, {})
+                : addKeptInput(graph_, variable.keeper, Type::of(saved), saved);
     inputOrder_.push_back(handle);
   }
   return ok();
+}
+
+Result<Values> VariableStore::lastValues() {
+  for (const auto& [handle, variable] : handedOut_)
+    if (std::ranges::count(inputOrder_, handle) == 0)
+      return cannotKeep(handle[1], "signatures share it, and this one gives it no first value");
+  Values values;
+  for (const Handle& handle : inputOrder_) {
+    CF_ASSIGN(values.emplace_back(), read(handle));
+  }
+  return values;
 }
 
 Result<Value*> VariableStore::read(const Handle& handle) {
@@ -89,16 +136,36 @@ void VariableStore::noteSkippedWrites(const Subgraph& graph, const Values& value
         written_.insert(*handle);
     for (const int index : op.outputs)
       if (graph.tensors[index].isState) written_.insert(handleOf(graph, graph.tensors[index]));
+    for (const int index : op.inputs)
+      if (index >= 0 && graph.tensors[index].isState && overwritesStates(op.code))
+        written_.insert(handleOf(graph, graph.tensors[index]));
   }
   // Which variable a subgraph assigns is known only by lowering it.
   if (mayAssign(model_, std::move(skippedCallees)))
     written_.insert(readFromLastCall_.begin(), readFromLastCall_.end());
 }
 
-std::set<Handle> VariableStore::kept() const {
-  std::set<Handle> both;
-  std::ranges::set_intersection(readFromLastCall_, written_, std::inserter(both, both.end()));
-  return both;
+// The file gives a variable tensor the batch size 1 if the model leaves it open.
+Shape VariableStore::keptShapeOf(const Value* last) const {
+  const auto isSteady = [&](const Dim& size) {
+    return size.isConstant() ||
+           (size.symbolName() &&
+            std::ranges::any_of(graph_.body().arguments(), [&](const Value* input) {
+              return std::ranges::count(input->shape().dims(), size) > 0;
+            }));
+  };
+  return std::ranges::all_of(last->shape().dims(), isSteady) ? last->shape() : Shape();
+}
+
+KeptVariables VariableStore::kept() const {
+  KeptVariables kept;
+  for (const Handle& handle : readFromLastCall_) {
+    if (!written_.contains(handle)) continue;
+    const bool isTensor = tensors_.contains(handle);
+    kept[handle] = {{handle[1], isTensor},
+                    isTensor ? keptShapeOf(current.at(handle).value) : Shape()};
+  }
+  return kept;
 }
 
 }  // namespace cellfuse::lite

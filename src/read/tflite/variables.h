@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "ir/graph.h"
+#include "ir/kept_state.h"
 #include "read/tflite/model.h"
 #include "read/tflite/schedule.h"
 
@@ -22,36 +22,57 @@ using Handle = Strings;
 using Variables = std::map<Handle, Variable>;
 
 Handle handleOf(const Subgraph& graph, const TensorEntry& state);
+Handle handleOf(const OperatorEntry& varHandle);
 std::optional<Handle> handleIn(const Value* value);
+/// By tensor, the handles that the subgraph's own VAR_HANDLEs make.
+std::map<int, Handle> handlesIn(const Subgraph& graph);
+
+/// `entries`, and the subgraphs that they run at every call.
+std::vector<const Subgraph*> subgraphsOfCall(const Model& model, Indices entries);
+
+/// A variable that becomes a pair of ports.
+struct KeptVariable {
+  Keeper keeper;
+  /// Of a variable tensor that follows the batch size. Without a rank, that of the saved value.
+  Shape shape;
+};
+using KeptVariables = std::map<Handle, KeptVariable>;
 
 /// Follows a model's variables through one call.
 class VariableStore {
  public:
   /// The variables in `handedOut` become inputs of `graph`.
-  VariableStore(const Model& model, Graph& graph, std::set<Handle> handedOut)
+  VariableStore(const Model& model, Graph& graph, KeptVariables handedOut)
       : model_(model), graph_(graph), handedOut_(std::move(handedOut)) {}
+
+  /// What computes `outputs`, and the last values of the variables that are handed out.
+  Schedule scheduleFor(const Subgraph& graph, const Indices& inputs, Indices outputs) const;
 
   /// Gives the tensors that hold state their zeros.
   void resetStates();
   /// Makes inputs of those that have just been given their first value.
   Status handOut();
-  const std::vector<Handle>& inputOrder() const { return inputOrder_; }
+  /// At the end: what they hold, in the order of the inputs.
+  Result<Values> lastValues();
 
   Result<Value*> read(const Handle& handle);
   void write(const Handle& handle, Value* value);
   /// A last write is not lowered, but the next call would see it. `values` are by tensor.
   void noteSkippedWrites(const Subgraph& graph, const Values& values, const Schedule& schedule);
   /// At the end: the variables through which one call affects the next.
-  std::set<Handle> kept() const;
+  KeptVariables kept() const;
 
   Variables current;
   /// What is written meanwhile is a saved value, not the work of a call.
   bool isInitializing = false;
 
  private:
+  Shape keptShapeOf(const Value* last) const;
+
   const Model& model_;
   Graph& graph_;
-  std::set<Handle> handedOut_;
+  KeptVariables handedOut_;
+  std::set<Handle> tensors_;
   std::vector<Handle> inputOrder_;
   std::set<Handle> readFromLastCall_;
   std::set<Handle> written_;

@@ -81,6 +81,9 @@ constexpr Kernel kKernels[] = {
     {TRANSPOSE_CONV, Computes, 4, kF, kF},    {UNIDIRECTIONAL_SEQUENCE_LSTM, Computes, 1, kF, kF},
     {UNIDIRECTIONAL_SEQUENCE_RNN, Computes, 1, kF},
     {WHERE, Tests, 1, kB},                    {WHILE, Tests, 1, kFI, kFI},
+    {ASSIGN_VARIABLE, Tests, 0, kF, kF},      {CALL_ONCE, Tests, 0, kF, kF},
+    {READ_VARIABLE, Tests, 0, kF, kF},        {RNN, Computes, 1, kF},
+    {VAR_HANDLE, Tests, 0, kF, kF},
 };
 // clang-format on
 

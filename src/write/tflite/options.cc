@@ -43,6 +43,7 @@ WrittenOptions writeOptions(flatbuffers::FlatBufferBuilder& file, const Operator
     case ARG_MAX: return of(CreateArgMaxOptions(file, typeOf(op.outputs[0])));
     case ARG_MIN: return of(CreateArgMinOptions(file, typeOf(op.outputs[0])));
     case BATCH_MATMUL: return of(CreateBatchMatMulOptions(file));
+    case CALL_ONCE: return of(CreateCallOnceOptions(file, number("init")));
     case CAST: return of(CreateCastOptions(file, typeOf(op.inputs[0]), typeOf(op.outputs[0])));
     case CONCATENATION: return of(CreateConcatenationOptions(file, number("axis")));
     case CUMSUM: return of(CreateCumsumOptions(file, flag("exclusive"), flag("reverse")));
@@ -102,6 +103,11 @@ WrittenOptions writeOptions(flatbuffers::FlatBufferBuilder& file, const Operator
     case LOCAL_RESPONSE_NORMALIZATION:
       return of(CreateLocalResponseNormalizationOptions(file, number("radius"), real("bias"),
                                                         real("alpha"), real("beta")));
+    case VAR_HANDLE:
+      return of(
+          CreateVarHandleOptionsDirect(file, "", op.options.getString("shared_name").c_str()));
+    case RNN:
+      return of(CreateRNNOptions(file, activation));
     case UNIDIRECTIONAL_SEQUENCE_LSTM:
       return of(CreateUnidirectionalSequenceLSTMOptions(
           file, activation, real("cell_clip"), real("proj_clip"), kTimeMajor, isAsymmetric));

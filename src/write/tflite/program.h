@@ -30,6 +30,8 @@ struct Slot {
   bool isVariable = false;
   /// Of int8 weights: one scale, or one for each index of axis 0.
   Floats scales;
+  /// A resource variable's handle, whatever its type says.
+  bool isResource = false;
 };
 
 struct Operator {
@@ -65,11 +67,21 @@ struct Signature {
   SignaturePorts outputs;
 };
 
+/// A variable that lasts between calls. It starts as `saved`, or else as zeros.
+struct Resource {
+  /// Not empty if several signatures use it.
+  std::string key;
+  std::string name;
+  Type type;
+  std::optional<Tensor> saved;
+};
+
 struct Program {
   std::deque<Subgraph> subgraphs;
   /// The weights are going to be int8.
   bool isHybrid = false;
   std::vector<Signature> signatures;
+  std::vector<Resource> resources;
 };
 
 /// Takes biases and activations into the operators before them, and drops what nothing reads.

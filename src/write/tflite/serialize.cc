@@ -99,9 +99,10 @@ class Serializer {
       quantization = tflite::CreateQuantizationParametersDirect(file_, nullptr, nullptr,
                                                                 &slot.scales, &zeroPoints);
     const uint32_t buffer = slot.data ? bufferOf(*slot.data) : 0;
-    return tflite::CreateTensorDirect(file_, &sizes, *tflite::tensorTypeOf(slot.type.dtype), buffer,
-                                      slot.name.c_str(), quantization, slot.isVariable, 0,
-                                      sizes == signature ? nullptr : &signature,
+    const tflite::TensorType type =
+        slot.isResource ? tflite::TensorType::RESOURCE : *tflite::tensorTypeOf(slot.type.dtype);
+    return tflite::CreateTensorDirect(file_, &sizes, type, buffer, slot.name.c_str(), quantization,
+                                      slot.isVariable, 0, sizes == signature ? nullptr : &signature,
                                       slot.type.shape.hasRank());
   }
 

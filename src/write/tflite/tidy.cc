@@ -13,7 +13,8 @@ void dropUnreadOperators(Subgraph& subgraph) {
   std::vector<Operator> kept;
   for (size_t i = subgraph.operators.size(); i-- > 0;) {
     Operator& op = subgraph.operators[i];
-    if (std::ranges::none_of(op.outputs, [&](Id id) { return isRead[id]; })) continue;
+    const bool hasEffect = op.code == ASSIGN_VARIABLE || op.code == CALL_ONCE;
+    if (!hasEffect && std::ranges::none_of(op.outputs, [&](Id id) { return isRead[id]; })) continue;
     for (const Id input : op.inputs)
       if (input != kAbsent) isRead[input] = true;
     kept.push_back(std::move(op));

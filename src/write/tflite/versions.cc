@@ -18,6 +18,7 @@ int castVersion(DType from, DType to) {
 int versionOf(const Operator& op, const Subgraph& subgraph) {
   using enum tflite::BuiltinOperator;
   using enum DType;
+  if (op.inputs.empty() || op.outputs.empty()) return 1;
   const auto input = [&](size_t index) -> const Slot& {
     return subgraph.tensors[op.inputs[index]];
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <span>
 
 #include "formats/tflite/passthrough.h"
 #include "ir/stream_mark.h"
@@ -9,6 +10,7 @@
 #include "shapes/infer.h"
 #include "support/atomic_file.h"
 #include "write/tflite/emit/emitter.h"
+#include "write/tflite/emit/kept_states.h"
 #include "write/tflite/loops.h"
 #include "write/tflite/lower/expansions.h"
 #include "write/tflite/lower/lower.h"
@@ -24,7 +26,7 @@ std::string lookUp(const Metadata& entries, std::string_view key, const std::str
 
 SignaturePorts signatureOf(const std::vector<Port>& ports, const Ids& tensors) {
   std::vector<std::pair<size_t, size_t>> order;
-  for (const Port& port : ports) {
+  for (const Port& port : std::span(ports).first(ownPortCount(ports))) {
     const std::string text = lookUp(port.passthrough, tflite::kPortPosition, {});
     size_t position = ports.size();
     std::from_chars(text.data(), text.data() + text.size(), position);
@@ -39,6 +41,7 @@ SignaturePorts signatureOf(const std::vector<Port>& ports, const Ids& tensors) {
 }
 
 Status checkInputs(const Graph& graph, Runtime runtime) {
+  CF_TRY(checkKeptStates(graph));
   for (const Value* input : graph.body().arguments()) {
     const std::string& name = graph.inputs[input->index()].name;
     if (!input->type().isTensor())
@@ -83,6 +86,7 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
          static_cast<uint32_t>(program.subgraphs.size())});
     CF_TRY(emitGraph(*graph, program, runtime));
   }
+  addInitializer(program, runtime);
   for (Subgraph& subgraph : program.subgraphs) tidy(subgraph);
   CF_TRY(checkKernels(program, runtime));
   size_t number = 0;

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "ir/kept_state.h"
 #include "read/keras/layers/cells.h"
 #include "read/keras/layers/math.h"
+#include "read/keras/layers/stateful.h"
 #include "read/keras/layers/table.h"
 #include "read/keras/layers/window.h"
 
@@ -134,27 +134,6 @@ void checkOldStack(const Call& call, const Run& run) {
     unsupported("at a masked step, this release outputs the first cell's state");
 }
 
-void noteStateReset(Call& call) {
-  Refusal reset =
-      refuse(Reason::StateReset, call.b.loc(),
-             "the layer is stateful, but the result starts from a zero state at each call");
-  if (!call.context.resetState) call.context.warnings.push_back(reset);
-}
-
-/// Inputs of the graph in the place of a stateful layer's zero states.
-Values keptStatesFor(Call& call, const Run& run, const Values& zeros) {
-  // Releases differ in which of the two wins.
-  if (!run.initialStates.empty())
-    unsupported("a stateful layer that is also given an initial state cannot stream");
-  if (!call.context.statefulLayers.insert(&call.layer).second ||
-      &call.b.region() != &call.b.graph().body())
-    unsupported("a stateful layer that is called more than once cannot stream");
-  Values states;
-  for (const Value* state : zeros)
-    states.push_back(addKeptInput(call.b.graph(), call.b.loc(), state->type(), std::nullopt));
-  return states;
-}
-
 /// Time-major, with axes of size 1 for the features.
 Value* stepMaskOf(Call& call, Value* mask, int rank) {
   if (mask->rank() < 2 || mask->rank() > rank || (mask->rank() > 2 && isConvolutional(call.layer)))
@@ -170,9 +149,7 @@ Outcome runLayer(Call& call, const Run& run) {
   const int rank = 3 + layer.spatialRank();
   if (run.x->rank() != rank)
     malformed("{} needs {} axes, but gets {}", layer.className, rank, run.x->shape().str());
-  const bool isStateful = call.config["stateful"].flag();
-  const bool keepsState = isStateful && call.context.stream;
-  if (isStateful && !keepsState) noteStateReset(call);
+  const bool isStateful = keepsState(call);
   std::vector<StepCell> cells;
   collectCells(call, staticSize(run.x, -1), cells);
   if (cells.size() > 1) checkOldStack(call, run);
@@ -188,16 +165,15 @@ Outcome runLayer(Call& call, const Run& run) {
       mask && run.zeroWhereMasked && run.backwards && call.config["unroll"].flag();
   const bool zeroesInStep = run.zeroWhereMasked && !zeroesOutOfStep;
   Values initial = initialStatesOf(call, run, cells, steps);
-  if (keepsState) initial = keptStatesFor(call, run, initial);
+  if (isStateful) initial = recallStates(call, run.x, initial, !run.initialStates.empty());
   Values states = scan(b, cells, initial, steps, mask, zeroesInStep);
   Term output{b, states.back()};
   states.pop_back();
-  if (keepsState)
-    call.context.keptStates.insert(call.context.keptStates.end(), states.begin(), states.end());
+  if (isStateful) rememberStates(call, states);
 
   // A masked step repeats the previous output, which is zero at first even if the state is not.
   const bool startsFromZero =
-      mask && (keepsState || !run.initialStates.empty()) && !call.context.maskedStepsOutputState();
+      mask && (isStateful || !run.initialStates.empty()) && !call.context.maskedStepsOutputState();
   if (!returnsSequences(layer)) {
     output.value = states[states.size() - cells.back().stateSizes.size()];
     if (mask && run.zeroWhereMasked) {

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "read/keras/layers/math.h"
 #include "read/keras/layers/table.h"
 #include "read/keras/topology.h"
@@ -77,7 +79,9 @@ KerasTensors lowerTimeDistributed(Call& call) {
     input = {mergeLeadingAxes(b, input.value),
              passesMask ? mergeLeadingAxes(b, input.mask) : nullptr};
   }
+  const bool wasDistributed = std::exchange(call.context.isDistributed, true);
   KerasTensors results = applyWrapped(call, inputs);
+  call.context.isDistributed = wasDistributed;
   for (KerasTensor& result : results)
     result = {splitLeadingAxis(b, result.value, x), distributedMask(call, result, x)};
   return results;

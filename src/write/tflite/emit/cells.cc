@@ -2,13 +2,15 @@
 #include <cstring>
 
 #include "ir/cell.h"
+#include "ir/coupled_gates.h"
 #include "ir/indexing.h"
 #include "ir/query.h"
 #include "write/tflite/emit/emitter.h"
 
-// A fused operator keeps its state in variables, which last from call to call. So an operator
-// writes the initial state into them before every run. Which one matters: a runtime computes
-// arithmetic on constants only once, and XNNPACK works on copies. FILL and GATHER are safe.
+// A fused operator keeps its state in variables, which last from call to call. So unless
+// that is wanted, an operator writes the initial state into them before every run. Which one
+// matters: a runtime computes arithmetic on constants only once, and XNNPACK works on copies. FILL
+// and GATHER are safe.
 
 namespace cellfuse::tflite_writer {
 namespace {
@@ -28,20 +30,6 @@ Tensor gateOf(const Tensor& all, int gate, int64_t units) {
   const size_t size = part.bytes().size();
   std::memcpy(part.mutableBytes(), all.bytes().data() + gate * size, size);
   return part;
-}
-
-// Whether the input gate is 1 minus the forget gate, because sigmoid(-a) is 1 - sigmoid(a).
-bool hasCoupledGates(const CellSpec& spec) {
-  const auto mirrors = [&](const std::optional<Tensor>& all, float sign) {
-    if (!all) return true;
-    const std::span<const float> elements = all->data<float>();
-    const int64_t size = spec.units() * (all->size() / all->dim(0));
-    return std::ranges::equal(elements.subspan(kInput * size, size),
-                              elements.subspan(kForget * size, size),
-                              [&](float a, float b) { return a == sign * b; });
-  };
-  return mirrors(spec.w, -1) && mirrors(spec.r, -1) && mirrors(spec.bias, -1) &&
-         mirrors(spec.peepholes, -1) && mirrors(spec.layerNorm, 1);
 }
 
 FusedActivation activationOf(const CellSpec& spec) {
@@ -110,6 +98,7 @@ class Direction {
     const int64_t batch = cell_.x->shape()[1].value();
     const Type type{DType::F32, Dims{batch, width}};
     const Id source = e_(initial);
+    if (initial && e_.slot(source).isVariable) return source;  // It is kept between calls.
     const Id id = !initial ? e_.add(FILL, {e_.ints({batch, width}), e_.scalar(DType::F32, 0)}, type)
                            : e_.add(GATHER,
                                     {source, e_.isFixed(source) ? rowsAfter(e_, e_(cell_.x))

@@ -5,6 +5,7 @@
 
 #include "ir/query.h"
 #include "shapes/infer.h"
+#include "write/tflite/emit/kept_states.h"
 
 namespace cellfuse::tflite_writer {
 namespace {
@@ -53,15 +54,18 @@ Status emitGraph(const Graph& graph, Program& program, Runtime runtime) {
   Emitter e(program, runtime, unsupported, "main");
   bool hasCells = false;
   walk(graph.body(), [&](const Node& node) { hasCells |= isCell(node.op()); });
-  for (const Value* input : graph.body().arguments()) {
+  for (size_t i = 0; i < ownPortCount(graph.inputs); ++i) {
+    const Value* input = graph.body().arguments()[i];
     const Id id = e.addInput(input->type());
-    e.slot(id).name = graph.inputs[input->index()].name;
+    e.slot(id).name = graph.inputs[i].name;
     e.bind(input, hasCells ? guardUnitBatch(e, id) : id);
   }
+  KeptStates states(e, graph, program);
   e.emit(graph.body().nodes());
   if (!unsupported.empty()) return listOf(unsupported);
-  for (size_t i = 0; i < graph.outputs.size(); ++i)
+  for (size_t i = 0; i < ownPortCount(graph.outputs); ++i)
     e.slot(e.addOutput(e(graph.body().results()[i]))).name = graph.outputs[i].name;
+  states.assign();
   return ok();
 }
 
@@ -176,6 +180,7 @@ Emitter::Facts Emitter::factsOf(const Operator& op, DType result) const {
     facts.fitsInt32 &= input.fitsInt32 || !kernel.isData(i);
     facts.isNonNegative &= input.isNonNegative || !kernel.isData(i);
   }
+  if (op.code == VAR_HANDLE) return {};
   if (op.code == SHAPE) return {.fitsInt32 = true, .isNonNegative = true, .isFixed = true};
   if (op.code == ARG_MAX || op.code == ARG_MIN || op.code == WHERE)
     return {.fitsInt32 = true, .isNonNegative = true, .isFixed = facts.isFixed};

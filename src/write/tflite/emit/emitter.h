@@ -27,7 +27,12 @@ class Emitter {
   const Type& type(Id id) const { return slot(id).type; }
   const Shape& shape(Id id) const { return type(id).shape; }
 
+  /// The location of the operators that follow, until a node is emitted.
+  void setLoc(Location loc) { loc_ = std::move(loc); }
+
   Id addInput(const Type& type);
+  /// A tensor that starts as zeros, for a fused operator to keep its state in.
+  Id addVariable(const Type& type) { return addSlot({.type = type, .isVariable = true}); }
   /// An output has a tensor of its own, unless it is the input at the same position and `mayPass`.
   Id addOutput(Id id, bool mayPass = false);
   /// Each node is emitted once, however often it is asked for.

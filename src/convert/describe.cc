@@ -1,0 +1,58 @@
+#include "convert/describe.h"
+
+#include "ir/kept_state.h"
+#include "stream/kept.h"
+
+namespace cellfuse {
+namespace {
+
+std::vector<Size> sizesOf(const Shape& shape) {
+  std::vector<Size> sizes;
+  for (const Dim& dim : shape.dims()) {
+    const auto name = dim.symbolName();
+    sizes.push_back(dim.isConstant()                  ? Size(dim.value())
+                    : name && !name->starts_with('?') ? Size(*name)
+                                                      : Size());
+  }
+  return sizes;
+}
+
+std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& values) {
+  // In the order of Type::Kind.
+  static constexpr const char* kKinds[] = {"tensor", "sequence", "optional-tensor",
+                                           "optional-sequence", "other"};
+  std::vector<TensorInfo> infos;
+  for (size_t i = 0; i < ownPortCount(ports); ++i) {
+    const Type& type = values[i]->type();
+    TensorInfo& info = infos.emplace_back();
+    info.name = ports[i].name;
+    info.kind = kKinds[static_cast<size_t>(type.kind)];
+    info.hasDefault = ports[i].defaultValue.has_value();
+    if (type.dtype != DType::Unknown) info.dtype = nameOf(type.dtype);
+    if (type.shape.hasRank()) info.shape = sizesOf(type.shape);
+  }
+  return infos;
+}
+
+}  // namespace
+
+Status reportStates(Graph& graph, bool asPorts, Report& report) {
+  const std::vector<KeptState> states = keptStatesOf(graph);
+  size_t output = ownPortCount(graph.outputs);
+  if (asPorts) CF_TRY(exposeKeptStates(graph));
+  for (const KeptState& state : states)
+    report.states.push_back({.layer = state.keeper.name,
+                             .input = asPorts ? graph.inputs[state.before->index()].name : "",
+                             .output = asPorts ? graph.outputs[output++].name : "",
+                             .dtype = std::string(nameOf(state.before->dtype())),
+                             .shape = sizesOf(state.before->shape()),
+                             .mayBeUnintended = state.keeper.isVariableTensor});
+  return ok();
+}
+
+void reportInterface(const Graph& graph, Report& report) {
+  report.inputs = describe(graph.inputs, graph.body().arguments());
+  report.outputs = describe(graph.outputs, graph.body().results());
+}
+
+}  // namespace cellfuse
