@@ -1,14 +1,26 @@
 #include "read/keras/call.h"
 
 #include <algorithm>
+#include <set>
 
+#include "read/keras/layers/operands.h"
 #include "read/keras/layers/table.h"
+#include "read/keras/settings.h"
+#include "support/words.h"
 
 namespace cellfuse::keras {
 namespace {
 
 /// Models that call each other repeatedly can stand for a graph of exponential size.
 constexpr int64_t kMostCalls = 200'000;
+
+constexpr std::string_view kLayerKeywords =
+    "inputs sequences x query value key mask query_mask value_mask key_mask attention_mask "
+    "sequences_mask initial_state_mask use_causal_mask return_attention_scores training "
+    "initial_state states reverse count_weights";
+/// These change no result.
+constexpr std::string_view kOperationKeywords =
+    "name num validate_indices optimize conjugate a_is_sparse b_is_sparse";
 
 /// "float32", "mixed_float16", ...
 std::string policyOf(const Config& config) {
@@ -17,6 +29,24 @@ std::string policyOf(const Config& config) {
   const Config& settings = policy["config"];
   return settings.has("mode") ? settings["mode"].text() + "_from_"
                               : settings["name"].text("float32");
+}
+
+std::optional<DType> halfTypeNamed(std::string_view policy) {
+  if (!policy.ends_with("float16")) return std::nullopt;
+  return policy.ends_with("bfloat16") ? DType::BF16 : DType::F16;
+}
+
+/// An operation on floats of 16 bits gives such floats, unless it is told another type.
+std::optional<DType> halfTypeOfOperands(const Call& call) {
+  const Config& dtype = optionOf(call, {"dtype"});
+  if (dtype.is(Config::Kind::Text)) return halfTypeNamed(dtype.text());
+  std::set<DType> types;
+  for (const auto* list : {&call.arguments.positional, &call.arguments.keywords})
+    for (const Argument& argument : *list)
+      for (const KerasTensor& tensor : argument.flattened())
+        if (isFloat(tensor.value->dtype())) types.insert(tensor.dtypeInKeras());
+  if (types.size() != 1 || bitsOf(*types.begin()) != 16) return std::nullopt;
+  return *types.begin();
 }
 
 }  // namespace
@@ -65,10 +95,14 @@ Call::Call(Builder& builder, Context& shared, const LayerSpec& called, const Arg
     unsupported("the layer is quantised; convert the model from before quantisation");
 }
 
-bool Call::isHalf() const {
-  if (layer.isOperation) return false;
+std::optional<DType> Call::halfType() const {
+  return layer.isOperation ? halfTypeOfOperands(*this) : halfTypeNamed(policyOf(config));
+}
+
+bool Call::hasFloatPolicy() const {
+  if (layer.isOperation) return true;
   const std::string policy = policyOf(config);
-  return policy == "float16" || policy == "mixed_float16";
+  return policy.find("float") != std::string::npos || policy.ends_with("infer");
 }
 
 void Call::requireInference() const {
@@ -79,10 +113,27 @@ void Call::requireInference() const {
 const Argument& Call::argument(size_t position,
                                std::initializer_list<std::string_view> names) const {
   static const Argument kAbsent;
+  askedNames_.insert(askedNames_.end(), names);
   if (position < arguments.positional.size()) return arguments.positional[position];
   for (const Argument& keyword : arguments.keywords)
     if (std::ranges::find(names, keyword.key) != names.end()) return keyword;
   return kAbsent;
+}
+
+void Call::requireAllUnderstood() const {
+  const auto require = [&](std::string_view key) {
+    const bool isKnown = layer.isOperation ? hasWord(kOperationKeywords, key) ||
+                                                 std::ranges::count(askedNames_, key) > 0
+                                           : hasWord(kLayerKeywords, key);
+    if (!isKnown) unsupported("{} cannot be converted with the option '{}'", layer.className, key);
+  };
+  for (const Argument& keyword : arguments.keywords)
+    if (!keyword.plain || !isSwitchedOff(*keyword.plain)) require(keyword.key);
+  if (!layer.isOperation || !since(3)) return;
+  for (const Config& option : config.items()) {
+    const bool isPolicy = option.key() == "dtype" && option.is(Config::Kind::Object);
+    if (!isPolicy && !isSwitchedOff(option)) require(option.key());
+  }
 }
 
 KerasTensors Call::uncastInputs() const {
@@ -93,12 +144,19 @@ KerasTensors Call::uncastInputs() const {
 
 KerasTensors Call::inputs() const {
   KerasTensors tensors = uncastInputs();
-  for (KerasTensor& tensor : tensors)
-    if (isFloat(tensor.value->dtype())) tensor.value = b.cast(tensor.value, dtype_);
+  const bool truncates = since(3) && !hasFloatPolicy() && config["autocast"].flag(true);
+  for (KerasTensor& tensor : tensors) {
+    if (!isFloat(tensor.value->dtype())) continue;
+    const DType dtype = truncates ? dtypeNamedInKeras(policyOf(config)) : dtype_;
+    if (!isNumeric(dtype)) unsupported("it casts its input to {}", policyOf(config));
+    tensor = {b.cast(tensor.value, dtype), tensor.mask, halfType()};
+  }
   return tensors;
 }
 
 Value* Call::floats(int leastRank) const {
+  if (!hasFloatPolicy())
+    unsupported("{} is converted for floats, but its dtype is {}", layer.className, policyOf(config));
   Value* x = b.cast(input().value, dtype_);
   if (x->rank() < leastRank)
     malformed("{} needs at least {} axes, but gets {}", layer.className, leastRank,
@@ -147,14 +205,15 @@ KerasTensors applyLayer(Builder& b, Context& context, const LayerSpec& layer,
   const Location outer = b.loc();
   b.setLoc(where);
   KerasTensors results = at(where, [&] {
+    Call call(b, context, layer, arguments);  // First, since quantisation explains odd weights.
     if (layer.weightProblem) throw Rejection(*layer.weightProblem);
     CF_ASSERT(layer.kind);
     if (!layer.kind->lower) malformed("{} cannot be called by itself", layer.className);
-    Call call(b, context, layer, arguments);
     KerasTensors lowered = layer.kind->lower(call);
+    call.requireAllUnderstood();
     for (KerasTensor& result : lowered) {
       if (result.value->rank() < 0) malformed("the shapes of its inputs do not fit the layer");
-      if (!layer.isModel()) result.isHalf = call.isHalf();
+      if (!layer.isModel()) result.halfType = call.halfType();
     }
     return lowered;
   });

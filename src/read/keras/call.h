@@ -16,8 +16,10 @@ namespace cellfuse::keras {
 struct KerasTensor {
   Value* value = nullptr;
   Value* mask = nullptr;  ///< Null if there is none.
-  /// Keras holds it in half precision, though we compute it in single.
-  bool isHalf = false;
+  /// The type of 16 bits in which Keras holds a float that we compute in 32, if any.
+  std::optional<DType> halfType;
+
+  DType dtypeInKeras() const { return halfType && isFloat(value->dtype()) ? *halfType : value->dtype(); }
 };
 using KerasTensors = std::vector<KerasTensor>;
 
@@ -91,7 +93,10 @@ class Call {
   }
   /// The float type that the layer computes in.
   DType dtype() const { return dtype_; }
-  bool isHalf() const;
+  /// What KerasTensor::halfType is for its results.
+  std::optional<DType> halfType() const;
+  /// False if the layer was built with a dtype such as int32.
+  bool hasFloatPolicy() const;
   bool channelsFirst() const { return config["data_format"].says("channels_first"); }
   /// Rejects a call with training=True, for a layer that then behaves differently.
   void requireInference() const;
@@ -100,9 +105,11 @@ class Call {
   /// ignore positions.
   const Argument& argument(size_t position, std::initializer_list<std::string_view> names) const;
   static constexpr size_t kKeywordOnly = ~size_t{0};
+  /// After the layer is lowered: rejects a keyword, or an operation's option, that nothing read.
+  void requireAllUnderstood() const;
   /// The tensors of the first argument, at least one.
   KerasTensors uncastInputs() const;
-  /// The same with floats in dtype().
+  /// The same with floats in dtype(), or in the integer type that Keras casts them to.
   KerasTensors inputs() const;
   KerasTensor input() const { return inputs().front(); }
   /// The first input in dtype(), with at least `leastRank` axes.
@@ -122,6 +129,7 @@ class Call {
 
  private:
   DType dtype_;
+  mutable std::vector<std::string_view> askedNames_;
 };
 
 /// Adds what a layer computes.

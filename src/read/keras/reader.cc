@@ -15,23 +15,25 @@ namespace {
 
 using namespace keras;
 
-/// Each class that we cannot convert, and the first layer of it.
-using Unsupported = std::map<std::string, Location>;
+/// Each class that we cannot convert, with the first layer of it and what is wrong with that.
+using Unsupported = std::map<std::string, std::pair<Location, std::optional<std::string>>>;
 
 void collectUnsupported(const LayerSpec& layer, const Location& where,
                         std::set<const LayerSpec*>& seen, Unsupported& found) {
   if (!seen.insert(&layer).second) return;
-  if (!layer.kind) found.try_emplace(layer.className, where);
+  if (!layer.kind) found.try_emplace(layer.className, where, layer.misfit);
   for (const auto& child : layer.children)
     collectUnsupported(*child.layer, where + "/" + child.layer->name, seen, found);
 }
 
 Refusal refusalOf(const Unsupported& found) {
   Refusal refusal =
-      refuse(Reason::UnsupportedOperator, found.size() == 1 ? found.begin()->second : "",
+      refuse(Reason::UnsupportedOperator, found.size() == 1 ? found.begin()->second.first : "",
              "the outputs need layers that cannot be converted from a Keras file");
-  for (const auto& [className, where] : found)
-    refusal.notes.push_back(fmt::format("{}, at {}", className, where));
+  for (const auto& [className, layer] : found) {
+    const auto& [where, misfit] = layer;
+    refusal.notes.push_back(fmt::format("{}, at {}{}", className, where, misfit ? ": " + *misfit : ""));
+  }
   return std::move(refusal)
       .note("cellfuse never runs the code of a Lambda or a custom layer")
       .note(
@@ -200,7 +202,7 @@ class ModelReader {
     Values values;
     for (size_t i = 0; i < outputs.size(); ++i) {
       for (const KerasTensor& result : results[i]) {
-        const bool narrows = result.isHalf && isFloat(result.value->dtype());
+        const bool narrows = result.dtypeInKeras() == DType::F16;
         owners.push_back(outputs[i]);
         values.push_back(narrows ? b.cast(result.value, DType::F16) : result.value);
       }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "read/keras/layers/table.h"
+#include "read/keras/settings.h"
 
 namespace cellfuse::keras {
 namespace {
@@ -12,11 +13,6 @@ namespace {
 // shared layer is described only once.
 constexpr int64_t kMostLayers = 200'000;
 constexpr int kDeepestNesting = 32;
-
-/// A user's class may have the name of a built-in one. Files in the .h5 format cannot tell.
-bool isUsersClass(const Config& entry) {
-  return entry.has("module") && !isFrameworkModule(entry["module"].text(""));
-}
 
 /// Add and Concatenate are both layers and operations, and only layers can be trainable.
 bool isKerasOperation(const Config& entry, Version version) {
@@ -61,8 +57,12 @@ class Describer {
     if (isFunction) {
       spec.className = "tf." + config.at("function").text();
       spec.kind = findTensorFlowFunction(config.at("function").text());
-    } else if (!isUsersClass(entry)) {
-      spec.kind = spec.isOperation ? findKerasOperation(spec.className) : findLayer(spec.className);
+    } else if (spec.isOperation || spec.isModel()) {
+      const auto find = spec.isOperation ? findKerasOperation : findLayer;
+      if (!isFromUsersModule(entry)) spec.kind = find(spec.className);
+    } else if (const LayerKind* namesake = findLayer(spec.className)) {
+      spec.misfit = misfitOfLayer(entry, spec.className, version_);
+      if (!spec.misfit) spec.kind = namesake;
     }
     if (spec.isModel() && !isGraphOfLayers(spec)) spec.kind = nullptr;
     if (!spec.kind) return;
@@ -113,12 +113,6 @@ Version Version::parse(std::string_view text) {
   version.isTensorFlows = text.ends_with("-tf");
   // Keras Core, the preview of Keras 3, counted from 0.
   return version.generation == 0 ? Version{3, 0} : version;
-}
-
-bool isFrameworkModule(std::string_view module) {
-  const std::string_view package = module.substr(0, module.find('.'));
-  return package == "keras" || package == "tf_keras" || package == "keras_core" ||
-         package == "tensorflow";
 }
 
 bool LayerSpec::isModel() const {

@@ -50,6 +50,8 @@ struct LayerSpec {
   const Config* entry = nullptr;
   /// Null if we cannot convert it.
   const LayerKind* kind = nullptr;
+  /// Why it has no kind although it has the name of one.
+  std::optional<std::string> misfit;
   bool isOperation = false;  ///< A function that was applied to tensors, not a layer.
   std::vector<Child> children;
   int height = 0;  ///< How many levels of children it has.
@@ -64,9 +66,6 @@ struct LayerSpec {
   /// 2 for Conv2D, and 0 if the class's name has no such number.
   int spatialRank() const;
 };
-
-/// Whether a Python module is part of Keras or TensorFlow, rather than the user's.
-bool isFrameworkModule(std::string_view module);
 
 /// Reads the tree of layers. `root` must outlive it.
 std::shared_ptr<LayerSpec> describeModel(const Config& root, Version version);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "read/keras/layers/table.h"
+#include "read/keras/settings.h"
+#include "support/words.h"
 
 namespace cellfuse::keras {
 namespace {
@@ -82,10 +84,24 @@ constexpr NamedActivation kActivations[] = {
     {"tanh_shrink", [](In x) { return x - x.apply(Op::Tanh); }},
 };
 
-[[noreturn]] void unknownActivation(std::string_view name) {
-  throw Rejection(refuse(Reason::UnsupportedOperator, {}, "the activation {} is not built in", name)
-                      .note("cellfuse never runs a model's code; export a SavedModel with "
+[[noreturn]] void unknownActivation(std::string_view name, std::string_view why = {}) {
+  Refusal refusal = refuse(Reason::UnsupportedOperator, {}, "the activation {} is not built in", name);
+  if (!why.empty()) refusal.notes.emplace_back(why);
+  throw Rejection(std::move(refusal).note("cellfuse never runs a model's code; export a SavedModel with "
                             "model.export() and convert that"));
+}
+
+/// Whether that release, or the TensorFlow under it, saves a function of its own under this name.
+/// Before a name was taken, people gave it to functions that differ from today's.
+bool isSavedBy(Version version, std::string_view name) {
+  if (version.generation >= 3) return name != "swish";  // It is saved as silu.
+  if (name == "gelu") return version >= Version{2, 4};
+  if (name == "mish") return version >= Version{2, 12};
+  if (hasWord("swish silu leaky_relu", name)) return version.isTensorFlows || version >= Version{2, 4};
+  return hasWord(
+      "elu exponential hard_sigmoid linear log_softmax log_softmax_v2 log_sigmoid relu relu6 selu "
+      "sigmoid softmax softmax_v2 softplus softsign tanh",
+      name);
 }
 
 Term relu(In x, const Config& config) {
@@ -109,6 +125,17 @@ std::optional<Term> activationLayer(In x, std::string_view className, const Conf
   if (className == "ThresholdedReLU")
     return x.apply(Op::ThresholdedRelu, {{"alpha", number("theta", 1)}});
   return std::nullopt;
+}
+
+/// A function that is saved with its module.
+Term activateWithFunction(In x, const Config& function, Version version) {
+  const std::string name = function["config"].text("");
+  if (isFromUsersModule(function)) unknownActivation(name, "the function is not from Keras or TensorFlow");
+  const std::string module = function["module"].text("");
+  // Unlike the activation, keras.ops.gelu approximates by default.
+  if (name == "gelu" && (module.starts_with("keras.ops") || module.starts_with("keras.src.ops")))
+    return x.apply(Op::Gelu, {{"approximate", "tanh"}});
+  return activate(x, name, version);
 }
 
 KerasTensors lowerSimple(Call& call) {
@@ -165,16 +192,18 @@ Term activate(const Term& x, std::string_view name, Version version) {
 
 Term activate(const Term& x, const Config& activation, Version version) {
   if (activation.isNull()) return x;
-  if (activation.is(Config::Kind::Text)) return activate(x, activation.text(), version);
+  if (activation.is(Config::Kind::Text)) {
+    if (!isSavedBy(version, activation.text()))
+      unknownActivation(activation.text(), "the Keras that saved the file writes none of this name");
+    return activate(x, activation.text(), version);
+  }
   const std::string& className = activation.at("class_name").text();
-  const std::string module = activation["module"].text("keras");
-  const std::string name = className == "function" ? activation["config"].text("") : className;
-  // A user's function may have the name of a built-in one.
-  if (!isFrameworkModule(module)) unknownActivation(name);
-  if (className == "function") return activate(x, name, version);
+  if (className == "function") return activateWithFunction(x, activation, version);
+  if (const auto misfit = misfitOfLayer(activation, className, version))
+    unknownActivation(className, findLayer(className) ? *misfit : "");
   if (className == "Activation") return activate(x, activation["config"]["activation"], version);
   if (const auto result = activationLayer(x, className, activation["config"])) return *result;
-  unknownActivation(name);
+  unknownActivation(className);
 }
 
 Term maskedSoftmax(const Term& x, const Ints& axes, Value* mask, Version version, bool selects) {

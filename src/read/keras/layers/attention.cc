@@ -213,9 +213,10 @@ KerasTensors lowerMultiHead(Call& call) {
   Builder& b = call.b;
   const bool hasDropout = call.config["dropout"].real(0) > 0;
   if (hasDropout) call.requireInference();
-  const KerasTensor query = call.input();
-  const Argument& value = call.argument(1, {"value"});
-  const Argument& key = call.argument(2, {"key"});
+  KerasTensor query = call.input();
+  Argument value = call.argument(1, {"value"});
+  Argument key = call.argument(2, {"key"});
+  if (!call.since(2, 10)) query.mask = value.tensor.mask = key.tensor.mask = nullptr;
   if (!value.isTensor()) malformed("it is called without a value");
   if (call.arguments.positional.size() > 3) unsupported("its masks are not passed by keyword");
   if (query.value->rank() > 3 && call.layer.className == "MultiHeadAttention")

@@ -39,6 +39,13 @@ Term log1p(In x) {
   return x.where(u.apply(Op::Equal, 1.0), u.apply(Op::Log) * (x / (u - 1.0)));
 }
 
+KerasTensors absolute(Call& call) {
+  const KerasTensor x = maskedOperandOf(call);
+  const DType dtype = x.value->dtype();
+  const bool hasNoSign = dtype == DType::Bool || nameOf(dtype).starts_with('u');
+  return {hasNoSign && call.since(3) ? x : KerasTensor{call.b.add(Op::Abs, {x.value})}};
+}
+
 KerasTensors square(Call& call) {
   const Term x{call.b, operandOf(call, 0)};
   return {{x * x}};
@@ -129,7 +136,7 @@ KerasTensors einsum(Call& call) {
   std::vector<const Argument*> arguments;
   for (const Argument& argument : call.arguments.positional) arguments.push_back(&argument);
   const Values operands = promoted(call.b, arguments);
-  const std::string& equation = call.config.at("subscripts").text();
+  const std::string& equation = optionOf(call, {"subscripts"}).text();
   std::vector<int> ranks;
   for (const Value* operand : operands) ranks.push_back(operand->rank());
   if (!parseEinsum(equation, ranks))
@@ -153,9 +160,9 @@ KerasTensors clip(Call& call) {
 }
 
 KerasTensors cast(Call& call) {
-  Value* x = operandOf(call, 0);
+  const KerasTensor x = maskedOperandOf(call);
   const Config& dtype = optionOf(call, {"dtype"});
-  return {{dtype.isNull() ? x : call.b.cast(x, dtypeNamedInKeras(dtype.text()))}};
+  return {dtype.isNull() ? x : castTo(call.b, x, dtypeNamedInKeras(dtype.text()))};
 }
 
 Ints reducedAxes(const Call& call, const Value* x) {
@@ -177,6 +184,8 @@ KerasTensors reduction(Call& call) {
   const DType dtype = x.value->dtype();
   if (counts && call.since(3) && !isFloat(dtype) && bitsOf(dtype) < 32)
     x.value = call.b.cast(x, dtype == DType::U8 || dtype == DType::U16 ? DType::U32 : DType::I32);
+  if (const Config& named = optionOf(call, {"dtype"}); named.is(Config::Kind::Text))
+    x.value = call.b.cast(x, dtypeNamedInKeras(named.text()));
   return {{x.reduce(kOp, reducedAxes(call, x), keepsDims(call))}};
 }
 
@@ -226,7 +235,7 @@ KerasTensors normalize(Call& call) {
 }
 
 constexpr OperationKind kOperations[] = {
-    {{"Absolute", unary<Op::Abs>}, "math.abs"},
+    {{"Absolute", absolute}, "math.abs"},
     {{"Add", binary<Op::Add>}, "math.add __operators__.add"},
     {{"All", logicalReduction<allAlong>}, "math.reduce_all"},
     {{"Amax", reduction<Op::ReduceMax>}},

@@ -50,6 +50,15 @@ Value* operandOf(Call& call, size_t position, Names names) {
   return valueOf(call.b, call.argument(position, names));
 }
 
+KerasTensor maskedOperandOf(Call& call) {
+  const Argument& first = call.argument(0, {"x"});
+  return first.isTensor() ? first.tensor : KerasTensor{operandOf(call, 0)};
+}
+
+KerasTensor castTo(Builder& b, const KerasTensor& x, DType dtype) {
+  return x.dtypeInKeras() == dtype ? x : KerasTensor{b.cast(x.value, dtype)};
+}
+
 Values promoted(Builder& b, const std::vector<const Argument*>& arguments) {
   if (arguments.empty()) malformed("it has no operands");
   // The higher kind wins; within a kind a tensor wins over a constant, and then the wider.

@@ -11,8 +11,13 @@ using Names = std::initializer_list<std::string_view>;
 
 /// A tensor or a constant, by position or name. Rejects one that is absent.
 Value* operandOf(Call& call, size_t position, Names names = {"x", "x1", "input", "tensor", "a"});
+/// The first operand, with its mask.
+KerasTensor maskedOperandOf(Call& call);
 /// Python's numbers become f32, i32 or bool.
 Value* valueOf(Builder& b, const Argument& argument);
+
+/// Keras hands back a tensor that has the type already, and so its mask. A new tensor has none.
+KerasTensor castTo(Builder& b, const KerasTensor& x, DType dtype);
 
 /// Casts to the dtype in which they meet. Python's numbers give way to tensors of their kind.
 Values promoted(Builder& b, const std::vector<const Argument*>& arguments);

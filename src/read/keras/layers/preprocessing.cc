@@ -100,7 +100,10 @@ KerasTensors lowerCenterCrop(Call& call) {
 KerasTensors lowerAugmentation(Call& call) {
   call.requireInference();
   if (call.inputs().size() != 1) unsupported("it is given labels or boxes with the images");
-  return Call::droppingMask(call.floats());
+  // Where it hands back the tensor that it was given, the mask stays on it.
+  const Value* x = call.input().value;
+  const bool addsBatchAxis = call.since(3, 5) && x->rank() == 3;
+  return {{call.floats(), isFloat(x->dtype()) && !addsBatchAxis ? call.mask() : nullptr}};
 }
 
 // Categories.
@@ -159,8 +162,9 @@ KerasTensors lowerDiscretization(Call& call) {
     bounds.push_back(bound.real());
   if (!std::ranges::is_sorted(bounds)) malformed("its boundaries are not sorted");
   const std::string mode = outputModeOf(call, "int");
+  Value* x = call.uncastInputs()[0].value;  // Its dtype is that of its result.
   Value* bins = tf::bucketize(call.b, Tensor::fromDoubles(DType::F32, {std::ssize(bounds)}, bounds),
-                              call.input().value);
+                              isFloat(x->dtype()) ? call.b.cast(x, call.dtype()) : x);
   return encode(call, bins, mode, std::ssize(bounds) + 1,
                 mode == "int" && call.since(3) ? DType::I32 : ownType(call));
 }

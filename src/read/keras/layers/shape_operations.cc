@@ -37,7 +37,7 @@ KerasTensors withSizes(Call& call) {
 KerasTensors broadcastTo(Call& call) {
   if (!call.since(3)) return withSizes<Op::Expand>(call);
   Ints sizes;
-  for (const Config& size : call.config.at("shape").items()) sizes.push_back(size.integer(1));
+  for (const Config& size : optionOf(call, {"shape"}).items()) sizes.push_back(size.integer(1));
   return {{call.b.add(Op::Expand, {operandOf(call, 0), call.b.ints(sizes)})}};
 }
 
@@ -62,6 +62,7 @@ KerasTensors repeat(Call& call) {
 KerasTensors expandDims(Call& call) {
   Value* x = operandOf(call, 0);
   const Ints axes = optionOf(call, {"axis"}).integers();
+  if (axes.empty()) return {maskedOperandOf(call)};
   return {{call.b.unsqueeze(x, checkedAxes(axes, x->rank() + static_cast<int>(axes.size())))}};
 }
 
@@ -89,11 +90,13 @@ KerasTensors transpose(Call& call) {
 }
 
 KerasTensors swapAxes(Call& call) {
-  Value* x = operandOf(call, 0);
-  Ints order = countingFrom(0, x->rank());
-  std::swap(order[checkedAxis(call.config.at("axis1").integer(), x->rank())],
-            order[checkedAxis(call.config.at("axis2").integer(), x->rank())]);
-  return {{call.b.transpose(x, order)}};
+  const KerasTensor x = maskedOperandOf(call);
+  const int first = checkedAxis(optionOf(call, {"axis1"}).integer(), x.value->rank());
+  const int second = checkedAxis(optionOf(call, {"axis2"}).integer(), x.value->rank());
+  if (first == second) return {x};  // The same tensor, with its mask.
+  Ints order = countingFrom(0, x.value->rank());
+  std::swap(order[first], order[second]);
+  return {{call.b.transpose(x.value, order)}};
 }
 
 KerasTensors flip(Call& call) {

@@ -4,6 +4,7 @@
 
 #include "read/keras/layers/activations.h"
 #include "read/keras/reader.h"
+#include "support/words.h"
 
 namespace cellfuse {
 namespace keras {
@@ -27,11 +28,7 @@ Indexes buildIndexes() {
   for (const auto rows : {mathOperations(), shapeOperations()}) {
     for (const auto& [kind, functions] : rows) {
       if (!kind.name.empty()) indexes.kerasOperations[kind.name] = &kind;
-      for (size_t start = 0; start < functions.size();) {
-        const size_t end = std::min(functions.find(' ', start), functions.size());
-        indexes.functions[functions.substr(start, end - start)] = &kind;
-        start = end + 1;
-      }
+      for (const std::string_view function : wordsOf(functions)) indexes.functions[function] = &kind;
     }
   }
   return indexes;

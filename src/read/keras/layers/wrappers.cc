@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "read/keras/layers/math.h"
+#include "read/keras/layers/operands.h"
 #include "read/keras/layers/table.h"
 #include "read/keras/topology.h"
 
@@ -63,8 +64,12 @@ Value* distributedMask(Call& call, const KerasTensor& inner, Value* x) {
 KerasTensors lowerTimeDistributed(Call& call) {
   Builder& b = call.b;
   const LayerSpec& wrapped = *call.layer.children[0].layer;
-  KerasTensors inputs = call.uncastInputs();
+  KerasTensors inputs = call.inputs();
   inputs[0].mask = call.mask();
+  // Keras 3 does not cast for the wrapped layer, as it would if that were called by itself.
+  if (call.since(3) && isFloat(inputs[0].value->dtype()) &&
+      !Call(b, call.context, wrapped, call.arguments).hasFloatPolicy())
+    unsupported("it gives floats to a layer whose dtype is not a float type");
   for (const KerasTensor& input : inputs)
     if (input.value->rank() < 3 || (input.mask && input.mask->rank() < 2))
       malformed("it needs at least 3 axes, but gets {}", input.value->shape().str());
@@ -90,7 +95,8 @@ KerasTensors lowerTimeDistributed(Call& call) {
 /// The saved kernel is normalised already; the wrapper's own vector only serves training.
 KerasTensors lowerSpectralNormalization(Call& call) {
   call.requireInference();
-  return Call::droppingMask(applyWrapped(call, call.inputs())[0].value);
+  const KerasTensor y = applyWrapped(call, call.inputs())[0];
+  return {call.since(3) ? castTo(call.b, y, call.input().dtypeInKeras()) : y};
 }
 
 constexpr LayerKind kLayers[] = {
