@@ -271,7 +271,7 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
     return refuse(Reason::UnsupportedFeature, {},
                   "the model runs on integers throughout, and a TFLite result would be slower, in "
                   "float")
-        .note("keep the file as it is, or convert the float model that it was made from");
+        .note("keep the file as it is, or get the plain float model with --dequantize");
   report.warnings = source.warnings;
   for (const auto& [input, warning] : overrides) report.warnings.push_back(warning);
   if (!isOnnx) {

@@ -55,7 +55,7 @@ struct Source {
   enum class WeightStorage : uint8_t { Float32, Float16, Int8 };
   /// How the file stores the weights that the graph holds as float32.
   WeightStorage weightStorage = WeightStorage::Float32;
-  /// The source runs on integers throughout, and the graph computes the same in float.
+  /// The source runs on integers throughout, and the graph rounds and saturates as it does.
   bool integerKernels = false;
 };
 

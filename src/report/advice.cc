@@ -116,7 +116,8 @@ std::string_view adviceFor(Reason reason, Target target) {
     case Reason::CellClipDropped:
       return "If the cell state can reach the clip, convert without `--drop-cell-clip`.";
     case Reason::Dequantized:
-      return "Convert the float model that this one was made from, if you have it.";
+      return "Convert the float model that this one was made from, if you have it. `--dequantize` "
+             "computes this one in plain float.";
     case Reason::NotQuantized:
       return "Of the recurrent layers, only a fused LSTM can be int8. One that stays in float "
              "loses no accuracy.";

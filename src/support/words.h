@@ -19,7 +19,14 @@ inline std::vector<std::string_view> wordsOf(std::string_view list) {
 }
 
 inline bool hasWord(std::string_view list, std::string_view word) {
-  return std::ranges::count(wordsOf(list), word) > 0;
+  if (word.empty()) return false;
+  for (size_t start = list.find(word); start != std::string_view::npos;
+       start = list.find(word, start + 1)) {
+    const size_t end = start + word.size();
+    if ((start == 0 || list[start - 1] == ' ') && (end == list.size() || list[end] == ' '))
+      return true;
+  }
+  return false;
 }
 
 }  // namespace cellfuse

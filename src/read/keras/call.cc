@@ -156,7 +156,8 @@ KerasTensors Call::inputs() const {
 
 Value* Call::floats(int leastRank) const {
   if (!hasFloatPolicy())
-    unsupported("{} is converted for floats, but its dtype is {}", layer.className, policyOf(config));
+    unsupported("{} is converted for floats, but its dtype is {}", layer.className,
+                policyOf(config));
   Value* x = b.cast(input().value, dtype_);
   if (x->rank() < leastRank)
     malformed("{} needs at least {} axes, but gets {}", layer.className, leastRank,

@@ -19,7 +19,9 @@ struct KerasTensor {
   /// The type of 16 bits in which Keras holds a float that we compute in 32, if any.
   std::optional<DType> halfType;
 
-  DType dtypeInKeras() const { return halfType && isFloat(value->dtype()) ? *halfType : value->dtype(); }
+  DType dtypeInKeras() const {
+    return halfType && isFloat(value->dtype()) ? *halfType : value->dtype();
+  }
 };
 using KerasTensors = std::vector<KerasTensor>;
 

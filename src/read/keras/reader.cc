@@ -32,7 +32,8 @@ Refusal refusalOf(const Unsupported& found) {
              "the outputs need layers that cannot be converted from a Keras file");
   for (const auto& [className, layer] : found) {
     const auto& [where, misfit] = layer;
-    refusal.notes.push_back(fmt::format("{}, at {}{}", className, where, misfit ? ": " + *misfit : ""));
+    refusal.notes.push_back(
+        fmt::format("{}, at {}{}", className, where, misfit ? ": " + *misfit : ""));
   }
   return std::move(refusal)
       .note("cellfuse never runs the code of a Lambda or a custom layer")

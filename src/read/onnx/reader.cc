@@ -6,7 +6,9 @@
 #include "formats/onnx/passthrough.h"
 #include "formats/onnx/types.h"
 #include "read/common/inputs.h"
+#include "read/onnx/cell_shapes.h"
 #include "read/onnx/importer.h"
+#include "shapes/validate.h"
 #include "support/suggest.h"
 
 namespace cellfuse {
@@ -188,6 +190,9 @@ Result<Source> readParsed(ModelFile& model, const ReadOptions& options) {
   Source source{.format = "onnx"};
   CF_ASSIGN(source.graph, MainGraphReader(model, functions, options).read());
   CF_TRY(finishReading(*source.graph, options));
+  // Simplifying could drop the very operand that makes a node invalid.
+  CF_TRY(checkCellShapes(source.graph->body()));
+  CF_TRY(validate(*source.graph, /*withBranches=*/false));
   return source;
 }
 

@@ -7,6 +7,7 @@
 #include "ir/query.h"
 #include "read/common/common_sizes.h"
 #include "read/common/demanded_rank.h"
+#include "read/common/tensorflow/ops/attributes.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/common/tensorflow/ops/term.h"
 #include "read/tensorflow/unsupported.h"
@@ -217,6 +218,7 @@ class Importer final : Surroundings {
     CF_ASSIGN(const Values inputs, lookUp(frame, vertex.inputs));
     Builder b(*frame.region, vertex.name);
     current_ = &frame;
+    CF_TRY(requireKnownAttributes(vertex.def, vertex.name));
     CF_ASSIGN(const Values results, lower(b, TfNode(vertex, inputs, *this)));
     const auto list =
         std::ranges::find_if(inputs, [](const Value* input) { return !input->type().isTensor(); });

@@ -23,9 +23,6 @@ constexpr int64_t kSpareLowerings = 1 << 17;
 
 constexpr BuiltinOperator kStructural[] = {ASSIGN_VARIABLE,     CALL_ONCE,  IF,   READ_VARIABLE,
                                            STABLEHLO_COMPOSITE, VAR_HANDLE, WHILE};
-// On quantised tensors these round nothing, so computing them in float is exact.
-constexpr BuiltinOperator kExact[] = {DENSIFY, DEQUANTIZE, EMBEDDING_LOOKUP,
-                                      GATHER,  RESHAPE,    TRANSPOSE};
 
 bool isAmong(BuiltinOperator code, std::span<const BuiltinOperator> codes) {
   return std::ranges::count(codes, code) > 0;
@@ -47,6 +44,17 @@ Status requireDeclaredTypes(const Call& call, const Values& results) {
                                           nameOf(declared), nameOf(results[i]->dtype())));
   }
   return ok();
+}
+
+Diagnostic approximatedKernels(const Location& first, const Source& source) {
+  if (!source.integerKernels)
+    return refuse(Reason::Dequantized, first,
+                  "the weights are quantised; the result multiplies by them in float, so it rounds "
+                  "differently");
+  return refuse(Reason::Dequantized, first,
+                "the model runs on integers; the result rounds and saturates each tensor as it "
+                "does, but a kernel may round the other way")
+      .note("--dequantize gives the plain float model, in which recurrent layers can be fused");
 }
 
 class Importer {
@@ -184,10 +192,12 @@ class Importer {
     for (const auto& [position, value] : call.overwritten)
       if (graph.tensors[op.inputs[position]].isState) write(frame, op.inputs[position], value);
     // Results that are missing are scratch tensors, which must not be read.
-    for (size_t i = 0; i < std::min(results.size(), op.outputs.size()); ++i)
-      if (std::ranges::count(given, op.outputs[i]) == 0)
-        write(frame, op.outputs[i],
-              saturated(b, results[i], graph.tensors[op.outputs[i]], op, call.inputs));
+    for (size_t i = 0; i < std::min(results.size(), op.outputs.size()); ++i) {
+      if (std::ranges::count(given, op.outputs[i]) > 0) continue;
+      const TensorEntry& tensor = graph.tensors[op.outputs[i]];
+      CF_ASSIGN(Value * held, isStructural ? results[i] : call.heldIn(tensor, results[i]));
+      write(frame, tensor.index, held);
+    }
     return ok();
   }
 
@@ -252,7 +262,7 @@ class Importer {
   }
 
   void noteQuantization(const Call& call) {
-    if (isAmong(call.op.code, kExact)) return;
+    if (options_.dequantize || onlyMovesIntegers(call.graph, call.op)) return;
     const auto isQuantized = [&](int index) {
       return index >= 0 && call.graph.tensors[index].isQuantized;
     };
@@ -270,12 +280,9 @@ class Importer {
 
     if (firstQuantized_ && options_.strict)
       return refuse(Reason::Dequantized, *firstQuantized_,
-                    "the model is quantised, and the result would not round as it does")
-          .note("without --strict, it is computed in float");
-    if (firstQuantized_)
-      warnings.push_back(refuse(
-          Reason::Dequantized, *firstQuantized_,
-          "the model is quantised; the result computes it in float, so it rounds differently"));
+                    "the model has quantised kernels, whose rounding the result only approximates")
+          .note("convert it without --strict, or with --dequantize for the plain float model");
+    if (firstQuantized_) warnings.push_back(approximatedKernels(*firstQuantized_, source_));
     return ok();
   }
 

@@ -131,6 +131,7 @@ class Loader {
                                         table.large_custom_options_size()));
     CF_ASSIGN(op.inputs, tensorsIn(table.inputs(), graph, -1));
     CF_ASSIGN(op.outputs, tensorsIn(table.outputs(), graph));
+    CF_ASSIGN(op.intermediates, tensorsIn(table.intermediates(), graph));
     CF_ASSIGN(op.callees, calleesOf(op));
     for (const int callee : op.callees)
       if (callee < 0 || callee >= static_cast<int>(root_.subgraphs()->size()))

@@ -49,6 +49,8 @@ struct OperatorEntry {
   std::string_view customOptions;
   Indices inputs;  ///< -1 is an absent one.
   Indices outputs;
+  /// They only give the scales inside an integer LSTM.
+  Indices intermediates;
   /// The subgraphs that it runs: (condition, body), (then, else), or the only one.
   Indices callees;
 

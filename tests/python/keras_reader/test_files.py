@@ -191,7 +191,7 @@ def test_cut_short(keras3, kind, tmp_path):
 @pytest.fixture(scope="module")
 def small_h5(tmp_path_factory):
     path = tmp_path_factory.mktemp("small") / "model.h5"
-    settings = {"name": "a", "units": 3, "batch_input_shape": [None, None, 4]}
+    settings = {"name": "a", "units": 3, "activation": "tanh", "batch_input_shape": [None, None, 4]}
     write_old_file(path, "2.2.4", [("SimpleRNN", settings, [(4, 3), (3, 3), (3,)])])
     return path.read_bytes()
 

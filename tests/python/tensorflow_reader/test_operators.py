@@ -148,3 +148,29 @@ def test_every_supported_operator_has_a_case():
     supported = set(run("ops", "tensorflow").stdout.split())
     assert len(supported) >= 170
     assert supported - tested == set()
+
+
+@pytest.mark.parametrize("inputs", ["static", "dynamic", "constant"])
+@pytest.mark.parametrize("indices", [[[1], [-1], [3], [2]], [[1, 4], [0, -1], [2, 3], [3, 0]]])
+def test_bad_indices_that_are_ignored(indices, inputs):
+    def build(x, i, updates):
+        raw, policy = tf.raw_ops, {"indices": i, "bad_indices_policy": "IGNORE"}
+        kinds = ("Update", "Add", "Sub", "Max", "Min")
+        return [
+            raw.GatherNd(params=x, **policy),
+            raw.ScatterNd(updates=updates, shape=tf.shape(x), **policy),
+            *(getattr(raw, f"TensorScatter{k}")(tensor=x, updates=updates, **policy) for k in kinds),
+        ]
+
+    x = floats(3, 4, 2)
+    check_cases([case(build, x, i32(indices), floats(4, *x.shape[len(indices[0]) :]))], inputs)
+
+
+def test_unknown_attribute():
+    with new_graph() as graph:
+        tf.gather(v1.placeholder(tf.float32, [3]), [0], name="y")
+    graph_def = graph.as_graph_def()
+    graph_def.node[-1].attr["_note"].s = b"IGNORE"
+    convert(graph_def)
+    graph_def.node[-1].attr["bad_indices_policy"].s = b"IGNORE"
+    expect_refusal(graph_def, "unsupported-feature", mentions="bad_indices_policy")

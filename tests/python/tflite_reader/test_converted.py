@@ -96,4 +96,7 @@ def test_full_integer(tmp_path):
         inference_input_type=tf.int8,
         inference_output_type=tf.int8,
     )
-    assert check(file, [np.int8(samples[0] * 30)], atol=4).fused == {"LSTM": 1}
+    quiet, loud = np.int8(samples[0] * 30), np.int8(np.sign(samples[1]) * 127)
+    check(file, [quiet], [loud], options=["--reset-state"], atol=2)
+    plain = ["--reset-state", "--drop-cell-clip", "--dequantize"]
+    assert check(file, [quiet], options=plain, atol=4).fused == {"LSTM": 1}

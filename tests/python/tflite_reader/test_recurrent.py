@@ -172,6 +172,8 @@ def test_bidirectional(kind, time_major, merge, auxiliary):
     m.output(*results)
     result = check(m, [floats(*shape) for _ in m.graph.inputs])
     assert (result.loops, result.bidirectional) == (0, auxiliary != "backward")
+    if kind == "LSTM" and batch == 1:
+        expect_refusal(m.bytes(), "unsupported-feature", "--shape", f"x=2,{T},{I}", mentions="rows")
 
 
 @pytest.mark.parametrize("activation", range(5))

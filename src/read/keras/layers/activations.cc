@@ -85,10 +85,12 @@ constexpr NamedActivation kActivations[] = {
 };
 
 [[noreturn]] void unknownActivation(std::string_view name, std::string_view why = {}) {
-  Refusal refusal = refuse(Reason::UnsupportedOperator, {}, "the activation {} is not built in", name);
+  Refusal refusal =
+      refuse(Reason::UnsupportedOperator, {}, "the activation {} is not built in", name);
   if (!why.empty()) refusal.notes.emplace_back(why);
-  throw Rejection(std::move(refusal).note("cellfuse never runs a model's code; export a SavedModel with "
-                            "model.export() and convert that"));
+  throw Rejection(
+      std::move(refusal).note("cellfuse never runs a model's code; export a SavedModel with "
+                              "model.export() and convert that"));
 }
 
 /// Whether that release, or the TensorFlow under it, saves a function of its own under this name.
@@ -97,7 +99,8 @@ bool isSavedBy(Version version, std::string_view name) {
   if (version.generation >= 3) return name != "swish";  // It is saved as silu.
   if (name == "gelu") return version >= Version{2, 4};
   if (name == "mish") return version >= Version{2, 12};
-  if (hasWord("swish silu leaky_relu", name)) return version.isTensorFlows || version >= Version{2, 4};
+  if (hasWord("swish silu leaky_relu", name))
+    return version.isTensorFlows || version >= Version{2, 4};
   return hasWord(
       "elu exponential hard_sigmoid linear log_softmax log_softmax_v2 log_sigmoid relu relu6 selu "
       "sigmoid softmax softmax_v2 softplus softsign tanh",
@@ -130,7 +133,8 @@ std::optional<Term> activationLayer(In x, std::string_view className, const Conf
 /// A function that is saved with its module.
 Term activateWithFunction(In x, const Config& function, Version version) {
   const std::string name = function["config"].text("");
-  if (isFromUsersModule(function)) unknownActivation(name, "the function is not from Keras or TensorFlow");
+  if (isFromUsersModule(function))
+    unknownActivation(name, "the function is not from Keras or TensorFlow");
   const std::string module = function["module"].text("");
   // Unlike the activation, keras.ops.gelu approximates by default.
   if (name == "gelu" && (module.starts_with("keras.ops") || module.starts_with("keras.src.ops")))
@@ -194,7 +198,8 @@ Term activate(const Term& x, const Config& activation, Version version) {
   if (activation.isNull()) return x;
   if (activation.is(Config::Kind::Text)) {
     if (!isSavedBy(version, activation.text()))
-      unknownActivation(activation.text(), "the Keras that saved the file writes none of this name");
+      unknownActivation(activation.text(),
+                        "the Keras that saved the file writes none of this name");
     return activate(x, activation.text(), version);
   }
   const std::string& className = activation.at("class_name").text();

@@ -28,7 +28,8 @@ Indexes buildIndexes() {
   for (const auto rows : {mathOperations(), shapeOperations()}) {
     for (const auto& [kind, functions] : rows) {
       if (!kind.name.empty()) indexes.kerasOperations[kind.name] = &kind;
-      for (const std::string_view function : wordsOf(functions)) indexes.functions[function] = &kind;
+      for (const std::string_view function : wordsOf(functions))
+        indexes.functions[function] = &kind;
     }
   }
   return indexes;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "read/common/tensorflow/ops/attributes.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/tflite/ops/lowering.h"
 
@@ -25,6 +26,7 @@ Result<Values> lowerFlex(Call& call) {
   const Result<tf::OwnedNodeDef> def = tf::OwnedNodeDef::parse({bytes.c_str(), bytes.size()});
   if (!def || def->view().op() != call.op.customCode.substr(kFlex.size()))
     return call.malformed("its options do not hold such a node");
+  CF_TRY(tf::requireKnownAttributes(def->view(), call.b.loc()));
   return call.tensorFlow(def->view(), call.inputs);
 }
 

@@ -6,6 +6,7 @@ namespace {
 using enum ActivationFunctionType;
 
 std::optional<CellSpec> specOf(const Layer& layer) {
+  if (layer.integers) return std::nullopt;
   for (const Value* weights : {layer.w, layer.r, layer.bias, layer.peepholes, layer.projection,
                                layer.projectionBias, layer.layerNorm})
     if (weights && !weights->constant()) return std::nullopt;
@@ -41,7 +42,7 @@ Term activate(Term x, ActivationFunctionType activation) {
   return activation == NONE ? x : x.apply(activation == TANH ? Op::Tanh : Op::Relu);
 }
 
-Term clipped(Term x, std::optional<float> limit) { return limit ? x.clip(-*limit, *limit) : x; }
+Term clipped(Term x, std::optional<double> limit) { return limit ? x.clip(-*limit, *limit) : x; }
 Term times(Term x, Value* weights) { return x.apply(Op::Gemm, weights, {{"transB", 1}}); }
 
 Term normalized(Builder& b, Term x) {
@@ -50,29 +51,51 @@ Term normalized(Builder& b, Term x) {
   return centred / (variance + CellSpec::kLayerNormEpsilon).apply(Op::Sqrt);
 }
 
+// What gate `index` activates. `peeped` is the cell state that its peephole sees, if it can have
+// one.
+Term gateSum(Builder& b, const Layer& layer, int index, Term fromInput, Term fromState,
+             Value* peeped) {
+  const auto part = [&](Value* all) {
+    return Term(b, b.slice(all, -1, index * layer.units(), (index + 1) * layer.units()));
+  };
+  const auto saturated = [&](Term sum) {
+    return layer.integers ? clipped(sum, layer.integers->gateLimits[index]) : sum;
+  };
+  Term sum = saturated(layer.layerNorm ? part(fromInput) : part(fromInput) + part(layer.bias));
+  sum = saturated(sum + part(fromState));
+  if (peeped && layer.peepholes) sum = saturated(sum + part(layer.peepholes) * Term(b, peeped));
+  return layer.layerNorm ? normalized(b, sum) * part(layer.layerNorm) + part(layer.bias) : sum;
+}
+
+// An LSTM's h, from its gated cell state.
+Term outputOf(Builder& b, const Layer& layer, Term hidden) {
+  const std::optional<IntegerLstm>& integers = layer.integers;
+  if (!layer.projection)
+    return integers ? Term(b, integers->h.dequantize(b, integers->hidden.quantize(b, hidden)))
+                    : hidden;
+  Term h = times(integers ? Term(b, integers->hidden.round(b, hidden)) : hidden, layer.projection);
+  if (layer.projectionBias) h = h + Term(b, layer.projectionBias);
+  h = clipped(h, layer.projectionClip);
+  return integers ? Term(b, integers->h.round(b, h)) : h;
+}
+
 // The next states.
 Values step(Builder& b, const Layer& layer, Value* x, const Values& states) {
-  const Term sums = times({b, x}, layer.w) + times({b, states[0]}, layer.r);
-  if (layer.kind == CellKind::Rnn) return {activate(sums + Term(b, layer.bias), layer.activation)};
+  const Term fromInput = times({b, x}, layer.w);
+  const Term fromState = times({b, states[0]}, layer.r);
+  if (layer.kind == CellKind::Rnn)
+    return {activate(fromInput + fromState + Term(b, layer.bias), layer.activation)};
   const auto gate = [&](int index, Value* peeped) {
-    const auto part = [&](Value* all) {
-      return Term(b, b.slice(all, -1, index * layer.units(), (index + 1) * layer.units()));
-    };
-    Term sum = part(sums);
-    if (peeped && layer.peepholes) sum = sum + part(layer.peepholes) * Term(b, peeped);
-    if (layer.layerNorm) sum = normalized(b, sum) * part(layer.layerNorm);
-    sum = sum + part(layer.bias);
+    const Term sum = gateSum(b, layer, index, fromInput, fromState, peeped);
     return peeped ? sum.apply(Op::Sigmoid) : activate(sum, layer.activation);
   };
   const Term before(b, states[1]);
   const Term kept = gate(2, before) * before;
   const Term input = gate(0, before);
-  const Term c = clipped(kept + input * gate(3, nullptr), layer.cellClip);
+  Term c = clipped(kept + input * gate(3, nullptr), layer.cellClip);
+  if (layer.integers) c = {b, layer.integers->c.round(b, c)};
   const Term output = gate(1, c);
-  Term h = output * activate(c, layer.activation);
-  if (layer.projection) h = times(h, layer.projection);
-  if (layer.projectionBias) h = h + Term(b, layer.projectionBias);
-  return {clipped(h, layer.projectionClip), c};
+  return {outputOf(b, layer, output * activate(c, layer.activation)), c};
 }
 
 }  // namespace

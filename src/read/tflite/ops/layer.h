@@ -2,8 +2,19 @@
 
 #include "ir/cell.h"
 #include "read/tflite/ops/lowering.h"
+#include "read/tflite/quantization.h"
 
 namespace cellfuse::lite {
+
+/// Where the integer kernel of an LSTM rounds and saturates in each step.
+struct IntegerLstm {
+  Grid h;
+  Grid c;
+  /// Of the gated cell state, which h is a projection or a copy of.
+  Grid hidden;
+  /// Each partial sum of a gate saturates there. In the order of the gates.
+  std::vector<double> gateLimits;
+};
 
 /// One direction of a fused operator. It has CellSpec's layout, but its weights need not be
 /// constants, and may be null where those are optional. Their shapes are constant and fit.
@@ -20,6 +31,7 @@ struct Layer {
   Value* layerNorm = nullptr;
   std::optional<float> cellClip;
   std::optional<float> projectionClip;
+  std::optional<IntegerLstm> integers;
 
   int64_t units() const { return w->shape()[0].value() / gateCountOf(kind); }
 };

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "read/common/tensorflow/ops/lowering.h"
+#include "read/tflite/integer_weights.h"
+#include "read/tflite/quantization.h"
 
 namespace cellfuse::lite {
 namespace {
@@ -36,6 +38,16 @@ DType Call::resultType(size_t index) const {
   if (index >= op.outputs.size()) return DType::Unknown;
   const TensorEntry& tensor = graph.tensors[op.outputs[index]];
   return tensor.isQuantized ? DType::F32 : tflite::dtypeOf(tensor.type());
+}
+
+bool Call::runsOnIntegers() const {
+  return !readOptions.dequantize && input(0) && inputTensor(0).isQuantized;
+}
+
+Result<Value*> Call::heldIn(const TensorEntry& tensor, Value* real) const {
+  if (!tensor.isQuantized) return real;
+  if (readOptions.dequantize) return withImpliedActivation(b, real, tensor, op, inputs);
+  return asStored(b, real, graph, op, tensor);
 }
 
 Status Call::requireRank(size_t index, int rank) const {
@@ -112,7 +124,12 @@ Result<Values> lower(Call& call) {
   for (const Value* input : call.inputs)
     if (input && (!input->type().isTensor() || !isNumeric(input->dtype())))
       return call.unsupported(fmt::format("an input of type {}", input->type().str()));
-  return row.lower ? row.lower(call) : call.tensorFlow(row.same, call.inputs);
+  const Region& region = call.b.region();
+  const Node* before = region.terminator().previous();
+  Result<Values> results = row.lower ? row.lower(call) : call.tensorFlow(row.same, call.inputs);
+  if (results && !call.readOptions.dequantize && call.graph.tensors[call.op.outputs[0]].isQuantized)
+    restoreIntegerWeights(call, before ? before->next() : region.front());
+  return results;
 }
 
 }  // namespace cellfuse::lite

@@ -31,6 +31,8 @@ struct Call {
   std::vector<std::pair<int, Value*>> overwritten;
 
   Value* input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
+  /// Of an input that is present.
+  const TensorEntry& inputTensor(size_t index) const { return graph.tensors[op.inputs.at(index)]; }
   Term term(size_t index) const { return {b, inputs.at(index)}; }
   /// The type that the file gives to a result; float32 for a quantised one.
   DType resultType(size_t index = 0) const;
@@ -42,6 +44,11 @@ struct Call {
         op.table->builtin_options_type() == tflite::BuiltinOptionsTraits<Options>::enum_value;
     return *static_cast<const Options*>(isGiven ? op.table->builtin_options() : emptyTable());
   }
+
+  /// Whether the first input is quantised, and the result is to round and saturate as it does.
+  bool runsOnIntegers() const;
+  /// What the result `tensor` holds, if the operator computes `real` for it.
+  Result<Value*> heldIn(const TensorEntry& tensor, Value* real) const;
 
   /// Refuses unless the input has this rank.
   Status requireRank(size_t index, int rank) const;

@@ -49,6 +49,32 @@ Result<Ints> sizesOf(const Call& call, int position) {
   return *sizes;
 }
 
+// `order` and `isCoupled` are as for joinGates.
+Result<IntegerLstm> integerLstmAt(const Call& call, const Places& at, const Layer& layer,
+                                  const Ints& order, bool isCoupled) {
+  constexpr double kGateLimit = 8;  // The sums have 16 bits, 12 of them after the point.
+  const Indices& inside = call.op.intermediates;
+  const bool needsInside = layer.projection || layer.layerNorm;
+  if (inside.size() != 5 && (needsInside || !inside.empty()))
+    return call.unsupported(fmt::format("integers and {} intermediate tensors", inside.size()))
+        .note("--dequantize gives the plain float model");
+  if (!call.input(at.state) || !call.input(at.state + 1)) return call.malformed("it lacks a state");
+  CF_ASSIGN(const Grid h, Grid::of(call.inputTensor(at.state)));
+  CF_ASSIGN(const Grid c, Grid::of(call.inputTensor(at.state + 1)));
+  IntegerLstm kernel{h, c, h, std::vector(order.size(), kGateLimit)};
+  if (inside.empty()) return kernel;
+  const TensorEntry& hidden = call.graph.tensors[inside[4]];
+  if (hidden.isQuantized && hidden.type() == call.inputTensor(at.state).type()) {
+    CF_ASSIGN(kernel.hidden, Grid::of(hidden));
+  }
+  for (size_t i = 0; layer.layerNorm && i < order.size(); ++i) {
+    const int64_t gate = order[i] == 0 && isCoupled ? 1 : order[i];
+    CF_ASSIGN(const Grid sums, Grid::of(call.graph.tensors[inside[gate]]));
+    kernel.gateLimits[i] = sums.most();
+  }
+  return kernel;
+}
+
 template <class Options>
 Result<Layer> lstmAt(Call& call, const Places& at, const Options& options) {
   const Ints order{0, 3, 1, 2};
@@ -95,6 +121,10 @@ Result<Layer> lstmAt(Call& call, const Places& at, const Options& options) {
   }
 
   if (options.cell_clip() > 0) layer.cellClip = options.cell_clip();
+  if (call.runsOnIntegers()) {
+    CF_ASSIGN(layer.integers, integerLstmAt(call, at, layer, order, isCoupled));
+    layer.activation = ActivationFunctionType::TANH;  // That kernel has no other.
+  }
   return layer;
 }
 
@@ -163,6 +193,9 @@ Result<Values> oneWay(Call& call, const Layer& layer, const Places& at, bool isT
   if (!isOneStep) CF_TRY(call.requireRank(0, 3));
   Value* x = isOneStep ? b.unsqueeze(call.input(0), {0}) : swapped(b, call.input(0), isTimeMajor);
   CF_ASSIGN(Value * y, run(call, layer, x, statesAt(layer, at)));
+  if (layer.integers) {
+    CF_ASSIGN(y, copied(b, y, call.inputTensor(at.state), call.graph.tensors[call.op.outputs[0]]));
+  }
   return Values{isOneStep ? b.squeeze(y, {0}) : swapped(b, y, isTimeMajor)};
 }
 
@@ -214,6 +247,9 @@ Result<Values> lowerBasicLstm(Call& call) {
                     .r = b.slice(weights, 1, sizes[1] - units, sizes[1]),
                     .bias = reordered(bias)};
   CF_TRY(run(call, layer, b.unsqueeze(call.input(0), {0}), {1, 4}));
+  for (auto& [position, state] : call.overwritten) {
+    CF_ASSIGN(state, call.heldIn(call.inputTensor(position), state));
+  }
   return Values{call.overwritten[0].second, call.overwritten[1].second};
 }
 
@@ -235,6 +271,11 @@ Result<Values> lowerSequenceLstm(Call& call) {
 
 Result<Values> lowerBidirectionalLstm(Call& call) {
   const auto& options = call.options<tflite::BidirectionalSequenceLSTMOptions>();
+  CF_TRY(call.requireRank(0, 3));
+  if (options.merge_outputs() && !options.time_major() && !call.input(0)->shape()[0].is(1))
+    return call.unsupported("merged outputs and several rows, if the batch comes first")
+        .note("LiteRT then takes the states of all rows but the first from the wrong place")
+        .note("give the model's input a batch size of 1 with --shape");
   return bothWays(call, options, {Places{1, 35, 40}, Places{18, 37, 44}}, 39, 47,
                   [&](const Places& at) { return lstmAt(call, at, options); });
 }
@@ -273,12 +314,16 @@ Result<Values> lowerSvdf(Call& call) {
   if (options.rank() < 1 || taps[0] % options.rank() != 0)
     return call.malformed("its rank does not divide its filters");
   Value* newest = b.unsqueeze(call.term(0).apply(Op::Gemm, call.input(1), {{"transB", 1}}), {2});
+  CF_ASSIGN(newest, call.heldIn(call.inputTensor(4), newest));
   Value* older = b.slice(b.reshape(call.input(4), {-1, taps[0], taps[1]}), 2, 1, taps[1]);
   const Term memory(b, b.concat({older, newest}, 2));
   call.overwritten.emplace_back(4, b.reshape(memory, {0, -1}));
   const Term terms(b, b.reshape(memory * call.term(2), {0, taps[0] / options.rank(), -1}));
-  return call.activated(terms.apply(Op::ReduceSum, b.ints({2}), {{"keepdims", 0}}),
-                        options.fused_activation_function(), call.input(3));
+  return call.activated(
+      terms.apply(Op::ReduceSum, b.ints({2}), {{"keepdims", 0}}),
+      // The integer kernel only saturates.
+      call.runsOnIntegers() ? ActivationFunctionType::NONE : options.fused_activation_function(),
+      call.input(3));
 }
 
 constexpr Lowering kLowerings[] = {

@@ -170,14 +170,54 @@ Result<Values> lowerGatherV2(Builder& b, const TfNode& node) {
   return gather(b, node, axis);
 }
 
+// By default an index out of range is an error, which leaves us free.
+Result<bool> ignoresBadIndices(const TfNode& node) {
+  const std::string policy = node.stringAttr("bad_indices_policy");
+  if (policy.empty() || policy == "DEFAULT" || policy == "ERROR") return false;
+  if (policy == "IGNORE") return true;
+  return node.unsupported("the bad_indices_policy " + policy);
+}
+
+/// A tensor with one more row of zeros, and indices into it of which the bad ones point there.
+struct WithSpareRow {
+  Value* x;
+  Value* indices;
+};
+
+Result<WithSpareRow> withSpareRow(Builder& b, const TfNode& node, Value* x, Value* indices) {
+  const Dim depth = indices->rank() > 0 ? indices->shape()[-1] : Dim();
+  if (!depth.isConstant() || depth.value() < 1 || depth.value() > x->rank())
+    return node.unsupported("the bad_indices_policy IGNORE, unless its indices have a known depth");
+  const Term given = asIndex(b, indices);
+  const Term sizes(b, b.slice(b.shapeOf(x), 0, 0, depth.value()));
+  const Term misses =
+      (given < 0).apply(Op::Or, given.apply(Op::GreaterOrEqual, sizes)).cast(DType::I32);
+  const Term isBad = misses.apply(Op::ReduceSum, b.ints({-1})) > 0;
+  Value* spare = b.shapeFrom({b.sizeOf(x, 0), b.ints(Ints(depth.value() - 1, 0))});
+  Value* row =
+      b.fill(b.shapeFrom({b.intScalar(1), b.slice(b.shapeOf(x), 0, 1, kEnd)}), x->dtype(), 0);
+  return WithSpareRow{b.concat({x, row}, 0), isBad.select(spare, given)};
+}
+
 Result<Values> lowerGatherNd(Builder& b, const TfNode& node) {
-  return Values{b.add(Op::GatherND, {node.input(0), asIndex(b, node.input(1))})};
+  CF_ASSIGN(const bool ignores, ignoresBadIndices(node));
+  if (!ignores) return Values{b.add(Op::GatherND, {node.input(0), asIndex(b, node.input(1))})};
+  CF_ASSIGN(const WithSpareRow safe, withSpareRow(b, node, node.input(0), node.input(1)));
+  return Values{b.add(Op::GatherND, {safe.x, safe.indices})};
 }
 
 Value* scatter(Builder& b, Value* x, Value* indices, Value* updates, std::string_view reduction) {
   Attributes attrs;
   if (!reduction.empty()) attrs.set("reduction", std::string(reduction));
   return b.add(Op::ScatterND, {x, asIndex(b, indices), updates}, attrs);
+}
+
+Result<Values> scatterByPolicy(Builder& b, const TfNode& node, Value* x, Value* indices,
+                               Value* updates, std::string_view reduction) {
+  CF_ASSIGN(const bool ignores, ignoresBadIndices(node));
+  if (!ignores) return Values{scatter(b, x, indices, updates, reduction)};
+  CF_ASSIGN(const WithSpareRow safe, withSpareRow(b, node, x, indices));
+  return Values{b.slice(scatter(b, safe.x, safe.indices, updates, reduction), 0, 0, -1)};
 }
 
 Result<Values> lowerTensorScatter(Builder& b, const TfNode& node) {
@@ -197,7 +237,7 @@ Result<Values> lowerTensorScatter(Builder& b, const TfNode& node) {
               {updates, b.shapeFrom({b.shapeOf(indices), b.slice(b.shapeOf(x), 0, 1, kEnd)})});
     indices = b.unsqueeze(indices, {-1});
   }
-  return Values{scatter(b, x, indices, updates, reduction)};
+  return scatterByPolicy(b, node, x, indices, updates, reduction);
 }
 
 // (x, begin, end, strides, values). The same slice of the elements' numbers says where they go.
@@ -214,7 +254,7 @@ Result<Values> lowerSliceUpdate(Builder& b, const TfNode& node) {
 
 Result<Values> lowerScatterNd(Builder& b, const TfNode& node) {
   Value* zeros = b.fill(asIndexVector(b, node.input(2)), node.input(1)->dtype(), 0);
-  return Values{scatter(b, zeros, node.input(0), node.input(1), "add")};
+  return scatterByPolicy(b, node, zeros, node.input(0), node.input(1), "add");
 }
 
 // Negative ids are dropped: they go to one more segment, which is cut off.

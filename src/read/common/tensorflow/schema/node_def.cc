@@ -155,6 +155,13 @@ const AttrValue* NodeDef::find(std::string_view name) const {
   return nullptr;
 }
 
+Strings NodeDef::attrNames() const {
+  Strings names;
+  if (node_)
+    for (const auto& attr : node_->attr()) names.push_back(attr.key());
+  return names;
+}
+
 bool NodeDef::isGeneric() const {
   return node_ && std::ranges::any_of(node_->attr(), [](const proto::Node::Attr& attr) {
            return attr.value().value_case() == AttrValue::kPlaceholder;

@@ -49,6 +49,7 @@ class NodeDef {
   const std::string& op() const;
   Strings inputNames() const;
 
+  Strings attrNames() const;
   bool hasAttr(std::string_view name) const { return find(name) != nullptr; }
   /// Whether an attribute is left for the caller of a function to fill in.
   bool isGeneric() const;
