@@ -80,6 +80,7 @@ constexpr Kernel kKernels[] = {
     {TOPK_V2, Selects, 1, kFIL},              {TRANSPOSE, Selects, 1, kFILB, kF, 6},
     {TRANSPOSE_CONV, Computes, 4, kF, kF},    {UNIDIRECTIONAL_SEQUENCE_LSTM, Computes, 1, kF, kF},
     {UNIDIRECTIONAL_SEQUENCE_RNN, Computes, 1, kF},
+    {UNSORTED_SEGMENT_MAX, Computes, 1, kFI},
     {WHERE, Tests, 1, kB},                    {WHILE, Tests, 1, kFI, kFI},
     {ASSIGN_VARIABLE, Tests, 0, kF, kF},      {CALL_ONCE, Tests, 0, kF, kF},
     {READ_VARIABLE, Tests, 0, kF, kF},        {RNN, Computes, 1, kF},
@@ -91,10 +92,27 @@ std::string_view nameOf(Runtime runtime) {
   return runtime == Runtime::Micro ? "TFLite Micro" : "TFLite";
 }
 
-int mostAxesOf(const Kernel& kernel, Runtime runtime) {
-  const bool takesFewer =
-      runtime == Runtime::Micro && (kernel.code == STRIDED_SLICE || kernel.code == TRANSPOSE);
-  return kernel.mostAxes - (takesFewer ? 1 : 0);
+bool isAmong(Builtin code, std::initializer_list<Builtin> codes) {
+  return std::ranges::count(codes, code) > 0;
+}
+
+int mostAxesOf(const Kernel& kernel, DType dtype, Runtime runtime) {
+  const Builtin code = kernel.code;
+  if (runtime == Runtime::LiteRt) {
+    // XNNPACK claims these whatever their rank, and then fails.
+    const bool isClaimed = isAmong(
+        code, {CONCATENATION, FULLY_CONNECTED, MEAN, REDUCE_MAX, REDUCE_MIN, SOFTMAX, SPLIT, SUM});
+    return isClaimed && dtype == DType::F32 ? 6 : kernel.mostAxes;
+  }
+  if (isAmong(code, {PRELU, STRIDED_SLICE})) return 4;
+  if (isAmong(code, {BROADCAST_TO, TRANSPOSE})) return 5;
+  return isAmong(code, {CONCATENATION, DYNAMIC_UPDATE_SLICE, REVERSE_V2}) ? 6 : kernel.mostAxes;
+}
+
+// Micro reads these operators' sizes and positions while it prepares the model.
+bool needsConstantIndices(Builtin code) {
+  return isAmong(code, {BROADCAST_TO, EXPAND_DIMS, FILL, MIRROR_PAD, PAD, PADV2, RESIZE_BILINEAR,
+                        RESIZE_NEAREST_NEIGHBOR, SPLIT_V, STRIDED_SLICE});
 }
 
 // Empty if the operator runs.
@@ -107,9 +125,13 @@ std::string obstacleTo(const Operator& op, const Subgraph& subgraph, Runtime run
     const Type& type = subgraph.tensors[op.inputs[i]].type;
     if (!kernel.takes(type.dtype, runtime))
       return fmt::format("has no {} for {}", name, cellfuse::nameOf(type.dtype));
-    const int mostAxes = mostAxesOf(kernel, runtime);
-    if (type.shape.rank() > mostAxes)
+    const int mostAxes = mostAxesOf(kernel, type.dtype, runtime);
+    const Shape& widest =
+        op.code == BROADCAST_TO ? subgraph.tensors[op.outputs[0]].type.shape : type.shape;
+    if (widest.rank() > mostAxes)
       return fmt::format("has no {} for more than {} axes", name, mostAxes);
+    if (runtime == Runtime::Micro && type.shape.elementCount().is(0))
+      return fmt::format("has no empty tensors, and a {} here takes one", name);
   }
   for (const Id output : op.outputs) {
     const Type& type = subgraph.tensors[output].type;
@@ -123,6 +145,9 @@ std::string obstacleTo(const Operator& op, const Subgraph& subgraph, Runtime run
     if (isMicro && !type.shape.constant())
       return fmt::format("needs fixed sizes, and the size of a {} here depends on the data", name);
   }
+  for (size_t i = 0; i < op.inputs.size() && runtime == Runtime::Micro; ++i)
+    if (needsConstantIndices(op.code) && !kernel.isData(i) && !subgraph.tensors[op.inputs[i]].data)
+      return fmt::format("has no {} whose sizes or positions are computed", name);
   return {};
 }
 

@@ -110,7 +110,16 @@ class Collector {
   std::optional<LoopRebuilder::Ticket> shape_;
 };
 
+// The body's condition counts even in a Loop that has no first one.
+void stateFirstCondition(Node& loop) {
+  const LoopView view(loop);
+  if (!view.initialCondition && view.nextCondition != view.conditionArgument &&
+      constantInt(view.nextCondition) != 1)
+    loop.setOperand(1, loop.graph().constant(Tensor::scalar(DType::Bool, 1)));
+}
+
 void lowerLoop(Node& node) {
+  if (node.is(Op::Loop)) stateFirstCondition(node);
   Patch patch(node);
   LoopRebuilder loop(patch, node, Op::Loop);
   std::vector<Stacked> outputs;

@@ -87,6 +87,9 @@ struct Program {
 /// Takes biases and activations into the operators before them, and drops what nothing reads.
 void tidy(Subgraph& subgraph);
 
+/// Copies the tensors that LiteRT would overwrite while they are still needed.
+void protectSharedTensors(Subgraph& subgraph);
+
 /// Keeps LiteRT from copying a loop's buffers at every step. Afterwards a tensor may be written
 /// twice.
 void updateBuffersInPlace(Program& program);

@@ -73,6 +73,7 @@ Status lower(Graph& graph, const TfliteWriteOptions& options, Runtime runtime) {
   lowerToPrimitives(graph);
   if (runtime == Runtime::Micro) lowerForMicro(graph);
   lowerLoops(graph);
+  keepInfinities(graph);
   return ok();
 }
 
@@ -97,6 +98,7 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
       storeAsFloat16(subgraph, options.quantize == Quantization::None);
     }
     tidy(subgraph);
+    if (runtime == Runtime::LiteRt) protectSharedTensors(subgraph);
     nameTensors(subgraph, number++);
   }
   if (runtime == Runtime::LiteRt) updateBuffersInPlace(program);

@@ -24,12 +24,14 @@ class Case:
     shapes: tuple
     opset: int = 21
     atol: float = 1e-5
+    dtypes: tuple = ()  # Of the inputs, if they are not all floats.
 
     def model(self, sizes=None):
         """With `sizes`, no size is symbolic."""
         g = Graph(self.opset)
         shapes = [[(sizes or {}).get(size, size) for size in shape] for shape in self.shapes]
-        results = self.build(g, *(g.input(f"x{i}", shape) for i, shape in enumerate(shapes)))
+        types = zip(shapes, self.dtypes or [np.float32] * len(shapes), strict=True)
+        results = self.build(g, *(g.input(f"x{i}", *each) for i, each in enumerate(types)))
         model = g.model()
         for i, result in enumerate(results):
             model.graph.node.append(helper.make_node("Identity", [result.name], [f"y{i}"]))

@@ -45,6 +45,11 @@ constexpr Twin kReductions[] = {{Op::ReduceMax, REDUCE_MAX},
                                 {Op::ReduceProd, REDUCE_PROD},
                                 {Op::ReduceSum, SUM}};
 
+// Where either operand is NaN the kernels give the second, so a constant comes first.
+Id extreme(Emitter& e, Builtin code, Id x, Id y) {
+  return e.elementwise(code, e.slot(y).data ? Ids{y, x} : Ids{x, y});
+}
+
 Id clipped(Emitter& e, Id x, const Value* low, const Value* high) {
   const std::optional<double> least = constantScalar(low);
   const std::optional<double> most = high ? constantScalar(high) : INFINITY;
@@ -54,8 +59,8 @@ Id clipped(Emitter& e, Id x, const Value* low, const Value* high) {
     if (least == -1.0 && most == 1.0 && e.runtime() != Runtime::Micro)
       return e.elementwise(RELU_N1_TO_1, {x});
   }
-  if (low) x = e.elementwise(MAXIMUM, {x, e.reshape(e(low), {})});
-  return high ? e.elementwise(MINIMUM, {x, e.reshape(e(high), {})}) : x;
+  if (low) x = extreme(e, MAXIMUM, x, e.reshape(e(low), {}));
+  return high ? extreme(e, MINIMUM, x, e.reshape(e(high), {})) : x;
 }
 
 Id magnitude(Emitter& e, Id x) {
@@ -92,7 +97,15 @@ Ids power(Emitter& e, const Node& node) {
   if (constantScalar(exponent) == 2.0 && exponent->rank() <= node.operand(0)->rank())
     return {e.elementwise(MUL, {x, x})};
   if (!isFloat(e.type(x).dtype) && isFloat(exponent->dtype())) return {};
-  return {e.elementwise(POW, {x, e.cast(e(exponent), e.type(x).dtype)})};
+  const DType dtype = e.type(x).dtype;
+  const Id y = e.cast(e(exponent), dtype);
+  if (isFloat(dtype) || e.isNonNegative(y)) return {e.elementwise(POW, {x, y})};
+  // The kernel fails on a negative power of an integer, which is 0 unless the integer is 1 or -1.
+  const Id zero = e.scalar(dtype, 0);
+  const Id isFraction = e.elementwise(
+      LOGICAL_AND, {e.elementwise(LESS, {y, zero}, DType::Bool),
+                    e.elementwise(GREATER, {magnitude(e, x), e.scalar(dtype, 1)}, DType::Bool)});
+  return {e.elementwise(SELECT_V2, {isFraction, zero, e.elementwise(POW, {x, magnitude(e, y)})})};
 }
 
 Ids reduction(Emitter& e, const Node& node, Builtin code) {
@@ -160,7 +173,7 @@ Ids emitArithmetic(Emitter& e, const Node& node) {
     case Op::Max:
     case Op::Min:
       for (int i = 1; i < node.operandCount(); ++i)
-        x = e.elementwise(node.is(Op::Max) ? MAXIMUM : MINIMUM, {x, e(node.operand(i))});
+        x = extreme(e, node.is(Op::Max) ? MAXIMUM : MINIMUM, x, e(node.operand(i)));
       return {x};
     case Op::Relu:
       return {isFloat(type.dtype) ? e.elementwise(RELU, {x})

@@ -190,7 +190,8 @@ Emitter::Facts Emitter::factsOf(const Operator& op, DType result) const {
   const bool isOfSizes =
       facts.isFixed && (op.code == ADD || op.code == SUB || op.code == MUL || op.code == NEG);
   facts.fitsInt32 &= selects || isOfSizes;
-  facts.fitsInt16 &= selects;
+  // A quotient of whole floats is not whole.
+  facts.fitsInt16 &= selects && !(op.code == DIV && isFloat(result));
   facts.isNonNegative &= selects || op.code == ADD || op.code == MUL || op.code == SUM ||
                          op.code == CUMSUM || op.code == SCATTER_ND;
   if (op.code == MAXIMUM)

@@ -13,6 +13,7 @@ Id reshaped(Emitter& e, const Node& node) {
   Id x = e(node.operand(0));
   const Type& type = node.result()->type();
   const Dims& sizes = type.shape.dims();
+  if (node.is(Op::Identity)) return x;
   if (std::ranges::count(sizes, false, &Dim::isConstant) <= 1) return e.reshape(x, sizes);
   if (node.is(Op::Reshape)) return e.reshape(x, sizes, e(node.operand(1)));
   if (node.is(Op::Flatten)) {
@@ -24,7 +25,7 @@ Id reshaped(Emitter& e, const Node& node) {
   }
   std::optional<Ints> axes =
       constantAxes(node.operand(1), std::max(type.shape.rank(), e.shape(x).rank()));
-  if (!axes) return e.reshape(x, sizes);
+  if (!axes) return kAbsent;
   if (node.is(Op::Squeeze)) return e.add(SQUEEZE, {x}, type, {{"axes", *axes}});
   std::ranges::sort(*axes);
   for (const int64_t axis : *axes) {
@@ -33,6 +34,52 @@ Id reshaped(Emitter& e, const Node& node) {
     x = e.add(EXPAND_DIMS, {x, e.ints({axis})}, {type.dtype, wider});
   }
   return x;
+}
+
+struct Slicing {
+  Ints axes;
+  Ints steps;
+  int rank;
+
+  // A Slice has bounds for the axes that it lists, and STRIDED_SLICE for all.
+  Id forAllAxes(Emitter& e, const Value* bounds, const std::optional<Ints>& numbers) const {
+    Ints all(rank);
+    for (size_t i = 0; i < axes.size() && numbers; ++i) all[axes[i]] = (*numbers)[i];
+    if (numbers) return e.ints(all);
+    Ids parts(rank, e.ints({0}));
+    const Id given = e.saturated(e(bounds));
+    for (int64_t i = 0; i < std::ssize(axes); ++i) parts[axes[i]] = e.slice(given, 0, i, i + 1);
+    return e.concat(parts, 0);
+  }
+};
+
+// Going backwards from before the first element, ONNX takes that element and TFLite nothing.
+Id startsOf(Emitter& e, const Node& node, const Slicing& slicing) {
+  std::optional<Ints> numbers = constantInts(node.operand(1));
+  bool mayBeBefore = false;
+  for (size_t i = 0; i < slicing.axes.size(); ++i) {
+    if (slicing.steps[i] > 0 || (numbers && (*numbers)[i] >= -1)) continue;
+    const Dim size = node.operand(0)->shape()[slicing.axes[i]];
+    if (numbers && size.isConstant()) {
+      (*numbers)[i] = std::max((*numbers)[i], -size.value());
+    } else {
+      mayBeBefore = true;
+    }
+  }
+  const Id starts = slicing.forAllAxes(e, node.operand(1), numbers);
+  if (!mayBeBefore) return starts;
+  const Id earliest = e.elementwise(SUB, {e.scalar(DType::I32, 0), e.shapeOf(e(node.operand(0)))});
+  return e.elementwise(MAXIMUM, {starts, earliest});
+}
+
+// ONNX Runtime reads the largest integers as "no end" in either direction.
+Id endsOf(Emitter& e, const Node& node, const Slicing& slicing) {
+  std::optional<Ints> numbers = constantInts(node.operand(2));
+  for (size_t i = 0; i < slicing.axes.size() && numbers; ++i) {
+    int64_t& end = (*numbers)[i];
+    if (slicing.steps[i] < 0 && (end == INT32_MAX || end == INT64_MAX)) end = -end;
+  }
+  return slicing.forAllAxes(e, node.operand(2), numbers);
 }
 
 Ids sliced(Emitter& e, const Node& node) {
@@ -52,18 +99,9 @@ Ids sliced(Emitter& e, const Node& node) {
         (*steps)[i] == 1 && node.result()->shape()[(*axes)[i]].is(0) ? 2 : (*steps)[i];
     whole &= ~(1 << (*axes)[i]);
   }
-  const auto forAllAxes = [&](const Value* bounds) {
-    const std::optional<Ints> numbers = constantInts(bounds);
-    Ints all(x->rank());
-    for (size_t i = 0; i < axes->size() && numbers; ++i) all[(*axes)[i]] = (*numbers)[i];
-    if (numbers) return e.ints(all);
-    Ids parts(x->rank(), e.ints({0}));
-    const Id given = e.saturated(e(bounds));
-    for (int64_t i = 0; i < count.value(); ++i) parts[(*axes)[i]] = e.slice(given, 0, i, i + 1);
-    return e.concat(parts, 0);
-  };
+  const Slicing slicing{*axes, *steps, x->rank()};
   return {e.add(STRIDED_SLICE,
-                {e(x), forAllAxes(node.operand(1)), forAllAxes(node.operand(2)), e.ints(strides)},
+                {e(x), startsOf(e, node, slicing), endsOf(e, node, slicing), e.ints(strides)},
                 node.result()->type(), {{"begin_mask", whole}, {"end_mask", whole}})};
 }
 
@@ -128,16 +166,14 @@ Ids scattered(Emitter& e, const Node& node, int64_t depth) {
     if (type.shape.rank() > 1) start.push_back(e.ints(Ints(type.shape.rank() - 1)));
     return {e.add(DYNAMIC_UPDATE_SLICE, {x, updates, e.concat(start, 0)}, type)};
   }
+  if (reduction == "max" && type.shape.rank() == 1 && type.dtype == DType::I32) {
+    const Id segments = e.reshape(coordinates, e.shape(updates).dims());
+    const Id greatest = e.add(UNSORTED_SEGMENT_MAX, {updates, segments, e.shapeOf(x)}, type);
+    return {e.elementwise(MAXIMUM, {x, greatest})};
+  }
+  if (reduction != "add") return {};
   // SCATTER_ND adds into zeros.
-  const auto spread = [&](Id values) {
-    return e.add(SCATTER_ND, {coordinates, values, e.shapeOf(x)},
-                 {e.type(values).dtype, type.shape});
-  };
-  if (reduction == "add") return {e.elementwise(ADD, {x, spread(updates)})};
-  if (reduction != "none") return {};
-  const Id ones =
-      e.add(FILL, {e.shapeOf(updates), e.scalar(DType::I32, 1)}, {DType::I32, e.shape(updates)});
-  return {e.elementwise(SELECT_V2, {e.cast(spread(ones), DType::Bool), spread(updates), x})};
+  return {e.elementwise(ADD, {x, e.add(SCATTER_ND, {coordinates, updates, e.shapeOf(x)}, type)})};
 }
 
 Id expanded(Emitter& e, const Node& node) {
@@ -171,9 +207,14 @@ Id counted(Emitter& e, const Node& node) {
   Ids bounds;
   for (const Value* bound : node.operands()) bounds.push_back(e.reshape(e(bound), {}));
   // TFLite fails where ONNX gives no elements.
-  if (const std::optional<double> step = constantScalar(node.operand(2));
-      step && !(constantInt(node.operand(0)) == 0 && *step > 0 && e.isNonNegative(bounds[1])))
-    bounds[1] = e.elementwise(*step > 0 ? MAXIMUM : MINIMUM, {bounds[0], bounds[1]});
+  const auto limit = [&](Builtin code) { return e.elementwise(code, {bounds[0], bounds[1]}); };
+  if (const std::optional<double> step = constantScalar(node.operand(2)); !step) {
+    const Id zero = e.scalar(node.result()->dtype(), 0);
+    const Id descends = e.elementwise(LESS, {bounds[2], zero}, DType::Bool);
+    bounds[1] = e.elementwise(SELECT_V2, {descends, limit(MINIMUM), limit(MAXIMUM)});
+  } else if (constantInt(node.operand(0)) != 0 || *step < 0 || !e.isNonNegative(bounds[1])) {
+    bounds[1] = limit(*step > 0 ? MAXIMUM : MINIMUM);
+  }
   return e.add(RANGE, bounds, node.result()->type());
 }
 
@@ -181,7 +222,10 @@ Id counted(Emitter& e, const Node& node) {
 
 Ids emitMovement(Emitter& e, const Node& node) {
   if (!node.operand(0)) return {};
-  if (isReshape(node.op())) return {reshaped(e, node)};
+  if (isReshape(node.op())) {
+    const Id result = reshaped(e, node);
+    return result == kAbsent ? Ids() : Ids{result};
+  }
   const Attributes& attrs = node.attrs();
   const Type& type = node.result()->type();
   const std::optional<int> axis = axisOf(node);

@@ -41,7 +41,7 @@ Ids convolution(Emitter& e, const Node& node) {
   const int64_t groups = options.getInt("group", 1);
   if (type.shape.rank() == 5)
     return groups == 1 ? Ids{e.add(CONV_3D, {x, weights, bias}, type, options)} : Ids();
-  if (groups == 1 || !e.shape(x)[3].is(groups))
+  if (groups == 1 || !e.shape(weights)[3].is(1))
     return {e.add(CONV_2D, {x, weights, bias}, type, options)};
   options.set("depth_multiplier", filters / groups);
   weights = e.transpose(weights, {3, 1, 2, 0});

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <limits>
 
 #include "eval/eval.h"
@@ -8,8 +9,20 @@
 // The Emitter's operators whose result types follow from their inputs.
 
 namespace cellfuse::tflite_writer {
+namespace {
 
 using enum tflite::BuiltinOperator;
+
+// Floats that have the last axes of `result`, after any axes of size 1.
+bool isFloatTailOf(const Type& type, const Shape& result) {
+  const Dims& sizes = type.shape.dims();
+  const Dims tail(std::ranges::find_if_not(sizes, [](const Dim& size) { return size.is(1); }),
+                  sizes.end());
+  return isFloat(type.dtype) &&
+         std::equal(tail.rbegin(), tail.rend(), result.dims().rbegin(), std::mem_fn(&Dim::sameAs));
+}
+
+}  // namespace
 
 Id Emitter::elementwise(Builtin code, Ids inputs, DType dtype) {
   Dims sizes;
@@ -20,8 +33,13 @@ Id Emitter::elementwise(Builtin code, Ids inputs, DType dtype) {
       sizes[sizes.size() - back] = broadcast(sizes[sizes.size() - back], own[-back]);
   }
   const Shape result(sizes);
+  const auto isTail = [&](Id input) { return isFloatTailOf(type(input), result); };
+  // TensorFlow Lite 2.14 aborts on any other MUL that broadcasts over more than 4 axes.
+  const bool isWide =
+      code == ADD ||
+      (code == MUL && (runtime_ == Runtime::Micro || std::ranges::all_of(inputs, isTail)));
   const int mostAxes =
-      code == ADD || code == MUL                                                              ? 6
+      isWide                                                                                  ? 6
       : code == SUB || code == DIV || code == SELECT_V2 || code == MAXIMUM || code == MINIMUM ? 5
                                                                                               : 4;
   // Past that many axes a kernel only takes inputs of one shape.

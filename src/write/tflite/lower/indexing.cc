@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/query.h"
+#include "shapes/infer.h"
 #include "write/tflite/lower/expansions.h"
 #include "write/tflite/lower/term.h"
 
@@ -49,6 +50,72 @@ Value* batchedGather(Builder& b, const Node& node) {
     parts.push_back(coordinate(b, b.slice(indices, last, 0, 1), axis));
   parts.push_back(indices);
   return b.add(Op::GatherND, {node.operand(0), b.concat(parts, last)});
+}
+
+// SCATTER_ND adds up the updates of one place, of which the last must win. So each place gathers
+// from the rows of x followed by the updates, at the highest position that is meant for it.
+Value* overwritten(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  const Term indices(b, node.operand(1));
+  const Dim given = indices->shape()[-1];
+  if (node.attrs().getString("reduction", "none") != "none" || !given.isConstant() ||
+      given.value() > x->rank() || indices->shape().constant() == Ints{1, 1})
+    return nullptr;
+  const int64_t depth = given.value();
+  Term updateCount(b, b.intScalar(1));
+  for (int axis = 0; axis + 1 < indices->rank(); ++axis)
+    updateCount = updateCount * sizeOf(b, indices, axis);
+  const Term coordinates(b, reshapeTo(b, indices.cast(DType::I64), {updateCount, b.ints({depth})}));
+  Term rowCount(b, b.intScalar(1));
+  Term rows(b, b.fill(b.shapeFrom({updateCount}), DType::I64, 0));
+  for (int64_t axis = 0; axis < depth; ++axis) {
+    const Term size = sizeOf(b, x, axis);
+    const Term position(b, b.pick(coordinates, 1, axis));
+    const Term wrapped = position + (position < 0).cast(DType::I64) * size;
+    rows = axis == 0 ? wrapped : rows * size + wrapped;
+    rowCount = rowCount * size;
+  }
+  Value* rest = b.slice(b.shapeOf(x), 0, depth, x->rank());
+  Value* all = b.concat(
+      {reshapeTo(b, x, {rowCount, rest}), reshapeTo(b, node.operand(2), {updateCount, rest})}, 0);
+  const Term own = positions(rowCount).cast(DType::I32);
+  const Term added = (positions(updateCount) + rowCount).cast(DType::I32);
+  Value* sources =
+      b.add(Op::ScatterND, {own, rows.unsqueeze({1}), added}, {{"reduction", std::string("max")}});
+  return reshapeTo(b, b.add(Op::Gather, {all, sources}), {b.shapeOf(x)});
+}
+
+// An Unsqueeze whose axes are computed, as a Reshape.
+Value* unsqueezed(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  const int rank = node.result()->rank();
+  if (rank < 0 || constantInts(node.operand(1))) return nullptr;
+  const Term axes(b, b.reshape(node.operand(1), {-1, 1}));
+  const Term wrapped = axes + (axes < 0).cast(DType::I64) * rank;
+  const Term places(b, b.ints(countingFrom(0, rank)));
+  const auto count = [&](const Term& flags) {
+    return Term(b, b.add(Op::ReduceSum, {flags.cast(DType::I64), b.ints({0})}, {{"keepdims", 0}}));
+  };
+  // An old axis has moved by the count of new ones before it, and a new one takes the leading 1.
+  const Term old = places + 1 - count(wrapped < places);
+  Value* sizes = b.shapeFrom({b.ints({1}), b.shapeOf(x)});
+  return reshapeTo(b, x, {b.add(Op::Gather, {sizes, old * (1 - count(equal(wrapped, places)))})});
+}
+
+// In ONNX a 0 in the target copies a size. A 0 among sizes means that a tensor is empty anyway.
+Value* reshapeWithoutCopies(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  const Term target(b, node.operand(1));
+  const int rank = node.result()->rank();
+  const bool isOfSizes =
+      target->contents() && std::ranges::all_of(*target->contents(), [](const Dim& size) {
+        return size.isConstant() || isMadeOfSizes(size);
+      });
+  if (node.attrs().getInt("allowzero") != 0 || rank < 0 || isOfSizes || target->constant() ||
+      std::ranges::count(node.result()->shape().dims(), false, &Dim::isConstant) <= 1)
+    return nullptr;
+  Value* own = b.slice(b.shapeFrom({b.shapeOf(x), b.ints(Ints(rank))}), 0, 0, rank);
+  return reshapeTo(b, x, {where(equal(target, target.number(0)), own, target)});
 }
 
 Value* oneHot(Builder& b, const Node& node) {
@@ -110,6 +177,20 @@ Value* padEveryAxis(Builder& b, const Node& node) {
   return b.add(Op::Pad, {node.operand(0), pads, node.operand(2)}, node.attrs());
 }
 
+// x without what the negative `pads` take away.
+Value* cropped(Builder& b, Value* x, Value* pads) {
+  const int rank = x->rank();
+  for (int axis = 0; axis < rank; ++axis) {
+    const Term start = atLeast(-Term(b, b.pick(pads, 0, axis)), 0);
+    const Term cut = atLeast(-Term(b, b.pick(pads, 0, axis + rank)), 0);
+    const std::optional<int64_t> first = constantInt(start);
+    const std::optional<int64_t> fromEnd = constantInt(cut);
+    x = first && fromEnd ? b.slice(x, axis, *first, *fromEnd == 0 ? kFarIndex : -*fromEnd)
+                         : b.sliceBetween(x, axis, start, sizeOf(b, x, axis) - cut);
+  }
+  return x;
+}
+
 Value* pad(Builder& b, const Node& node) {
   if (node.operand(3)) return padEveryAxis(b, node);
   Value* x = node.operand(0);
@@ -118,19 +199,15 @@ Value* pad(Builder& b, const Node& node) {
   if (isZeros(pads) || rank == 0) return x;
   const auto entry = [&](int index) { return Term(b, b.pick(pads, 0, index)); };
 
+  const std::string mode = node.attrs().getString("mode", "constant");
   if (!isNeverNegative(pads)) {
-    for (int axis = 0; axis < rank; ++axis) {
-      const Term start = atLeast(-entry(axis), 0);
-      const Term cut = atLeast(-entry(axis + rank), 0);
-      const std::optional<int64_t> first = constantInt(start);
-      const std::optional<int64_t> fromEnd = constantInt(cut);
-      x = first && fromEnd ? b.slice(x, axis, *first, *fromEnd == 0 ? kFarIndex : -*fromEnd)
-                           : b.sliceBetween(x, axis, start, sizeOf(b, x, axis) - cut);
-    }
-    return b.add(Op::Pad, {x, atLeast(Term(b, pads), 0), node.operand(2)}, node.attrs());
+    const auto grown = [&](Value* part) {
+      return b.add(Op::Pad, {part, atLeast(Term(b, pads), 0), node.operand(2)}, node.attrs());
+    };
+    // A crop may reach into the constant at the other end. The other modes repeat what is left.
+    return mode == "constant" ? cropped(b, grown(x), pads) : grown(cropped(b, x, pads));
   }
 
-  const std::string mode = node.attrs().getString("mode", "constant");
   if (mode != "edge" && mode != "wrap") return nullptr;
   for (int axis = 0; axis < rank; ++axis) {
     const Term added = entry(axis) + entry(axis + rank);
@@ -170,11 +247,17 @@ Values expandIndexing(Builder& b, const Node& node) {
       return only(oneHot(b, node));
     case Op::Pad:
       return only(pad(b, node));
+    case Op::Reshape:
+      return only(reshapeWithoutCopies(b, node));
+    case Op::ScatterND:
+      return only(overwritten(b, node));
     case Op::Size:
       if (x->rank() == 0) return {b.intScalar(1)};
       return {b.add(Op::ReduceProd, {b.shapeOf(x), b.ints({0})}, {{"keepdims", 0}})};
     case Op::Trilu:
       return only(isMatrix ? triangle(x, node) : nullptr);
+    case Op::Unsqueeze:
+      return only(unsqueezed(b, node));
     default:
       return {};
   }

@@ -16,10 +16,10 @@
 //   Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Expand Tile Shape ConstantOfShape
 //   Range Slice (constant axes and steps)   cf.Flip   ReverseSequence   NonZero Pad (no axes;
 //   constant or reflect; nothing negative) Gather   GatherND {batch_dims = 0}   ScatterND
-//   {reduction = none or add} RandomNormalLike RandomUniformLike (the standard ones) QuantizeLinear
-//   DequantizeLinear (one constant scale) DFT (forward, one-sided, of a real [rows, n, 1] along
-//   axis 1, n a power of two) cf.ChannelsLast, with no `pads` and an `auto_pad` of VALID or
-//   SAME_UPPER, of
+//   {reduction = add; max, into a vector; none, of one row} RandomNormalLike RandomUniformLike (the
+//   standard ones) QuantizeLinear DequantizeLinear (one constant scale) DFT (forward, one-sided, of
+//   a real [rows, n, 1] along axis 1, n a power of two) cf.ChannelsLast, with no `pads` and an
+//   `auto_pad` of VALID or SAME_UPPER, of
 //     Conv           x [N,H,W,C] and weights [O,H,W,C/group], or x [N,D,H,W,C] and [D,H,W,C,O]
 //     ConvTranspose  x [N,H,W,C], weights [O,H,W,C], bias or none, then the result's shape
 //     MaxPool AveragePool (no dilations; the average leaves the padding out)
@@ -37,5 +37,9 @@ void lowerToPrimitives(Graph& graph);
 
 /// Spells out the primitives that TFLite Micro lacks, where it can.
 void lowerForMicro(Graph& graph);
+
+/// Restores the infinities that the runtimes' arithmetic turns into finite numbers, where the model
+/// deals in them. The graph is of primitives, and its Loops have states only.
+void keepInfinities(Graph& graph);
 
 }  // namespace cellfuse::tflite_writer

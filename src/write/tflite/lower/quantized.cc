@@ -1,5 +1,7 @@
+#include <bit>
 #include <cmath>
 
+#include "ir/indexing.h"
 #include "ir/query.h"
 #include "write/tflite/lower/expansions.h"
 #include "write/tflite/lower/term.h"
@@ -54,11 +56,57 @@ Values dynamicQuantize(const Term& x) {
           saturated(zero, DType::U8)};
 }
 
+// How far an 8-bit number can be from its zero point.
+constexpr int64_t kLargestStep = 255;
+
+// A bound on the magnitudes of the weights that go into one sum, added up.
+std::optional<int64_t> weightOfSum(const Term& weights, const Node& node) {
+  const int rank = weights->rank();
+  const Ints axes =
+      node.is(Op::ConvInteger) ? countingFrom(1, rank - 1) : Ints{std::max(rank - 2, 0)};
+  if (weights->constant()) {
+    const Term sums = weights.apply(Op::Abs).reduce(Op::ReduceSum, axes);
+    if (const std::optional<double> most = constantScalar(sums.apply(Op::ReduceMax)))
+      return static_cast<int64_t>(std::max(*most, 1.0));
+  }
+  Dim terms = 1;
+  for (const int64_t axis : axes) terms = terms * weights->shape()[axis];
+  if (!terms.isConstant() && node.is(Op::MatMulInteger)) terms = node.operand(0)->shape()[-1];
+  const Dim bound = maxOf(terms, 1) * kLargestStep;
+  return bound.isConstant() ? std::optional(bound.value()) : std::nullopt;
+}
+
+// Sums in float32 are exact up to 2^24. Where they could be larger, x is multiplied digit by digit.
+Value* integerProduct(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  Value* w = node.operand(1);
+  if (x->rank() < 1 || w->rank() < 1) return nullptr;
+  const bool isConv = node.is(Op::ConvInteger);
+  const Term weights = centred(b, w, node.operand(3), isConv ? 0 : w->rank() - 1);
+  const std::optional<int64_t> weight = weightOfSum(weights, node);
+  const auto base =
+      static_cast<double>(weight ? std::bit_floor(static_cast<uint64_t>((1 << 24) / *weight)) : 0);
+  if (base < 2) return nullptr;
+  const auto product = [&](const Term& digits) {
+    return Term(b, b.add(isConv ? Op::Conv : Op::MatMul, {digits, weights}, node.attrs()))
+        .cast(DType::I32);
+  };
+  std::vector<Term> lowerParts;
+  Term rest = centred(b, x, node.operand(2), x->rank() - 2);
+  for (double range = kLargestStep; range > base; range /= base) {
+    const Term higher = (rest / base).apply(Op::Floor);
+    lowerParts.push_back(product(rest - higher * base));
+    rest = higher;
+  }
+  Term sum = product(rest);
+  for (auto part = lowerParts.rbegin(); part != lowerParts.rend(); ++part) sum = sum * base + *part;
+  return sum;
+}
+
 }  // namespace
 
 Values expandQuantized(Builder& b, const Node& node) {
   Value* x = node.operand(0);
-  Value* w = node.operand(1);
   if (!x || x->rank() < 0) return {};
   switch (node.op()) {
     case Op::DequantizeLinear:
@@ -67,14 +115,8 @@ Values expandQuantized(Builder& b, const Node& node) {
     case Op::DynamicQuantizeLinear:
       return dynamicQuantize({b, x});
     case Op::ConvInteger:
-    case Op::MatMulInteger: {
-      if (w->rank() < 1) return {};
-      const bool isConv = node.is(Op::ConvInteger);
-      const Term left = centred(b, x, node.operand(2), x->rank() - 2);
-      const Term right = centred(b, w, node.operand(3), isConv ? 0 : w->rank() - 1);
-      return {
-          b.cast(b.add(isConv ? Op::Conv : Op::MatMul, {left, right}, node.attrs()), DType::I32)};
-    }
+    case Op::MatMulInteger:
+      return only(integerProduct(b, node));
     default:
       return {};
   }
