@@ -1,7 +1,7 @@
 # Each target installs what it needs first; see scripts/setup.sh.
 PYTHON := .venv/bin/python
 
-.PHONY: all configure wheel demo test test-install sanitize test-sanitized fuzz bench bench-tflite lint format docs clean
+.PHONY: all configure wheel demo test test-rules test-install sanitize test-sanitized fuzz bench bench-tflite lint format docs clean
 
 all: configure
 	cmake --build build --target cellfuse
@@ -24,6 +24,10 @@ test: configure
 	cmake --build build
 	ctest --test-dir build --output-on-failure --no-tests=error
 	$(PYTHON) -m pytest -q -n auto
+
+test-rules: all
+	scripts/setup.sh test
+	$(PYTHON) -m pytest -q -n auto tests/python/rules --seeds 50
 
 # Installs with pip from the committed sources, which compiles libonnx again.
 test-install: all

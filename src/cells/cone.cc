@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "rewrite/spelled_activation.h"
+
 namespace cellfuse::cells {
 namespace {
 
@@ -25,14 +27,17 @@ bool onlyScalesOrShifts(const Node& node) {
 }  // namespace
 
 bool isActivation(const Node& node) {
-  return node.is(Op::Clip) || Activation::named(nameOf(node.op()));
+  return node.is(Op::Clip) || Activation::named(nameOf(node.op())) || spelledActivationOf(node);
 }
 
 void Cone::Depth::passThrough(const Node& node) {
   const auto isConstant = [](const Value* operand) { return operand && operand->constant(); };
   products += isProduct(node.op()) ? 1 : 0;
   hasReduction |= isReduction(node.op());
-  activations += isActivation(node) ? 1 : 0;
+  if (isActivation(node)) {
+    ++activations;
+    return;
+  }
   gatings += isCell(node.op())                                                       ? 2
              : node.is(Op::Mul) && std::ranges::none_of(node.operands(), isConstant) ? 1
                                                                                      : 0;

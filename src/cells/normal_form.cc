@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cells/cone.h"
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "rewrite/spelled_activation.h"
 
 namespace cellfuse::cells {
 namespace {
@@ -77,12 +79,13 @@ std::optional<Coefficients> sharedRow(const Rows& rows, const Ints& oneRow) {
   return tensor.size() > 0 ? std::optional(row) : std::nullopt;
 }
 
-std::optional<Activation> activationOf(const Node& node) {
-  std::optional<Activation> activation = Activation::named(nameOf(node.op()));
-  if (!activation) return std::nullopt;
-  activation->alpha = node.attrs().getFloat("alpha", activation->alpha);
-  activation->beta = node.attrs().getFloat("beta", activation->beta);
-  return activation;
+// An activation that is one operator. A bound that is not constant reads as NaN.
+SpelledActivation asItStands(const Node& node) {
+  SpelledActivation f{.op = node.op(), .x = node.operand(0)};
+  if (node.attrs().has("alpha")) f.alpha = node.attrs().getFloat("alpha");
+  if (node.operand(1)) f.low = constantScalar(node.operand(1)).value_or(NAN);
+  if (node.operand(2)) f.high = constantScalar(node.operand(2)).value_or(NAN);
+  return f;
 }
 
 bool isOtherActivation(Op op) {
@@ -190,7 +193,7 @@ Result<Ranges> NormalForm::expand(const Rows& rows, bool isFactor) {
     if (isReshape(node.op())) return reshaped(rows, isFactor);
     if (isProduct(node.op())) return product(rows);
     if (isCell(node.op())) return cellStep(rows);
-    if (node.is(Op::Clip) || activationOf(node)) return activation(rows);
+    if (isActivation(node)) return activation(rows);
     if (isOtherActivation(node.op()))
       return refuse(Reason::Activation, node.loc(), "no fused operator has the activation {}",
                     node.opName());
@@ -246,19 +249,17 @@ Result<Ranges> NormalForm::arithmetic(const Rows& rows, bool isFactor) {
 
 Result<Ranges> NormalForm::activation(const Rows& rows) {
   const Node& node = *rows.value->producer();
-  CF_ASSIGN(Ranges ranges, evaluate({node.operand(0), rows.axes}, false));
-  if (const std::optional<Activation> named = activationOf(node)) {
-    for (Expr& expr : ranges) expr = atoms_.activate(*named, expr, node.loc());
+  const SpelledActivation f = spelledActivationOf(node).value_or(asItStands(node));
+  CF_ASSIGN(Ranges ranges, evaluate({f.x, rows.axes}, false));
+  if (std::optional<Activation> named = Activation::named(nameOf(f.op))) {
+    named->alpha = static_cast<float>(f.alpha.value_or(named->alpha));
+    named->beta = node.attrs().getFloat("beta", named->beta);
+    for (Expr& expr : ranges) expr = atoms_.activate(*named, expr * f.inner, node.loc()) * f.scale;
     return ranges;
   }
   // Exporters write the largest float for "no bound".
-  const auto boundAt = [&](int index, double none) {
-    const double bound =
-        node.operand(index) ? constantScalar(node.operand(index)).value_or(NAN) : none;
-    return std::abs(bound) > 1e38 ? none : bound;
-  };
-  const double low = boundAt(1, -HUGE_VAL);
-  const double high = boundAt(2, HUGE_VAL);
+  const double low = std::abs(f.low) > 1e38 ? -HUGE_VAL : f.low;
+  const double high = std::abs(f.high) > 1e38 ? HUGE_VAL : f.high;
   if (!(low < high)) return foreignToCells(node, "has bounds that are not constant");
   const Activation relu{Activation::Kind::Relu};
   for (Expr& expr : ranges) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "ir/query.h"
+#include "rewrite/spelled_activation.h"
 
 namespace cellfuse::cells {
 namespace {
@@ -39,8 +40,10 @@ bool learnsOrGates(const Node& node) {
     case Op::Mul:
       return isFloat(node.result()->dtype()) && !constantScalar(node.operand(0)) &&
              !constantScalar(node.operand(1));
-    default:
-      return false;
+    default: {
+      const std::optional<SpelledActivation> spelled = spelledActivationOf(node);
+      return spelled && spelled->op != Op::Clip;
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #include "convert/describe.h"
 
 #include "ir/kept_state.h"
+#include "ir/size_names.h"
 #include "stream/kept.h"
 
 namespace cellfuse {
@@ -9,10 +10,8 @@ namespace {
 std::vector<Size> sizesOf(const Shape& shape) {
   std::vector<Size> sizes;
   for (const Dim& dim : shape.dims()) {
-    const auto name = dim.symbolName();
-    sizes.push_back(dim.isConstant()                  ? Size(dim.value())
-                    : name && !name->starts_with('?') ? Size(*name)
-                                                      : Size());
+    const auto name = publicNameOf(dim);
+    sizes.push_back(dim.isConstant() ? Size(dim.value()) : name ? Size(*name) : Size());
   }
   return sizes;
 }

@@ -19,6 +19,7 @@
 #include "quantize/onnx_int8.h"
 #include "report/illustrator.h"
 #include "report/require_fused.h"
+#include "rewrite/rule_log.h"
 #include "stream/kept.h"
 #include "support/atomic_file.h"
 #include "support/limits.h"
@@ -77,13 +78,14 @@ class StageObserver {
     std::filesystem::create_directories(folder, error);
     const std::string path = fmt::format("{}/{:02}-{}.cfir", folder, count_++, stage);
     status_ = checkSparesModel(modelPath_, path, "--dump-ir");
-    if (status_) status_ = writeFileAtomically(path, printGraph(graph));
+    if (status_) status_ = writeFileAtomically(path, printGraph(graph) + rules_.take());
   }
   Status status() const { return status_; }
 
  private:
   const Options& options_;
   std::string modelPath_;
+  RuleLog rules_;
   int count_ = 0;
   Status status_ = ok();
 };

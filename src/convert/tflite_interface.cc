@@ -8,8 +8,30 @@
 #include "ir/control_flow.h"
 #include "ir/kept_state.h"
 #include "ir/query.h"
+#include "ir/size_names.h"
 
 namespace cellfuse {
+namespace {
+
+// What the source calls by the batch's name is fixed with it, unless a length has that name too.
+void addNamesakes(std::map<std::string, int64_t>& batches, const std::set<std::string>& lengths,
+                  const Graph& graph) {
+  for (const Value* input : graph.body().arguments()) {
+    for (const Dim& size : input->shape().dims()) {
+      const auto isNamesake = [&](const std::string& other) {
+        return areNamesakes(size, Dim::symbol(other));
+      };
+      const auto batch =
+          std::ranges::find_if(batches, [&](const auto& entry) { return isNamesake(entry.first); });
+      const std::optional<std::string> symbol = size.symbolName();
+      if (symbol && batch != batches.end() && std::ranges::none_of(lengths, isNamesake))
+        batches.try_emplace(*symbol, batch->second);
+    }
+  }
+}
+
+}  // namespace
+
 void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings) {
   Strings names;
   for (int i = static_cast<int>(ownPortCount(graph.inputs)); i-- > 0;) {
@@ -67,6 +89,7 @@ bool fixBatch(Graph& graph, const CellTarget& target, bool always, bool keepsSta
     if (always) noteBatch(input, 0);
   for (const KeptState& state : keptStatesOf(graph))
     if (keepsStatesInside && state.before->rank() > 0) noteBatch(state.before, 0);
+  addNamesakes(batches, lengths, graph);
 
   bool changed = false;
   for (Value* input : graph.body().arguments()) {

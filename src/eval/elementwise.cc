@@ -26,13 +26,16 @@ double applyUnary(Op op, double x, const Parameters& p) {
     case Op::Abs: return std::abs(x);
     case Op::Ceil: return std::ceil(x);
     case Op::Cos: return std::cos(x);
+    case Op::Cosh: return std::cosh(x);
     case Op::Elu: return x < 0 ? p.alpha * std::expm1(x) : x;
     case Op::Erf: return std::erf(x);
     case Op::Exp: return std::exp(x);
+    case Op::Expm1: return std::expm1(x);
     case Op::Floor: return std::floor(x);
     case Op::HardSigmoid: return std::clamp(p.alpha * x + p.beta, 0.0, 1.0);
     case Op::LeakyRelu: return x < 0 ? p.alpha * x : x;
     case Op::Log: return std::log(x);
+    case Op::Log1p: return std::log1p(x);
     case Op::Neg: return -x;
     case Op::Not: return x == 0 ? 1 : 0;
     case Op::Reciprocal: return 1 / x;
@@ -41,6 +44,7 @@ double applyUnary(Op op, double x, const Parameters& p) {
     case Op::Sigmoid: return 1 / (1 + std::exp(-x));
     case Op::Sign: return x > 0 ? 1 : x < 0 ? -1 : x;
     case Op::Sin: return std::sin(x);
+    case Op::Sinh: return std::sinh(x);
     case Op::Softplus: return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
     case Op::Softsign: return x / (1 + std::abs(x));
     case Op::Sqrt: return std::sqrt(x);
@@ -58,7 +62,9 @@ Tensors unary(const Call& call) {
   Tensor result = call.allocate(x.dtype(), x.dims());
   for (int64_t i = 0; i < x.size(); ++i) {
     require(isFloat(x.dtype()) || std::abs(x.doubleAt(i)) < 0x1p53, "an integer is too large");
-    result.setDouble(i, applyUnary(call.op, x.doubleAt(i), parameters));
+    const double number = applyUnary(call.op, x.doubleAt(i), parameters);
+    requireInRange(x.dtype(), number);
+    result.setDouble(i, number);
   }
   return {result};
 }
@@ -156,8 +162,14 @@ Tensors mean(const Call& call) {
 Tensors clip(const Call& call) {
   Tensor result = call.numeric(0);
   for (const int bound : {1, 2}) {
-    if (!call.has(bound)) continue;
-    require(call[bound].size() == 1, "a bound is no scalar");
+    if (!call.has(bound)) {
+      // A missing bound is the largest finite number, but not in every runtime.
+      for (int64_t i = 0; i < result.size(); ++i)
+        require(result.doubleAt(i) != (bound == 1 ? -HUGE_VAL : HUGE_VAL), "it lacks a bound");
+      continue;
+    }
+    require(call[bound].size() == 1 && !std::isnan(call.numeric(bound).doubleAt(0)),
+            "a bound is no number");
     result = combine(call, bound == 1 ? Op::Max : Op::Min, result, call[bound].reshaped({}));
   }
   return {result};
@@ -180,7 +192,10 @@ Tensors where(const Call& call) {
 Tensors cast(const Call& call) {
   const auto dtype = static_cast<DType>(call.attrs.getInt("to"));
   require(isNumeric(dtype), "the element type has no kernel");
-  return {call.numeric(0).cast(dtype)};
+  const Tensor& x = call.numeric(0);
+  if (isFloat(x.dtype()) && isInteger(dtype))
+    for (int64_t i = 0; i < x.size(); ++i) requireInRange(dtype, std::trunc(x.doubleAt(i)));
+  return {x.cast(dtype)};
 }
 
 // Inference form: (x - mean) / sqrt(variance + epsilon) * scale + bias along axis 1.
@@ -209,6 +224,7 @@ constexpr Kernel kKernels[] = {
     {Op::Relu, unary}, {Op::Round, unary}, {Op::Sigmoid, unary}, {Op::Sign, unary},
     {Op::Sin, unary}, {Op::Softplus, unary}, {Op::Softsign, unary}, {Op::Sqrt, unary},
     {Op::Tanh, unary}, {Op::ThresholdedRelu, unary},
+    {Op::Cosh, unary}, {Op::Expm1, unary}, {Op::Log1p, unary}, {Op::Sinh, unary},
     {Op::Add, variadic}, {Op::And, variadic}, {Op::Div, variadic}, {Op::Equal, variadic},
     {Op::Greater, variadic}, {Op::GreaterOrEqual, variadic}, {Op::Less, variadic},
     {Op::LessOrEqual, variadic}, {Op::Max, variadic}, {Op::Min, variadic}, {Op::Mod, variadic},

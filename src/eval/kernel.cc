@@ -1,6 +1,7 @@
 #include "eval/kernel.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "ir/indexing.h"
@@ -46,6 +47,14 @@ Tensor Call::allocate(DType dtype, const Ints& dims) const {
   const int64_t count = checkedElementCount(nonEmpty).value_or(-1);
   require(count >= 0 && count <= elementLimit, "the result is too large");
   return Tensor::uninitialized(dtype, dims);
+}
+
+void requireInRange(DType dtype, double number) {
+  using enum DType;
+  if (!isInteger(dtype)) return;
+  const bool isSigned = dtype == I8 || dtype == I16 || dtype == I32 || dtype == I64;
+  const double end = std::ldexp(1.0, bitsOf(dtype) - (isSigned ? 1 : 0));
+  require(number >= (isSigned ? -end : 0) && number < end, "a number does not fit its type");
 }
 
 int checkedAxis(int64_t axis, int rank) {

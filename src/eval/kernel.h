@@ -45,6 +45,8 @@ std::span<const Kernel> movementKernels();
 std::span<const Kernel> reductionKernels();
 std::span<const Kernel> recurrentKernels();
 
+/// Runtimes disagree about a number that an integer type cannot hold: some wrap, and some saturate.
+void requireInRange(DType dtype, double number);
 int checkedAxis(int64_t axis, int rank);
 Ints broadcastDims(const Ints& a, const Ints& b);
 /// Element i of the result is x's at offset + i . strides.

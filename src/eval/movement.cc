@@ -219,6 +219,8 @@ Tensors constantOfShape(const Call& call) {
 
 Tensors range(const Call& call) {
   for (int i = 0; i < 3; ++i) require(call.numeric(i).size() == 1, "an operand is no scalar");
+  // These are summed in another type, which `stash_type` names.
+  require(!isFloat(call[0].dtype()) || bitsOf(call[0].dtype()) > 16, "the type has no kernel");
   const double start = call[0].doubleAt(0);
   const double step = call[2].doubleAt(0);
   const double count = std::max(std::ceil((call[1].doubleAt(0) - start) / step), 0.0);

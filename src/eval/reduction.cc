@@ -11,6 +11,7 @@ namespace {
 // Sums are taken in doubles, which hold small integers exactly.
 void requireExact(const Tensor& tensor, double number) {
   require(isFloat(tensor.dtype()) || std::abs(number) < 0x1p53, "an integer is too large");
+  requireInRange(tensor.dtype(), number);
 }
 
 Tensor reduceAxis(const Call& call, const Tensor& x, int axis) {
@@ -183,10 +184,11 @@ Tensors gemm(const Call& call) {
   if (call.attrs.getInt("transA") != 0)
     a = strided(call, a, {a.dim(1), a.dim(0)}, 0, {1, a.dim(1)});
   Tensor result = productOf(call, a, call[1], call.attrs.getInt("transB") != 0);
-  const Tensor bias = broadcastTo(
-      call, call.has(2) ? call.numeric(2) : Tensor::scalar(DType::F32, 0), result.dims());
   const double alpha = call.attrs.getFloat("alpha", 1);
   const double beta = call.attrs.getFloat("beta", 1);
+  const bool hasBias = call.has(2) && beta != 0;
+  const Tensor bias =
+      broadcastTo(call, hasBias ? call.numeric(2) : Tensor::scalar(DType::F32, 0), result.dims());
   for (int64_t i = 0; i < result.size(); ++i)
     result.setDouble(i, alpha * result.doubleAt(i) + beta * bias.doubleAt(i));
   return {result.cast(a.dtype())};

@@ -1,5 +1,8 @@
+#include <cmath>
+
 #include "ir/query.h"
 #include "passes/rules.h"
+#include "passes/signed_zero.h"
 #include "rewrite/pattern.h"
 #include "shapes/infer.h"
 #include "support/descent.h"
@@ -32,6 +35,8 @@ Result<Patch> dropNeutralOperand(Node& root) {
   CF_TRY(match(root, Either(Add(x, All(0)), Sub(x, All(0)), Mul(x, All(1)), Div(x, All(1)),
                             Pow(x, All(1)), And(x, All(1)), Or(x, All(0)), Not(Not(x)), Neg(Neg(x)),
                             Where(All(1), x, Any()), Where(All(0), Any(), x), Where(Any(), x, x))));
+  // -0 + 0 is 0.
+  if ((root.is(Op::Add) || root.is(Op::Sub)) && showsSignOfZero(root.result())) return noMatch();
   return replaceIfSameShape(root, *x);
 }
 
@@ -40,6 +45,18 @@ Result<Patch> dropIdleBroadcast(Node& root) { return replaceIfSameShape(root, ro
 Result<Patch> dropIdlePad(Node& root) {
   if (!isZeros(root.operand(1))) return noMatch();
   return replaceWith(root, root.operand(0));
+}
+
+// Before opset 22, ONNX's checker counts a last window that runtimes leave out.
+Result<Patch> dropIdleCeilMode(Node& root) {
+  if (root.attrs().getInt("ceil_mode") == 0) return noMatch();
+  Attributes attrs = root.attrs();
+  attrs.erase("ceil_mode");
+  Patch patch(root);
+  const Values results = patch.addMany(root.op(), root.operands(), root.resultCount(), attrs);
+  if (!haveSameShape(results.front(), root.result())) return noMatch();
+  patch.replaceResults(root, results);
+  return patch;
 }
 
 // Cast(Cast(x)) is one cast if the first loses nothing.
@@ -75,34 +92,26 @@ Result<Patch> spellOutCastLike(Node& root) {
   return patch;
 }
 
-// PyTorch computes a range's length in floats, which hold any number of steps exactly.
+// Floats hold a number of steps exactly, but not a product of sizes or a large multiple of one.
+bool isFewSteps(const Dim& number) {
+  constexpr int64_t kLongest = 1 << 22;
+  constexpr int64_t kLastExact = 1 << 24;
+  const std::optional<int64_t> most = number.evaluate([](const std::string&) { return kLongest; });
+  return isMadeOfSizes(number) && most && -kLastExact <= *most && *most <= kLastExact;
+}
+
+// PyTorch computes a range's length in floats.
 Result<Patch> countInIntegers(Node& root) {
   Capture count;
   CF_TRY(match(root, Cast(Ceil(Either(Cast(count), Div(Cast(count), Is(-1)))))));
   const Value* quotient = root.operand(0)->producer()->operand(0);
-  const Dim number = scalarContents(*count);
-  if (!isMadeOfSizes(number) || count->dtype() != DType::I64 ||
+  if (!isFewSteps(scalarContents(*count)) || count->dtype() != DType::I64 ||
       root.result()->dtype() != DType::I64 ||
       (quotient->dtype() != DType::F32 && quotient->dtype() != DType::F64) ||
       !haveSameShape(*count, root.result()))
     return noMatch();
   Patch patch(root);
   patch.replace(root.result(), quotient->producer(Op::Div) ? patch.add(Op::Neg, {*count}) : *count);
-  return patch;
-}
-
-// m * a + (1 - m) * b  =>  Where(m, a, b), if m is 0 or 1.
-Result<Patch> selectInsteadOfBlend(Node& root) {
-  Capture m, a, b, flag;
-  const Pattern mask = Bind(m, Satisfies(isZeroOrOne));
-  CF_TRY(match(root, Either(Add(Mul(mask, a), Mul(Either(Sub(Is(1), m), Add(Neg(m), Is(1))), b)),
-                            Add(b, Mul(mask, Sub(a, b))),
-                            Add(Mul(Bind(m, Cast(flag)), a), Mul(Cast(Not(flag)), b)))));
-  if (root.result()->dtype() != DType::F32 || m->rank() > root.result()->rank()) return noMatch();
-  Patch patch(root);
-  Value* select = patch.add(Op::Where, {patch.cast(*m, DType::Bool), *a, *b});
-  if (select->rank() != root.result()->rank()) return noMatch();
-  patch.replace(root.result(), select);
   return patch;
 }
 
@@ -126,7 +135,7 @@ std::optional<Uniform> uniformOf(Value* value) {
   const std::optional<Uniform> inner = uniformOf(*x);
   const double factor = scale.isBound() ? *scale : 1;
   const double shift = offset.isBound() ? *offset : 0;
-  if (!inner || factor <= 0) return std::nullopt;
+  if (!inner || factor <= 0 || !std::isfinite(factor + shift)) return std::nullopt;
   return Uniform{inner->source, inner->low * factor + shift, inner->high * factor + shift};
 }
 
@@ -137,7 +146,8 @@ Result<Patch> foldIdleDropoutMask(Node& root) {
   CF_TRY(match(root, Either(Floor(x), GreaterOrEqual(x, rate))));
   const std::optional<Uniform> range = uniformOf(*x);
   if (!range || !haveSameShape(*x, root.result())) return noMatch();
-  if (rate.isBound() ? range->low < *rate : range->low < 1 || range->high > 2) return noMatch();
+  const bool keepsAll = rate.isBound() ? range->low >= *rate : range->low >= 1 && range->high <= 2;
+  if (!keepsAll || range->high < range->low) return noMatch();
   Patch patch(root);
   Value* like = range->source->operand(0) ? range->source->operand(0) : range->source->result();
   patch.replace(root.result(), patch.fill(patch.shapeOf(like), root.result()->dtype(), 1));
@@ -152,11 +162,11 @@ constexpr Rule kRules[] = {
      dropNeutralOperand},
     {"drop-idle-broadcast", on<Op::Expand, Op::Tile>, dropIdleBroadcast},
     {"drop-idle-pad", on<Op::Pad>, dropIdlePad},
+    {"drop-idle-ceil-mode", on<Op::AveragePool, Op::LpPool, Op::MaxPool>, dropIdleCeilMode},
     {"merge-casts", on<Op::Cast>, mergeCasts},
     {"count-in-integers", on<Op::Cast>, countInIntegers},
     {"cast-flags-first", on<Op::Cast>, castFlagsFirst},
     {"spell-out-cast-like", on<Op::CastLike>, spellOutCastLike},
-    {"select-instead-of-blend", on<Op::Add>, selectInsteadOfBlend},
     {"fold-idle-dropout-mask", on<Op::Floor, Op::GreaterOrEqual>, foldIdleDropoutMask},
 };
 

@@ -79,7 +79,7 @@ Result<Patch> multiplyWithoutFlattening(Node& root) {
   Value* x = beforeReshapes(*flat);
   const int leading = root.result()->rank() - 1;
   if (leading < 1 || x->rank() <= leading || flat->rank() > leading || weights->rank() != 2 ||
-      (*bias && bias->rank() != 1) || !flat->shape()[-1].isConstant())
+      (*bias && bias->rank() != 1) || !flat->shape()[-1].isConstant() || flat->shape()[-1].is(0))
     return noMatch();
   for (int axis = 0; axis < leading; ++axis)
     if (!x->shape()[axis].sameAs(root.result()->shape()[axis])) return noMatch();

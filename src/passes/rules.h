@@ -11,6 +11,7 @@ namespace cellfuse::passes {
 std::span<const Rule> foldingRules();
 std::span<const Rule> controlFlowRules();
 std::span<const Rule> arithmeticRules();
+std::span<const Rule> blendRules();
 std::span<const Rule> activationRules();
 std::span<const Rule> reshapeRules();
 std::span<const Rule> transposeRules();

@@ -32,8 +32,8 @@ std::optional<Values> entriesOf(const Value* list) {
     writes.push_back(write);
     list = write->operand(0);
   }
-  if (const Node* construct = list->producer(Op::SequenceConstruct)) return construct->operands();
-  if (list->producer(Op::SequenceEmpty)) return Values{};
+  if (writes.empty() && list->producer(Op::SequenceConstruct)) return list->producer()->operands();
+  if (writes.empty() && list->producer(Op::SequenceEmpty)) return Values{};
   const Node* blank = list->producer(Op::ListNew);
   const int64_t size = blank ? constantInt(blank->operand(0)).value_or(-1) : -1;
   if (size < 0 || size > kLongest) return std::nullopt;

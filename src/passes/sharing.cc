@@ -3,6 +3,7 @@
 
 #include "ir/query.h"
 #include "passes/rules.h"
+#include "rewrite/rule_log.h"
 
 namespace cellfuse::passes {
 namespace {
@@ -56,6 +57,7 @@ class Merger {
       for (Value* result : node.results())
         result->replaceAllUsesWith(earlier->result(result->index()));
       node.erase();
+      RuleLog::note("merge-equal-nodes");
       return changed = true;
     }
     nodes_.add(key, &node);
@@ -73,6 +75,7 @@ class Merger {
       numbers_.add(key, value);
     } else if (!value->producer(Op::Shape) || numbers_.at(key).front()->producer(Op::Shape)) {
       value->replaceAllUsesWith(numbers_.at(key).front());
+      RuleLog::note("merge-equal-numbers");
       changed = true;
     }
   }
@@ -147,6 +150,7 @@ class SizeReader {
     }
     Value* sizes = b.concat(parts, 0);
     node.result()->replaceAllUsesWith(node.result()->rank() == 0 ? b.squeeze(sizes, {0}) : sizes);
+    RuleLog::note("read-sizes-early");
     changed = true;
   }
 

@@ -10,8 +10,9 @@ namespace cellfuse {
 bool simplify(Graph& graph) {
   using namespace passes;
   std::vector<Rule> rules;
-  for (const auto group : {foldingRules(), controlFlowRules(), arithmeticRules(), activationRules(),
-                           reshapeRules(), transposeRules(), sliceRules(), sequenceRules()})
+  for (const auto group :
+       {foldingRules(), controlFlowRules(), arithmeticRules(), blendRules(), activationRules(),
+        reshapeRules(), transposeRules(), sliceRules(), sequenceRules()})
     rules.insert(rules.end(), group.begin(), group.end());
 
   // Every round leaves a correct graph, so stopping early only leaves it less tidy.

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/query.h"
+#include "ir/size_names.h"
 
 namespace cellfuse::report {
 namespace {
@@ -67,13 +68,12 @@ std::string typeOf(const Value& value) {
   if (!value.shape().hasRank()) return {};
   std::string sizes;
   for (const Dim& dim : value.shape().dims()) {
-    const auto symbol = dim.symbolName();
+    const auto symbol = publicNameOf(dim);
     if (!sizes.empty()) sizes += ',';
     if (dim.isConstant()) {
       sizes += std::to_string(dim.value());
     } else {
-      sizes +=
-          symbol && !symbol->starts_with('?') && symbol->size() <= kLongestSymbol ? *symbol : "?";
+      sizes += symbol && symbol->size() <= kLongestSymbol ? *symbol : "?";
     }
   }
   return fmt::format("{}[{}]", value.dtype() == DType::Unknown ? "" : nameOf(value.dtype()), sizes);

@@ -50,6 +50,8 @@ Node* copyNode(const Node& node, Node& before, ValueMap& map) {
   if (node.foreign()) copy->setForeign(*node.foreign());
   for (const Value* result : node.results()) {
     copyFacts(result, copy->result(result->index()));
+    // Inference keeps a foreign result's type, and the copy need not have the original's sizes.
+    if (node.foreign()) copy->result(result->index())->setType(typeWithoutOwnSymbols(result));
     map.set(result, copy->result(result->index()));
   }
   return copy;

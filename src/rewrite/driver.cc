@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "ir/query.h"
+#include "rewrite/rule_log.h"
 #include "shapes/infer.h"
 
 namespace cellfuse {
@@ -52,6 +53,7 @@ class Driver {
       std::vector<Node*> touched;
       if (!patch || !(*std::move(patch)).apply(&touched)) continue;
       if (budget_-- == 0) throw InternalError(fmt::format("the rule {} never settles", rule.name));
+      RuleLog::note(rule.name);
       for (Node* next : touched) invalidate(next);
       return true;
     }

@@ -62,9 +62,11 @@ Pattern Absent() {
 }
 
 Pattern Is(double number) {
-  return Satisfies([number](const Value* value) {
+  const bool isRounded = static_cast<float>(number) != number;
+  const double tolerance = isRounded ? 0x1p-24 * std::abs(number) : 0;
+  return Satisfies([=](const Value* value) {
     const std::optional<double> actual = constantScalar(value);
-    return actual && std::abs(*actual - number) <= 0x1p-24 * std::abs(number);
+    return actual && std::abs(*actual - number) <= tolerance;
   });
 }
 

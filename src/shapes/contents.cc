@@ -5,6 +5,7 @@
 #include "ir/query.h"
 #include "shapes/infer.h"
 #include "shapes/rules.h"
+#include "shapes/wrapping.h"
 
 namespace cellfuse::shapes {
 namespace {
@@ -72,18 +73,17 @@ Dim isLess(const Dim& a, const Dim& b) {
 
 Dim negated(const Dim& flag) { return Dim(1) - flag; }
 
+// Whether an element of this type can be followed as `number`, which it equals unless it wraps.
 bool fits(const Dim& number, DType dtype) {
   if (dtype == DType::I64) return true;
-  // Sizes are taken to fit 32 bits, as TensorFlow takes them.
   if (!number.isConstant()) return dtype == DType::I32;
   return Tensor::fromInts(dtype, {}, {number.value()}).intAt(0) == number.value();
 }
 
-// Unlike sizes, data may well wrap around: hashes are computed that way.
 Dim product(const Dim& a, const Dim& b, DType dtype) {
   const auto isUnit = [](const Dim& factor) { return factor.is(1) || factor.is(-1); };
   const Dim exact = a * b;
-  return dtype != DType::I32 || isUnit(a) || isUnit(b) || isMadeOfSizes(exact) ? exact : Dim();
+  return isUnit(a) || isUnit(b) || !mayWrap(exact, dtype) ? exact : Dim();
 }
 
 Dim combine(const Node& node, const Dim& a, const Dim& b) {
@@ -112,18 +112,32 @@ Dim combine(const Node& node, const Dim& a, const Dim& b) {
   }
 }
 
+Dim cast(const Dim& x, DType from, DType to) {
+  if (to == DType::Bool) return x.is(0) ? Dim(0) : isLess(0, x).is(1) ? Dim(1) : Dim();
+  // Unlike sizes, data may well not fit.
+  const bool narrows = to == DType::I32 && (from == DType::I64 || from == DType::U32);
+  return narrows && (!isMadeOfSizes(x) || mayWrap(x, to)) ? Dim() : x;
+}
+
+// Sums and products wrap around just as their operands have. Nothing else survives that.
+bool ignoresWrapping(Op op) {
+  using enum Op;
+  return op == Add || op == Sum || op == ReduceSum || op == Sub || op == Neg || op == Mul ||
+         op == ReduceProd || op == Where;
+}
+
+bool readsWrapped(const Node& node, const Dims& operands) {
+  return !ignoresWrapping(node.op()) && std::ranges::any_of(operands, [&](const Dim& operand) {
+    return mayWrap(operand, node.operand(0)->dtype());
+  });
+}
+
 Dim applyElementwise(const Node& node, const Dims& operands) {
+  if (readsWrapped(node, operands)) return {};
   const Dim& x = operands[0];
   switch (node.op()) {
     case Op::Cast:
-      // Unlike sizes, data may well not fit.
-      if (node.operand(0)->dtype() == DType::I64 && node.result()->dtype() == DType::I32 &&
-          !isMadeOfSizes(x))
-        return {};
-      return node.result()->dtype() == DType::Bool ? (x.is(0)              ? Dim(0)
-                                                      : isLess(0, x).is(1) ? Dim(1)
-                                                                           : Dim())
-                                                   : x;
+      return cast(x, node.operand(0)->dtype(), node.result()->dtype());
     case Op::Neg:
       return x * -1;
     case Op::Not:

@@ -115,6 +115,15 @@ bool inferNode(Node& node) {
   return changed;
 }
 
+Type typeWithoutOwnSymbols(const Value* value) {
+  Type type = value->type();
+  Dims dims = type.shape.dims();
+  for (Dim& size : dims)
+    if (shapes::ownerOf(size.symbolName().value_or("")) == value->id()) size = {};
+  if (type.shape.hasRank()) type.shape = dims;
+  return type;
+}
+
 bool isMadeOfSizes(const Dim& number) {
   const auto isElement = [](const std::string& name) {
     return shapes::ownerOf(name) && name.find("_at") != std::string::npos;

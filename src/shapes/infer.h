@@ -21,6 +21,9 @@ void inferGraph(Graph& graph);
 /// two runs of the region.
 bool mentionsValuesOf(const Dim& number, const Region& region);
 
+/// The type of `value`, in which the sizes that were named after it are unknown again.
+Type typeWithoutOwnSymbols(const Value* value);
+
 /// Whether `number` is known in terms of sizes and step numbers alone, and of no data.
 bool isMadeOfSizes(const Dim& number);
 

@@ -44,6 +44,17 @@ Type pieces(const Value* x, int64_t axis, const Dim& size, bool keepsAxis) {
   return sequenceOf(x->dtype(), dims);
 }
 
+Type ofSplit(const Node& node) {
+  const Value* x = node.operand(0);
+  const int64_t axis = node.attrs().getInt("axis");
+  const bool keepsAxis = node.attrs().getInt("keepdims", 1) != 0;
+  if (splitsIntoSlices(node)) return pieces(x, axis, 1, keepsAxis);
+  // A size that is computed may turn out to be 1.
+  const bool mayDropAxis =
+      !keepsAxis && node.operand(1)->rank() < 1 && !constantInt(node.operand(1));
+  return mayDropAxis ? sequenceOf(x->dtype(), {}) : pieces(x, axis, {}, true);
+}
+
 }  // namespace
 
 std::optional<Types> sequenceTypes(const Node& node) {
@@ -57,8 +68,7 @@ std::optional<Types> sequenceTypes(const Node& node) {
     case Op::ListFromTensor:
       return Types{pieces(first, 0, 1, false)};
     case Op::SplitToSequence:
-      if (!splitsIntoSlices(node)) return Types{pieces(first, attrs.getInt("axis"), {}, true)};
-      return Types{pieces(first, attrs.getInt("axis"), 1, attrs.getInt("keepdims", 1) != 0)};
+      return Types{ofSplit(node)};
     case Op::SequenceConstruct: {
       Type type = sequenceOf(first->dtype(), first->shape());
       for (const Value* element : node.operands())

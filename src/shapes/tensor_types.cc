@@ -6,6 +6,7 @@
 #include "ir/indexing.h"
 #include "ir/query.h"
 #include "ir/slice.h"
+#include "shapes/infer.h"
 #include "shapes/rules.h"
 
 namespace cellfuse::shapes {
@@ -60,16 +61,25 @@ Shape ofReduction(const Node& node) {
   return dims;
 }
 
-// A symbolic size in the target is taken not to be 0, which would mean "copy".
+// A 0 in a Reshape's target means "copy". That changes no element if only an empty tensor gets it.
+bool isZeroOnlyIfEmpty(const Dim& size, const Shape& source) {
+  const Dim count = source.elementCount();
+  if (provenAtMost(1, size) || (floorDiv(count, size) * size).sameAs(count)) return true;
+  // The size of another tensor's batch or sequence is taken to be 0 only together with this one's.
+  return !count.isConstant() && isMadeOfSizes(size) && size.lowerBound(1) >= 1;
+}
+
 Shape ofReshape(const Node& node) {
   const Shape& source = node.operand(0)->shape();
   const Shape target = listed(node.operand(1));
   if (!target.hasRank()) return {};
   Dims dims = target.dims();
   std::vector<int> open;
+  const bool copies = node.attrs().getInt("allowzero") == 0;
   for (int axis = 0; axis < target.rank(); ++axis) {
-    if (dims[axis].is(0) && node.attrs().getInt("allowzero") == 0) dims[axis] = source[axis];
-    if (!provenAtMost(0, dims[axis])) {
+    if (copies && dims[axis].is(0)) dims[axis] = source[axis];
+    if (dims[axis].sameAs(source[axis])) continue;
+    if (!provenAtMost(0, dims[axis]) || (copies && !isZeroOnlyIfEmpty(dims[axis], source))) {
       dims[axis] = 1;
       open.push_back(axis);
     }
@@ -131,8 +141,12 @@ Shape ofConcat(const Node& node) {
   if (!joined) return {};
   Dims dims(rank);
   dims[*joined] = 0;
-  for (const Value* part : node.operands()) {
-    // ONNX Runtime ignores the other sizes of an empty part.
+  // ONNX Runtime ignores the other sizes of an empty part, so one that cannot be empty is asked
+  // first.
+  Values parts = node.operands();
+  std::ranges::stable_partition(
+      parts, [&](const Value* part) { return provenAtMost(1, part->shape()[*joined]); });
+  for (const Value* part : parts) {
     if (part->shape()[*joined].is(0)) continue;
     for (int axis = 0; axis < rank; ++axis) {
       const Dim size = part->shape()[axis];

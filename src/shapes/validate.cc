@@ -118,6 +118,8 @@ Fault faultOfTypes(const Node& node) {
   if (!isOnnx(node.op()) || !node.regions().empty()) return std::nullopt;
   if (Fault fault = faultOfLists(node)) return fault;
   if (hasHugeIndex(node)) return "an index is out of range";
+  if (node.is(Op::Gemm) && node.operand(0)->rank() >= 0 && node.operand(0)->rank() != 2)
+    return "its first operand is no matrix";
   if (const Tensor* element =
           node.is(Op::ConstantOfShape) ? node.attrs().getTensor("value") : nullptr;
       element && element->size() != 1)

@@ -6,6 +6,7 @@
 
 #include "ir/kept_state.h"
 #include "ir/query.h"
+#include "ir/size_names.h"
 #include "stream/axes.h"
 
 namespace cellfuse::stream {
@@ -114,8 +115,9 @@ std::vector<TimeAxis> findTimeAxes(const Graph& graph) {
   const auto linesUp = [&](const Trail& trail) {
     const Dim length = trail.start.input->shape()[trail.start.axis];
     return std::ranges::any_of(chosen, [&](const Trail& other) {
-      return trail.meets(other) ||
-             (!length.isConstant() && length.sameAs(other.start.input->shape()[other.start.axis]));
+      const Dim otherLength = other.start.input->shape()[other.start.axis];
+      return trail.meets(other) || areNamesakes(length, otherLength) ||
+             (!length.isConstant() && length.sameAs(otherLength));
     });
   };
   for (const std::vector<Trail>& trails : undecided)

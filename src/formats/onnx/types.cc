@@ -1,5 +1,6 @@
 #include "formats/onnx/types.h"
 
+#include "ir/size_names.h"
 #include "support/text.h"
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 namespace cellfuse::onnx_format {
 namespace {
 
-// Exporters put these on every dynamic axis, so equal names do not mean equal sizes.
+// Exporters put these on every dynamic axis, so they say nothing about any.
 bool isPlaceholder(const std::string& name) {
   static constexpr std::array<std::string_view, 10> kPlaceholders{
       "", "-1", "*", "None", "none", "unk", "unknown", "dynamic", "Dynamic", "null"};
@@ -65,8 +66,7 @@ onnx::TypeProto typeToOnnx(const Type& type) {
   for (const Dim& size : type.shape.dims()) {
     auto* dim = shape->add_dim();
     if (size.isConstant() && size.value() >= 0) dim->set_dim_value(size.value());
-    if (const auto name = size.symbolName(); name && !name->starts_with('?'))
-      dim->set_dim_param(validUtf8(*name));
+    if (const auto name = publicNameOf(size)) dim->set_dim_param(validUtf8(*name));
   }
   return proto;
 }

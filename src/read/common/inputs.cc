@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
+#include "ir/size_names.h"
 #include "ir/verify.h"
 #include "read/common/demanded_rank.h"
+#include "shapes/equal_sizes.h"
 #include "shapes/infer.h"
 #include "support/suggest.h"
 
@@ -41,6 +44,25 @@ Shape inputShape(const ReadOptions& options, const std::string& name, const Shap
     return requested.shape;
   }
   return declared;
+}
+
+Shape withOwnSymbols(const Shape& declared, const Graph& graph, const ReadOptions& options) {
+  if (!declared.hasRank()) return declared;
+  std::set<std::string> taken;
+  const auto take = [&](const Shape& shape) {
+    for (const Dim& size : shape.dims()) taken.insert(size.str());
+  };
+  for (const Value* input : graph.body().arguments()) take(input->shape());
+  for (const InputShape& requested : options.shapes) take(requested.shape);
+  Dims dims = declared.dims();
+  for (Dim& size : dims) {
+    const std::optional<std::string> name = size.symbolName();
+    for (int use = 1; name; ++use) {
+      size = namesake(*name, use);
+      if (taken.insert(size.str()).second) break;
+    }
+  }
+  return dims;
 }
 
 Status checkShapeNames(const Graph& graph, const ReadOptions& options) {
@@ -84,7 +106,9 @@ Status settleInputRanks(Graph& graph) {
 Status finishReading(Graph& graph, const ReadOptions& options) {
   CF_TRY(checkShapeNames(graph, options));
   CF_TRY(settleInputRanks(graph));
-  return verify(graph);
+  CF_TRY(verify(graph));
+  uniteEqualSizes(graph);
+  return ok();
 }
 
 }  // namespace cellfuse

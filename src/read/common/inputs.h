@@ -12,6 +12,10 @@ namespace cellfuse {
 /// a Builder folds the sizes that it knows into the graph.
 Shape inputShape(const ReadOptions& options, const std::string& name, const Shape& declared);
 
+/// The shape that a file declares for the next input of `graph`, with a symbol of its own for each
+/// named size: unlike the words of --shape, equal names in a file do not promise equal sizes.
+Shape withOwnSymbols(const Shape& declared, const Graph& graph, const ReadOptions& options);
+
 /// Refuses a requested shape that names none of the graph's inputs.
 Status checkShapeNames(const Graph& graph, const ReadOptions& options);
 
@@ -19,7 +23,7 @@ Status checkShapeNames(const Graph& graph, const ReadOptions& options);
 /// An input whose uses do not settle it is refused, with the option to give.
 Status settleInputRanks(Graph& graph);
 
-/// A reader's last step: checkShapeNames, settleInputRanks, then the verifier.
+/// A reader's last step: checkShapeNames, settleInputRanks, the verifier and uniteEqualSizes.
 Status finishReading(Graph& graph, const ReadOptions& options);
 
 }  // namespace cellfuse

@@ -153,7 +153,7 @@ class ModelReader {
       for (size_t axis = 0; axis < dims.size(); ++axis)
         if (!dims[axis].isConstant())
           dims[axis] = Dim::symbol(axis == 0 ? "batch" : fmt::format("{}_axis{}", name, axis));
-      type.shape = dims;
+      type.shape = withOwnSymbols(dims, *graph_, options_);
     }
     type.shape = inputShape(options_, name, type.shape);
     if (!type.shape.hasRank())

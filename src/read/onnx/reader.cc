@@ -55,6 +55,14 @@ Status checkCuts(const onnx::GraphProto& graph, const ReadOptions& options) {
   return ok();
 }
 
+/// A named size may differ from one entry of a sequence to the next.
+Shape sharedByEntries(const Shape& declared) {
+  Dims dims = declared.dims();
+  for (Dim& size : dims)
+    if (!size.isConstant()) size = {};
+  return declared.hasRank() ? dims : declared;
+}
+
 void copyDescription(const onnx::ModelProto& model, Graph& graph) {
   graph.name = model.graph().name();
   for (const auto& entry : model.metadata_props())
@@ -121,7 +129,9 @@ class MainGraphReader {
                              info->type().value_case() != onnx::TypeProto::VALUE_NOT_SET;
     if (type.dtype == DType::Unknown && !isOtherKind)
       return refuse(Reason::MalformedModel, name, "the element type of this input is not known");
-    type.shape = inputShape(options_, name, type.shape);
+    type.shape = inputShape(options_, name, withOwnSymbols(type.shape, *graph_, options_));
+    if (type.kind == Type::Kind::Sequence || type.kind == Type::Kind::OptionalSequence)
+      type.shape = sharedByEntries(type.shape);
     scope_.values[name] = graph_->addInput(name, type);
     Port& port = graph_->inputs.back();
     port.defaultValue = std::move(defaultValue);

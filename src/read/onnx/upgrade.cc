@@ -1,6 +1,7 @@
 #include "read/onnx/upgrade.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "formats/onnx/schema.h"
 #include "ir/indexing.h"
@@ -77,6 +78,29 @@ Value* perChannel(Builder& b, Value* perGroup, Value* x, int64_t groups) {
   Value* repeats = b.add(Op::Div, {b.sizeOf(x, 1), b.intScalar(groups)});
   Value* shape = b.shapeFrom({b.intScalar(groups), repeats});
   return b.reshape(b.add(Op::Expand, {b.unsqueeze(perGroup, {1}), shape}), {-1});
+}
+
+// Since opset 29, Gemm's first operand may have any rank. The IR's Gemm multiplies matrices.
+Result<Values> gemmOfAnyRank(Builder& b, const SourceNode& node) {
+  Value* x = node.operands[0];
+  Value* weights = node.operands[1];
+  Value* bias = node.operands.size() > 2 ? node.operands[2] : nullptr;
+  const float alpha = node.attrs.getFloat("alpha", 1);
+  const float beta = bias ? node.attrs.getFloat("beta", 1) : 1;
+  if (!isFloat(x->dtype()) && (alpha != std::trunc(alpha) || beta != std::trunc(beta)))
+    return refuse(Reason::UnsupportedFeature, b.loc(),
+                  "Gemm scales integers by a fraction, and its first operand is no matrix");
+  if (node.attrs.getInt("transA") != 0 && x->rank() != 1) {
+    if (x->rank() < 2)
+      return refuse(Reason::UnknownRank, b.loc(), "Gemm transposes an operand of unknown rank");
+    x = b.moveAxis(x, x->rank() - 1, x->rank() - 2);
+  }
+  if (node.attrs.getInt("transB") != 0) weights = b.transpose(weights, {1, 0});
+  const auto times = [&](Value* value, float factor) {
+    return factor == 1 ? value : b.add(Op::Mul, {value, scalarLike(b, value, factor)});
+  };
+  Value* product = times(b.add(Op::MatMul, {x, weights}), alpha);
+  return Values{bias ? b.add(Op::Add, {product, times(bias, beta)}) : product};
 }
 
 Result<Values> recurrent(Builder& b, Op op, SourceNode& node) {
@@ -213,6 +237,10 @@ Result<Values> addUpgraded(Builder& b, SourceNode node) {
     return Values{flattenedSoftmax(b, op, node)};
   if (op == Op::BatchNormalization && node.attrs.getInt("spatial", 1) == 0 && node.resultCount == 1)
     return Values{elementwiseBatchNorm(b, node)};
+  // With beta = 0 the third operand is not read, so a NaN in it does not spread.
+  if (op == Op::Gemm && node.attrs.getFloat("beta", 1) == 0) node.operands.resize(2);
+  if (op == Op::Gemm && node.opset >= 29 && node.operands[0]->rank() != 2)
+    return gemmOfAnyRank(b, node);
 
   CF_TRY(respell(b, op, node));
   while (!node.operands.empty() && !node.operands.back()) node.operands.pop_back();

@@ -91,6 +91,30 @@ void describeValue(const std::string& name, const Type& type, onnx::ValueInfoPro
   if (proto.value_case() != onnx::TypeProto::VALUE_NOT_SET) *info.mutable_type() = std::move(proto);
 }
 
+/// The same for a value that is no port, whose names must be true: runtimes reuse buffers by them.
+/// With `namesAll`, sizes that users have no name for get one too, so that inference gives none.
+void describeInner(const std::string& name, const Type& type, onnx::ValueInfoProto& info,
+                   bool namesAll = false) {
+  describeValue(name, type, info);
+  auto* tensor = info.has_type() ? tensorTypeIn(*info.mutable_type()) : nullptr;
+  for (int axis = 0; tensor && axis < tensor->shape().dim_size(); ++axis) {
+    auto& dim = *tensor->mutable_shape()->mutable_dim(axis);
+    const Dim size = type.shape[axis];
+    if (size.isKnown() && !size.isConstant() && (namesAll || dim.has_dim_param()))
+      dim.set_dim_param(validUtf8(size.symbolName().value_or(size.str())));
+  }
+}
+
+/// Whether a port calls one of its sizes by a name that other sizes may have too.
+bool sharesName(onnx::ValueInfoProto& port, const Type& type) {
+  const auto* tensor = port.has_type() ? tensorTypeIn(*port.mutable_type()) : nullptr;
+  for (int axis = 0; tensor && axis < tensor->shape().dim_size(); ++axis) {
+    const auto& dim = tensor->shape().dim(axis);
+    if (dim.has_dim_param() && type.shape[axis].symbolName() != dim.dim_param()) return true;
+  }
+  return false;
+}
+
 /// Our type, with the source's documentation and denotations.
 void describePort(const Port& port, const std::string& name, const Type& type, bool isInput,
                   onnx::ValueInfoProto& info) {
@@ -173,7 +197,9 @@ class Exporter {
       const Port& port = graph_.inputs[input->index()];
       const std::string& name = names_[input] = valueNames_.take(port.name);
       ports[name] = input;
-      describePort(port, name, input->type(), true, *proto.add_input());
+      onnx::ValueInfoProto& info = *proto.add_input();
+      describePort(port, name, input->type(), true, info);
+      if (sharesName(info, input->type())) misleading_.insert(input);
       if (port.defaultValue) addInitializer(name, *port.defaultValue, target);
     }
     // An output names the node's result that it is, unless another has done so. Else it is a copy.
@@ -188,7 +214,9 @@ class Exporter {
         if (!value->producer() || !names_.try_emplace(value, name).second)
           copies.emplace_back(value, name);
       }
-      describePort(port, name, value->type(), false, *proto.add_output());
+      onnx::ValueInfoProto& info = *proto.add_output();
+      describePort(port, name, value->type(), false, info);
+      if (sharesName(info, value->type())) misleading_.insert(value);
     }
     CF_TRY(exportNodes(body, target));
     for (const auto& [value, name] : copies) addCopy(value, name, target);
@@ -204,7 +232,7 @@ class Exporter {
     proto.set_name(graphNames_.take(name));
     Target target{proto};
     for (const Value* argument : region.arguments())
-      describeValue(define(argument, name + "_in"), argument->type(), *proto.add_input());
+      describeInner(define(argument, name + "_in"), argument->type(), *proto.add_input());
     CF_TRY(exportNodes(region, target));
     // Runtimes want each output to come from a node of its own in the subgraph.
     std::unordered_set<const Value*> yielded;
@@ -217,7 +245,7 @@ class Exporter {
         output = valueNames_.take(name + "_out");
         addCopy(result, output, target);
       }
-      describeValue(output, result->type(), *proto.add_output());
+      describeInner(output, result->type(), *proto.add_output());
     }
     return ok();
   }
@@ -249,25 +277,32 @@ class Exporter {
                             *attribute.mutable_g()));
     }
     if (node.foreign()) {
-      describeForeign(node, proto, target);
+      describeForeign(node, proto);
     } else {
       while (proto.output_size() > 1 && proto.output().rbegin()->empty())
         proto.mutable_output()->RemoveLast();
     }
+    // Inference knows nothing of a foreign result, and would pass a misleading name on.
+    const auto misleads = [&](const Value* operand) { return misleading_.contains(operand); };
+    const bool isMisled = std::ranges::any_of(node.operands(), misleads);
+    if (node.foreign() || isMisled) describeResults(node, isMisled, target);
     return ok();
   }
 
-  void describeForeign(const Node& node, onnx::NodeProto& proto, Target& target) {
+  void describeForeign(const Node& node, onnx::NodeProto& proto) {
     const ForeignOp& foreign = *node.foreign();
     proto.set_domain(foreign.domain);
     if (!foreign.overload.empty()) proto.set_overload(foreign.overload);
     domains_.insert(foreign.domain);
-    // Nothing else tells inference what the results are. Outputs are described already.
+  }
+
+  void describeResults(const Node& node, bool namesAll, Target& target) {
+    // Outputs are described already.
     const auto isYield = [&](const Use& use) { return use.user == &node.parent()->terminator(); };
     for (const Value* result : node.results())
       if (result->dtype() != DType::Unknown && names_.contains(result) &&
           std::ranges::none_of(result->uses(), isYield))
-        describeValue(names_.at(result), result->type(), *target.proto.add_value_info());
+        describeInner(names_.at(result), result->type(), *target.proto.add_value_info(), namesAll);
   }
 
   const std::string& define(const Value* value, const std::string& otherwise) {
@@ -307,6 +342,8 @@ class Exporter {
   }
 
   const Graph& graph_;
+  /// The ports for which sharesName() holds.
+  std::unordered_set<const Value*> misleading_;
   int64_t opset_;
   ExportedModel exported_;
   Strings weightNames_;

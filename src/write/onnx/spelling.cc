@@ -83,6 +83,7 @@ Obstacle downgrade(const Node& node, int64_t opset, Spelling& spelling) {
       return lacks("coordinate_transformation_mode", "half_pixel_symmetric", 19);
     case Op::ScatterElements:
     case Op::ScatterND:
+      if (auto obstacle = lacks("reduction", "mean", 29)) return obstacle;
       if (auto obstacle = lacks("reduction", "max", 18)) return obstacle;
       return lacks("reduction", "min", 18);
     case Op::RoiAlign:
@@ -103,10 +104,6 @@ Obstacle downgrade(const Node& node, int64_t opset, Spelling& spelling) {
         return "has other coefficients";
       attrs.erase("alpha");
       attrs.erase("beta");
-      break;
-    case Op::Gemm:
-      if (const int rank = node.operand(0)->rank(); opset < 29 && rank >= 0 && rank != 2)
-        return "takes only matrices";
       break;
     case Op::Mod:
       if (opset < 28 && isFloat(node.operand(0)->dtype()) && attrs.getInt("fmod") == 0)

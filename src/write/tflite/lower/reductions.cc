@@ -165,7 +165,8 @@ Values expandReduction(Builder& b, const Node& node) {
   if (node.is(Op::MeanVarianceNormalization)) {
     const Ints axes = node.attrs().has("axes") ? node.attrs().getInts("axes") : Ints{0, 2, 3};
     const Term centred = x - x.reduce(Op::ReduceMean, axes);
-    return {centred / ((centred * centred).reduce(Op::ReduceMean, axes).apply(Op::Sqrt) + 1e-9)};
+    const Term deviation = (centred * centred).reduce(Op::ReduceMean, axes).apply(Op::Sqrt);
+    return {centred / (deviation + node.attrs().getFloat("epsilon", 1e-9F))};
   }
   if (Value* result = x->rank() >= 2 ? overChannels(x, node) : nullptr) return {result};
   return alongAxis(x, node);

@@ -1,0 +1,45 @@
+#include "ir/size_names.h"
+
+#include <algorithm>
+#include <array>
+
+namespace cellfuse {
+namespace {
+
+std::string withoutUse(const std::string& symbol) {
+  const size_t mark = symbol.find_last_not_of("0123456789");
+  const bool hasUse = mark != std::string::npos && mark + 1 < symbol.size() && symbol[mark] == '?';
+  return hasUse ? symbol.substr(0, mark) : symbol;
+}
+
+bool isOneOfItsSymbols(const Dim& size) {
+  constexpr std::array<int64_t, 4> kProbes{0, 1, 7, INT32_MAX};
+  return std::ranges::all_of(kProbes, [&](int64_t number) {
+    return size.evaluate([&](const std::string&) { return number; }) == number;
+  });
+}
+
+}  // namespace
+
+Dim namesake(const std::string& name, int use) {
+  const bool isPlain = use == 1 && withoutUse(name) == name;
+  return Dim::symbol(isPlain ? name : name + '?' + std::to_string(use));
+}
+
+std::optional<std::string> publicNameOf(const Dim& size) {
+  const std::vector<std::string> symbols = size.symbols();
+  if (symbols.empty() || symbols.front().starts_with('?')) return std::nullopt;
+  std::string name = withoutUse(symbols.front());
+  if (size.symbolName()) return name;
+  const auto hasName = [&](const std::string& symbol) { return withoutUse(symbol) == name; };
+  if (symbols.size() == 1 || !std::ranges::all_of(symbols, hasName) || !isOneOfItsSymbols(size))
+    return std::nullopt;
+  return name;
+}
+
+bool areNamesakes(const Dim& a, const Dim& b) {
+  const std::optional<std::string> name = publicNameOf(a);
+  return name && name == publicNameOf(b);
+}
+
+}  // namespace cellfuse

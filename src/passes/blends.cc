@@ -1,0 +1,81 @@
+#include <algorithm>
+
+#include "ir/query.h"
+#include "passes/rules.h"
+#include "rewrite/pattern.h"
+
+// A blend by a mask of 0 and 1 is a select, but for one thing: a NaN or an infinity on the side
+// that the mask turns off spoils the blend. So it is rewritten only where it masks the step of a
+// recurrent layer, which can be fused no other way.
+
+namespace cellfuse::passes {
+namespace {
+
+using namespace pattern;
+
+// The nearest products and cells that a value is computed from.
+std::vector<const Node*> productsBehind(const Value* value) {
+  constexpr size_t kMostValues = 200;
+  std::vector<const Node*> products;
+  std::vector<const Value*> reached{value};
+  for (size_t next = 0; next < reached.size() && reached.size() < kMostValues; ++next) {
+    const Node* node = reached[next]->producer();
+    if (!node || node->parent() != value->region()) continue;
+    if (isProduct(node->op()) || isCell(node->op())) {
+      products.push_back(node);
+      continue;
+    }
+    for (const Value* operand : node->operands())
+      if (operand && isFloat(operand->dtype()) && std::ranges::count(reached, operand) == 0)
+        reached.push_back(operand);
+  }
+  return products;
+}
+
+// The steps of an unrolled layer share their weights.
+bool isRepeated(const Node* product) {
+  const auto repeats = [&](const Use& use) {
+    return use.user != product && (isProduct(use.user->op()) || isCell(use.user->op()));
+  };
+  return std::ranges::any_of(product->operands(), [&](const Value* operand) {
+    return operand && operand->constant() && std::ranges::any_of(operand->uses(), repeats);
+  });
+}
+
+bool endsUnrolledStep(const Node& node) {
+  return std::ranges::any_of(productsBehind(node.result()), isRepeated);
+}
+
+bool masksStep(const Node& blend) {
+  if (productsBehind(blend.result()).empty()) return false;
+  // A first step from a state of zeros may have lost its product, but the next step keeps it.
+  const auto isNextStep = [](const Use& use) {
+    return use.user->is(Op::Where) && endsUnrolledStep(*use.user);
+  };
+  return enclosingLoop(blend) || endsUnrolledStep(blend) ||
+         std::ranges::any_of(blend.result()->uses(), isNextStep);
+}
+
+// m * a + (1 - m) * b  =>  Where(m, a, b), if m is 0 or 1.
+Result<Patch> selectInsteadOfBlend(Node& root) {
+  Capture m, a, b, flag;
+  const Pattern mask = Bind(m, Satisfies(isZeroOrOne));
+  CF_TRY(match(root, Either(Add(Mul(mask, a), Mul(Either(Sub(Is(1), m), Add(Neg(m), Is(1))), b)),
+                            Add(b, Mul(mask, Sub(a, b))),
+                            Add(Mul(Bind(m, Cast(flag)), a), Mul(Cast(Not(flag)), b)))));
+  if (root.result()->dtype() != DType::F32 || m->rank() > root.result()->rank() || !masksStep(root))
+    return noMatch();
+  Patch patch(root);
+  Value* select = patch.add(Op::Where, {patch.cast(*m, DType::Bool), *a, *b});
+  if (select->rank() != root.result()->rank()) return noMatch();
+  patch.replace(root.result(), select);
+  return patch;
+}
+
+constexpr Rule kRules[] = {{"select-instead-of-blend", on<Op::Add>, selectInsteadOfBlend}};
+
+}  // namespace
+
+std::span<const Rule> blendRules() { return kRules; }
+
+}  // namespace cellfuse::passes
