@@ -40,7 +40,7 @@ enum class Reason {
   StateReset,  ///< The source's state cannot be kept, and `resetState` was not given.
 
   // Warnings.
-  CellClipDropped,  ///< `dropCellClip` left out a clip that the cell state can reach.
+  CellClipDropped,  ///< `dropCellClip` took the clip off a cell state.
   Dequantized,      ///< Quantised kernels are computed in float. An error with `strict`.
 
   // A recurrent layer is converted, but not fused.

@@ -92,8 +92,8 @@ Result<Tensor> SavedVariables::computed(const std::string& key) {
   const auto valueOf = [&](const Vertex& source) {
     return sources.contains(&source) ? restored(sources[&source]) : unknown;
   };
-  CF_ASSIGN(const Imported imported, importProgram({structure.get(), {}, {output}, valueOf}));
-  const Tensor* value = imported.graph->body().results().front()->constant();
+  CF_ASSIGN(const auto imported, importProgram({structure.get(), {}, {output}, valueOf}));
+  const Tensor* value = imported->body().results().front()->constant();
   return value ? Result<Tensor>(*value) : unknown;
 }
 
@@ -108,9 +108,9 @@ Result<Tensor> SavedVariables::initializedValueOf(const Vertex& variable) {
   CF_ASSIGN(const std::unique_ptr<Structure> structure, findStructure(*graph, {output}));
   orderVariables(*graph, *structure);
   const auto valueOf = [&](const Vertex& source) { return restoredValueOf(source); };
-  CF_ASSIGN(const Imported imported, importProgram({structure.get(), {}, {output}, valueOf}));
-  if (const Tensor* value = imported.graph->body().results().front()->constant()) return *value;
-  const Value* value = imported.graph->body().results().front();
+  CF_ASSIGN(const auto imported, importProgram({structure.get(), {}, {output}, valueOf}));
+  if (const Tensor* value = imported->body().results().front()->constant()) return *value;
+  const Value* value = imported->body().results().front();
   const std::optional<Ints> dims = value->shape().constant();
   if (const std::optional<double> splat = splatOf(value); splat && dims)
     return Tensor::filled(value->dtype(), *dims, *splat);
