@@ -160,7 +160,7 @@ Result<Target> parseTarget(const std::string& name) {
   }
   return suggestions.addTo(
       refuse(Reason::Usage, {}, "--target is onnx, openvino, tflite or tflite-micro")
-          .note("tf2onnx's targets are not offered; leave the option out"));
+          .note("tf2onnx's --target is not offered; leave the option out"));
 }
 
 bool namesPage(const std::string& path) {

@@ -51,7 +51,7 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
   const Pass dropClips = [&](Graph& g) {
     return options.dropCellClip && dropCellClips(g, options.onWarning);
   };
-  settle(graph, {dropIdleStates, liftOnnxCells});
+  settle(graph, {dropIdleStates, liftOnnxCells, spreadStatesOfSourceScans});
   CF_TRY(reach("simplified", graph, options));
   CF_TRY(validate(graph, /*withBranches=*/false));
   settle(graph, {raiseLoops});

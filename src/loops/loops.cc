@@ -41,7 +41,7 @@ bool raiseLoops(Graph& graph) {
   constexpr Rule kHoisting[] = {{"hoist-invariants", on<Op::Scan>, hoistInvariants}};
   return applyRules(graph, skippingRules()) || applyRules(graph, countingRules()) ||
          applyRules(graph, scanRules()) || applyRules(graph, kHoisting) ||
-         applyRules(graph, stateRules());
+         applyRules(graph, stateRules()) || spreadInitialStates(graph);
 }
 
 Diagnostic explainLoop(const Node& loop) {

@@ -4,6 +4,11 @@
 
 namespace cellfuse {
 
+/// Gives the states of a Scan that a reader has made one shape for all steps. That needs no proof:
+/// ONNX's Scan fails if a shape changes, and the other readers' steps treat all rows alike. Call it
+/// before raiseLoops(), alternating with simplify(). Returns whether anything changed.
+bool spreadStatesOfSourceScans(Graph& graph);
+
 /// One round of the rules that raise Loops to tidy Scans. Alternate it with simplify() until
 /// neither changes anything. Returns whether anything changed.
 bool raiseLoops(Graph& graph);

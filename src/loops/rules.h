@@ -18,6 +18,8 @@ std::span<const Rule> skippingRules();
 std::span<const Rule> stateRules();
 /// What is the same at every step moves in front of the Scan.
 Result<Patch> hoistInvariants(Node& root);
+/// An initial state that may have one row gets those that the first step would give it.
+bool spreadInitialStates(Graph& graph);
 
 /// Whether a Loop runs its trip count, whatever it computes.
 bool isCounted(const Node& loop);

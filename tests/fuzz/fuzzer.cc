@@ -32,6 +32,9 @@ const Variant& variantOf(const Bundle& bundle) {
       {"--stream", {.target = Onnx, .stream = true}},
       {"--quantize int8", {.target = Onnx, .quantize = Quantization::Int8}},
       {"--strict --opset 13", {.opset = 13, .strict = true, .target = Onnx}},
+      {"--target openvino", {.target = OpenVino}},
+      {"--reset-state --drop-cell-clip --dequantize",
+       {.target = Onnx, .resetState = true, .dropCellClip = true, .dequantize = true}},
       {"--assume-right-padded", {.assumeRightPadded = true, .target = Onnx}},
       {"--target tflite --stream", {.target = Tflite, .stream = true}},
       {"--target tflite --quantize int8", {.target = Tflite, .quantize = Quantization::Int8}},
@@ -57,8 +60,10 @@ Status convertText(const std::string& text, const Options& options) {
   CF_TRY(inferAndValidate(*graph));
   CF_ASSERT(parseGraph(printGraph(*graph)));
   const OptimizeOptions optimize{.assumeRightPadded = options.assumeRightPadded,
+                                 .dropCellClip = options.dropCellClip,
+                                 .isForOpenVino = options.target == Target::OpenVino,
                                  .stream = options.stream};
-  if (options.target == Target::Onnx) {
+  if (writesOnnx(*options.target)) {
     CF_TRY(optimizeForOnnx(*graph, optimize));
     CF_TRY(rehearseOnnx(*graph, {.opset = options.opset}));
     return ok();

@@ -156,7 +156,10 @@ def test_tflite(fixed):
         return m.bytes()
 
     x = floats(BATCH, 5, 4)
-    assert_close(run_edited(convert(rnn(fixed)), fixed, [x]), run_litert(rnn(BATCH), [x]))
+    wanted = run_litert(rnn(BATCH), [x])
+    assert_close(run_edited(convert(rnn(fixed), "--reset-state"), fixed, [x]), wanted)
+    state = np.zeros((BATCH, 6), np.float32)
+    assert_close(run_edited(convert(rnn(fixed)), fixed, [x, state])[:1], wanted)
 
 
 def scanned_rnn(x):

@@ -59,4 +59,6 @@ class Coverage:
                 "the source's outputs hardly change with the generated inputs, so a wrong result "
                 f"would agree too. {advice}"
             )
-        return [f"these outputs hardly change with the inputs, which tests little: {', '.join(still)}"]
+        return [
+            f"these outputs hardly change with the inputs, which tests little: {', '.join(still)}"
+        ]

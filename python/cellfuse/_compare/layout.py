@@ -102,7 +102,7 @@ def stream_layout(
     time_axes: Sequence[int | None],
     is_stretched: bool,
 ) -> Layout:
-    """Every other open axis is the batch. `is_stretched` overrides a length that the source fixes."""
+    """Every other open axis is the batch. `is_stretched` overrides the source's fixed length."""
     batch, length = Open("batch"), Open("length")
     shapes = []
     for at, asked in enumerate(_given_sizes(sources, results, given)):

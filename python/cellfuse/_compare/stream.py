@@ -41,7 +41,9 @@ class Stream:
                 array if axis is None else array.take(range(*ends), axis)
                 for array, axis in zip(arrays, self._axes, strict=True)
             ]
-            for ends in itertools.pairwise([0, *sorted({c for c in cuts if 0 < c < length}), length])
+            for ends in itertools.pairwise(
+                [0, *sorted({c for c in cuts if 0 < c < length}), length]
+            )
         ]
 
     def with_last_chunk_of(self, arrays: Call, others: Call) -> Call:

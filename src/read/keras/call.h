@@ -55,9 +55,13 @@ struct Context {
   int64_t callCount = 0;
   /// The layer at work is inside a TimeDistributed.
   bool isDistributed = false;
-  /// What the stateful layers hold by now, and where each one's states start in that list.
+  /// What the stateful layers hold by now.
   Values keptStates;
-  std::unordered_map<const LayerSpec*, size_t> statefulLayers;
+  struct StatefulLayer {
+    int64_t firstState;  ///< In keptStates.
+    Values lastResults;  ///< Of its latest use.
+  };
+  std::unordered_map<const LayerSpec*, StatefulLayer> statefulLayers;
   /// Tensors from which a layer has taken the mask, for every layer that runs after it.
   std::unordered_set<const Value*> unmasked;
 

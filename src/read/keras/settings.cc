@@ -16,7 +16,7 @@ struct Settings {
 };
 
 constexpr std::string_view kOfEveryLayer =
-    "name trainable dtype autocast dynamic seed batch_input_shape batch_shape input_shape "
+    "name trainable dtype autocast dynamic seed rng_type batch_input_shape batch_shape input_shape "
     "input_dim input_dtype input_length";
 
 constexpr std::string_view kDense =

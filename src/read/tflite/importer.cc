@@ -223,6 +223,7 @@ class Importer {
 
   Result<Values> runStructural(Call& call) {
     if (std::ranges::count(call.inputs, nullptr) > 0) return call.malformed("an input is missing");
+    CF_TRY(resetStatesOfCallees(call));
     switch (call.op.code) {
       case WHILE:
         return controlFlow_.runWhile(call);
@@ -237,6 +238,19 @@ class Importer {
       default:
         return accessVariable(call);
     }
+  }
+
+  Status resetStatesOfCallees(const Call& call) {
+    for (const int index : call.op.callees) {
+      const Subgraph& callee = model_.subgraphs[index];
+      const TensorEntry* state = call.op.code == WHILE ? stateReadFirstIn(callee) : nullptr;
+      if (state && !options_.resetState)
+        return cannotKeep(state->name(),
+                          "it lies in a WHILE, where LiteRT's memory planning decides whether one "
+                          "step sees the last one's");
+      variables_.resetStatesOf(callee, call.b);
+    }
+    return ok();
   }
 
   Result<Values> accessVariable(const Call& call) {

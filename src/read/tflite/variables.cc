@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/query.h"
-#include "rewrite/builder.h"
 
 namespace cellfuse::lite {
 namespace {
@@ -13,8 +12,7 @@ using enum BuiltinOperator;
 bool mayAssign(const Model& model, Indices subgraphs) {
   return std::ranges::any_of(
       subgraphsOfCall(model, std::move(subgraphs)), [](const Subgraph* graph) {
-        return std::ranges::count(graph->operators, ASSIGN_VARIABLE, &OperatorEntry::code) > 0 ||
-               std::ranges::any_of(graph->tensors, &TensorEntry::isState);
+        return std::ranges::count(graph->operators, ASSIGN_VARIABLE, &OperatorEntry::code) > 0;
       });
 }
 
@@ -54,6 +52,17 @@ std::vector<const Subgraph*> subgraphsOfCall(const Model& model, Indices entries
   return subgraphs;
 }
 
+const TensorEntry* stateReadFirstIn(const Subgraph& graph) {
+  std::set<int> written(graph.inputs.begin(), graph.inputs.end());
+  for (const OperatorEntry& op : graph.operators) {
+    for (const int index : op.inputs)
+      if (index >= 0 && graph.tensors[index].isState && !written.contains(index))
+        return &graph.tensors[index];
+    written.insert(op.outputs.begin(), op.outputs.end());
+  }
+  return nullptr;
+}
+
 Schedule VariableStore::scheduleFor(const Subgraph& graph, const Indices& inputs,
                                     Indices outputs) const {
   for (const TensorEntry& tensor : graph.tensors)
@@ -70,14 +79,21 @@ Schedule VariableStore::scheduleFor(const Subgraph& graph, const Indices& inputs
 
 void VariableStore::resetStates() {
   Builder b(graph_.body());
-  for (const Subgraph& graph : model_.subgraphs) {
-    for (const TensorEntry& tensor : graph.tensors) {
-      const DType dtype = tensor.isQuantized ? DType::F32 : tflite::dtypeOf(tensor.type());
-      if (!tensor.isState || !isNumeric(dtype) || !checkedElementCount(tensor.dims())) continue;
-      b.setLoc(tensor.name());
-      tensors_.insert(handleOf(graph, tensor));
-      current[handleOf(graph, tensor)] = {b.fill(b.ints(tensor.dims()), dtype, 0), true};
-    }
+  for (const Subgraph& graph : model_.subgraphs) resetStatesOf(graph, b);
+  for (auto& [handle, variable] : current) {
+    tensors_.insert(handle);
+    variable.isFromLastCall = true;
+  }
+}
+
+void VariableStore::resetStatesOf(const Subgraph& graph, Builder& b) {
+  for (const TensorEntry& tensor : graph.tensors) {
+    const DType dtype = tensor.isQuantized ? DType::F32 : tflite::dtypeOf(tensor.type());
+    if (!tensor.isState || !isNumeric(dtype) || !checkedElementCount(tensor.dims())) continue;
+    const Location before = b.loc();
+    b.setLoc(tensor.name());
+    current[handleOf(graph, tensor)] = {b.fill(b.ints(tensor.dims()), dtype, 0)};
+    b.setLoc(before);
   }
 }
 

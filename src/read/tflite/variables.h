@@ -6,6 +6,7 @@
 #include "ir/kept_state.h"
 #include "read/tflite/model.h"
 #include "read/tflite/schedule.h"
+#include "rewrite/builder.h"
 
 namespace cellfuse::lite {
 
@@ -30,6 +31,9 @@ std::map<int, Handle> handlesIn(const Subgraph& graph);
 /// `entries`, and the subgraphs that they run at every call.
 std::vector<const Subgraph*> subgraphsOfCall(const Model& model, Indices entries);
 
+/// A tensor that holds state, and that `graph` reads before it writes it; null if there is none.
+const TensorEntry* stateReadFirstIn(const Subgraph& graph);
+
 /// A variable that becomes a pair of ports.
 struct KeptVariable {
   Keeper keeper;
@@ -50,6 +54,8 @@ class VariableStore {
 
   /// Gives the tensors that hold state their zeros.
   void resetStates();
+  /// LiteRT clears those of a subgraph each time that an operator starts to run it.
+  void resetStatesOf(const Subgraph& graph, Builder& b);
   /// Makes inputs of those that have just been given their first value.
   Status handOut();
   /// At the end: what they hold, in the order of the inputs.

@@ -192,3 +192,17 @@ def test_unrolled_steps_with_flags_of_two_shapes():
         h = g.Where(flag, cell(g.Gather(xs, t), h)[0], h)
     g.output("y", h, [3, UNITS])
     assert agree(g, {}, {"seed": 1}).fused["GRU"] >= 1
+
+
+@pytest.mark.parametrize("mixes_rows", [False, True])
+def test_loop_whose_state_has_one_row_at_first(mixes_rows):
+    """Spreading the state beforehand would change a sum over its rows."""
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), rnn(g)
+
+    def step(x, h):
+        return cell(x, h + g.reduce("ReduceSum", h, 0) if mixes_rows else h)
+
+    g.output("y", loop_over(g, xs, step, [g.input("h", ROWS)])[0], STATE)
+    sizes = [{"T": 3, "B": rows, "R": first} for rows, first in ((3, 3), (3, 1), (1, 3))]
+    assert bool(agree(g, *sizes).fused) != mixes_rows

@@ -7,6 +7,11 @@ from support import assert_same, convert
 def test_every_spelling_fuses_and_agrees(random_seed):
     case = Respelled(random_seed)
     result = convert(case.model)
+    assert [layer["kind"] for layer in result.report["layers"]] == [case.cell.kind], case
+    if ("Softplus",) in case.cell.activations and not result.fused:
+        assert "Softplus overflows" in result.stdout, case
+        assert_same(case.model, result.model, *case.feeds())
+        return
     assert (result.fused, result.loops, result.reasons) == ({case.cell.kind: 1}, 0, []), case
     # One step that stayed outside would still give the right numbers.
     assert not result.ops.keys() & {"Sigmoid", "Tanh", "Exp"}, case

@@ -94,6 +94,7 @@ def test_one_packing_serves_all_layers_under_a_mask(middle):
     def model(depth):
         g = Graph()
         x, mask = g.input("x", ["T", "B", WIDTH]), g.input("mask", ["T", "B", 1], np.bool_)
+        states = g.input("h", [depth, "B", WIDTH])
         for layer in range(depth):
             w, r = g.random(WIDTH, WIDTH), g.random(WIDTH, WIDTH)
 
@@ -101,13 +102,13 @@ def test_one_packing_serves_all_layers_under_a_mask(middle):
                 return [g.Where(valid, g.Tanh(x @ w + h @ r), h)] * 2
 
             inputs = [middle(g, x) if layer else x, mask]
-            _, x = g.scan(step, [g.input(f"h{layer}", ["B", WIDTH])], inputs)
+            _, x = g.scan(step, [g.Gather(states, layer)], inputs)
         g.output("y", x, ["T", "B", WIDTH])
         return checked(g)
 
     one, three = model(1), model(3)
     assert three.fused == {"RNN": 3}
-    assert three.ops["Gather"] == one.ops["Gather"]
+    assert three.ops["CumSum"] == one.ops["CumSum"] > 0
     assert all("mask" in layer["features"] for layer in three.report["layers"])
 
 

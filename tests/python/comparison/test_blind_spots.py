@@ -32,7 +32,9 @@ def forgetful(stream):
 
 
 def with_fixed_chunk(stream, steps):
-    for dim, size in zip(stream.graph.input[0].type.tensor_type.shape.dim, (1, steps), strict=False):
+    for dim, size in zip(
+        stream.graph.input[0].type.tensor_type.shape.dim, (1, steps), strict=False
+    ):
         dim.dim_value = size
     return stream
 

@@ -5,7 +5,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_reader.harness import check, is_keras3, model_of, predict, random_inputs, randomize, run, save
+from keras_reader.harness import (
+    check,
+    is_keras3,
+    model_of,
+    predict,
+    random_inputs,
+    randomize,
+    run,
+    save,
+)
 from keras_reader.test_files import SEQUENCE
 from support import assert_close, convert
 
@@ -26,7 +35,14 @@ def test_keras_ops(keras3):
     def steps(L, x):
         same = [ops.cast(x, "float32"), ops.convert_to_tensor(x), ops.swapaxes(x, 1, -2)]
         same += [ops.convert_to_tensor(x, "float32"), ops.expand_dims(x, ())]
-        new = [ops.cast(x, "float64"), ops.copy(x), ops.stop_gradient(x), ops.abs(x), x[:, :], x * 1]
+        new = [
+            ops.cast(x, "float64"),
+            ops.copy(x),
+            ops.stop_gradient(x),
+            ops.abs(x),
+            x[:, :],
+            x * 1,
+        ]
         return same + new + [ops.transpose(x, (0, 1, 2)), ops.concatenate([x], 1)]
 
     check_mask_after(keras3, steps)

@@ -102,14 +102,13 @@ def test_option_of_a_later_release(keras3, build, place, code, tmp_path):
     expect_refusal(path, code, mentions="'novel'")
 
 
-def test_old_name_of_an_option(keras2, tmp_path):
+def test_old_name_of_an_option(keras2):
     import tensorflow as tf
 
     def build(L, x):
         return tf.compat.v1.reduce_sum(x, reduction_indices=1)
 
-    path = save(model_of(keras2, build, SEQUENCE), tmp_path, "h5")
-    expect_refusal(path, "unsupported-feature", mentions="'reduction_indices'")
+    check(model_of(keras2, build, SEQUENCE), files=["h5"])
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int8"])

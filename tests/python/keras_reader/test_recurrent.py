@@ -13,7 +13,7 @@ from keras_reader.harness import (
     run,
     save,
 )
-from support import assert_close, convert, expect_refusal
+from support import assert_close, convert
 
 OPERATORS = {"LSTM": "LSTM", "GRU": "GRU", "SimpleRNN": "RNN"}
 STATES = {"LSTM": 2, "GRU": 1, "SimpleRNN": 1}
@@ -171,17 +171,6 @@ def test_conv_lstm_stays_a_loop(keras, rank):
 
     result = check(model_of(keras, build, (None, *(5, 4, 3)[:rank], 2)))
     assert (result.fused, len(result.reasons)) == ({}, 2)
-
-
-def test_stateful(keras, tmp_path):
-    x = keras.Input((None, 4), batch_size=2)
-    model = keras.Model(x, keras.layers.LSTM(3, stateful=True, name="memory")(x))
-    result = check(model)
-    assert [(w["code"], w["node"]) for w in result.report["warnings"]] == [
-        ("state-reset", "memory")
-    ]
-    assert "[state-reset]" in result.stderr
-    expect_refusal(save(model, tmp_path, "h5"), "state-reset", "--strict", mentions="memory")
 
 
 def test_layers_are_reported_by_name(keras):

@@ -52,7 +52,7 @@ def test_index_at_the_end_of_the_integers(index):
     expect("malformed-model", g.model(), mentions="out of range")
 
 
-def test_mask_whose_batch_is_the_length():
+def test_mask_whose_batch_is_called_as_the_length():
     g = Graph()
     r = g.random(4, 4)
 
@@ -62,7 +62,8 @@ def test_mask_whose_batch_is_the_length():
 
     sequences = [g.input("x", ["T", "N", 4]), g.input("mask", ["T", "T"], bool)]
     g.output("y", g.scan(step, [g.input("h", ["N", 4])], sequences)[1], ["T", "N", 4])
-    expect("unsupported-operator", g.model(), "tflite")
+    shapes = ["--shape", "x=T,N,4", "--shape", "mask=T,T", "--shape", "h=N,4"]
+    expect("unsupported-operator", g.model(), "tflite", *shapes)
 
 
 def test_branch_that_cannot_run():

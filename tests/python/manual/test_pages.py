@@ -93,7 +93,7 @@ def test_every_extra_is_explained():
 
 
 def test_excerpts_are_from_the_sources():
-    sources = text_of("src/passes/activations.cc")
+    sources = text_of("src/passes/arithmetic.cc")
     sources += text_of("src/read/common/tensorflow/ops/network.cc")
     excerpts = blocks(ROOT / "docs/extending.md", "cpp")
     assert excerpts and all(excerpt in sources for excerpt in excerpts)

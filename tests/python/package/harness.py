@@ -37,7 +37,8 @@ def check_conversions(models, before="", after="", **options):
         import hashlib, json, sys
         import cellfuse
         def convert_all():
-            results = [cellfuse.convert(path, require_fused=True) for path in sys.argv[1:]]
+            options = {"require_fused": True, "reset_state": True}
+            results = [cellfuse.convert(path, **options) for path in sys.argv[1:]]
             assert all(result.report.layers for result in results)
             return {r.report.source_format: hashlib.sha256(r.data).hexdigest() for r in results}
         first = convert_all()
@@ -46,5 +47,6 @@ def check_conversions(models, before="", after="", **options):
     script = "\n".join(map(textwrap.dedent, [before, conversions, after, ending]))
     found = json.loads(in_python(script, *models.values(), **options).splitlines()[-1])
     assert found == {
-        name: hashlib.sha256(program_result(path)).hexdigest() for name, path in models.items()
+        name: hashlib.sha256(program_result(path, "--reset-state")).hexdigest()
+        for name, path in models.items()
     }

@@ -154,7 +154,7 @@ def test_every_flag_has_an_option():
     spellings = {"shape": "shapes", "tag": "tags", "signature_def": "signature"}
     # These name the model or the result, change nothing, or concern a terminal.
     others = {"saved-model", "graphdef", "input", "checkpoint", "keras", "tflite", "output"}
-    others |= {"large_model", "dequantize", "help", "quiet", "color", "version"}
+    others |= {"large_model", "help", "quiet", "color", "version"}
     options = {spellings.get(flag, flag.replace("-", "_")) for flag in flags - others}
     assert options == cellfuse.Options.__optional_keys__ - {"progress", "input_signature"}
     assert set(cellfuse._options._CHECKS) == cellfuse.Options.__optional_keys__
@@ -204,7 +204,7 @@ def test_progress_and_dumps(tagger, tmp_path, capsys):
         ({"opset": 9}, ValueError, "[usage]"),
         ({"outputs": ["a", "a"]}, cellfuse.UsageError, "outputs lists 'a' twice"),
         ({"outputs": "\udcff"}, cellfuse.UsageError, "not valid Unicode"),
-        ({"target": "coreml"}, cellfuse.UsageError, "'onnx', 'tflite', 'tflite-micro', not"),
+        ({"target": "coreml"}, cellfuse.UsageError, "'onnx', 'tflite', 'tflite-micro', 'openvino'"),
         ({"unroll": True}, cellfuse.UsageError, "concerns TFLite"),
         ({"input_signature": []}, cellfuse.UsageError, "concerns live Keras models"),
     ],

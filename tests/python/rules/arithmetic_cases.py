@@ -138,7 +138,9 @@ IDENTITIES = [
         X,
         stays="count-in-integers",
     ),
-    case(lambda g, n: to(g, g.Ceil(to(g, n / 4, "FLOAT")), "INT64"), i64(), stays="count-in-integers"),
+    case(
+        lambda g, n: to(g, g.Ceil(to(g, n / 4, "FLOAT")), "INT64"), i64(), stays="count-in-integers"
+    ),
     case(lambda g, x: x * g.Floor(noise(g, x) + 1.0), X, fires="fold-idle-dropout-mask"),
     case(lambda g, x: g.GreaterOrEqual(noise(g, x), 0.0), X, fires="fold-idle-dropout-mask"),
     case(lambda g, x: g.GreaterOrEqual(noise(g, x), np.nan), X, stays="fold-idle-dropout-mask"),
@@ -168,7 +170,9 @@ INTEGERS = [
     case(lambda g, n: g.Less(g.Abs(n), 0), i64(), stays=KNOWN),
     case(lambda g, n: g.Less(g.Max(n, 0) * 6364136223846793005, 0), i64(), stays=KNOWN),
     case(lambda g, n: [g.Max(n, n + 1) * 1, g.Max(n, 0) * 4 / 4], i64()),
-    case(lambda g, a, b: to(g, a + b, "INT64") - to(g, a, "INT64") - to(g, b, "INT64"), i32(), i32()),
+    case(
+        lambda g, a, b: to(g, a + b, "INT64") - to(g, a, "INT64") - to(g, b, "INT64"), i32(), i32()
+    ),
     case(lambda g, n: to(g, to(g, n, "INT32"), "INT64") - to(g, n, "INT64"), u32(), stays=KNOWN),
     case(
         lambda g, x: g.Less(to(g, g.size(x, 0), "INT32") * np.int32(1103515245), np.int32(0)),

@@ -87,7 +87,7 @@ class Case:
         return model
 
     def draw_shapes(self, rng):
-        """Most axes of one name are equal. The others are 1, so that they broadcast, or anything."""
+        """Most axes of one name are equal. The others are 1, to broadcast, or anything."""
         sizes = {}
 
         def size_of(name):
@@ -143,7 +143,7 @@ def assert_agrees(each, result, runs):
 
 
 def check(each, seed):
-    """Converts with open sizes, and then with fixed ones. Returns the first one's dumps and runs."""
+    """Converts with open sizes, and then with fixed ones. Returns the first's dumps and runs."""
     rng = np.random.default_rng(seed)
     model = each.model()
     runs = list(each.runs(model, rng))

@@ -32,16 +32,27 @@ def count_down(g, x):
 
 SHARING = [
     case(lambda g, x: x + g.value(WEIGHTS) @ WEIGHTS[0], WIDE, fires="fold-operator"),
-    case(lambda g, x, y: g.Shape(g.Concat(x, y, axis=0), start=1), f32(0, "B"), f32(2, "B"), smallest=1),
+    case(
+        lambda g, x, y: g.Shape(g.Concat(x, y, axis=0), start=1),
+        f32(0, "B"),
+        f32(2, "B"),
+        smallest=1,
+    ),
     case(lambda g, x, y: [x + y, y + x], X, X, fires="merge-equal-nodes"),
     case(lambda g, x, y: [x - y, y - x, g.Elu(x), g.Elu(x, alpha=0.5)], X, X),
-    case(lambda g, x: [g.size(x, 0) * 2, g.size(x, 0) + g.size(x, 0)], X, fires="merge-equal-numbers"),
+    case(
+        lambda g, x: [g.size(x, 0) * 2, g.size(x, 0) + g.size(x, 0)], X, fires="merge-equal-numbers"
+    ),
     case(lambda g, x: g.Shape(g.Transpose(g.Exp(x))), X, fires="read-sizes-early"),
     case(lambda g, x, y: [g.Shape(x), g.Shape(y), g.Shape(x + y)], X, X),
     case(lambda g, x: [g.size(x, 0), g.size(x, 1), g.Shape(g.Transpose(x))], f32("A", "A")),
     joining(lambda g, x, y: [g.Shape(x), g.Shape(y), g.Concat(x, y, axis=0)], X, f32("C", "B")),
     case(
-        lambda g, m, x, y: [*g.branch(m, lambda: [g.Concat(x, y, axis=0)], lambda: [x]), g.Shape(y), x],
+        lambda g, m, x, y: [
+            *g.branch(m, lambda: [g.Concat(x, y, axis=0)], lambda: [x]),
+            g.Shape(y),
+            x,
+        ],
         flags(),
         X,
         X,
@@ -59,7 +70,12 @@ RESHAPES = [
     case(lambda g, x, n: g.Reshape(x, shape(g, g.Max(n, 0), -1)), f32(2, 3), COUNT),
     case(lambda g, x, y: g.Shape(g.Reshape(x, shape(g, g.size(y, 0), -1))), f32(2, 3), f32("A")),
     case(lambda g, x: dense(g, x, x), f32("A", 2, 4), fires="multiply-without-flattening"),
-    case(lambda g, x, y: dense(g, x, y), f32("A", 2, 4), f32(2, 3), stays="multiply-without-flattening"),
+    case(
+        lambda g, x, y: dense(g, x, y),
+        f32("A", 2, 4),
+        f32(2, 3),
+        stays="multiply-without-flattening",
+    ),
 ]
 
 ELEMENTWISE = "sink-past-elementwise"
@@ -72,11 +88,15 @@ TRANSPOSES = [
     case(lambda g, x: turn(g, x) - WEIGHTS[:, :1], f32("A", "B", 4), fires=ELEMENTWISE),
     case(lambda g, x: g.Clip(turn(g, x), -1.0, 1.0), CUBE, fires=ELEMENTWISE),
     case(lambda g, x: g.PRelu(turn(g, x), WEIGHTS[0]), f32(3, "B", "C"), fires=ELEMENTWISE),
-    joining(lambda g, x, y: g.Concat(turn(g, x), turn(g, y), axis=-1), CUBE, CUBE, fires=ELEMENTWISE),
+    joining(
+        lambda g, x, y: g.Concat(turn(g, x), turn(g, y), axis=-1), CUBE, CUBE, fires=ELEMENTWISE
+    ),
     case(lambda g, x, y: turn(g, x) + y, CUBE, f32("A"), stays=ELEMENTWISE),
     case(lambda g, x: g.Pad(turn(g, x), [0, 1, 2, 1, 0, 0], 7.0), CUBE, fires="sink-past-pad"),
     case(lambda g, x: g.squeeze(turn(g, x), 1), f32("A", "B", 1), fires="sink-past-dropped-axes"),
-    case(lambda g, x, i: g.Gather(turn(g, x), i, axis=1), CUBE, COUNT, fires="sink-past-dropped-axes"),
+    case(
+        lambda g, x, i: g.Gather(turn(g, x), i, axis=1), CUBE, COUNT, fires="sink-past-dropped-axes"
+    ),
     case(lambda g, x: turn(g, g.unsqueeze(g.Transpose(x), 1)), X, fires="sink-past-unsqueeze"),
 ]
 
@@ -99,29 +119,76 @@ SLICES = [
     case(lambda g, x: g.Gather(x, g.Range(0, g.size(x, 0), 1)), X, fires="drop-regular-gather"),
     case(lambda g, x, y: g.Gather(x, count_down(g, y)), X, X, stays="drop-regular-gather"),
     case(lambda g, x: [g.Gather(g.flip(x, 0), i) for i in (1, -2)], X, fires="gather-before-flip"),
-    joining(lambda g, x, y: g.split(g.Concat(x, y, axis=1), [4, 1, 3], 1), WIDE, WIDE, fires="read-through-concat"),
-    joining(lambda g, x, y: g.Gather(g.Concat(x, y, axis=1), -3, axis=1), WIDE, WIDE, fires="read-through-concat"),
-    joining(lambda g, x, y: g.slice(g.Concat(x, y, axis=1), 3, 5, 1), WIDE, WIDE, stays="read-through-concat"),
+    joining(
+        lambda g, x, y: g.split(g.Concat(x, y, axis=1), [4, 1, 3], 1),
+        WIDE,
+        WIDE,
+        fires="read-through-concat",
+    ),
+    joining(
+        lambda g, x, y: g.Gather(g.Concat(x, y, axis=1), -3, axis=1),
+        WIDE,
+        WIDE,
+        fires="read-through-concat",
+    ),
+    joining(
+        lambda g, x, y: g.slice(g.Concat(x, y, axis=1), 3, 5, 1),
+        WIDE,
+        WIDE,
+        stays="read-through-concat",
+    ),
     case(lambda g, x: g.Split(x, num_outputs=1), X, fires="drop-lone-split"),
-    joining(lambda g, x, y: g.Concat(g.Concat(x, y, axis=0), x, axis=-2), X, X, fires="flatten-concat"),
+    joining(
+        lambda g, x, y: g.Concat(g.Concat(x, y, axis=0), x, axis=-2), X, X, fires="flatten-concat"
+    ),
     joining(lambda g, x, y: g.Concat(y, x, axis=1), X, f32("A", 0), fires="flatten-concat"),
     case(lambda g, x: g.Concat(*g.split(x, [1, 3], 1), axis=1), WIDE, fires="rejoin-pieces"),
     case(lambda g, x: g.Concat(*g.split(x, [1, 3], 1)[::-1], axis=1), WIDE, stays="rejoin-pieces"),
 ]
 
 SEQUENCES = [
-    case(lambda g, x: g.SequenceAt(g.SplitToSequence(x, 3, axis=1), -1), WIDE, fires="spell-out-split"),
+    case(
+        lambda g, x: g.SequenceAt(g.SplitToSequence(x, 3, axis=1), -1),
+        WIDE,
+        fires="spell-out-split",
+    ),
     case(lambda g, x: g.SplitToSequence(x, [3, 0, 1], axis=1), WIDE, fires="spell-out-split"),
-    case(lambda g, x, y: g.SequenceInsert(g.SequenceConstruct(x, -x), y, -1), X, X, fires="extend-construct"),
-    case(lambda g, x, y: g.Shape(g.SequenceAt(g.SequenceConstruct(x, y), -1)), X, X, fires="read-entry"),
+    case(
+        lambda g, x, y: g.SequenceInsert(g.SequenceConstruct(x, -x), y, -1),
+        X,
+        X,
+        fires="extend-construct",
+    ),
+    case(
+        lambda g, x, y: g.Shape(g.SequenceAt(g.SequenceConstruct(x, y), -1)),
+        X,
+        X,
+        fires="read-entry",
+    ),
     case(lambda g, x, i: g.SequenceAt(entries(g, x, 1, 1), i), X, COUNT, fires="read-entry"),
     case(lambda g, x, y, i: g.Shape(g.SequenceAt(g.SequenceConstruct(x, y), i)), X, X, COUNT),
     case(lambda g, x: g.SequenceLength(entries(g, x, 1, 0)), X, fires="read-length"),
-    case(lambda g, x: g.ConcatFromSequence(entries(g, x, 1, 0), axis=-1, new_axis=1), CUBE, fires="join-entries"),
-    case(lambda g, x: g.ConcatFromSequence(entries(g, x, 1, 1), axis=1), CUBE, fires="join-entries"),
+    case(
+        lambda g, x: g.ConcatFromSequence(entries(g, x, 1, 0), axis=-1, new_axis=1),
+        CUBE,
+        fires="join-entries",
+    ),
+    case(
+        lambda g, x: g.ConcatFromSequence(entries(g, x, 1, 1), axis=1), CUBE, fires="join-entries"
+    ),
     # The result is a Reshape, which may fail on an empty tensor.
-    case(lambda g, x: g.ConcatFromSequence(entries(g, x, 0, 0), axis=0), CUBE, fires="join-entries", smallest=1),
-    joining(lambda g, x, y: g.ConcatFromSequence(g.SequenceConstruct(x, y), axis=1), X, X, fires="join-entries"),
+    case(
+        lambda g, x: g.ConcatFromSequence(entries(g, x, 0, 0), axis=0),
+        CUBE,
+        fires="join-entries",
+        smallest=1,
+    ),
+    joining(
+        lambda g, x, y: g.ConcatFromSequence(g.SequenceConstruct(x, y), axis=1),
+        X,
+        X,
+        fires="join-entries",
+    ),
 ]
 
 
@@ -136,18 +203,52 @@ def until_large(g, step, count, *states):
 
 
 CONTROL_FLOW = [
-    case(lambda g, x: g.branch(g.Less(g.size(x, 0), 0), lambda: [x], lambda: [-x]), X, fires="take-known-branch"),
+    case(
+        lambda g, x: g.branch(g.Less(g.size(x, 0), 0), lambda: [x], lambda: [-x]),
+        X,
+        fires="take-known-branch",
+    ),
     case(
         lambda g, x, y: g.branch(g.Equal(g.size(x, 0), g.size(y, 0)), lambda: [x], lambda: [-y]),
         X,
         X,
         stays="take-known-branch",
     ),
-    case(lambda g, m, x, y: g.branch(m, lambda: [x, x, y], lambda: [x, y, -x])[:2], flags(), X, X, fires="trim-if"),
-    case(lambda g, n, x, y: until_large(g, lambda a, b: [a + b, b], n, x, y), COUNT, X, X, fires="drop-invariant-states"),
-    case(lambda g, n, x, y: until_large(g, lambda a, b: [-a, a * b], n, x, y)[0], COUNT, X, X, fires="drop-dead-loop-values"),
-    case(lambda g, n, x, y: until_large(g, lambda a, b: [a + b] * 2, n, x, x), COUNT, X, X, fires="merge-equal-states"),
-    case(lambda g, n, x, y: until_large(g, lambda a, b: [a + b] * 2, n, x, y), COUNT, X, X, stays="merge-equal-states"),
+    case(
+        lambda g, m, x, y: g.branch(m, lambda: [x, x, y], lambda: [x, y, -x])[:2],
+        flags(),
+        X,
+        X,
+        fires="trim-if",
+    ),
+    case(
+        lambda g, n, x, y: until_large(g, lambda a, b: [a + b, b], n, x, y),
+        COUNT,
+        X,
+        X,
+        fires="drop-invariant-states",
+    ),
+    case(
+        lambda g, n, x, y: until_large(g, lambda a, b: [-a, a * b], n, x, y)[0],
+        COUNT,
+        X,
+        X,
+        fires="drop-dead-loop-values",
+    ),
+    case(
+        lambda g, n, x, y: until_large(g, lambda a, b: [a + b] * 2, n, x, x),
+        COUNT,
+        X,
+        X,
+        fires="merge-equal-states",
+    ),
+    case(
+        lambda g, n, x, y: until_large(g, lambda a, b: [a + b] * 2, n, x, y),
+        COUNT,
+        X,
+        X,
+        stays="merge-equal-states",
+    ),
     case(lambda g, n, x, y: g.Shape(until_large(g, lambda a: [a + y], n, x)[0]), COUNT, X, X),
 ]
 

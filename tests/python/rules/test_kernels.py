@@ -35,7 +35,9 @@ CASES = {
     "division": each("Div Mod", i64("A", 1), i64(4, between=(-9, -2))),
     "remainder": each("Mod", f32("A", 1), f32(4), fmod=1),
     "prelu": each("PRelu", f32("A", 4), f32(4)),
-    "clip": case(lambda g, x, a, b: [g.Clip(x, a, b), g.Clip(x, a), g.Clip(x, None, b)], f32(4), f32(), f32()),
+    "clip": case(
+        lambda g, x, a, b: [g.Clip(x, a, b), g.Clip(x, a), g.Clip(x, None, b)], f32(4), f32(), f32()
+    ),
     "casts_of_floats": casts(f32(2)),
     "casts_of_doubles": casts(f64(2)),
     "casts_of_integers": casts(i64(2)),

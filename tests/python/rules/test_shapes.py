@@ -1,4 +1,4 @@
-"""What inference says of a result's sizes, as formulas of the inputs', is what ONNX Runtime gives."""
+"""A result's inferred sizes, as formulas of the inputs', are what ONNX Runtime gives."""
 
 import re
 
@@ -13,7 +13,9 @@ KERNEL = np.ones((3, 2, 3), np.float32)
 
 
 def window(op, *operands, **attributes):
-    return case(lambda g, x: g.op(op, x, *operands, **attributes), SIGNAL, opset=19, atol=1e-6, smallest=1)
+    return case(
+        lambda g, x: g.op(op, x, *operands, **attributes), SIGNAL, opset=19, atol=1e-6, smallest=1
+    )
 
 
 def cut(start, end, step):
@@ -51,7 +53,12 @@ CASES = [
     case(lambda g, x, y: x @ y, f32("A", "B", 2), f32("C", "A", 2, "D")),
     case(lambda g, x, y: [x @ y, y @ g.Transpose(x)], WIDE, f32(4)),
     case(lambda g, x, y: g.Gemm(x, y, transA=1, transB=1), f32(2, "A"), f32("B", 2)),
-    case(lambda g, x, y: g.Einsum(x, y, equation="...ij,...kj"), f32("A", 3, 2), f32("A", 4, 2), smallest=1),
+    case(
+        lambda g, x, y: g.Einsum(x, y, equation="...ij,...kj"),
+        f32("A", 3, 2),
+        f32("A", 4, 2),
+        smallest=1,
+    ),
     case(lambda g, x: g.Resize(x, None, [1.0, 1.0, 3.0]), SIGNAL),
     window("Conv", KERNEL, pads=[2, 0]),
     window("Conv", KERNEL, pads=[3, 1], strides=[2], dilations=[2]),
@@ -61,7 +68,10 @@ CASES = [
     window("MaxPool", kernel_shape=[3], strides=[2], pads=[1, 1]),
     window("MaxPool", kernel_shape=[2], strides=[3], pads=[1, 1], ceil_mode=1),
     window("AveragePool", kernel_shape=[2], strides=[2], auto_pad="SAME_UPPER"),
-    case(lambda g, x: g.scan(lambda h, e: [h + e, h], [g.ReduceSum(x, [0], keepdims=0)], [x]), f32(3, "A")),
+    case(
+        lambda g, x: g.scan(lambda h, e: [h + e, h], [g.ReduceSum(x, [0], keepdims=0)], [x]),
+        f32(3, "A"),
+    ),
     case(lambda g, m, x, y: g.branch(m, lambda: [x], lambda: [y]), flags(), X, X),
 ]
 

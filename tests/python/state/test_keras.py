@@ -174,12 +174,12 @@ def test_state_outlasts_a_change_of_length(keras, tmp_path):
 
 
 @pytest.mark.parametrize("resolver", RESOLVERS)
-def test_reset_before_another_length(resolver, tmp_path):
+def test_reset_after_a_change_of_length(resolver, tmp_path):
     import tf_keras
 
     model = open_length(tf_keras)
     caller = LiteCaller(convert_to_tflite(save(model, tmp_path, "h5")), resolver)
-    for calls in (calls_of(3, 3), calls_of(5, 5)):
+    for calls in (calls_of(3, 5), calls_of(5, 2)):
         play(caller, calls, outputs_of(model, calls))
         caller.reset()
 

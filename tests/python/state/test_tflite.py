@@ -14,7 +14,7 @@ from state.harness import (
     play,
     random_calls,
 )
-from support import assert_close
+from support import assert_close, expect_refusal
 from support.litert import RESOLVERS, Lite, convert_to_tflite
 from support.tflite_model import Model, run_litert, table
 from tflite_reader.test_recurrent import TANH, B, H, I, T, lstm, lstm_weights
@@ -119,14 +119,16 @@ def test_variable_tensors_with_an_open_length():
     check(open_lstm(), calls, outputs_of(open_lstm(), calls), targets=WITHOUT_MICRO)
 
 
-def test_variable_tensor_in_a_loop():
+def test_variable_tensor_in_a_loop_is_refused():
     m = Model()
     states = [([B, I], m.input("x", [B, I])), ([B, H], m.random(B, H))]
     m.output(repeat(m, 2, states, lambda body, t, x, h: [x, rnn(body, x)])[1])
-    check_model(m, random_calls([B, I]))
+    expect_refusal(m.bytes(), "state-reset", mentions="WHILE")
+    calls = random_calls([B, I])
+    check_reset(m.bytes(), calls, outputs_of(m.bytes(), calls))
 
 
-def test_variable_tensor_in_a_branch():
+def test_variable_tensor_in_a_branch_starts_again_each_time():
     m = Model()
     then, otherwise = m.subgraph(), m.subgraph()
     for branch in (then, otherwise):
@@ -135,7 +137,8 @@ def test_variable_tensor_in_a_branch():
     m.output(m.op("IF", [m.input("flag", [1], bool), m.input("x", [B, I])], [B, H], options))
     flags = [True, True, False, True, False, False]
     rows = random_calls([B, I], count=len(flags))
-    check_model(m, [[np.array([flag]), x] for flag, [x] in zip(flags, rows, strict=True)])
+    calls = [[np.array([flag]), x] for flag, [x] in zip(flags, rows, strict=True)]
+    assert not layers_of(check(m.bytes(), calls, outputs_of(m.bytes(), calls))["onnx"])
 
 
 @pytest.mark.parametrize("is_first_run", [False, True])

@@ -24,7 +24,7 @@ def check(model, folder, axes_out, files=("h5", "savedmodel"), batch=4):
         if getattr(layer, "stateful", False):
             layer.reset_states()
     for kind in files:
-        result = convert(save(model, folder, kind), "--stream", "--strict")
+        result = convert(save(model, folder, kind), "--stream")
         assert not result.report["warnings"]
         check_chunks(result, arrays, wanted, batch=batch, axes_in=[1], axes_out=axes_out)
     return result
@@ -132,7 +132,7 @@ def test_variables(tmp_path):
     tf.saved_model.save(module, tmp_path)
     lite = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert()
     streams = [
-        Stream(converter(source, "--stream", "--strict", "--rename-inputs", "frame"), 1)
+        Stream(converter(source, "--stream", "--rename-inputs", "frame"), 1)
         for source in (tmp_path, lite)
         for converter in (convert, convert_to_tflite)
     ]

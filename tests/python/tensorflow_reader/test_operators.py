@@ -159,7 +159,10 @@ def test_bad_indices_that_are_ignored(indices, inputs):
         return [
             raw.GatherNd(params=x, **policy),
             raw.ScatterNd(updates=updates, shape=tf.shape(x), **policy),
-            *(getattr(raw, f"TensorScatter{k}")(tensor=x, updates=updates, **policy) for k in kinds),
+            *(
+                getattr(raw, f"TensorScatter{k}")(tensor=x, updates=updates, **policy)
+                for k in kinds
+            ),
         ]
 
     x = floats(3, 4, 2)

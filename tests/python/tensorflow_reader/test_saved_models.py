@@ -12,6 +12,7 @@ import tf_keras
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.training.saving import saveable_object
 
+from streaming.harness import Stream
 from support import assert_close, convert, expect_refusal
 from tensorflow_reader import variable_cases
 from tensorflow_reader.harness import floats, names, new_graph, new_session, v1
@@ -242,7 +243,7 @@ def save_checkpoint(folder, build, make_saver=v1.train.Saver):
 def test_a_moved_checkpoint_by_any_of_its_names(tmp_path, name):
     _, options, expected = save_checkpoint(tmp_path / "before", variable_cases.reads)
     (tmp_path / "before").rename(tmp_path / "after")
-    result = convert(tmp_path / "after" / name, *options, "--strict")
+    result = convert(tmp_path / "after" / name, *options)
     assert_close(result.run({"x:0": X}), expected)
 
 
@@ -289,23 +290,10 @@ def test_a_checkpoint_without_a_graph(network, tmp_path):
 @pytest.mark.parametrize("build", variable_cases.STATEFUL)
 def test_assignments_take_effect_within_a_call(tmp_path, build):
     prefix, options, expected = save_checkpoint(tmp_path, build)
-    result = convert(prefix, *options)
+    result = convert(prefix, *options, "--reset-state")
     for _ in range(2):
         assert_close(result.run({"x:0": X}), expected)
-    assert "[state-reset]" in result.stderr
-    expect_refusal(prefix, "state-reset", *options, "--strict")
-
-
-def test_a_stateful_layer_starts_from_its_saved_state(tmp_path):
-    x = tf_keras.Input([None, 3], batch_size=2, name="x")
-    model = tf_keras.Model(x, tf_keras.layers.LSTM(4, stateful=True)(x))
-    steps = floats(2, 5, 3)
-    model(steps)
-    model.export(str(tmp_path))
-    result = convert(tmp_path)
-    assert_close(result.run({"x": steps}), [model(steps)])
-    assert result.fused == {"LSTM": 1}
-    assert "[state-reset]" in result.stderr
+    assert_close(Stream(convert(prefix, *options), len(X))(X), expected)
 
 
 def random_statements(rng, variables, depth=0):
@@ -354,11 +342,15 @@ def test_variables_that_loops_and_branches_assign(random_seed, tmp_path):
         lambda x: tf.stack([body(x), *module.state]), input_signature=signature, autograph=False
     )
     tf.saved_model.save(module, tmp_path, program)
-    result, start = convert(tmp_path), [variable.numpy() for variable in module.state]
-    for row in np.random.default_rng(random_seed).standard_normal((4, 3), np.float32):
+    kept, reset = Stream(convert(tmp_path), 1), convert(tmp_path, "--reset-state")
+    start = [variable.numpy() for variable in module.state]
+    rows = np.random.default_rng(random_seed).standard_normal((4, 3), np.float32)
+    for row in rows:
+        assert_close(kept(row), [program(row)])
+    for row in rows:
         for variable, value in zip(module.state, start, strict=True):
             variable.assign(value)
-        assert_close(result.run({"x": row}), [program(row)])
+        assert_close(reset.run({"x": row}), [program(row)])
 
 
 def test_assignments_in_no_order_are_refused(tmp_path):
@@ -407,6 +399,6 @@ def test_a_generator_with_state_gives_new_numbers_at_each_call(tmp_path):
     module.generator = tf.random.Generator.from_seed(1)
     noisy = tf.function(lambda x: x + module.generator.normal(tf.shape(x)), input_signature=[ROWS])
     tf.saved_model.save(module, tmp_path, noisy)
-    result = convert(tmp_path, "--strict")
+    result = convert(tmp_path)
     first, second = (result.run({"x": np.zeros([10_000, 3], np.float32)})[0] for _ in range(2))
     assert abs(np.std(first - second) - np.sqrt(2)) < 0.05

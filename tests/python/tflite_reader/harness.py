@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streaming.harness import Stream
 from support import assert_close, convert
 from support.tflite_model import Model, run_litert
 
@@ -17,8 +18,8 @@ def i32(values):
 
 
 def run_converted(result, inputs):
-    ports = result.model.graph.input
-    return result.run({port.name: values for port, values in zip(ports, inputs, strict=True)})
+    """The first call."""
+    return Stream(result, batch=len(inputs[0]) if inputs and np.ndim(inputs[0]) else 1)(*inputs)
 
 
 def check(model, *runs, options=(), atol=1e-5):

@@ -43,7 +43,7 @@ def test_every_tensor_saturates(dtype):
 
 @pytest.mark.parametrize("name", ["FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D"])
 def test_each_channel_keeps_its_scale(name):
-    """ONNX Runtime would give float weights one scale, which leaves little of the small channels."""
+    """ONNX Runtime would give float weights one scale, which loses the small channels."""
     m, channels = Model(), 32
     is_dense, is_depthwise = name == "FULLY_CONNECTED", name == "DEPTHWISE_CONV_2D"
     shape = [9, channels] if is_dense else [1, 3, 9, channels]
@@ -115,7 +115,9 @@ def integer_lstm(projection=False, norm=False, activation=TANH):
     inputs += [m.constant(levels(P, H), scale=0.005) if projection else None, None]
     inputs += [m.tensor([B, width], isVariable=True, **h)]
     inputs += [m.tensor([B, H], np.int16, scale=2**-15, isVariable=True)]
-    inputs += [m.constant(levels(H, dtype=np.int16), scale=2**-14) if norm else None for _ in "ifgo"]
+    inputs += [
+        m.constant(levels(H, dtype=np.int16), scale=2**-14) if norm else None for _ in "ifgo"
+    ]
     sums = [{"dtype": np.int16, "scale": (6 + gate) / 2**15} if norm else {} for gate in range(4)]
     hidden = {"dtype": np.int8, "scale": 0.003} if projection else h
     m.output(m.tensor([B, T, width], **h))

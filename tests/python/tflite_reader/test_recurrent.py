@@ -73,7 +73,7 @@ def test_lstm(name, coupled, form, fused):
     m.output(*states)
     result = check(m, [floats(*shape) * 3])
     assert result.fused == ({"LSTM": 1} if fused else {})
-    assert warnings_of(result) == {"state-reset"}
+    assert (len(result.report["states"]), warnings_of(result)) == (2, set())
 
 
 def test_time_major_and_diagonal_lstm():
@@ -112,20 +112,37 @@ def with_written_states(fields):
 
 def test_states_that_are_written_first_are_not_kept():
     m, shape = with_written_states({})
-    result = check(m, [floats(*shape), floats(B, H)], options=["--strict"])
-    assert (result.fused, warnings_of(result)) == ({"LSTM": 1}, set())
-
-
-def test_strict_refuses_kept_state():
-    expect_refusal(lstm()[0].bytes(), "state-reset", "--strict")
-
-
-def test_the_converter_s_clip_goes_unless_strict():
-    m, shape = with_written_states({"cellClip": 10})
     result = check(m, [floats(*shape), floats(B, H)])
-    assert (result.fused, warnings_of(result)) == ({"LSTM": 1}, {"cell-clip-dropped"})
-    result = check(m, [floats(*shape), floats(B, H) * 100], options=["--strict"])
+    assert (result.fused, result.report["states"]) == ({"LSTM": 1}, [])
+
+
+def test_clip_stays_where_a_given_state_can_reach_it():
+    m, shape = with_written_states({"cellClip": 10})
+    result = check(m, [floats(*shape), floats(B, H) * 100])
     assert (result.reasons, warnings_of(result)) == (["cell-clip"], set())
+    assert "--drop-cell-clip" in result.stdout
+    result = check(m, [floats(*shape), floats(B, H)], options=["--drop-cell-clip"])
+    assert (result.fused, warnings_of(result)) == ({"LSTM": 1}, {"cell-clip-dropped"})
+
+
+@pytest.mark.parametrize(
+    ("clip", "coupled", "options", "is_fused"),
+    [
+        (T, False, ["--reset-state"], True),
+        (T - 0.5, False, ["--reset-state"], False),
+        (10, False, [], False),
+        (10, False, ["--reset-state", "--shape", f"x={B},T,{I}"], False),
+        (10, True, [], True),
+        (0.9, True, [], False),
+    ],
+)
+def test_clip_goes_only_where_the_state_cannot_reach_it(clip, coupled, options, is_fused):
+    """c grows by at most 1 in a step, and with coupled gates it stays below 1."""
+    m, shape, (_, c) = lstm(coupled=coupled, fields={"cellClip": clip})
+    m.output(c)
+    steady = np.repeat(floats(B, 1, I) * 1000, shape[1], axis=1)
+    result = check(m, [steady], [-steady], options=options)
+    assert (bool(result.fused), warnings_of(result)) == (is_fused, set())
 
 
 def test_basic_lstm():

@@ -5,7 +5,7 @@ import pytest
 
 from support import assert_close, convert, expect_refusal
 from support.tflite_model import Model, run_litert, table
-from tflite_reader.harness import check, floats, i32, run_converted, warnings_of
+from tflite_reader.harness import check, floats, i32, run_converted
 
 
 def add(m, a, b, dtype=np.float32):
@@ -46,7 +46,7 @@ def repeat(m, count, states, step):
 def test_variable_that_is_only_read_is_a_constant():
     m = with_variable()
     m.output(add(m, m.input("x", [3]), read(m)))
-    assert check(m, [floats(3)], options=["--strict"]).ops == {"Add": 1}
+    assert check(m, [floats(3)]).ops == {"Add": 1}
 
 
 @pytest.mark.parametrize("reads_first", [False, True])
@@ -58,7 +58,7 @@ def test_variable_is_state_if_it_is_read_before_it_is_written(reads_first):
     m.add("ASSIGN_VARIABLE", [handle(m), x], [])
     if not reads_first:
         m.output(add(m, read(m), x))
-    assert warnings_of(check(m, [floats(3)])) == ({"state-reset"} if reads_first else set())
+    assert bool(check(m, [floats(3)]).report["states"]) == reads_first
 
 
 def test_variable_in_a_loop():
@@ -69,7 +69,7 @@ def test_variable_in_a_loop():
     m = with_variable()
     repeat(m, 4, [([3], m.input("x", [3]))], step)
     m.output(read(m))
-    assert warnings_of(check(m, [floats(3)])) == {"state-reset"}
+    assert check(m, [floats(3)]).report["states"]
 
 
 @pytest.mark.parametrize("reads_first", [False, True])
@@ -87,7 +87,7 @@ def test_variable_in_a_branch(reads_first):
     if not reads_first:
         m.output(chosen, read(m))
     result = check(m, *([np.array([flag]), floats(3)] for flag in (False, True)))
-    assert warnings_of(result) == {"state-reset"}
+    assert result.report["states"]
 
 
 @pytest.mark.parametrize(("steps", "backwards"), [(5, False), (5, True), (3, False)])

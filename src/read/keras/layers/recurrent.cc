@@ -169,7 +169,7 @@ Outcome runLayer(Call& call, const Run& run) {
   Values states = scan(b, cells, initial, steps, mask, zeroesInStep);
   Term output{b, states.back()};
   states.pop_back();
-  if (isStateful) rememberStates(call, states);
+  if (isStateful) rememberStates(call, states, output);
 
   // A masked step repeats the previous output, which is zero at first even if the state is not.
   const bool startsFromZero =
@@ -183,7 +183,7 @@ Outcome runLayer(Call& call, const Run& run) {
     }
   } else {
     if (startsFromZero && !zeroesInStep) {
-      const Term seen = output.with(b.cast(mask, DType::I32)).apply(Op::CumSum, b.intScalar(0));
+      const Term seen = output.with(b.cast(mask, DType::F32)).apply(Op::CumSum, b.intScalar(0));
       output.value = output.where(seen.apply(Op::Greater, 0.0), 0.0);
     }
     if (zeroesOutOfStep) output.value = output.where(forwardMask, 0.0);

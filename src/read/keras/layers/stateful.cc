@@ -17,15 +17,16 @@ namespace {
 Values recordedStates(Call& call, const Value* x, const Values& initial) {
   Context& context = call.context;
   if (context.isDistributed) rejectState(call, "TimeDistributed runs it once for each step");
-  const auto [entry, isFirstUse] =
-      context.statefulLayers.try_emplace(&call.layer, context.keptStates.size());
+  const auto [entry, isFirstUse] = context.statefulLayers.try_emplace(
+      &call.layer, Context::StatefulLayer{.firstState = std::ssize(context.keptStates)});
   for (size_t i = 0; isFirstUse && i < initial.size(); ++i)
     context.keptStates.push_back(
         addKeptInput(call.b.graph(), {call.b.loc()}, initial[i]->type(), std::nullopt));
-  const auto first = context.keptStates.begin() + static_cast<int64_t>(entry->second);
+  const auto first = context.keptStates.begin() + entry->second.firstState;
   Values states(first, first + std::ssize(initial));
   // Older releases make all their assignments at the end of a call, in no fixed order.
-  if (!isFirstUse && !(call.since(2, 4) && Dependence(call.b.region(), states)(x)))
+  if (!isFirstUse &&
+      !(call.since(2, 4) && Dependence(call.b.region(), entry->second.lastResults)(x)))
     rejectState(call, "the layer is used more than once, in no certain order");
   return states;
 }
@@ -61,9 +62,11 @@ Values recallStates(Call& call, const Value* x, const Values& initial, bool areG
   return recordedUnlessZero(call.b, recorded, initial);
 }
 
-void rememberStates(Call& call, const Values& states) {
-  const auto first = static_cast<int64_t>(call.context.statefulLayers.at(&call.layer));
-  std::ranges::copy(states, call.context.keptStates.begin() + first);
+void rememberStates(Call& call, const Values& states, Value* outputs) {
+  Context::StatefulLayer& layer = call.context.statefulLayers.at(&call.layer);
+  std::ranges::copy(states, call.context.keptStates.begin() + layer.firstState);
+  layer.lastResults = states;
+  layer.lastResults.push_back(outputs);
 }
 
 }  // namespace cellfuse::keras

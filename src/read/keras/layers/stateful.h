@@ -13,7 +13,7 @@ bool keepsState(const Call& call);
 /// shapes, or with `areGiven` the initial states that the layer is called with.
 Values recallStates(Call& call, const Value* x, const Values& initial, bool areGiven);
 
-/// Notes the states that it ends in.
-void rememberStates(Call& call, const Values& states);
+/// Notes the states that it ends in, and the sequence that it gives.
+void rememberStates(Call& call, const Values& states, Value* outputs);
 
 }  // namespace cellfuse::keras

@@ -37,6 +37,13 @@ Value* tiled(Builder& b, Value* x, const Value* repeats) {
   return x;
 }
 
+Value* selectedIntegers(const Term& condition, const Node& node) {
+  if (node.result()->dtype() != DType::I32) return nullptr;
+  const Term flag = condition.cast(DType::I32);
+  return flag * Term(flag.builder(), node.operand(1)) +
+         (1 - flag) * Term(flag.builder(), node.operand(2));
+}
+
 }  // namespace
 
 Values expandForMicro(Builder& b, const Node& node) {
@@ -53,6 +60,8 @@ Values expandForMicro(Builder& b, const Node& node) {
       return {(x > 0).cast(x->dtype()) - (x < 0).cast(x->dtype())};
     case Op::Tile:
       return only(tiled(b, x, node.operand(1)));
+    case Op::Where:
+      return only(selectedIntegers(x, node));
     default:
       return {};
   }

@@ -144,7 +144,7 @@ def activations_in_cells():
     return L.Recurrence(L.RNNStep(3, activation=lambda a: C.leaky_relu(a, 0.25)))(x)
 
 
-@model(RNN=4)
+@model(RNN=3, loops=1)  # Nothing bounds the Softplus.
 def rare_activations():
     x = steps()
     functions = C.softplus, C.elu, C.softsign, lambda a: C.hard_sigmoid(a, 0.2, 0.5)
