@@ -36,10 +36,13 @@ def convert(model: Model, output: StrPath | None = None, **options: Unpack[Optio
         shapes: The inputs' shapes, such as `{"x": [1, "T", 40]}`. A word is a symbolic size, and
             None an unknown one.
         opset: 13 or later. By default 17, or an ONNX source's own, raised only as needed.
-        target: "onnx", "tflite" or "tflite-micro", where the output's name does not say.
+        target: "onnx", "openvino", "tflite" or "tflite-micro", where the name does not say.
         quantize: "float16" (TFLite only) or "int8", to store the weights in fewer bits.
         unroll: For TFLite, write the steps of a layer that is not fused rather than a loop.
-        strict: Refuse rather than warn where the result would not be exact.
+        reset_state: Start each call from the saved state, where the source keeps state.
+        drop_cell_clip: Leave out the clip on an LSTM's cell state, so that it fuses.
+        dequantize: Give the plain float model of a quantised source.
+        strict: Refuse a source whose quantised kernels can only be approximated.
         stream: The result takes chunks, and has its state as further inputs and outputs.
         assume_right_padded: A promise that masked steps only come last.
         require_fused: Fail if a recurrent layer is not fused.

@@ -58,7 +58,8 @@ Status findCells(Graph& graph, const OptimizeOptions& options, Extras extras) {
   CF_TRY(reach("raised", graph, options));
   settle(graph, {dropIdleStates, dropClips, raiseLoops, fuseLoops, fuseSteps});
   CF_TRY(reach("fused", graph, options));
-  settle(graph, {dropClips, hoistStatelessWork, tidying(options), raiseLoops, fuseLoops});
+  const Pass lineUp = [&](Graph& g) { return options.stream && uniteLengths(g); };
+  settle(graph, {dropClips, hoistStatelessWork, tidying(options), raiseLoops, fuseLoops, lineUp});
   if (spreadOverBatches(graph)) simplify(graph);
   return ok();
 }
@@ -103,7 +104,7 @@ Result<std::vector<Layer>> legalize(Graph& graph, const OptimizeOptions& options
 }  // namespace
 
 bool canStreamAlong(Graph& graph, const Dim& length) {
-  if (!findCells(graph, {}, Extras::Without)) return false;
+  if (!findCells(graph, {.stream = true}, Extras::Without)) return false;
   settle(graph, {assumeSteps});
   return streamsAlong(graph, length);
 }

@@ -42,4 +42,12 @@ bool areNamesakes(const Dim& a, const Dim& b) {
   return name && name == publicNameOf(b);
 }
 
+std::set<std::string> broadcastSymbolsOf(const Dim& size) {
+  const std::vector<std::string> symbols = size.symbols();
+  Dim whole = 1;
+  for (const std::string& symbol : symbols) whole = broadcast(whole, Dim::symbol(symbol));
+  if (!whole.sameAs(size)) return {};
+  return {symbols.begin(), symbols.end()};
+}
+
 }  // namespace cellfuse

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "ir/dim.h"
@@ -18,5 +19,8 @@ std::optional<std::string> publicNameOf(const Dim& size);
 
 /// Whether users know both sizes by one name. That suggests that they are equal, but is no proof.
 bool areNamesakes(const Dim& a, const Dim& b);
+
+/// The symbols that `size` is a broadcast of, or is itself. Empty if it is anything else.
+std::set<std::string> broadcastSymbolsOf(const Dim& size);
 
 }  // namespace cellfuse

@@ -4,6 +4,7 @@
 
 #include "ir/control_flow.h"
 #include "ir/query.h"
+#include "ir/size_names.h"
 #include "loops/loops.h"
 #include "loops/rules.h"
 #include "rewrite/builder.h"
@@ -18,20 +19,14 @@ namespace {
 
 using Symbols = std::set<std::string>;
 
-// The symbols that `size` is a broadcast of, or none.
-Symbols partsOf(const Dim& size) {
-  const Strings symbols = size.symbols();
-  Dim whole = 1;
-  for (const std::string& symbol : symbols) whole = broadcast(whole, Dim::symbol(symbol));
-  return whole.sameAs(size) ? Symbols(symbols.begin(), symbols.end()) : Symbols();
-}
-
 /// The axes of a Scan's states that start with an open size and may have another later.
 class OpenRows {
  public:
   struct Axis {
     Carried state;
     int index;
+    Symbols first;   ///< What its size is a broadcast of before the first step,
+    Symbols spread;  ///< and after it.
   };
 
   explicit OpenRows(const ScanView& scan) {
@@ -39,19 +34,29 @@ class OpenRows {
       if (!state.argument->type().isTensor()) continue;
       for (int axis = 0; axis < state.argument->rank(); ++axis) {
         const Dim size = state.argument->shape()[axis];
-        const Symbols first = partsOf(state.initial->shape()[axis]);
-        if (!size.symbolName() || first.empty() || loops::isInvariant(size, scan.body)) continue;
-        firstSizes_[*size.symbolName()] = first;
-        axes_.push_back({state, axis});
+        const Symbols first = broadcastSymbolsOf(state.initial->shape()[axis]);
+        if (size.symbolName() && !first.empty() && !loops::isInvariant(size, scan.body))
+          axes_[*size.symbolName()] = {state, axis, first, first};
       }
+    }
+    for (auto& [symbol, axis] : axes_) {
+      const Symbols next = afterFirstStep(axis.state.next, axis.index);
+      if (std::ranges::includes(next, axis.first)) axis.spread = next;
     }
   }
 
-  const std::vector<Axis>& axes() const { return axes_; }
+  /// In the order of the states.
+  std::vector<Axis> axes() const {
+    std::vector<Axis> all;
+    for (const auto& [symbol, axis] : axes_) all.push_back(axis);
+    std::ranges::stable_sort(all, {},
+                             [](const Axis& axis) { return axis.state.argument->index(); });
+    return all;
+  }
 
   bool areIn(const Dim& size) const {
     return std::ranges::any_of(size.symbols(),
-                               [&](const std::string& name) { return firstSizes_.contains(name); });
+                               [&](const std::string& name) { return axes_.contains(name); });
   }
   bool areIn(const Dims& sizes) const {
     return std::ranges::any_of(sizes, [&](const Dim& size) { return areIn(size); });
@@ -66,23 +71,40 @@ class OpenRows {
     const Dims& sizes = value->shape().dims();
     const auto hasRows = [&](const Dim& size) { return areIn(size); };
     const auto found = std::ranges::find_if(sizes, hasRows);
-    if (std::ranges::count_if(sizes, hasRows) != 1 || partsOf(*found).empty()) return std::nullopt;
+    if (std::ranges::count_if(sizes, hasRows) != 1 || broadcastSymbolsOf(*found).empty())
+      return std::nullopt;
     return static_cast<int>(found - sizes.begin());
   }
 
-  /// What `size` is a broadcast of in the first step.
-  Symbols inFirstStep(const Dim& size) const {
+  /// Whether `size` is the same in the first step once the states are spread.
+  bool leaveAlone(const Dim& size) const {
+    return resolved(size, &Axis::first) == resolved(size, &Axis::spread);
+  }
+
+ private:
+  Symbols resolved(const Dim& size, Symbols Axis::* rows) const {
     Symbols all;
-    for (const std::string& name : partsOf(size)) {
-      const auto first = firstSizes_.find(name);
-      all.merge(first == firstSizes_.end() ? Symbols{name} : Symbols(first->second));
+    for (const std::string& name : broadcastSymbolsOf(size)) {
+      const auto axis = axes_.find(name);
+      all.merge(axis == axes_.end() ? Symbols{name} : Symbols(axis->second.*rows));
     }
     return all;
   }
 
- private:
-  std::map<std::string, Symbols> firstSizes_;
-  std::vector<Axis> axes_;
+  // Whichever branch computes it.
+  Symbols afterFirstStep(const Value* next, int axis) const {
+    const Node* choice = next->producer(Op::If);
+    if (!choice) return resolved(next->shape()[axis], &Axis::first);
+    Symbols all;
+    for (const auto& branch : choice->regions()) {
+      Symbols own = afterFirstStep(branch->results()[next->index()], axis);
+      if (own.empty()) return {};
+      all.merge(own);
+    }
+    return all;
+  }
+
+  std::map<std::string, Axis> axes_;  // By the symbol of their size in the body.
 };
 
 Dim countBefore(const Value* value, int axis) {
@@ -125,13 +147,14 @@ bool treatsRowsAlike(const Node& node, const OpenRows& rows) {
     return false;
   if (isReshape(node.op()))
     return countBefore(x, *axis).sameAs(countBefore(node.result(), resultAxis));
-  if (node.is(Op::Softmax) || node.is(Op::LayerNormalization)) return axisOf(node, -1) > *axis;
+  if (node.is(Op::Softmax)) return axisOf(node, -1).value_or(*axis) != *axis;
+  if (node.is(Op::LayerNormalization)) return axisOf(node, -1) > *axis;
   // These would have changed the size if they had worked along the rows.
   return isProduct(node.op()) || isReduction(node.op()) || node.is(Op::Gather) ||
          node.is(Op::Slice) || node.is(Op::Split) || node.is(Op::Transpose);
 }
 
-bool stepTreatsRowsAlike(const ScanView& scan, const OpenRows& rows, const Symbols& allRows) {
+bool stepTreatsRowsAlike(const ScanView& scan, const OpenRows& rows) {
   const auto showsRows = [&](const Value* value) {
     return rows.areInShapeOf(value) || rows.areListedIn(value);
   };
@@ -144,23 +167,10 @@ bool stepTreatsRowsAlike(const ScanView& scan, const OpenRows& rows, const Symbo
   const auto keepsShape = [&](const Value* result) {
     if (!showsRows(result)) return true;
     const std::optional<int> axis = rows.axisIn(result);
-    return axis && rows.inFirstStep(result->shape()[*axis]) == allRows;
+    return axis && rows.leaveAlone(result->shape()[*axis]);
   };
   return std::ranges::all_of(scan.body.nodes(), isSafe) &&
          std::ranges::all_of(scan.body.results(), keepsShape);
-}
-
-// The rows of a state after the first step, whichever branch computes it.
-Symbols rowsAfterFirstStep(const Value* next, int axis, const OpenRows& rows) {
-  const Node* choice = next->producer(Op::If);
-  if (!choice) return rows.inFirstStep(next->shape()[axis]);
-  Symbols all;
-  for (const auto& branch : choice->regions()) {
-    Symbols own = rowsAfterFirstStep(branch->results()[next->index()], axis, rows);
-    if (own.empty()) return {};
-    all.merge(own);
-  }
-  return all;
 }
 
 struct SizeSource {
@@ -175,7 +185,7 @@ std::vector<SizeSource> sourcesOf(const Symbols& wanted, const Node& scan) {
   Symbols found;
   for (Value* input : inputsOf(scan)) {
     for (int axis = 0; input->type().isTensor() && axis < input->rank(); ++axis) {
-      const Symbols parts = partsOf(input->shape()[axis]);
+      const Symbols parts = broadcastSymbolsOf(input->shape()[axis]);
       if (!std::ranges::includes(wanted, parts) || std::ranges::includes(found, parts)) continue;
       found.insert(parts.begin(), parts.end());
       sources.push_back({input, axis, parts});
@@ -187,27 +197,22 @@ std::vector<SizeSource> sourcesOf(const Symbols& wanted, const Node& scan) {
 bool spreadStatesOf(Node& node, bool needsProof) {
   const ScanView scan(node);
   const OpenRows rows(scan);
-  std::set<Symbols> afterwards;
-  for (const auto& [state, axis] : rows.axes())
-    afterwards.insert(rowsAfterFirstStep(state.next, axis, rows));
-  if (afterwards.size() != 1) return false;
-  const Symbols& allRows = *afterwards.begin();
-  const auto startsWithinThem = [&](const OpenRows::Axis& axis) {
-    return std::ranges::includes(allRows, partsOf(axis.state.initial->shape()[axis.index]));
-  };
-  if (!std::ranges::all_of(rows.axes(), startsWithinThem) ||
-      (needsProof && !stepTreatsRowsAlike(scan, rows, allRows)))
-    return false;
+  std::vector<std::pair<OpenRows::Axis, std::vector<SizeSource>>> plan;
+  for (const OpenRows::Axis& axis : rows.axes())
+    if (axis.spread != axis.first) plan.emplace_back(axis, sourcesOf(axis.spread, node));
+  if (plan.empty() || (needsProof && !stepTreatsRowsAlike(scan, rows))) return false;
 
   Builder b(node);
   bool changed = false;
-  for (const SizeSource& source : sourcesOf(allRows, node)) {
-    for (const auto& [state, axis] : rows.axes()) {
-      Value* initial = node.operand(state.argument->index());
-      if (std::ranges::includes(partsOf(initial->shape()[axis]), source.parts)) continue;
+  for (const auto& [axis, sources] : plan) {
+    const int operand = axis.state.argument->index();
+    for (const SizeSource& source : sources) {
+      Value* initial = node.operand(operand);
+      if (std::ranges::includes(broadcastSymbolsOf(initial->shape()[axis.index]), source.parts))
+        continue;
       Value* sizes = b.shapeFrom(
-          {b.sizeOf(source.value, source.axis), b.ints(Ints(initial->rank() - axis - 1, 1))});
-      node.setOperand(state.argument->index(), b.add(Op::Expand, {initial, sizes}));
+          {b.sizeOf(source.value, source.axis), b.ints(Ints(initial->rank() - axis.index - 1, 1))});
+      node.setOperand(operand, b.add(Op::Expand, {initial, sizes}));
       changed = true;
     }
   }

@@ -55,7 +55,9 @@ std::optional<RowFlag> rowFlagOf(Value* condition, int rank) {
     const Node* node = value->producer();
     if (!node || node->operandCount() == 0) break;
     negated ^= node->is(Op::Not);
-    const bool keepsFlags = node->is(Op::Not) || node->is(Op::Cast) ||
+    const bool spreadsOneRow =
+        rowAxis && node->is(Op::Expand) && longAxisOf(node->operand(0)) == rowAxis;
+    const bool keepsFlags = node->is(Op::Not) || node->is(Op::Cast) || spreadsOneRow ||
                             (rowAxis ? (isReshape(node->op()) || node->is(Op::Transpose)) &&
                                            longAxisOf(node->operand(0))
                                      : onlyBroadcasts(*node));

@@ -6,6 +6,19 @@
 #include "report/phrases.h"
 
 namespace cellfuse::report {
+namespace {
+
+// State that outlasts a resize also outlasts a reset that comes with it: LiteRT treats both alike.
+bool resizingHidesReset(const Report& report) {
+  const auto isOpen = [](const Size& size) { return !std::holds_alternative<int64_t>(size); };
+  const auto canResize = [&](const TensorInfo& input) {
+    return input.shape && std::ranges::any_of(*input.shape, isOpen);
+  };
+  return !std::ranges::all_of(report.states, &StateInfo::mayBeUnintended) &&
+         std::ranges::any_of(report.inputs, canResize);
+}
+
+}  // namespace
 
 std::vector<LayerStates> statesByLayer(const Report& report) {
   std::vector<LayerStates> layers;
@@ -22,11 +35,13 @@ std::vector<LayerStates> statesByLayer(const Report& report) {
 }
 
 std::string_view howStateIsKept(const Report& report) {
-  return report.states.front().input.empty()
-             ? "kept between calls, inside the model; resetting the interpreter's variables "
-               "starts again"
-             : "kept between calls: feed zeros to each state_in_N at first, and then the last "
-               "call's state_out_N";
+  if (!report.states.front().input.empty())
+    return "kept between calls: feed zeros to each state_in_N at first, and then the last call's "
+           "state_out_N";
+  if (resizingHidesReset(report))
+    return "kept between calls, inside the model; resetting the interpreter's variables starts "
+           "again, but to start again at another size, make a new interpreter";
+  return "kept between calls, inside the model; resetting the interpreter's variables starts again";
 }
 
 std::string_view whenToResetState(const Report& report) {

@@ -50,28 +50,13 @@ std::vector<Dims> equalSizesOf(const Node& node) {
   }
 }
 
-// Gives the inputs' axes of size `old` the size `kept`. Returns whether there were any.
-bool replaceInInputs(Graph& graph, const Dim& old, const Dim& kept) {
-  bool found = false;
-  for (Value* input : graph.body().arguments()) {
-    Type type = input->type();
-    Dims dims = type.shape.dims();
-    if (std::ranges::count(dims, old) == 0) continue;
-    std::ranges::replace(dims, old, kept);
-    type.shape = dims;
-    input->setType(type);
-    found = true;
-  }
-  return found;
-}
-
 bool uniteWithin(const Dims& group, Graph& graph) {
   bool changed = false;
   for (const Dim& kept : group)
     for (const Dim& old : group)
       if (kept.symbolName() && old.symbolName() && kept.str() < old.str() &&
           areNamesakes(kept, old))
-        changed |= replaceInInputs(graph, old, kept);
+        changed |= replaceSizeInInputs(graph, old, kept);
   return changed;
 }
 
@@ -87,6 +72,20 @@ bool uniteIn(const Region& region) {
 }
 
 }  // namespace
+
+bool replaceSizeInInputs(Graph& graph, const Dim& old, const Dim& kept) {
+  bool found = false;
+  for (Value* input : graph.body().arguments()) {
+    Type type = input->type();
+    Dims dims = type.shape.dims();
+    if (std::ranges::count(dims, old) == 0) continue;
+    std::ranges::replace(dims, old, kept);
+    type.shape = dims;
+    input->setType(type);
+    found = true;
+  }
+  return found;
+}
 
 void uniteEqualSizes(Graph& graph) {
   // Sizes that stay apart only leave the result less tidy.

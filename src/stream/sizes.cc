@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/size_names.h"
+
 namespace cellfuse::stream {
 namespace {
 
@@ -22,12 +24,28 @@ void SteadySizes::learnFrom(Value* value, int timeAxis) {
   }
 }
 
+bool SteadySizes::has(const Dim& size) const {
+  if (size.isConstant() || sources_.contains(size.str())) return true;
+  const std::set<std::string> parts = broadcastSymbolsOf(size);
+  const auto isSteady = [&](const std::string& name) {
+    return sources_.contains(Dim::symbol(name).str());
+  };
+  return !parts.empty() && std::ranges::all_of(parts, isSteady);
+}
+
+Value* SteadySizes::valueOf(Builder& b, const Dim& size) const {
+  if (size.isConstant()) return b.intScalar(size.value());
+  if (const auto source = sources_.find(size.str()); source != sources_.end())
+    return b.sizeOf(source->second.value, source->second.axis);
+  Value* row = b.scalar(DType::F32, 0);
+  for (const std::string& name : broadcastSymbolsOf(size))
+    row = b.add(Op::Expand, {row, b.shapeFrom({valueOf(b, Dim::symbol(name))})});
+  return b.sizeOf(row, 0);
+}
+
 Value* SteadySizes::vectorOf(Builder& b, const Dims& sizes) const {
   Values parts;
-  for (const Dim& size : sizes) {
-    const Source* source = size.isConstant() ? nullptr : &sources_.at(size.str());
-    parts.push_back(source ? b.sizeOf(source->value, source->axis) : b.intScalar(size.value()));
-  }
+  for (const Dim& size : sizes) parts.push_back(valueOf(b, size));
   return parts.empty() ? b.ints({}) : b.shapeFrom(parts);
 }
 
@@ -50,7 +68,7 @@ Result<Type> SteadySizes::stateType(const Location& owner, const Type& state) co
       return refuse(Reason::UnsupportedFeature, owner,
                     "the shape of its state depends on more than the batch size")
           .note("fix the other sizes of the inputs with --shape");
-    size = Dim::symbol(symbols.front());
+    if (broadcastSymbolsOf(size).empty()) size = Dim::symbol(symbols.front());
   }
   return Type{state.dtype, dims};
 }

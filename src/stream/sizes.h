@@ -13,7 +13,7 @@ class SteadySizes {
   /// Notes the sizes of `value`, but for that of `timeAxis`.
   void learnFrom(Value* value, int timeAxis = -1);
 
-  bool has(const Dim& size) const { return size.isConstant() || sources_.contains(size.str()); }
+  bool has(const Dim& size) const;
   /// An i64 vector. Requires has() of each size.
   Value* vectorOf(Builder& b, const Dims& sizes) const;
 
@@ -25,6 +25,7 @@ class SteadySizes {
     Value* value;
     int axis;
   };
+  Value* valueOf(Builder& b, const Dim& size) const;
   bool isOfAnInput(const std::string& symbol) const;
 
   std::map<std::string, Source> sources_;

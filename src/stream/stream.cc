@@ -7,7 +7,9 @@
 #include "ir/indexing.h"
 #include "ir/kept_state.h"
 #include "ir/query.h"
+#include "ir/size_names.h"
 #include "ir/stream_mark.h"
+#include "shapes/equal_sizes.h"
 #include "shapes/infer.h"
 #include "stream/kept.h"
 #include "stream/plan.h"
@@ -129,8 +131,39 @@ Refusal withoutTime(const Graph& graph) {
       .note("a model that has its state as inputs and outputs already needs no --stream");
 }
 
+// Whether one operator reads both sizes, in its inputs' shapes or in their elements.
+bool meetInAnOperator(const Graph& graph, const Dim& a, const Dim& b) {
+  const auto reads = [](const Node& node, const Dim& wanted) {
+    const auto mentions = [&](const Dim& size) {
+      return std::ranges::count(size.symbols(), *wanted.symbolName()) > 0;
+    };
+    return std::ranges::any_of(inputsOf(node), [&](const Value* input) {
+      return std::ranges::any_of(input->shape().dims(), mentions) ||
+             (input->contents() && std::ranges::any_of(*input->contents(), mentions));
+    });
+  };
+  return std::ranges::any_of(graph.body().nodes(),
+                             [&](const Node* node) { return reads(*node, a) && reads(*node, b); });
+}
+
 }  // namespace
 }  // namespace stream
+
+bool uniteLengths(Graph& graph) {
+  using namespace stream;
+  if (!std::ranges::all_of(keptStatesOf(graph), layerContinuedBy)) return false;
+  const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
+  for (const TimeAxis& first : timeAxes) {
+    for (const TimeAxis& other : timeAxes) {
+      const Dim kept = first.input->shape()[first.axis];
+      const Dim old = other.input->shape()[other.axis];
+      if (kept.symbolName() && old.symbolName() && kept.str() < old.str() &&
+          areNamesakes(kept, old) && meetInAnOperator(graph, kept, old))
+        return replaceSizeInInputs(graph, old, kept);
+    }
+  }
+  return false;
+}
 
 bool streamsAlong(const Graph& graph, const Dim& length) {
   using namespace stream;

@@ -178,7 +178,9 @@ def test_reset_after_a_change_of_length(resolver, tmp_path):
     import tf_keras
 
     model = open_length(tf_keras)
-    caller = LiteCaller(convert_to_tflite(save(model, tmp_path, "h5")), resolver)
+    result = convert_to_tflite(save(model, tmp_path, "h5"))
+    assert "at another size, make a new interpreter" in result.stdout
+    caller = LiteCaller(result, resolver)
     for calls in (calls_of(3, 5), calls_of(5, 2)):
         play(caller, calls, outputs_of(model, calls))
         caller.reset()
