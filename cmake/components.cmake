@@ -12,5 +12,7 @@ function(cellfuse_component name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "*.cc")
   add_library(cellfuse_${name} STATIC ${sources})
   target_link_libraries(cellfuse_${name} PUBLIC cellfuse_options PRIVATE ${arg_USES})
+  set_target_properties(cellfuse_${name} PROPERTIES
+    UNITY_BUILD ${CELLFUSE_UNITY} UNITY_BUILD_BATCH_SIZE 14)
   set_property(GLOBAL APPEND PROPERTY CELLFUSE_COMPONENTS cellfuse_${name})
 endfunction()

@@ -16,4 +16,6 @@ cpp_files | xargs -0 clang-format --dry-run --Werror
 ruff format --check .
 ruff check .
 find benchmarks examples python scripts tests/fuzz -name '*.py' -print0 | xargs -0 mypy
-cpp_files | grep -z '\.cc$' | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build
+# As the build does, it takes several files at once. The sanitized build compiles each by itself.
+python -c 'import json; print(*(e["file"] for e in json.load(open("build/compile_commands.json"))), sep="\n")' |
+  grep -v -e '/\.venv/' -e '\.pb\.cc$' | xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy --quiet -p build

@@ -47,6 +47,21 @@ target_link_libraries(onnx PUBLIC protobuf::libprotobuf)
 set_target_properties(onnx PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
+# Each file parses the same large headers, so those whose names do not collide are compiled as one.
+function(compile_together group pattern)
+  list(FILTER sources INCLUDE REGEX "${pattern}")
+  list(FILTER sources EXCLUDE REGEX "/tensor_proto_util\\.cc$")
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+set_target_properties(onnx PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+compile_together(support "/onnx/(common|defs)/.*\\.cc$")
+compile_together(newest "/onnx/defs/[a-z_]+/defs\\.cc$")
+compile_together(older "/onnx/defs/[a-z_]+/old\\.cc$")
+
+# The schemas link to these, but cellfuse hardly runs them.
+list(FILTER sources INCLUDE REGEX "/onnx/(inliner|version_converter)/")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+
 install(TARGETS onnx EXPORT libonnx ARCHIVE DESTINATION lib)
 install(EXPORT libonnx FILE libonnxConfig.cmake NAMESPACE libonnx:: DESTINATION lib/cmake/libonnx)
 install(DIRECTORY "${ONNX_PACKAGE_DIR}/" "${generated}/onnx/" DESTINATION include/onnx

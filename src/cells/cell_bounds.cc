@@ -31,7 +31,7 @@ class IntervalCell {
         input_(spec.w),
         recurrent_(spec.r),
         projection_(spec.projection ? RowSums(*spec.projection) : RowSums()),
-        isCoupled_(spec.kind == CellKind::Lstm && hasCoupledGates(spec)),
+        isCoupled_(hasCoupledGates(spec)),
         arguments_(spec.activations.size(), Interval::only(0)) {}
 
   /// Updates the states.

@@ -9,7 +9,7 @@ namespace cellfuse::cells {
 namespace {
 
 // Further back than this, a value may be anything.
-constexpr int kDeepest = 64;
+constexpr int kFurthestBack = 64;
 
 Interval intervalOf(const Tensor& tensor) {
   if (!isNumeric(tensor.dtype()) || tensor.size() == 0) return {};
@@ -50,7 +50,7 @@ Interval ValueBounds::of(const Value* value) {
   if (const auto found = values_.find(value); found != values_.end()) return found->second;
   Interval bounds = value->constant() ? intervalOf(*value->constant()) : intervalOf(value->dtype());
   // Integers may wrap around.
-  if (value->producer() && isFloat(value->dtype()) && depth_ < kDeepest) {
+  if (value->producer() && isFloat(value->dtype()) && depth_ < kFurthestBack) {
     ++depth_;
     bounds = ofResult(*value->producer(), value->index());
     --depth_;

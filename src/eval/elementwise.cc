@@ -217,7 +217,7 @@ Tensors batchNormalization(const Call& call) {
 }
 
 // clang-format off
-constexpr Kernel kKernels[] = {
+constexpr Kernel kElementwiseKernels[] = {
     {Op::Abs, unary}, {Op::Ceil, unary}, {Op::Cos, unary}, {Op::Elu, unary}, {Op::Erf, unary},
     {Op::Exp, unary}, {Op::Floor, unary}, {Op::HardSigmoid, unary}, {Op::LeakyRelu, unary},
     {Op::Log, unary}, {Op::Neg, unary}, {Op::Not, unary}, {Op::Reciprocal, unary},
@@ -237,6 +237,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-std::span<const Kernel> elementwiseKernels() { return kKernels; }
+std::span<const Kernel> elementwiseKernels() { return kElementwiseKernels; }
 
 }  // namespace cellfuse::kernels

@@ -250,7 +250,7 @@ Tensors reverseSequence(const Call& call) {
   return {result};
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kMovementKernels[] = {
     {Op::Concat, concat},       {Op::ConstantOfShape, constantOfShape},
     {Op::Expand, expand},       {Op::Flatten, flatten},
     {Op::Flip, flip},           {Op::Gather, gather},
@@ -264,6 +264,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-std::span<const Kernel> movementKernels() { return kKernels; }
+std::span<const Kernel> movementKernels() { return kMovementKernels; }
 
 }  // namespace cellfuse::kernels

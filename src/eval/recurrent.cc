@@ -188,11 +188,11 @@ Tensors hold(const Call& call) {
   return {result};
 }
 
-constexpr Kernel kKernels[] = {{Op::Hold, hold}, {Op::LengthMask, lengthMask}};
+constexpr Kernel kRecurrentKernels[] = {{Op::Hold, hold}, {Op::LengthMask, lengthMask}};
 
 }  // namespace
 
-std::span<const Kernel> recurrentKernels() { return kKernels; }
+std::span<const Kernel> recurrentKernels() { return kRecurrentKernels; }
 
 }  // namespace kernels
 }  // namespace cellfuse

@@ -239,7 +239,7 @@ Tensors einsum(const Call& call) {
   return {result};
 }
 
-constexpr Kernel kKernels[] = {
+constexpr Kernel kReductionKernels[] = {
     {Op::Einsum, einsum},
     {Op::Gemm, gemm},
     {Op::MatMul, matMul},
@@ -257,6 +257,6 @@ constexpr Kernel kKernels[] = {
 
 }  // namespace
 
-std::span<const Kernel> reductionKernels() { return kKernels; }
+std::span<const Kernel> reductionKernels() { return kReductionKernels; }
 
 }  // namespace cellfuse::kernels

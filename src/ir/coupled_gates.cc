@@ -10,9 +10,12 @@ bool hasCoupledGates(const CellSpec& spec) {
       if (all->doubleAt(i) != sign * all->doubleAt(kForgetGate * size + i)) return false;
     return true;
   };
-  return spec.activations.front().kind == Activation::Kind::Sigmoid && mirrors(spec.w, -1) &&
-         mirrors(spec.r, -1) && mirrors(spec.bias, -1) && mirrors(spec.peepholes, -1) &&
-         mirrors(spec.layerNorm, 1);
+  // 1 - f(a) is f(-a), so a forget gate of 1 - i has the input gate's weights, negated.
+  const Activation& gate = spec.activations.front();
+  const bool isSymmetric = gate.kind == Activation::Kind::Sigmoid ||
+                           (gate.kind == Activation::Kind::HardSigmoid && gate.beta == 0.5F);
+  return spec.kind == CellKind::Lstm && isSymmetric && mirrors(spec.w, -1) && mirrors(spec.r, -1) &&
+         mirrors(spec.bias, -1) && mirrors(spec.peepholes, -1) && mirrors(spec.layerNorm, 1);
 }
 
 }  // namespace cellfuse

@@ -47,9 +47,9 @@ std::string spell(const std::string& name) {
   return quoted + "'";
 }
 
-class Parser {
+class DimParser {
  public:
-  explicit Parser(std::string_view text) : rest_(text) {}
+  explicit DimParser(std::string_view text) : rest_(text) {}
 
   std::optional<Dim> parse() {
     const Dim dim = sum(0);
@@ -178,6 +178,6 @@ std::string Dim::str() const {
   return known_ ? std::to_string(constant_) : "?";
 }
 
-std::optional<Dim> Dim::parse(std::string_view text) { return Parser(text).parse(); }
+std::optional<Dim> Dim::parse(std::string_view text) { return DimParser(text).parse(); }
 
 }  // namespace cellfuse

@@ -219,7 +219,7 @@ Result<Patch> vectorizeConcat(Node& root) {
   return patch;
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kHoistingRules[] = {
     {"hoist-invariants", on<Op::Scan>, loops::hoistInvariants},
     {"hold-instead-of-state", on<Op::Scan>, holdInsteadOfState},
     {"hoist-steps", on<Op::Scan>, hoistSteps},
@@ -229,6 +229,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-bool hoistStatelessWork(Graph& graph) { return applyRules(graph, kRules); }
+bool hoistStatelessWork(Graph& graph) { return applyRules(graph, kHoistingRules); }
 
 }  // namespace cellfuse

@@ -35,11 +35,7 @@ Value* zeros(Builder& b, Value* shape, DType dtype) {
   return b.add(Op::Expand, {b.reshape(marker(b, dtype, true), {}), shape});
 }
 
-Value* plus(Builder& b, Value* number, int64_t offset) {
-  return b.add(Op::Add, {number, b.intScalar(offset)});
-}
-
-Value* lengthOf(Builder& b, Value* list) { return plus(b, b.add(Op::SequenceLength, {list}), -1); }
+Value* lengthOf(Builder& b, Value* list) { return b.plus(b.add(Op::SequenceLength, {list}), -1); }
 
 Value* appendCopies(Builder& b, Value* list, Value* entry, Value* count) {
   std::unique_ptr<Region> region = b.newRegion();
@@ -66,7 +62,7 @@ Value* withRank(Builder& b, Value* x, int rank) {
 Value* write(Builder& b, const Node& node) {
   Value* list = node.operand(0);
   Value* entry = node.operand(2);
-  Value* slot = plus(b, node.operand(1), 1);
+  Value* slot = b.plus(node.operand(1), 1);
   const auto filler = [&](Builder& in) { return zeros(in, in.shapeOf(entry), entry->dtype()); };
   Value* markerSize = b.add(Op::Size, {b.add(Op::SequenceAt, {list, b.intScalar(0)})});
   Value* ready = choose(
@@ -105,7 +101,7 @@ Value* lower(Builder& b, const Node& node, const Type& type) {
       return b.add(Op::SequenceInsert, {b.add(Op::SplitToSequence, {first}, {{"keepdims", 0}}),
                                         marker(b, type.dtype, true), b.intScalar(0)});
     case Op::ListGet:
-      return withRank(b, b.add(Op::SequenceAt, {first, plus(b, node.operand(1), 1)}),
+      return withRank(b, b.add(Op::SequenceAt, {first, b.plus(node.operand(1), 1)}),
                       type.shape.rank());
     case Op::ListSet:
       return write(b, node);

@@ -162,15 +162,11 @@ bool variesByStep(const Value* entry, const Node& write) {
   return false;
 }
 
-Value* plus(Builder& b, Value* number, int64_t more) {
-  return more == 0 ? number : b.add(Op::Add, {number, b.intScalar(more)});
-}
-
 Value* atLeastZero(Builder& b, Value* number) { return b.add(Op::Max, {number, b.intScalar(0)}); }
 
 Value* blank(Builder& b, const Node& node, Family& family) {
   Value* length = node.is(Op::ListNew) ? node.operand(0) : b.intScalar(0);
-  Values sizes{plus(b, atLeastZero(b, length), family.spare)};
+  Values sizes{b.plus(atLeastZero(b, length), family.spare)};
   for (const Dim& size : family.entry.dims()) {
     const auto witness = size.isConstant() ? std::nullopt : witnessOf(size, node);
     family.needsWidening |= !size.isConstant() && !witness;
@@ -197,7 +193,7 @@ Value* readyFor(Builder& b, Value* list, Value* entry, const Family& family) {
 // The row of the entry that an operand names. Those of ONNX's operators may count from the end.
 Value* rowOf(Builder& b, const Node& node, int operand, const Family& family) {
   Value* position = b.reshape(b.cast(node.operand(operand), DType::I64), {});
-  Value* fromFront = plus(b, position, family.spare);
+  Value* fromFront = b.plus(position, family.spare);
   if (!isOnnx(node.op())) return fromFront;
   Value* fromEnd = b.add(Op::Add, {position, b.sizeOf(node.operand(0), 0)});
   return b.add(Op::Where, {b.add(Op::Less, {position, b.intScalar(0)}), fromEnd, fromFront});
@@ -208,7 +204,7 @@ Value* set(Builder& b, const Node& node, const Family& family) {
   Value* list = readyFor(b, node.operand(0), entry, family);
   Value* row = rowOf(b, node, 1, family);
   if (node.attrs().getInt("grow") != 0) {
-    Value* missing = atLeastZero(b, b.add(Op::Sub, {plus(b, row, 1), b.sizeOf(list, 0)}));
+    Value* missing = atLeastZero(b, b.add(Op::Sub, {b.plus(row, 1), b.sizeOf(list, 0)}));
     list = b.concat({list, zeroEntries(b, list, missing)}, 0);
   }
   return b.add(Op::ScatterND, {list, b.reshape(row, {1, 1}), b.unsqueeze(entry, {0})});
@@ -246,7 +242,7 @@ Value* lowered(Builder& b, const Node& node, Family& family) {
       return b.add(Op::Gather, {first, rowOf(b, node, 1, family)});
     case Op::ListLength:
     case Op::SequenceLength:
-      return plus(b, b.sizeOf(first, 0), -family.spare);
+      return b.plus(b.sizeOf(first, 0), -family.spare);
     case Op::ListSet:
       return set(b, node, family);
     case Op::SequenceInsert:
@@ -254,7 +250,7 @@ Value* lowered(Builder& b, const Node& node, Family& family) {
     case Op::SequenceErase: {
       if (!node.operand(1)) return b.slice(first, 0, 0, -1);
       Value* row = rowOf(b, node, 1, family);
-      return spliced(b, first, row, plus(b, row, 1), nullptr);
+      return spliced(b, first, row, b.plus(row, 1), nullptr);
     }
     case Op::SequenceConstruct: {
       Values entries;

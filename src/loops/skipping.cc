@@ -210,7 +210,7 @@ Result<Patch> selectInsteadOfSkip(Node& root) {
   return patch;
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kSkippingRules[] = {
     {"drop-shortcut", on<Op::If>, dropShortcut},
     {"select-instead-of-skip", on<Op::If>, selectInsteadOfSkip},
     {"run-idle-steps", on<Op::Loop>, runIdleSteps},
@@ -218,6 +218,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> skippingRules() { return kRules; }
+std::span<const Rule> skippingRules() { return kSkippingRules; }
 
 }  // namespace cellfuse::loops

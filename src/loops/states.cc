@@ -363,7 +363,7 @@ Result<Patch> unpackState(Node& scan, const Carried& state) {
   return patch;
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kStateRules[] = {
     {"stack-list-writes", on<Op::Scan>, onEachState<stackListWrites>},
     {"stack-growing-writes", on<Op::Loop>, onEachState<stackGrowingWrites>},
     {"keep-last-write", on<Op::Scan>, onEachState<keepLastWrite>},
@@ -378,6 +378,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> stateRules() { return kRules; }
+std::span<const Rule> stateRules() { return kStateRules; }
 
 }  // namespace cellfuse::loops

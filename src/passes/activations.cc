@@ -30,7 +30,7 @@ Result<Patch> fold(Node& root) {
   return patch;
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kActivationRules[] = {
     {"fold-softsign", on<Op::Div, Op::Mul>, fold<Op::Softsign>},
     {"fold-clip", on<Op::Min, Op::Max, Op::Relu, Op::Clip, Op::Where>, fold<Op::Clip>},
     {"fold-relu", on<Op::Max, Op::Where>, fold<Op::Relu>},
@@ -40,6 +40,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> activationRules() { return kRules; }
+std::span<const Rule> activationRules() { return kActivationRules; }
 
 }  // namespace cellfuse::passes

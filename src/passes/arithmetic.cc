@@ -154,7 +154,7 @@ Result<Patch> foldIdleDropoutMask(Node& root) {
   return patch;
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kArithmeticRules[] = {
     {"drop-identity", on<Op::Identity, Op::Cast, Op::Dropout, Op::Sum, Op::Max, Op::Min>,
      dropIdentity},
     {"drop-neutral-operand",
@@ -172,6 +172,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> arithmeticRules() { return kRules; }
+std::span<const Rule> arithmeticRules() { return kArithmeticRules; }
 
 }  // namespace cellfuse::passes

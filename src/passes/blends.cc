@@ -72,10 +72,10 @@ Result<Patch> selectInsteadOfBlend(Node& root) {
   return patch;
 }
 
-constexpr Rule kRules[] = {{"select-instead-of-blend", on<Op::Add>, selectInsteadOfBlend}};
+constexpr Rule kBlendRules[] = {{"select-instead-of-blend", on<Op::Add>, selectInsteadOfBlend}};
 
 }  // namespace
 
-std::span<const Rule> blendRules() { return kRules; }
+std::span<const Rule> blendRules() { return kBlendRules; }
 
 }  // namespace cellfuse::passes

@@ -120,7 +120,7 @@ Result<Patch> mergeEqualStates(Node& root) {
   return noMatch();
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kControlFlowRules[] = {
     {"take-known-branch", on<Op::If>, takeKnownBranch},
     {"trim-if", on<Op::If>, trimIf},
     {"drop-invariant-states", on<Op::Loop, Op::Scan>, dropInvariantStates},
@@ -130,6 +130,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> controlFlowRules() { return kRules; }
+std::span<const Rule> controlFlowRules() { return kControlFlowRules; }
 
 }  // namespace cellfuse::passes

@@ -43,13 +43,13 @@ Result<Patch> foldKnownContents(Node& root) {
   return noMatch();
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kFoldingRules[] = {
     {"fold-operator", onAny, foldOperator},
     {"fold-known-contents", onAny, foldKnownContents},
 };
 
 }  // namespace
 
-std::span<const Rule> foldingRules() { return kRules; }
+std::span<const Rule> foldingRules() { return kFoldingRules; }
 
 }  // namespace cellfuse::passes

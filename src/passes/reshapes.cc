@@ -96,7 +96,7 @@ Result<Patch> multiplyWithoutFlattening(Node& root) {
   return patch;
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kReshapeRules[] = {
     {"shorten-reshapes", on<Op::Reshape, Op::Squeeze, Op::Unsqueeze, Op::Flatten>, shortenReshapes},
     {"multiply-without-flattening", on<Op::Reshape>, multiplyWithoutFlattening},
     {"simplify-target", on<Op::Reshape>, simplifyTarget},
@@ -104,6 +104,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> reshapeRules() { return kRules; }
+std::span<const Rule> reshapeRules() { return kReshapeRules; }
 
 }  // namespace cellfuse::passes

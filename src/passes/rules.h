@@ -8,6 +8,8 @@
 
 namespace cellfuse::passes {
 
+using cellfuse::Shape;  // The class, not the pattern for the operator.
+
 std::span<const Rule> foldingRules();
 std::span<const Rule> controlFlowRules();
 std::span<const Rule> arithmeticRules();

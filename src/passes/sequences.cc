@@ -168,7 +168,7 @@ Result<Patch> stackInBranches(Node& root) {
   return patch;
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kSequenceRules[] = {
     {"spell-out-split", on<Op::SplitToSequence>, spellOutSplit},
     {"extend-construct", on<Op::SequenceInsert>, extendConstruct},
     {"read-entry", on<Op::SequenceAt, Op::ListGet>, readEntry},
@@ -179,6 +179,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> sequenceRules() { return kRules; }
+std::span<const Rule> sequenceRules() { return kSequenceRules; }
 
 }  // namespace cellfuse::passes

@@ -164,7 +164,7 @@ Result<Patch> rejoinPieces(Node& root) {
   return replaceWith(root, source);
 }
 
-constexpr Rule kRules[] = {
+constexpr Rule kSliceRules[] = {
     {"trim-slice", on<Op::Slice>, trimSlice},
     {"gather-instead-of-slice", on<Op::Squeeze>, gatherInsteadOfSlice},
     {"drop-regular-gather", on<Op::Gather>, dropRegularGather},
@@ -177,6 +177,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> sliceRules() { return kRules; }
+std::span<const Rule> sliceRules() { return kSliceRules; }
 
 }  // namespace cellfuse::passes

@@ -152,7 +152,7 @@ Result<Patch> moveUnitAxes(Node& root) {
 
 bool takesTransposedOperands(Op op) { return isElementwise(op) || op == Op::Concat; }
 
-constexpr Rule kRules[] = {
+constexpr Rule kTransposeRules[] = {
     {"merge-transposes", on<Op::Transpose>, mergeTransposes},
     {"move-unit-axes", on<Op::Transpose>, moveUnitAxes},
     {"sink-past-elementwise", takesTransposedOperands, sinkPastElementwise},
@@ -163,6 +163,6 @@ constexpr Rule kRules[] = {
 
 }  // namespace
 
-std::span<const Rule> transposeRules() { return kRules; }
+std::span<const Rule> transposeRules() { return kTransposeRules; }
 
 }  // namespace cellfuse::passes

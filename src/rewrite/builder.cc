@@ -259,6 +259,10 @@ Value* Builder::fill(Value* shape, DType dtype, double value) {
   return add(Op::ConstantOfShape, {shape}, {{"value", Tensor::filled(dtype, {1}, value)}});
 }
 
+Value* Builder::plus(Value* number, int64_t offset) {
+  return offset == 0 ? number : add(Op::Add, {number, intScalar(offset)});
+}
+
 Value* Builder::iota(Value* count) {
   return add(Op::Range, {scalar(count->dtype(), 0), count, scalar(count->dtype(), 1)});
 }

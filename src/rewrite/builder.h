@@ -90,6 +90,8 @@ class Builder {
   Value* shapeFrom(const Values& parts);
   /// A tensor of the run-time `shape` in which every element is `value`.
   Value* fill(Value* shape, DType dtype, double value);
+  /// For an i64 `number`.
+  Value* plus(Value* number, int64_t offset);
   /// 0, 1, ..., count - 1, in the dtype of the scalar `count`.
   Value* iota(Value* count);
 

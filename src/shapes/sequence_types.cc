@@ -44,7 +44,7 @@ Type pieces(const Value* x, int64_t axis, const Dim& size, bool keepsAxis) {
   return sequenceOf(x->dtype(), dims);
 }
 
-Type ofSplit(const Node& node) {
+Type ofSplitToSequence(const Node& node) {
   const Value* x = node.operand(0);
   const int64_t axis = node.attrs().getInt("axis");
   const bool keepsAxis = node.attrs().getInt("keepdims", 1) != 0;
@@ -68,7 +68,7 @@ std::optional<Types> sequenceTypes(const Node& node) {
     case Op::ListFromTensor:
       return Types{pieces(first, 0, 1, false)};
     case Op::SplitToSequence:
-      return Types{ofSplit(node)};
+      return Types{ofSplitToSequence(node)};
     case Op::SequenceConstruct: {
       Type type = sequenceOf(first->dtype(), first->shape());
       for (const Value* element : node.operands())

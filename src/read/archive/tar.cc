@@ -8,7 +8,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-Refusal damaged() {
+Refusal damagedTar() {
   return refuse(Reason::MalformedModel, {}, "the tar archive is cut short or damaged");
 }
 
@@ -32,7 +32,7 @@ Result<SharedBytes> currentBytes(archive* tar, uint64_t size, const SharedBytes&
     size_t length = 0;
     la_int64_t offset = 0;
     const int status = archive_read_data_block(tar, &start, &length, &offset);
-    if (status != ARCHIVE_OK && status != ARCHIVE_EOF) return damaged();
+    if (status != ARCHIVE_OK && status != ARCHIVE_EOF) return damagedTar();
     const std::string_view block(static_cast<const char*>(start), length);
     if (length == size && isWithin(block, file.view)) return SharedBytes{block, file.owner};
     if (filled.size() != size) {
@@ -40,7 +40,7 @@ Result<SharedBytes> currentBytes(archive* tar, uint64_t size, const SharedBytes&
       filled.resize(size);
     }
     if (status == ARCHIVE_EOF) return SharedBytes::fromString(std::move(filled));
-    if (length > size || static_cast<uint64_t>(offset) > size - length) return damaged();
+    if (length > size || static_cast<uint64_t>(offset) > size - length) return damagedTar();
     block.copy(filled.data() + offset, length);
   }
 }
@@ -58,14 +58,14 @@ Result<Members> tarMembers(const SharedBytes& file, Budget& budget) {
   if (!tar) throw std::bad_alloc();
   archive_read_support_format_tar(tar.get());
   if (archive_read_open_memory(tar.get(), file.view.data(), file.view.size()) != ARCHIVE_OK)
-    return damaged();
+    return damagedTar();
 
   Members members;
   while (true) {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(tar.get(), &entry);
     if (status == ARCHIVE_EOF) return members;
-    if (status != ARCHIVE_OK && status != ARCHIVE_WARN) return damaged();
+    if (status != ARCHIVE_OK && status != ARCHIVE_WARN) return damagedTar();
     if (members.size() == kMostMembers) return tooManyMembers();
     Member& member = members.emplace_back();
     member.name = either(archive_entry_pathname(entry), archive_entry_pathname_utf8(entry));

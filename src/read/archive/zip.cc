@@ -9,7 +9,7 @@ namespace cellfuse::archives {
 namespace {
 
 /// After so many bytes, the packed ones that were read stop taking memory.
-constexpr uint64_t kChunkSize = uint64_t{8} << 20;
+constexpr uint64_t kReadSize = uint64_t{8} << 20;
 
 /// An open archive, with the bytes that libzip reads it from.
 struct Zip {
@@ -17,7 +17,7 @@ struct Zip {
   std::unique_ptr<zip_t, void (*)(zip_t*)> handle{nullptr, zip_discard};
 };
 
-Refusal damaged() {
+Refusal damagedZip() {
   return refuse(Reason::MalformedModel, {}, "the zip archive is cut short or damaged");
 }
 
@@ -36,8 +36,8 @@ Result<SharedBytes> unpack(const Zip& zip, const zip_stat_t& entry) {
   const std::shared_ptr<char[]> bytes(new char[capacity]);
   uint64_t filled = 0;
   for (zip_int64_t got = 1; got > 0 && filled < capacity; filled += got) {
-    got = zip_fread(stream.get(), bytes.get() + filled, std::min(capacity - filled, kChunkSize));
-    if (static_cast<uint64_t>(got) == kChunkSize) releasePages(zip.file);
+    got = zip_fread(stream.get(), bytes.get() + filled, std::min(capacity - filled, kReadSize));
+    if (static_cast<uint64_t>(got) == kReadSize) releasePages(zip.file);
     if (got < 0)
       return refuse(Reason::MalformedModel, {}, "{} is damaged: {}", entry.name,
                     zip_file_strerror(stream.get()));
@@ -68,7 +68,7 @@ Result<Members> zipMembers(const SharedBytes& file, const std::shared_ptr<Budget
   zip->handle.reset(zip_open_from_source(source, ZIP_RDONLY, nullptr));
   if (!zip->handle) {
     zip_source_free(source);
-    return damaged();
+    return damagedZip();
   }
   const auto count = static_cast<size_t>(zip_get_num_entries(zip->handle.get(), 0));
   if (count > kMostMembers) return tooManyMembers();
@@ -76,7 +76,7 @@ Result<Members> zipMembers(const SharedBytes& file, const std::shared_ptr<Budget
   Members members(count);
   for (size_t i = 0; i < count; ++i) {
     zip_stat_t entry;
-    if (zip_stat_index(zip->handle.get(), i, 0, &entry) != 0) return damaged();
+    if (zip_stat_index(zip->handle.get(), i, 0, &entry) != 0) return damagedZip();
     Member& member = members[i];
     member.name = entry.name;
     std::ranges::replace(member.name, '\\', '/');  // As Windows PowerShell writes them.

@@ -10,7 +10,7 @@
 namespace cellfuse::keras {
 namespace {
 
-constexpr int kDeepestNesting = 200;
+constexpr int kDeepestJson = 200;
 constexpr const char* kNonFinite = "__non_finite__";
 
 /// Python's NaN and Infinity are not JSON; this puts an object in place of each.
@@ -37,9 +37,9 @@ std::string withoutNonFinite(std::string_view json) {
 struct ConfigParser {
   static Config convert(const nlohmann::json& json, int depth) {
     using enum Config::Kind;
-    if (depth > kDeepestNesting)
-      throw Rejection(refuse(Reason::Limit, {}, "the model's JSON is nested more than {} deep",
-                             kDeepestNesting));
+    if (depth > kDeepestJson)
+      throw Rejection(
+          refuse(Reason::Limit, {}, "the model's JSON is nested more than {} deep", kDeepestJson));
     Config config;
     if (json.is_string()) return Config::ofText(json.get<std::string>());
     if (json.is_boolean() || json.is_number()) {

@@ -99,7 +99,7 @@ def test_missing_system_packages_are_named_in_one_command(tmp_path):
     setup = (ROOT / "scripts/setup.sh").read_text()
     packages = re.search(r"build_packages=\((.*?)\)", setup, re.DOTALL)[1].split()
     libraries = {name for name in packages if name.endswith("-dev")}
-    assert set(command.split()) == libraries - {"libgmock-dev", "python3-dev"}
+    assert set(command.split()) == libraries - {"python3-dev"}
 
 
 def test_pip_and_make_build_with_the_same_versions():

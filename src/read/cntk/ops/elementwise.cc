@@ -152,7 +152,7 @@ Result<Flows> lowerBatchNormalization(Call& call) {
   return Flows{x.with(b.add(Op::Add, {b.add(Op::Mul, {centred, factor}), parts[1]}))};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kElementwiseLowerings[] = {
     {Primitive::Abs, 1, 1, elementwise<plain<Op::Abs>>},
     {Primitive::Acos, 1, 1, elementwise<plain<Op::Acos>>},
     {Primitive::Asin, 1, 1, elementwise<plain<Op::Asin>>},
@@ -200,6 +200,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings elementwiseLowerings() { return kLowerings; }
+Lowerings elementwiseLowerings() { return kElementwiseLowerings; }
 
 }  // namespace cellfuse::cntk

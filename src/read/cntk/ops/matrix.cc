@@ -118,7 +118,7 @@ Result<Flows> lowerCosDistance(Call& call) {
   return Flows{resultOf(call.operands, cosine)};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kMatrixLowerings[] = {
     {Primitive::CosDistance, 2, 2, lowerCosDistance},
     {Primitive::Gather, 2, 2, lowerGather},
     {Primitive::OneHot, 1, 1, lowerOneHot},
@@ -128,6 +128,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings matrixLowerings() { return kLowerings; }
+Lowerings matrixLowerings() { return kMatrixLowerings; }
 
 }  // namespace cellfuse::cntk

@@ -108,7 +108,7 @@ Result<Flows> lowerTopK(Call& call) {
   return Flows{x.with(top[0]), x.with(b.cast(top[1], x.value->dtype()))};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kReductionLowerings[] = {
     {Primitive::Hardmax, 1, 1, overSample<Op::Hardmax>},
     {Primitive::LogSoftmax, 1, 1, overSample<Op::LogSoftmax>},
     {Primitive::ReduceElements, 1, 1, lowerReduceElements},
@@ -119,6 +119,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings reductionLowerings() { return kLowerings; }
+Lowerings reductionLowerings() { return kReductionLowerings; }
 
 }  // namespace cellfuse::cntk

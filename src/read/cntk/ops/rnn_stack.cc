@@ -115,10 +115,10 @@ Result<Flows> lowerRnnStack(Call& call) {
   return Flows{x.with(y)};
 }
 
-constexpr Lowering kLowerings[] = {{Primitive::OptimizedRNNStack, 2, 2, lowerRnnStack}};
+constexpr Lowering kRnnStackLowerings[] = {{Primitive::OptimizedRNNStack, 2, 2, lowerRnnStack}};
 
 }  // namespace
 
-Lowerings rnnStackLowerings() { return kLowerings; }
+Lowerings rnnStackLowerings() { return kRnnStackLowerings; }
 
 }  // namespace cellfuse::cntk

@@ -221,7 +221,7 @@ Result<Flows> lowerToSequenceLike(Call& call) {
       call[1].with(b.sliceBetween(y.value, 0, b.intScalar(0), b.sizeOf(call[1].value, 0)))};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kSequenceLowerings[] = {
     {Primitive::FutureValue, 2, 2, lowerDelay},
     {Primitive::GatherPacked, 2, 2, lowerGatherPacked},
     {Primitive::PackedIndex, 2, 2, lowerPackedIndex},
@@ -236,6 +236,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings sequenceLowerings() { return kLowerings; }
+Lowerings sequenceLowerings() { return kSequenceLowerings; }
 
 }  // namespace cellfuse::cntk

@@ -200,7 +200,7 @@ Result<Flows> lowerUnpackBatch(Call& call) {
   return Flows{{call[0].value, kNoBatch}};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kShapeLowerings[] = {
     {Primitive::Pad, 1, 1, lowerPad},
     {Primitive::Reshape, 1, 1, lowerReshape},
     {Primitive::Slice, 1, 1, lowerSlice},
@@ -213,6 +213,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings shapeLowerings() { return kLowerings; }
+Lowerings shapeLowerings() { return kShapeLowerings; }
 
 }  // namespace cellfuse::cntk

@@ -228,7 +228,7 @@ Result<Flows> lowerConvolutionSequenceShape(Call& call) {
   return Flows{{spread(b, steps, {b.sizeOf(x.value, 1), b.intScalar(1)}), kBatch}};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kWindowLowerings[] = {
     {Primitive::Convolution, 2, 2, lowerConvolution},
     {Primitive::ConvolutionSequenceShape, 2, 2, lowerConvolutionSequenceShape},
     {Primitive::Pooling, 1, 1, lowerPooling},
@@ -236,6 +236,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings windowLowerings() { return kLowerings; }
+Lowerings windowLowerings() { return kWindowLowerings; }
 
 }  // namespace cellfuse::cntk

@@ -17,7 +17,7 @@ constexpr Renaming kClasses[] = {
     {"SeparableConvolution2D", "SeparableConv2D"},
 };
 
-constexpr Renaming kSettings[] = {
+constexpr Renaming kRenamedSettings[] = {
     {"output_dim", "units"},
     {"inner_activation", "recurrent_activation"},
     {"bias", "use_bias"},
@@ -35,7 +35,7 @@ constexpr Renaming kSettings[] = {
 };
 
 void upgradeSettings(Config& config) {
-  for (const auto& [old, current] : kSettings)
+  for (const auto& [old, current] : kRenamedSettings)
     if (config.has(old)) config.set(current, config[old]);
   if (config.has("nb_row"))
     config.set("kernel_size", Config::ofList({config["nb_row"], config["nb_col"]}));

@@ -171,7 +171,7 @@ KerasTensors lowerSoftmax(Call& call) {
       maskedSoftmax(x, axes, mask, call.context.version, call.config["robust_masking"].flag()));
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kActivationLayers[] = {
     {"Activation", lowerActivation},
     {"ELU", lowerSimple},
     {"LeakyReLU", lowerSimple},
@@ -234,6 +234,6 @@ Strings activationNames() {
   return names;
 }
 
-std::span<const LayerKind> activationLayers() { return kLayers; }
+std::span<const LayerKind> activationLayers() { return kActivationLayers; }
 
 }  // namespace cellfuse::keras

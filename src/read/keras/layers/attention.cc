@@ -251,7 +251,7 @@ KerasTensors lowerMultiHead(Call& call) {
   return results;
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kAttentionLayers[] = {
     {"AdditiveAttention", lowerAttention, attentionSlots},
     {"Attention", lowerAttention, attentionSlots},
     {"GroupedQueryAttention", lowerMultiHead, multiHeadSlots},
@@ -260,6 +260,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> attentionLayers() { return kLayers; }
+std::span<const LayerKind> attentionLayers() { return kAttentionLayers; }
 
 }  // namespace cellfuse::keras

@@ -120,7 +120,7 @@ KerasTensors lowerTransposed(Call& call) {
                              {"output_padding", extension}}));
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kConvolutionLayers[] = {
     {"Conv1D", lowerConv, kernelsAndBias<1>},
     {"Conv2D", lowerConv, kernelsAndBias<1>},
     {"Conv3D", lowerConv, kernelsAndBias<1>},
@@ -135,6 +135,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> convolutionLayers() { return kLayers; }
+std::span<const LayerKind> convolutionLayers() { return kConvolutionLayers; }
 
 }  // namespace cellfuse::keras

@@ -150,7 +150,7 @@ KerasTensors lowerRescaling(Call& call) {
 
 Slots oneSlot(const LayerSpec& /*layer*/, Version /*version*/) { return numberedSlots(1); }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kCoreLayers[] = {
     {"ActivityRegularization", lowerRegularizer},
     {"AlphaDropout", lowerRegularizer},
     {"Dense", lowerDense, kernelsAndBias<1>},
@@ -174,6 +174,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> coreLayers() { return kLayers; }
+std::span<const LayerKind> coreLayers() { return kCoreLayers; }
 
 }  // namespace cellfuse::keras

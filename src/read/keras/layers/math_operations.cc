@@ -232,7 +232,7 @@ KerasTensors normalize(Call& call) {
   return {{unitLength(x, reducedAxes(call, x), call.since(3) ? epsilon * epsilon : epsilon)}};
 }
 
-constexpr OperationKind kOperations[] = {
+constexpr OperationKind kMathOperations[] = {
     {{"Absolute", absolute}, "math.abs"},
     {{"Add", binary<Op::Add>}, "math.add __operators__.add"},
     {{"All", logicalReduction<allAlong>}, "math.reduce_all"},
@@ -307,6 +307,6 @@ constexpr OperationKind kOperations[] = {
 
 }  // namespace
 
-std::span<const OperationKind> mathOperations() { return kOperations; }
+std::span<const OperationKind> mathOperations() { return kMathOperations; }
 
 }  // namespace cellfuse::keras

@@ -180,7 +180,7 @@ KerasTensors lowerMerge(Call& call) {
   unsupported("a Merge whose mode is a function cannot be converted");
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kMergingLayers[] = {
     {"Add", lowerSum<Op::Add>},          {"Average", lowerAverage},
     {"Concatenate", lowerConcatenate},   {"Dot", lowerDot},
     {"Maximum", lowerExtremum<Op::Max>}, {"Merge", lowerMerge},
@@ -190,6 +190,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> mergingLayers() { return kLayers; }
+std::span<const LayerKind> mergingLayers() { return kMergingLayers; }
 
 }  // namespace cellfuse::keras

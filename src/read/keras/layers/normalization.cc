@@ -153,7 +153,7 @@ KerasTensors lowerNormalization(Call& call) {
   return call.since(3) ? call.keepingMask(y) : Call::droppingMask(y);
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kNormalizationLayers[] = {
     {"BatchNormalization", lowerBatchNorm, batchNormSlots},
     {"BatchNormalizationV1", lowerBatchNorm, batchNormSlots},
     {"BatchNormalizationV2", lowerBatchNorm, batchNormSlots},
@@ -166,6 +166,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> normalizationLayers() { return kLayers; }
+std::span<const LayerKind> normalizationLayers() { return kNormalizationLayers; }
 
 }  // namespace cellfuse::keras

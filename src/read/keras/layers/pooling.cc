@@ -61,7 +61,7 @@ KerasTensors lowerAdaptive(Call& call) {
   return Call::droppingMask(x);
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kPoolingLayers[] = {
     {"AdaptiveAveragePooling1D", lowerAdaptive<Op::ReduceMean>},
     {"AdaptiveAveragePooling2D", lowerAdaptive<Op::ReduceMean>},
     {"AdaptiveAveragePooling3D", lowerAdaptive<Op::ReduceMean>},
@@ -84,6 +84,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> poolingLayers() { return kLayers; }
+std::span<const LayerKind> poolingLayers() { return kPoolingLayers; }
 
 }  // namespace cellfuse::keras

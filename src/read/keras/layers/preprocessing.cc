@@ -215,7 +215,7 @@ KerasTensors lowerIntegerLookup(Call& call) {
                 mode == "int" || call.since(3) ? DType::I64 : ownType(call));
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kPreprocessingLayers[] = {
     {"CategoryEncoding", lowerCategoryEncoding},
     {"CenterCrop", lowerCenterCrop},
     {"Discretization", lowerDiscretization},
@@ -246,6 +246,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> preprocessingLayers() { return kLayers; }
+std::span<const LayerKind> preprocessingLayers() { return kPreprocessingLayers; }
 
 }  // namespace cellfuse::keras

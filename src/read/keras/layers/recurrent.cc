@@ -293,7 +293,7 @@ Slots convLstmSlots(const LayerSpec& layer, Version version) {
   return numberedSlots(layer.config()["use_bias"].flag(true) ? 3 : 2, 0, "cell/");
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kRecurrentLayers[] = {
     {"Bidirectional", lowerBidirectional},
     {"ConvLSTM1D", lowerRecurrent, convLstmSlots},
     {"ConvLSTM2D", lowerRecurrent, convLstmSlots},
@@ -313,6 +313,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> recurrentLayers() { return kLayers; }
+std::span<const LayerKind> recurrentLayers() { return kRecurrentLayers; }
 
 }  // namespace cellfuse::keras

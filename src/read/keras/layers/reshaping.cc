@@ -120,7 +120,7 @@ KerasTensors lowerUpSampling(Call& call) {
   return Call::droppingMask(call.channelsFirst() ? b.moveAxis(resized, 3, 1) : resized);
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kReshapingLayers[] = {
     {"Cropping1D", lowerCropping},       {"Cropping2D", lowerCropping},
     {"Cropping3D", lowerCropping},       {"Flatten", lowerFlatten},
     {"Permute", lowerPermute},           {"RepeatVector", lowerRepeatVector},
@@ -132,6 +132,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> reshapingLayers() { return kLayers; }
+std::span<const LayerKind> reshapingLayers() { return kReshapingLayers; }
 
 }  // namespace cellfuse::keras

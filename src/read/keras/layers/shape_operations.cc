@@ -274,7 +274,7 @@ KerasTensors getItem(Call& call) {
   return {{x}};
 }
 
-constexpr OperationKind kOperations[] = {
+constexpr OperationKind kShapeOperations[] = {
     {{"BroadcastTo", broadcastTo}, "broadcast_to"},
     {{"Concatenate", join<false>}, "concat"},
     {{"Copy", identity}, "identity"},
@@ -301,6 +301,6 @@ constexpr OperationKind kOperations[] = {
 
 }  // namespace
 
-std::span<const OperationKind> shapeOperations() { return kOperations; }
+std::span<const OperationKind> shapeOperations() { return kShapeOperations; }
 
 }  // namespace cellfuse::keras

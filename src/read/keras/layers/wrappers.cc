@@ -99,7 +99,7 @@ KerasTensors lowerSpectralNormalization(Call& call) {
   return {call.since(3) ? castTo(call.b, y, call.input().dtypeInKeras()) : y};
 }
 
-constexpr LayerKind kLayers[] = {
+constexpr LayerKind kWrapperLayers[] = {
     {"Functional", lowerModel},
     {"Model", lowerModel},
     {"Sequential", lowerModel},
@@ -110,6 +110,6 @@ constexpr LayerKind kLayers[] = {
 
 }  // namespace
 
-std::span<const LayerKind> wrapperLayers() { return kLayers; }
+std::span<const LayerKind> wrapperLayers() { return kWrapperLayers; }
 
 }  // namespace cellfuse::keras

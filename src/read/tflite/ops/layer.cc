@@ -3,9 +3,8 @@
 namespace cellfuse::lite {
 namespace {
 
-using enum ActivationFunctionType;
-
 std::optional<CellSpec> specOf(const Layer& layer) {
+  using enum ActivationFunctionType;
   if (layer.integers) return std::nullopt;
   for (const Value* weights : {layer.w, layer.r, layer.bias, layer.peepholes, layer.projection,
                                layer.projectionBias, layer.layerNorm})
@@ -37,6 +36,7 @@ std::optional<CellSpec> specOf(const Layer& layer) {
 }
 
 Term activate(Term x, ActivationFunctionType activation) {
+  using enum ActivationFunctionType;
   if (activation == RELU6) return x.clip(0, 6);
   if (activation == RELU_N1_TO_1) return x.clip(-1, 1);
   return activation == NONE ? x : x.apply(activation == TANH ? Op::Tanh : Op::Relu);

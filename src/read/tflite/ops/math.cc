@@ -158,7 +158,7 @@ Result<Values> lowerRfft2d(Call& call) {
   return Values{b.moveAxis(columns[0], axis, axis + 1)};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kMathLowerings[] = {
     {ABS, 1, nullptr, "Abs"},
     {ADD, 2, lowerAdd},
     {ADD_N, 1, nullptr, "AddN"},
@@ -238,6 +238,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings mathLowerings() { return kLowerings; }
+Lowerings mathLowerings() { return kMathLowerings; }
 
 }  // namespace cellfuse::lite

@@ -141,7 +141,7 @@ Result<Values> lowerResize(Call& call) {
        {"half_pixel_centers", options.half_pixel_centers()}});
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kNetworkLowerings[] = {
     {AVERAGE_POOL_2D, 1, lowerPool},
     {BATCH_MATMUL, 2, lowerBatchMatMul},
     {CONV_2D, 2, lowerConv},
@@ -162,6 +162,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings networkLowerings() { return kLowerings; }
+Lowerings networkLowerings() { return kNetworkLowerings; }
 
 }  // namespace cellfuse::lite

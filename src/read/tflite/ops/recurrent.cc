@@ -326,7 +326,7 @@ Result<Values> lowerSvdf(Call& call) {
       call.input(3));
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kRecurrentLowerings[] = {
     {BIDIRECTIONAL_SEQUENCE_LSTM, 1, lowerBidirectionalLstm},
     {BIDIRECTIONAL_SEQUENCE_RNN, 1, lowerBidirectionalRnn},
     {LSTM, 1, lowerLstm},
@@ -338,6 +338,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings recurrentLowerings() { return kLowerings; }
+Lowerings recurrentLowerings() { return kRecurrentLowerings; }
 
 }  // namespace cellfuse::lite

@@ -138,7 +138,7 @@ Result<Values> lowerDynamicUpdateSlice(Call& call) {
   return Values{spliced(call.b, call.input(0), call.input(1), call.input(2), 0)};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kShapeLowerings[] = {
     {BATCH_TO_SPACE_ND, 3, nullptr, "BatchToSpaceND"},
     {BROADCAST_ARGS, 2, nullptr, "BroadcastArgs"},
     {BROADCAST_TO, 2, nullptr, "BroadcastTo"},
@@ -182,6 +182,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings shapeLowerings() { return kLowerings; }
+Lowerings shapeLowerings() { return kShapeLowerings; }
 
 }  // namespace cellfuse::lite

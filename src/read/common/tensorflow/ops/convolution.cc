@@ -335,7 +335,7 @@ Result<Values> lowerBatchToSpace(Builder& b, const TfNode& node) {
                            static_cast<int>(blocks.size()), true)};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kConvolutionLowerings[] = {
     {.op = "AvgPool", .inputs = 1, .lower = lowerPool<Op::AveragePool, 2>, .rank = 4},
     {.op = "AvgPool3D", .inputs = 1, .lower = lowerPool<Op::AveragePool, 3>, .rank = 5},
     {"BatchToSpaceND", 3, lowerBatchToSpace},
@@ -353,6 +353,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings convolutionLowerings() { return kLowerings; }
+Lowerings convolutionLowerings() { return kConvolutionLowerings; }
 
 }  // namespace cellfuse::tf

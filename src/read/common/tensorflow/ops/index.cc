@@ -372,7 +372,7 @@ Result<Values> lowerListDiff(Builder& b, const TfNode& node) {
   return Values{b.cast(b.ints(kept), node.input(0)->dtype()), b.cast(b.ints(positions), indexType)};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kIndexLowerings[] = {
     {"Bucketize", 1, lowerBucketize},
     {"DynamicPartition", 2, lowerDynamicPartition},
     {"DynamicStitch", 2, lowerDynamicStitch},
@@ -414,6 +414,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings indexLowerings() { return kLowerings; }
+Lowerings indexLowerings() { return kIndexLowerings; }
 
 }  // namespace cellfuse::tf

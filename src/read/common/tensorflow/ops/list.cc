@@ -197,7 +197,7 @@ Result<Values> lowerListScatter(Builder& b, const TfNode& node) {
   return Values{writeEach(b, list, node.input(1), node.input(0), true)};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kListLowerings[] = {
     {"EmptyTensorList", 2, lowerEmpty},
     {.op = "TensorArrayConcatV3",
      .inputs = 2,
@@ -236,6 +236,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings listLowerings() { return kLowerings; }
+Lowerings listLowerings() { return kListLowerings; }
 
 }  // namespace cellfuse::tf

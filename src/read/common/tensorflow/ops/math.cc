@@ -174,7 +174,7 @@ Result<Values> lowerL2Loss(Builder& b, const TfNode& node) {
   return Values{Term(b, node.input(0)).apply(Op::ReduceSumSquare, {{"keepdims", 0}}) * 0.5};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kMathLowerings[] = {
     {"Abs", 1, sameAs<Op::Abs>},
     {"Acos", 1, sameAs<Op::Acos>},
     {"Acosh", 1, sameAs<Op::Acosh>},
@@ -260,6 +260,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings mathLowerings() { return kLowerings; }
+Lowerings mathLowerings() { return kMathLowerings; }
 
 }  // namespace cellfuse::tf

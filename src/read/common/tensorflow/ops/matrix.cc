@@ -106,7 +106,7 @@ Result<Values> lowerDiagPart(Builder& b, const TfNode& node) {
   return Values{b.add(Op::Gather, {flat, positions}, {{"axis", -1}})};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kMatrixLowerings[] = {
     {"BatchMatMul", 2, lowerMatMul},
     {"BatchMatMulV2", 2, lowerMatMul},
     {"BatchMatMulV3", 2, lowerMatMul},
@@ -123,6 +123,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings matrixLowerings() { return kLowerings; }
+Lowerings matrixLowerings() { return kMatrixLowerings; }
 
 }  // namespace cellfuse::tf

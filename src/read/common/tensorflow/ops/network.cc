@@ -117,7 +117,7 @@ Result<Values> lowerResize(Builder& b, const TfNode& node) {
 constexpr std::string_view kBatchNormResults =
     "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3";
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kNetworkLowerings[] = {
     {"BiasAdd", 2, lowerBiasAdd},
     {"BiasAddV1", 2, lowerBiasAdd},
     {"Elu", 1, sameAs<Op::Elu>},
@@ -150,6 +150,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings networkLowerings() { return kLowerings; }
+Lowerings networkLowerings() { return kNetworkLowerings; }
 
 }  // namespace cellfuse::tf

@@ -46,7 +46,7 @@ Result<Values> lowerMultinomial(Builder& b, const TfNode& node) {
   return Values{scores.apply(Op::ArgMax, {{"axis", 2}, {"keepdims", 0}}).cast(dtype)};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kRandomLowerings[] = {
     {.op = "Multinomial", .inputs = 2, .lower = lowerMultinomial, .rank = 2},
     {"RandomStandardNormal", 1, lowerRandom<Op::RandomNormalLike>},
     {"RandomUniform", 1, lowerRandom<Op::RandomUniformLike>},
@@ -56,6 +56,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings randomLowerings() { return kLowerings; }
+Lowerings randomLowerings() { return kRandomLowerings; }
 
 }  // namespace cellfuse::tf

@@ -305,7 +305,7 @@ Result<Values> lowerCudnnRnn(Builder& b, const TfNode& node) {
 
 constexpr std::string_view kCudnnResults = "output output_h output_c reserve_space host_reserved";
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kRecurrentLowerings[] = {
     {"BlockLSTM", 9, lowerBlockLstm, kBlockLstmResults},
     {"BlockLSTMV2", 9, lowerBlockLstm, kBlockLstmResults},
     {.op = "CudnnRNN", .inputs = 4, .lower = lowerCudnnRnn, .results = kCudnnResults, .rank = 3},
@@ -327,6 +327,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings recurrentLowerings() { return kLowerings; }
+Lowerings recurrentLowerings() { return kRecurrentLowerings; }
 
 }  // namespace cellfuse::tf

@@ -79,7 +79,7 @@ Result<Values> lowerCumprod(Builder& b, const TfNode& node) {
   return Values{b.transpose(directed(products), movingAxis(rank, 0, axis))};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kReductionLowerings[] = {
     {"All", 2, lowerLogical<true>},
     {"Any", 2, lowerLogical<false>},
     {"ArgMax", 2, lowerArg<Op::ArgMax>},
@@ -97,6 +97,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings reductionLowerings() { return kLowerings; }
+Lowerings reductionLowerings() { return kReductionLowerings; }
 
 }  // namespace cellfuse::tf

@@ -244,7 +244,7 @@ Result<Values> lowerRange(Builder& b, const TfNode& node) {
   return Values{start + Term(b, b.cast(b.iota(b.cast(count, DType::I64)), start->dtype())) * delta};
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kShapeLowerings[] = {
     {"BroadcastArgs", 2, lowerBroadcastArgs},
     {"BroadcastTo", 2, lowerBroadcastTo},
     {"CheckNumerics", 1, passOn<0>},
@@ -288,6 +288,6 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings shapeLowerings() { return kLowerings; }
+Lowerings shapeLowerings() { return kShapeLowerings; }
 
 }  // namespace cellfuse::tf

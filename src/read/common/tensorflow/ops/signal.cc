@@ -285,7 +285,7 @@ Result<Values> lowerPartwise(Builder& b, const TfNode& node, const Lowering& rea
   return results;
 }
 
-constexpr Lowering kLowerings[] = {
+constexpr Lowering kSignalLowerings[] = {
     {"Angle", 1, lowerAngle},
     {"Complex", 2, lowerComplex},
     {"ComplexAbs", 1, lowerModulus},
@@ -302,12 +302,12 @@ constexpr Lowering kLowerings[] = {
 
 }  // namespace
 
-Lowerings signalLowerings() { return kLowerings; }
+Lowerings signalLowerings() { return kSignalLowerings; }
 
 Result<Values> lowerOnComplex(Builder& b, const TfNode& node, const Lowering& real) {
   const std::string& op = node.op();
   if (op == "Cast") return castComplex(b, node);
-  if (std::ranges::count(kLowerings, real.op, &Lowering::op) > 0) return real.lower(b, node);
+  if (std::ranges::count(kSignalLowerings, real.op, &Lowering::op) > 0) return real.lower(b, node);
   if (op == "Shape" || op == "ShapeN" || op == "Size" || op == "Rank")
     return lowerOnPart(b, node, real, {op, 0, 0}, 0);
   if (const auto* row = std::ranges::find(kPartwise, real.op, &Partwise::op);
