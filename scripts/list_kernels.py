@@ -20,6 +20,7 @@ TYPES = {
     "bool": "bool",
     "string": "string",
 }
+FUNCTION_KINDS = ("has_function", "has_context_dependent_function")
 NAMES = {f"tensor({theirs})": ours for theirs, ours in TYPES.items()}
 
 Kernel = dict[str, frozenset[str]]  # The types that each of the schema's variables may have.
@@ -62,7 +63,7 @@ def kernels_of(op: str, opset: int, registered: list[Any]) -> list[str]:
     if not onnx.defs.has(op, opset) or (schema := onnx.defs.get_schema(op, opset)).deprecated:
         return []
     found = [k.type_constraints for k in registered if serves(k, schema.since_version)]
-    if not found and (schema.has_function or schema.has_context_dependent_function):
+    if not found and any(getattr(schema, kind) for kind in FUNCTION_KINDS):
         # The runtime inlines the operator's definition, whose arithmetic lacks bfloat16.
         types = [name for name in NAMES if name != "tensor(bfloat16)"]
         found = [{variable.type_param_str: types for variable in schema.type_constraints}]

@@ -42,7 +42,7 @@ def saved_forms(
     if is_plain and not _can_trace(keras):
         return
     try:
-        with _exporting, _mended_time_distributed(model):
+        with _exporting, _mended_time_distributed(model), _cleared_states(model):
             _export(model, keras, settings, folder / "saved_model")
     except (ConversionError, OSError):
         raise
@@ -110,6 +110,31 @@ def _mended_time_distributed(model: Any) -> Iterator[None]:
     finally:
         for layer in layers:
             del vars(layer)["call"]
+
+
+def layer_states(model: Any) -> list[Any]:
+    """The variables in which the stateful layers keep their states."""
+
+    def leaves(part: Any) -> list[Any]:
+        if isinstance(part, list | tuple):
+            return [leaf for item in part for leaf in leaves(item)]
+        return [part] if hasattr(part, "assign") else []
+
+    stateful = (layer for layer in model._flatten_layers() if getattr(layer, "stateful", False))
+    return [leaf for layer in stateful for leaf in leaves(getattr(layer, "states", None))]
+
+
+@contextmanager
+def _cleared_states(model: Any) -> Iterator[None]:
+    """A trace then starts from zeros, as a Keras file does."""
+    found = [(state, state.numpy().copy()) for state in layer_states(model)]
+    for state, value in found:
+        state.assign(importlib.import_module("numpy").zeros_like(value))
+    try:
+        yield
+    finally:
+        for state, value in found:
+            state.assign(value)
 
 
 def input_specs(model: Any, tf: Any) -> list[Any] | None:

@@ -6,6 +6,7 @@
 
 #include "cells/cone.h"
 #include "ir/query.h"
+#include "ir/size_names.h"
 #include "loops/vectorize.h"
 #include "rewrite/patch.h"
 
@@ -23,6 +24,13 @@ std::optional<Value*> commonOrigin(const std::vector<Rows>& inputs) {
     if (std::ranges::all_of(inputs, comesFrom)) return origin;
   }
   return std::nullopt;
+}
+
+bool hasFewerRows(const Rows& input, const Rows& result) {
+  if (input.axes[0] < 0 || result.axes[0] < 0) return false;
+  const Dim rows = result.value->shape()[result.axes[0]];
+  return broadcastSymbolsOf(rows).size() > 1 &&
+         !coversRows(input.value->shape()[input.axes[0]], rows);
 }
 
 // What a step computes, with its states and inputs named by their roles.
@@ -266,8 +274,10 @@ class Grower {
   std::optional<Step> stepFrom(Value* source, const Step& results) {
     for (const Rows& rows : rowChoices(source)) {
       const bool mayBeState = rows.width() == model_.h.width();
-      const bool mayBeInput =
-          reading_.inputs.size() == 1 && rows.width() == model_.inputs[0].rows.width();
+      // Zeros that are left out must not be what gives the step its rows.
+      const bool mayBeInput = reading_.inputs.size() == 1 &&
+                              rows.width() == model_.inputs[0].rows.width() &&
+                              !hasFewerRows(rows, results.hNext);
       for (const auto& [hasH, hasC] : {std::pair(false, false), {true, true}, {true, false}}) {
         if (hasH ? !mayBeState : !mayBeInput) continue;
         if (hasC && (!isLstm() || model_.c.width() != rows.width())) continue;

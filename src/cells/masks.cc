@@ -92,9 +92,10 @@ Value* emptyRowsOf(Builder& b, Value* mask) {
   return b.unsqueeze(b.add(Op::Equal, {validCountOf(b, mask), b.intScalar(0)}), {1});
 }
 
-Packing::Packing(Builder& b, Value* mask)
+Packing::Packing(Builder& b, Value* mask, Scatter scatter)
     : b_(b),
       mask_(mask),
+      scatter_(scatter),
       isPacked_(mask->producer(Op::LengthMask) != nullptr),
       batch_(b.sizeOf(validCountOf(b, mask), 0)) {}
 
@@ -116,7 +117,10 @@ Value* Packing::destinations() {
 
 Value* Packing::sources() {
   Value* flat = b_.reshape(destinations(), {-1});
-  return b_.add(Op::ScatterElements, {flat, flat, b_.iota(b_.sizeOf(flat, 0))});
+  Value* places = b_.iota(b_.sizeOf(flat, 0));
+  if (scatter_ == Scatter::Overwrite) return b_.add(Op::ScatterElements, {flat, flat, places});
+  return b_.add(Op::ScatterElements, {b_.fill(b_.shapeOf(flat), flat->dtype(), 0), flat, places},
+                {{"reduction", std::string("add")}});
 }
 
 Value* Packing::pack(Value* x) {

@@ -17,7 +17,10 @@ Value* emptyRowsOf(Builder& b, Value* mask);
 /// Moves each row's valid steps to its front, and back again.
 class Packing {
  public:
-  Packing(Builder& b, Value* mask);
+  /// How a permutation is inverted: TFLite's scatter only adds, and ONNX's does since opset 16.
+  enum class Scatter : uint8_t { Overwrite, Add };
+
+  Packing(Builder& b, Value* mask, Scatter scatter = Scatter::Overwrite);
 
   /// [T,B,n] with the valid steps first.
   Value* pack(Value* x);
@@ -44,6 +47,7 @@ class Packing {
 
   Builder& b_;
   Value* mask_;
+  Scatter scatter_;
   bool isPacked_;
   Value* batch_;
 };

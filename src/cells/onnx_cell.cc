@@ -220,7 +220,7 @@ class OnnxCells : public CellTarget {
   }
 
  private:
-  // Such a layer runs only in ONNX Runtime, which honours the lengths.
+  // It has one range for all of its input, which a column that shuts the gates would fill.
   bool isQuantized(const Node& node) const {
     return options_.quantizesLstms && node.is(Op::LstmCell) &&
            node.operand(0)->dtype() == DType::F32;

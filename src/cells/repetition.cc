@@ -32,8 +32,13 @@ bool onlyMoves(const Node& node) {
          node.is(Op::Split);
 }
 
+// x * sigmoid(x) is an activation, and no gate.
 bool isGateActivation(const Node* node) {
-  return node->is(Op::Sigmoid) || node->is(Op::HardSigmoid);
+  const auto scalesOwnArgument = [&](const Use& use) {
+    return use.user->is(Op::Mul) && use.user->operand(1 - use.operand) == node->operand(0);
+  };
+  return (node->is(Op::Sigmoid) || node->is(Op::HardSigmoid)) &&
+         !std::ranges::all_of(node->result()->uses(), scalesOwnArgument);
 }
 
 bool multipliesVariables(const Node* node) {
@@ -102,15 +107,44 @@ bool hasUnsharedWeights(const Node* node) {
          node->operand(1)->uses().size() == 1;
 }
 
+// What the nodes read from elsewhere, but for constants, sizes and the first node's operands.
+Values inputsAround(const std::vector<Node*>& nodes) {
+  const NodeSet inside(nodes.begin(), nodes.end());
+  Values inputs;
+  for (const Node* node : nodes)
+    for (Value* input : node == nodes.front() ? Values() : inputsOf(*node))
+      if (!input->constant() && isFloat(input->dtype()) && !inside.contains(input->producer()))
+        inputs.push_back(input);
+  return inputs;
+}
+
+// Whether the last step reads something new, which no earlier step has read or computed.
+bool takesFreshInput(const std::vector<Application>& steps) {
+  const Node& previous = *steps.end()[-2].node;
+  const Values read = inputsAround(nodesBetween(*steps.end()[-3].node, previous));
+  const Dependence isComputed(*previous.parent(), steps.front().node->results());
+  return std::ranges::any_of(inputsAround(nodesBetween(previous, *steps.back().node)),
+                             [&](const Value* input) {
+                               return !isComputed(input) && std::ranges::count(read, input) == 0;
+                             });
+}
+
 bool isRecurrence(const std::vector<Application>& steps) {
   // The first step's state may be anything, and so need not lead to the others.
-  const Application& early = steps[steps.size() > 2 ? 1 : 0];
+  const size_t first = steps.size() > 2 ? 1 : 0;
+  const Application& early = steps[first];
   const std::vector<Node*> nodes = nodesBetween(*early.node, *steps.back().node);
   if (nodes.empty() || early.data->rank() != steps.back().data->rank()) return false;
-  if (!early.weights->constant() && std::ranges::any_of(nodes, hasUnsharedWeights)) return false;
-  // A dense layer may well be used twice, but not around gates.
-  return steps.size() > 2 || (std::ranges::any_of(nodes, isGateActivation) &&
-                              std::ranges::count_if(nodes, multipliesVariables) > 1);
+  const bool mayBeAdjacency = !early.weights->constant() || early.weights == early.node->operand(0);
+  if (mayBeAdjacency && std::ranges::any_of(nodes, hasUnsharedWeights)) return false;
+  if (std::ranges::any_of(nodes, isGateActivation) &&
+      std::ranges::count_if(nodes, multipliesVariables) > 1)
+    return true;
+  // Without gates, a layer that is used twice is no sign of steps, nor is a block that is repeated.
+  if (steps.size() == 2) return false;
+  const auto products = std::ranges::count_if(nodes, isProduct, &Node::op);
+  const bool isPlainRnn = early.weights->constant() && products == std::ssize(steps) - 1;
+  return isPlainRnn || takesFreshInput(steps);
 }
 
 // The values that `value` is computed from, through the nodes that `passes` accepts.
@@ -162,6 +196,24 @@ std::optional<Application> recurrentProductOf(const Node& gate, const Value* sta
   return read.size() > 1 ? found : std::nullopt;
 }
 
+// Whether a gate scales `state` on its way to `next`.
+bool isGatedIn(Value* next, const Value* state) {
+  const auto isGate = [](const Value* term) {
+    return term->producer() && isGateActivation(term->producer());
+  };
+  const auto gates = [&](const Node& node, int side) {
+    return std::ranges::any_of(sourcesOf(node.operand(side), isArithmetic), isGate) &&
+           std::ranges::count(sourcesOf(node.operand(1 - side), isArithmetic), state) > 0;
+  };
+  const auto gatesState = [&](const Node& node) {
+    return node.is(Op::Mul) && (gates(node, 0) || gates(node, 1));
+  };
+  const auto passes = [&](const Node& node) { return isArithmetic(node) && !gatesState(node); };
+  return std::ranges::any_of(sourcesOf(next, passes), [&](const Value* source) {
+    return source->producer() && gatesState(*source->producer());
+  });
+}
+
 // next = gate * state + ..., however that is spelled.
 std::optional<Application> stepBehind(Value* next) {
   const Values terms = sourcesOf(next, isArithmetic);
@@ -171,7 +223,11 @@ std::optional<Application> stepBehind(Value* next) {
   };
   const auto state = std::ranges::find_if(terms, isState);
   // A gate, the state and something new.
-  if (state == terms.end() || terms.size() < 3) return std::nullopt;
+  const auto isNew = [](const Value* term) {
+    return term->producer() && !isGateActivation(term->producer());
+  };
+  if (state == terms.end() || std::ranges::none_of(terms, isNew) || !isGatedIn(next, *state))
+    return std::nullopt;
   for (const Value* term : terms)
     if (term->producer() && isGateActivation(term->producer()))
       if (const auto product = recurrentProductOf(*term->producer(), *state)) return product;

@@ -81,7 +81,7 @@ void holdCellState(Builder& b, Cell& cell, Value* valid) {
 // With each row's valid steps at its front, the steps behind them disturb nothing but the final
 // states.
 Values emitMasked(Builder& b, const Cell& source, bool needsCellState) {
-  Packing packing(b, source.mask);
+  Packing packing(b, source.mask, Packing::Scatter::Add);
   Value* count = validCountOf(b, source.mask);
   const auto inOrder = [&](Value* sequence) {
     return source.spec.reverse ? b.add(Op::ReverseSequence, {sequence, count}) : sequence;

@@ -32,27 +32,53 @@ std::vector<const Node*> productsBehind(const Value* value) {
   return products;
 }
 
-// The steps of an unrolled layer share their weights.
+// Whether `later` reads what `earlier` helped to compute, through one more product at most.
+bool follows(const Node& later, const Node& earlier, int productsBetween = 1) {
+  const auto leadsThere = [&](const Node* product) {
+    return product == &earlier ||
+           (productsBetween > 0 && follows(*product, earlier, productsBetween - 1));
+  };
+  return std::ranges::any_of(later.operands(), [&](const Value* operand) {
+    return operand && std::ranges::any_of(productsBehind(operand), leadsThere);
+  });
+}
+
+// The steps of an unrolled layer apply the same weights, one after the other.
 bool isRepeated(const Node* product) {
+  constexpr size_t kManySteps = 8;
   const auto repeats = [&](const Use& use) {
-    return use.user != product && (isProduct(use.user->op()) || isCell(use.user->op()));
+    const Node& other = *use.user;
+    return &other != product && (isProduct(other.op()) || isCell(other.op())) &&
+           (follows(other, *product) || follows(*product, other));
   };
   return std::ranges::any_of(product->operands(), [&](const Value* operand) {
-    return operand && operand->constant() && std::ranges::any_of(operand->uses(), repeats);
+    return operand && operand->constant() && operand->rank() > 1 &&
+           (operand->uses().size() > kManySteps || std::ranges::any_of(operand->uses(), repeats));
   });
+}
+
+// One step whose state comes in as an input, and is what a product reads.
+bool endsLoneStep(const Node& blend, Value* kept) {
+  const auto readsState = [&](const Node* product) {
+    const Node* concat = product->operand(0)->producer(Op::Concat);
+    return product->operand(0) == kept ||
+           (concat && std::ranges::count(concat->operands(), kept) > 0);
+  };
+  return beforeReshapes(kept)->isArgument() &&
+         std::ranges::any_of(productsBehind(blend.result()), readsState);
 }
 
 bool endsUnrolledStep(const Node& node) {
   return std::ranges::any_of(productsBehind(node.result()), isRepeated);
 }
 
-bool masksStep(const Node& blend) {
+bool masksStep(const Node& blend, Value* kept) {
   if (productsBehind(blend.result()).empty()) return false;
   // A first step from a state of zeros may have lost its product, but the next step keeps it.
   const auto isNextStep = [](const Use& use) {
     return use.user->is(Op::Where) && endsUnrolledStep(*use.user);
   };
-  return enclosingLoop(blend) || endsUnrolledStep(blend) ||
+  return enclosingLoop(blend) || endsUnrolledStep(blend) || endsLoneStep(blend, kept) ||
          std::ranges::any_of(blend.result()->uses(), isNextStep);
 }
 
@@ -63,7 +89,8 @@ Result<Patch> selectInsteadOfBlend(Node& root) {
   CF_TRY(match(root, Either(Add(Mul(mask, a), Mul(Either(Sub(Is(1), m), Add(Neg(m), Is(1))), b)),
                             Add(b, Mul(mask, Sub(a, b))),
                             Add(Mul(Bind(m, Cast(flag)), a), Mul(Cast(Not(flag)), b)))));
-  if (root.result()->dtype() != DType::F32 || m->rank() > root.result()->rank() || !masksStep(root))
+  if (root.result()->dtype() != DType::F32 || m->rank() > root.result()->rank() ||
+      !masksStep(root, *b))
     return noMatch();
   Patch patch(root);
   Value* select = patch.add(Op::Where, {patch.cast(*m, DType::Bool), *a, *b});

@@ -16,6 +16,7 @@ std::span<const Rule> arithmeticRules();
 std::span<const Rule> blendRules();
 std::span<const Rule> activationRules();
 std::span<const Rule> reshapeRules();
+std::span<const Rule> viewRules();
 std::span<const Rule> transposeRules();
 std::span<const Rule> sliceRules();
 std::span<const Rule> sequenceRules();

@@ -12,7 +12,7 @@ bool simplify(Graph& graph) {
   std::vector<Rule> rules;
   for (const auto group :
        {foldingRules(), controlFlowRules(), arithmeticRules(), blendRules(), activationRules(),
-        reshapeRules(), transposeRules(), sliceRules(), sequenceRules()})
+        reshapeRules(), viewRules(), transposeRules(), sliceRules(), sequenceRules()})
     rules.insert(rules.end(), group.begin(), group.end());
 
   // Every round leaves a correct graph, so stopping early only leaves it less tidy.

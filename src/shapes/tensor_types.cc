@@ -5,6 +5,7 @@
 
 #include "ir/indexing.h"
 #include "ir/query.h"
+#include "ir/size_names.h"
 #include "ir/slice.h"
 #include "shapes/infer.h"
 #include "shapes/rules.h"
@@ -65,8 +66,14 @@ Shape ofReduction(const Node& node) {
 bool isZeroOnlyIfEmpty(const Dim& size, const Shape& source) {
   const Dim count = source.elementCount();
   if (provenAtMost(1, size) || (floorDiv(count, size) * size).sameAs(count)) return true;
-  // The size of another tensor's batch or sequence is taken to be 0 only together with this one's.
-  return !count.isConstant() && isMadeOfSizes(size) && size.lowerBound(1) >= 1;
+  // Another tensor's batch or length is taken to be 0 only together with this one's, unless the
+  // source tells the two apart.
+  const auto mayBeTheSame = [&](const Dim& own) {
+    return !own.isConstant() &&
+           (!publicNameOf(own) || !publicNameOf(size) || areNamesakes(own, size));
+  };
+  return (!source.hasRank() || std::ranges::any_of(source.dims(), mayBeTheSame)) &&
+         isMadeOfSizes(size) && size.lowerBound(1) >= 1;
 }
 
 Shape ofReshape(const Node& node) {

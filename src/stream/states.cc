@@ -1,5 +1,7 @@
 #include "stream/states.h"
 
+#include <cmath>
+
 #include "ir/query.h"
 
 namespace cellfuse::stream {
@@ -30,7 +32,7 @@ States::State States::add(Builder& b, const Keeper& keeper, const Type& type, Va
   // ONNX Runtime has no Where for bools.
   const DType stored = type.dtype == DType::Bool ? DType::F32 : type.dtype;
   State state = addPort(keeper, {stored, type.shape});
-  if (initial && !isZeros(initial))
+  if (initial && (!isZeros(initial) || std::signbit(*splatOf(initial))))
     state.value =
         b.add(Op::Where, {hasStarted(b, keeper, type.shape), state.value, b.cast(initial, stored)});
   state.value = b.cast(state.value, type.dtype);

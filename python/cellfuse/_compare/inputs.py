@@ -182,7 +182,7 @@ def _fitted(normal: Array, port: Port) -> Array:
     scale, zero = port.quantization
     limits = np.iinfo(port.dtype)
     middle, width = (limits.min + limits.max) / 2, limits.max - limits.min
-    return (middle + normal * width / 6 - zero) * scale
+    return np.asarray((middle + normal * width / 6 - zero) * scale)
 
 
 def _stored(values: Array, port: Port) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._keras import input_specs, is_made_of_builtins, time_distributed_layers
+from .._keras import input_specs, is_made_of_builtins, layer_states, time_distributed_layers
 from .errors import CompareError, brief, require
 from .model import Array, Model, Port, Rounding, numbered
 from .tensorflow_model import import_tensorflow, quieten_tensorflow
@@ -124,15 +124,17 @@ class KerasModel(Model):
         layers = list(model._flatten_layers())
         if any(layer.compute_dtype in ("float16", "bfloat16") for layer in layers):
             self.rounding.add(Rounding.HALF)
-        stateful = [layer for layer in layers if getattr(layer, "stateful", False)]
-        self._states = [s for layer in stateful for s in _flat(_attribute(layer, "states"))]
         self._has_own_code = not is_made_of_builtins(model, self._package)
-        self._states += _variables_of_the_user(layers, self._package)
+        of_layers = layer_states(model)
+        self._states = of_layers + _variables_of_the_user(layers, self._package)
         self.may_keep_state = bool(self._states)
         self._found = [np.array(state.numpy()) for state in self._states]
-        # `convert` saves a model of built-in layers, which drops its states, and traces any other.
-        is_dropped = is_live and not self._has_own_code
-        self._start = [np.zeros_like(a) if is_dropped else a for a in self._found]
+        # `convert` starts a live model's stateful layers from zeros.
+        cleared = {id(state) for state in of_layers if is_live}
+        self._start = [
+            np.zeros_like(value) if id(state) in cleared else value
+            for state, value in zip(self._states, self._found, strict=True)
+        ]
 
     def _aliases(self, is_input: bool) -> dict[str, str]:
         """The keys that the model's SavedModel would have."""

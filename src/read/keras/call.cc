@@ -20,7 +20,7 @@ constexpr std::string_view kLayerKeywords =
     "initial_state states reverse count_weights";
 /// These change no result.
 constexpr std::string_view kOperationKeywords =
-    "name num validate_indices optimize conjugate a_is_sparse b_is_sparse";
+    "name num validate_indices optimize conjugate a_is_sparse b_is_sparse dtype_hint";
 
 /// "float32", "mixed_float16", ...
 std::string policyOf(const Config& config) {

@@ -77,6 +77,25 @@ void hideTransposes(Node& cell) {
   for (const Use& use : uses) use.user->setOperand(use.operand, same);
 }
 
+// OpenVINO takes a count of -1 for "no limit", where ONNX takes no step.
+void clampTripCount(Node& loop) {
+  Value* count = loop.operand(0);
+  if (!count || provenAtMost(0, scalarContents(count))) return;
+  Builder b(loop);
+  loop.setOperand(0, b.add(Op::Max, {count, b.intScalar(0)}));
+}
+
+// OpenVINO may take the sizes of a Where from its condition alone.
+void spreadCondition(Node& select) {
+  const Dims& sizes = select.result()->shape().dims();
+  const auto mayBroadcast = [](const Dim& size) { return size.symbols().size() > 1; };
+  if (std::ranges::none_of(sizes, mayBroadcast)) return;
+  Builder b(select);
+  for (const int side : {1, 2})
+    if (const Shape& shape = select.operand(side)->shape(); !shape.constant())
+      select.setOperand(0, b.add(Op::Expand, {select.operand(0), b.shapeOf(select.operand(side))}));
+}
+
 // OpenVINO makes a constant of an input that has a default.
 std::optional<Diagnostic> requireAllInputs(Graph& graph) {
   Strings names;
@@ -102,6 +121,8 @@ Status lowerForOpenVino(Graph& graph, const std::function<void(const Diagnostic&
   walk(graph.body(), [&](Node& node) {
     if (status) status = check(node);
     if (isFusedCell(node)) hideTransposes(node);
+    if (node.is(Op::Loop)) clampTripCount(node);
+    if (node.is(Op::Where)) spreadCondition(node);
   });
   return status;
 }

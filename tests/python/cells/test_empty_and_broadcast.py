@@ -5,7 +5,8 @@ import pytest
 
 from cells import layers
 from cells.plain import INPUTS, OUTPUTS, SEQUENCE, STATE, UNITS, fused, gru, lstm, scanned, zeros
-from support import Graph, assert_same, convert, random_feeds
+from support import Graph, assert_same, convert, evaluate, random_feeds
+from support.litert import convert_to_tflite
 
 ROWS = ["R", UNITS]
 
@@ -206,3 +207,39 @@ def test_loop_whose_state_has_one_row_at_first(mixes_rows):
     g.output("y", loop_over(g, xs, step, [g.input("h", ROWS)])[0], STATE)
     sizes = [{"T": 3, "B": rows, "R": first} for rows, first in ((3, 3), (3, 1), (1, 3))]
     assert bool(agree(g, *sizes).fused) != mixes_rows
+
+
+@pytest.mark.parametrize(("cell", "count"), [(lstm, 2), (rnn, 1)])
+def test_an_empty_chunk_hands_the_state_back_in_tflite(cell, count):
+    g = Graph()
+    xs = g.input("x", ["T", 2, INPUTS])
+    states = [g.input(name, [2, UNITS]) for name in "hc"[:count]]
+    for name, last in zip("hc", loop_over(g, xs, cell(g), states), strict=False):
+        g.output(name + "_out", last, [2, UNITS])
+    model = g.model()
+    result = convert_to_tflite(model)
+    assert result.fused
+    feeds = [random_feeds(model, T=steps) for steps in (4, 0, 3)]
+    result.check(*((list(each.values()), evaluate(model, each)) for each in feeds))
+
+
+@pytest.mark.parametrize(("cell", "count"), [(lstm, 2), (gru, 1), (rnn, 1)])
+def test_unrolled_steps_keep_the_rows_of_a_state_of_zeros(cell, count):
+    g = Graph()
+    xs, step = g.input("x", [3, "B", INPUTS]), cell(g)
+    states = [g.ConstantOfShape(g.Shape(g.input("like", ROWS)))] * count
+    for t in range(3):
+        states = step(g.Gather(xs, t), *states)
+    g.output("y", states[0], ROWS)
+    assert sum(agree(g, {"B": 1, "R": 2}, {"B": 2, "R": 2}, {"B": 2, "R": 1}).fused.values()) == 1
+
+
+@pytest.mark.parametrize(("cell", "count"), [(lstm, 2), (gru, 1)])
+def test_state_that_is_viewed_with_the_batch_of_the_input(cell, count):
+    g = Graph()
+    xs = g.input("x", SEQUENCE)
+    rows = g.Concat(g.Gather(g.Shape(xs), [1]), [-1], axis=0)
+    states = [g.Reshape(g.input(name, [1, *STATE]), rows) for name in "hc"[:count]]
+    g.output("y", loop_over(g, xs, cell(g), states)[0], STATE)
+    result = agree(g, {"T": 3, "B": 2}, {"T": 2, "B": 1})
+    assert (sum(result.fused.values()), result.loops) == (1, 0)

@@ -3,6 +3,7 @@
 import importlib
 
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 
@@ -11,7 +12,7 @@ from cellfuse import compare
 from comparison.test_blind_spots import forgetful
 from comparison.test_onnx import agrees, both_targets
 from keras_reader.harness import randomize, save
-from support import convert
+from support import convert, evaluate
 from support.litert import convert_to_tflite
 from tensorflow_reader.harness import new_graph, new_session, v1
 from tflite_reader.test_recurrent import lstm
@@ -109,3 +110,18 @@ def test_checkpoint(tmp_path):
 
 def test_variable_tensors():
     check(lstm()[0].bytes())
+
+
+def test_traced_model_starts_from_zeros_and_keeps_its_own_state(keras):
+    x = keras.Input(batch_shape=(1, 4, 3), name="x")
+    layer = keras.layers.LSTM(3, stateful=True)
+    model = keras.Model(x, layer(keras.layers.Lambda(lambda v: v * 2)(x)))
+    steps = np.ones((1, 4, 3), np.float32)
+    first = np.asarray(model(steps))
+    held = [state.numpy() for state in layer.states]
+    result = cellfuse.convert(model)
+    np.testing.assert_array_equal([state.numpy() for state in layer.states], held)
+    zeros = {f"state_in_{at}": np.zeros((1, 3), np.float32) for at in range(2)}
+    got = evaluate(onnx.load_from_string(result.data), {"x": steps} | zeros)[0]
+    np.testing.assert_allclose(got, first, atol=1e-5)
+    agrees(model, result)

@@ -136,3 +136,15 @@ def test_quantised_layer(keras3, mode, tmp_path):
     model = model_of(keras3, lambda L, x: L.Dense(2)(x), (4,))
     model.quantize(mode)
     expect_refusal(save(model, tmp_path, "keras"), "unsupported-feature", mentions="quantised")
+
+
+def test_options_that_change_nothing(keras3, keras2):
+    import tensorflow as tf
+
+    check(model_of(keras3, lambda L, x: keras3.ops.prod(x, axis=1, dtype="float32"), SEQUENCE))
+    check(model_of(keras2, lambda L, x: tf.convert_to_tensor(x, dtype_hint=tf.float32), SEQUENCE))
+
+
+def test_average_that_is_no_layer(keras3, tmp_path):
+    model = model_of(keras3, lambda L, x: keras3.ops.average(x), SEQUENCE)
+    expect_refusal(save(model, tmp_path, "h5"), "unsupported-feature", mentions="one tensor")

@@ -148,3 +148,22 @@ def test_int8_has_only_standard_operators():
     result = convert(g.model(), *TARGET, "--quantize", "int8")
     assert result.fused == {"LSTM": 1} and result.ops["MatMulInteger"] == 1
     assert_close(in_openvino(result.model, feeds, False), evaluate(g.model(), feeds), atol=0.01)
+
+
+def test_loop_whose_count_is_negative():
+    g = Graph()
+    count, h = g.input("n", [], np.int64), g.input("h", [3])
+    g.output("y", g.loop(lambda t, go, h: [go, h * 0.5], count - 1, True, [h])[0], [3])
+    checked(g.model(), {"n": np.array(0), "h": np.ones(3, np.float32)})
+
+
+def test_size_of_a_select_that_broadcasts():
+    g = Graph()
+    a, b = g.input("a", ["A", 4]), g.input("b", ["B", 4])
+    rows = g.Where(g.Greater(a, 0.0), b, a)
+
+    def step(t, go, h):
+        return [go, h * 0.5 + g.Gather(rows, t)]
+
+    g.output("y", g.loop(step, g.size(rows, 0), True, [g.Gather(a, 0)])[0], [4])
+    checked(g.model(), {"a": np.ones((1, 4), np.float32), "b": np.ones((3, 4), np.float32)})

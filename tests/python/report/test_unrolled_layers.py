@@ -142,7 +142,37 @@ def dense_twice(g, x):
     return g.Tanh(x @ dense) @ dense
 
 
-@pytest.mark.parametrize("network", [graph_network, highway, dense_twice])
+def mix_of_two_inputs(g, x):
+    other = g.input("other", [4, UNITS])
+    gate = g.Sigmoid(g.Concat(x, other, axis=1) @ g.random(2 * UNITS, UNITS))
+    return gate * x + (1.0 - gate) * other
+
+
+def gated_residual(g, x):
+    other = g.input("other", [4, UNITS])
+    gate = g.Sigmoid(g.Concat(x, other, axis=1) @ g.random(2 * UNITS, UNITS))
+    return x + gate * (other @ g.random(UNITS, UNITS))
+
+
+def tied_blocks(g, x):
+    a, b, c = (g.random(UNITS, UNITS) for _ in range(3))
+    for _ in range(3):
+        inner = x @ a
+        x = x + (inner * g.Sigmoid(inner) * (x @ b)) @ c
+    return x
+
+
+def propagation(g, x):
+    adjacency, start = g.input("adjacency", [4, 4]), x
+    for _ in range(4):
+        x = adjacency @ x * 0.9 + start * 0.1
+    return x
+
+
+NETWORKS = [graph_network, highway, dense_twice, mix_of_two_inputs, gated_residual]
+
+
+@pytest.mark.parametrize("network", [*NETWORKS, tied_blocks, propagation])
 def test_networks_that_are_not_recurrent(network):
     g = Graph()
     g.output("y", network(g, g.input("x", [4, UNITS])), [4, UNITS])

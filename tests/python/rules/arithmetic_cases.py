@@ -158,6 +158,14 @@ BLENDS = [
     case(lambda g, m, a, b: blend(g, m, a, b, 0), flags("A", 1), X, X, stays=BLEND),
     case(lambda g, m, a, b: blend(g, m, a, b, 1), flags("A", 1), X, X, stays=BLEND),
     case(lambda g, m, a: blend(g, m, a @ MATRIX, -1e9, 2), flags("A", 1), f32("A", 2), stays=BLEND),
+    case(
+        lambda g, m, a, b: blend(g, m, a @ MATRIX, b @ MATRIX, 0),
+        flags("A", 1),
+        f32("A", 2),
+        f32("A", 2),
+        stays=BLEND,
+    ),
+    case(lambda g, x, m, h: blend(g, m, g.Sin(x + h @ MATRIX), h, 0), *STEP, fires=BLEND),
 ]
 
 # What is known of an integer holds only until it wraps around.

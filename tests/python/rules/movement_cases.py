@@ -60,7 +60,18 @@ SHARING = [
     ),
 ]
 
+VIEW = "fix-width-of-view"
+
+
+def viewed(g, x, like):
+    return g.Reshape(x, shape(g, g.size(like, 0), -1))
+
+
 RESHAPES = [
+    case(lambda g, x, y: viewed(g, x, y) @ WEIGHTS, WIDE, WIDE, fires=VIEW, smallest=1),
+    case(viewed, WIDE, WIDE, stays=VIEW, smallest=1),
+    case(lambda g, x, y: viewed(g, x, y) * WEIGHTS[:, 0], WIDE, f32("C"), stays=VIEW, smallest=1),
+    case(lambda g, x, y: g.Shape(viewed(g, x, y)), WIDE, f32("C")),
     case(lambda g, x: g.squeeze(g.unsqueeze(x, 0, 2), 2), X, fires="shorten-reshapes"),
     case(lambda g, x: g.Reshape(x, [0, 1, 4]), WIDE, fires="shorten-reshapes"),
     case(lambda g, x, y: g.Reshape(x, g.Shape(y)), X, X, stays="shorten-reshapes"),

@@ -203,3 +203,14 @@ def test_keras_file_starts_as_keras_loads_it(keras, kind, tmp_path):
     path = save(model, tmp_path, kind)
     loaded = keras.models.load_model(str(path), compile=False)
     check(path, calls, [[np.asarray(loaded(x))] for [x] in calls], targets=["onnx"])
+
+
+def test_masked_result_converts_again(tmp_path):
+    import tf_keras
+
+    model = build(tf_keras, lambda L, x: L.LSTM(5, **KEPT)(L.Masking()(x)), STEPS)
+    calls = random_calls(STEPS)
+    calls[1][0][0, 1] = 0
+    result = convert_to_tflite(save(model, tmp_path, "h5"))
+    assert result.fused and not result.ops["UNSORTED_SEGMENT_MAX"]
+    check(result.content, calls, outputs_of(model, calls), targets=WITHOUT_MICRO)

@@ -200,3 +200,31 @@ def test_random_assignments_in_loops_and_branches(random_seed, tmp_path):
     program = Program(tmp_path, step, ROW, [0.0, 0.0, 0.0])
     calls = random_calls([3], seed=random_seed)
     check(tmp_path, calls, program.outputs_of(calls), targets=WITHOUT_MICRO)
+
+
+@pytest.mark.parametrize("shows_statistics", [False, True])
+def test_batch_normalisation_that_trains(shows_statistics, tmp_path):
+    def step(x, mean, variance):
+        ones = tf.ones(3)
+        y, *running = v1.nn.fused_batch_norm(
+            x, ones, ones, mean, variance, is_training=True, exponential_avg_factor=0.25
+        )
+        for variable, value in zip((mean, variance), running, strict=True):
+            variable.assign(value)
+        return y + mean * variance if shows_statistics else y
+
+    shape = (2, 2, 2, 3)
+    program = Program(tmp_path, step, ROW, [1.0, 2.0, 3.0], shape=shape)
+    calls = random_calls(shape)
+    results = check(tmp_path, calls, program.outputs_of(calls), targets=WITHOUT_MICRO)
+    assert bool(layers_of(results["onnx"])) == shows_statistics
+
+
+def test_variable_that_starts_as_a_negative_zero(tmp_path):
+    def step(x, last):
+        sign = tf.sign(1 / last)
+        last.assign(x)
+        return sign
+
+    program, calls = Program(tmp_path, step, [-0.0] * 3), random_calls([3])
+    check(tmp_path, calls, program.outputs_of(calls), targets=["onnx"])

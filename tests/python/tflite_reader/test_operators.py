@@ -70,6 +70,7 @@ CASES = [
     case("LOGICAL_NOT", flags),
     case("POW", positive, y),
     case("SEGMENT_SUM", floats(4, 2), i32([0, 0, 1, 2])),
+    case("UNSORTED_SEGMENT_MAX", floats(4), i32([2, -1, 2, 0]), Const([3])),
     case("UNSORTED_SEGMENT_PROD", floats(4, 2), Const([2, -1, 2, 0]), Const([3])),
     case("UNSORTED_SEGMENT_SUM", floats(4, 2), i32([2, -1, 2, 0]), Const([3])),
     case("SELECT", np.array([True, False]), x, positive, to=[F]),

@@ -102,3 +102,13 @@ def test_a_model_that_deals_in_no_infinities_pays_nothing():
         return [centred / g.Sqrt(g.ReduceMean(g.Pow(centred, 2.0), [1]) + 1e-5) + x]
 
     assert "SELECT_V2" not in convert_to_tflite(Case(build, (["N", 3],)).model()).ops
+
+
+def test_masks_before_a_power_and_a_sigmoid():
+    def build(g, x, mask):
+        valid = g.Greater(mask, 0.0)
+        return [g.Pow(g.Where(valid, x, -np.inf), 3.0), g.Sigmoid(g.Where(valid, x, -1e30))]
+
+    model = Case(build, [SCORES.shape] * 2).model()
+    run = [SCORES, MASK], evaluate(model, {"x0": SCORES, "x1": MASK})
+    convert_to_tflite(model).check(run)

@@ -184,6 +184,8 @@ KerasTensors reduction(Call& call) {
   const DType dtype = x.value->dtype();
   if (counts && call.since(3) && !isFloat(dtype) && bitsOf(dtype) < 32)
     x.value = call.b.cast(x, dtype == DType::U8 || dtype == DType::U16 ? DType::U32 : DType::I32);
+  if (const Config& wanted = optionOf(call, {"dtype"}); !wanted.isNull())
+    x.value = call.b.cast(x.value, dtypeNamedInKeras(wanted.text()));
   return {{x.reduce(kOp, reducedAxes(call, x), keepsDims(call))}};
 }
 

@@ -61,6 +61,9 @@ KerasTensors lowerSum(Call& call) {
 }
 
 KerasTensors lowerAverage(Call& call) {
+  // An .h5 file gives the layer and keras.ops.average one name.
+  if (call.since(3) && call.argument(0, {"inputs", "x"}).isTensor())
+    unsupported("it is given one tensor, so it is not the layer that averages several");
   KerasTensors inputs = alignedInputs(call);
   for (KerasTensor& input : inputs) input.value = call.b.cast(input.value, call.dtype());
   return {

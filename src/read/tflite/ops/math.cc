@@ -141,6 +141,22 @@ Result<Values> lowerSegmentProduct(Call& call) {
   return Values{b.concat(products, 0)};
 }
 
+Result<Values> lowerSegmentMaximum(Call& call) {
+  Value* x = call.input(0);
+  if (x->rank() != 1 || call.input(1)->rank() != 1) return call.unsupported("more than one axis");
+  Builder& b = call.b;
+  Value* count = b.reshape(b.cast(call.input(2), DType::I64), {});
+  // A negative id means no segment, so its elements go to a further one.
+  Value* ids = b.cast(call.input(1), DType::I64);
+  ids = b.add(Op::Where, {b.add(Op::Less, {ids, b.intScalar(0)}), count, ids});
+  const double lowest = isFloat(x->dtype()) ? std::numeric_limits<float>::lowest() : INT32_MIN;
+  Value* segments =
+      b.add(Op::ScatterND,
+            {b.fill(b.shapeFrom({b.plus(count, 1)}), x->dtype(), lowest), b.unsqueeze(ids, {1}), x},
+            {{"reduction", std::string("max")}});
+  return Values{b.slice(segments, 0, 0, -1)};
+}
+
 Result<Values> lowerMultinomial(Call& call) {
   return call.tensorFlow("Multinomial", call.inputs, {{"output_dtype", call.resultType()}});
 }
@@ -232,6 +248,7 @@ constexpr Lowering kMathLowerings[] = {
     {SUM, 2, [](Call& call) { return reduce(call, "Sum"); }},
     {TANH, 1, nullptr, "Tanh"},
     {TOPK_V2, 2, lowerTopK},
+    {UNSORTED_SEGMENT_MAX, 3, lowerSegmentMaximum},
     {UNSORTED_SEGMENT_PROD, 3, lowerSegmentProduct},
     {UNSORTED_SEGMENT_SUM, 3, nullptr, "UnsortedSegmentSum"},
 };

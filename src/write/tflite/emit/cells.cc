@@ -84,10 +84,14 @@ class Direction {
 
   /// The node's results, given its output sequence, whose last step was at `end`.
   Ids results(Id y, int64_t end) const {
-    Ids ids{y, e_.pick(y, 0, end)};
     // Nothing else would make the read wait for the operator that updates the variable.
-    if (isLstm() && node_.result(2)->isUsed())
-      ids.push_back(e_.add(GATHER, {states_[1], rowsAfter(e_, y)}, node_.result(2)->type()));
+    const auto stored = [&](int state) {
+      return e_.add(GATHER, {states_[state], rowsAfter(e_, y)}, node_.result(state + 1)->type());
+    };
+    // LiteRT gives stale memory for the last of no steps.
+    const bool hasLastStep = provenAtMost(1, e_.shape(y)[0]);
+    Ids ids{y, hasLastStep || !node_.result(1)->isUsed() ? e_.pick(y, 0, end) : stored(0)};
+    if (isLstm() && node_.result(2)->isUsed()) ids.push_back(stored(1));
     return ids;
   }
 

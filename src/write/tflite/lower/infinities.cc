@@ -114,8 +114,8 @@ std::optional<Witness> witnessOf(Builder& b, const Node& node) {
       return isPool(node, "MaxPool") ? again() : itself;
     case Op::MatMul:  // FULLY_CONNECTED
       return y->constant() ? std::optional(itself) : std::nullopt;
-    case Op::Pow:  // MUL
-      return constantScalar(y) == 2.0 ? std::optional(itself) : std::nullopt;
+    case Op::Pow:  // MUL, for a whole exponent.
+      return itself;
     case Op::ScatterND:  // ADD
       return node.attrs().getString("reduction") == "add" ? std::optional(itself) : std::nullopt;
     default:
@@ -162,6 +162,20 @@ void restore(Node& node, Signs infinities, bool needsNaN) {
   for (const Use& use : uses) use.user->setOperand(use.operand, result);
 }
 
+// XNNPACK's sigmoid gives NaN for some huge numbers, with which models mask its argument.
+void clipHugeArgument(Node& sigmoid) {
+  constexpr double kHuge = 1e20;
+  constexpr double kSaturated = 128;
+  const auto isHuge = [&](const Value* value) {
+    const double size = std::abs(splatOf(value).value_or(0));
+    return size > kHuge && std::isfinite(size);
+  };
+  if (std::ranges::none_of(floatsBehind({sigmoid.operand(0)}), isHuge)) return;
+  Builder b(sigmoid);
+  const Term x(b, sigmoid.operand(0));
+  sigmoid.setOperand(0, b.add(Op::Clip, {x, x.number(-kSaturated), x.number(kSaturated)}));
+}
+
 }  // namespace
 
 void keepInfinities(Graph& graph) {
@@ -182,6 +196,9 @@ void keepInfinities(Graph& graph) {
     if (!seen.contains(node.result()) && (possible & kStatedInfinity) == 0) return;
     restore(node, possible & kInfinite,
             (signs.of(node.operand(0)) & (kFed | kInfinite)) != 0 && !isLayer(node));
+  });
+  walk(graph.body(), [](Node& node) {
+    if (node.is(Op::Sigmoid)) clipHugeArgument(node);
   });
 }
 

@@ -13,7 +13,7 @@ constexpr std::string_view kTypes =
     "dtype "
     "element_dtype index_type out_idx out_type output_dtype output_type shape_type";
 constexpr std::string_view kWithoutEffect =
-    "N clear_after_read element_shape element_shape_except0 exponential_avg_factor first_n grad_a "
+    "N clear_after_read element_shape element_shape_except0 first_n grad_a "
     "grad_b grad_x grad_y identical_element_shapes message num_elements num_params "
     "num_params_biases num_params_weights seed seed2 shape summarize tensor_array_name "
     "use_cudnn_on_gpu use_locking validate_indices validate_shape";
@@ -48,7 +48,8 @@ constexpr Known kKnown[] = {
     {"FakeQuantWithMinMaxArgs", "max min"},
     {"FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
      "narrow_range num_bits"},
-    {"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", "data_format epsilon is_training"},
+    {"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3",
+     "data_format epsilon exponential_avg_factor is_training"},
     {"GatherNd ResourceGatherNd ResourceScatterNdAdd ResourceScatterNdSub ResourceScatterNdUpdate "
      "ScatterNd TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub "
      "TensorScatterUpdate",

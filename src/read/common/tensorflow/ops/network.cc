@@ -59,7 +59,16 @@ Result<Values> lowerBatchNorm(Builder& b, const TfNode& node) {
   const Term offset(b, node.input(2));
   CF_ASSIGN(Value * bias, perChannel(b, node, measures ? offset : offset - mean * factor));
   const Term y = (measures ? x - Term(b, shift) : x) * Term(b, gain) + Term(b, bias);
-  return Values{y.cast(node.input(0)->dtype())};
+  Value* result = y.cast(node.input(0)->dtype());
+  if (!measures) return Values{result, mean, variance};
+  const Term count = Term(b, b.add(Op::Size, {x})).cast(x->dtype()) /
+                     Term(b, b.add(Op::Size, {scale})).cast(x->dtype());
+  const Term unbiased = variance * count / (count - 1).apply(Op::Max, x.like(1));
+  const double share = node.floatAttr("exponential_avg_factor", 1);
+  const auto running = [&](const Term& measured, int old) {
+    return share == 1 ? measured : measured * share + Term(b, node.input(old)) * (1 - share);
+  };
+  return Values{result, running(mean, 3), running(unbiased, 4)};
 }
 
 Result<Values> lowerLrn(Builder& b, const TfNode& node) {
