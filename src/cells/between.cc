@@ -117,10 +117,10 @@ class PackedStack {
     return false;
   }
 
-  void pack() {
+  void pack(Scatter scatter) {
     for (Node* node : cells_) {
       Builder b(*node);
-      Packing packing(b, mask_);
+      Packing packing(b, mask_, scatter);
       Cell cell = Cell::of(*node);
       cell.x = packed(b, packing, cell.x);
       cell.mask = b.add(Op::LengthMask, {validCountOf(b, mask_), b.sizeOf(mask_, 0)},
@@ -232,7 +232,7 @@ bool sharePackings(Graph& graph, const CellTarget& target) {
   for (const auto& [mask, cells] : byMask) {
     cells::PackedStack stack(cells);
     if (!stack.isStacked()) continue;
-    stack.pack();
+    stack.pack(target.scatter());
     changed = true;
   }
   return changed;

@@ -134,10 +134,11 @@ void legalizeIn(const Region& region, const CellTarget& target, std::vector<Laye
   }
 }
 
+template <Scatter kScatter>
 Result<Patch> lowerHold(Node& root) {
   Patch patch(root);
   patch.replace(root.result(),
-                Packing(patch, root.operand(1)).hold(root.operand(0), root.operand(2)));
+                Packing(patch, root.operand(1), kScatter).hold(root.operand(0), root.operand(2)));
   return patch;
 }
 
@@ -172,9 +173,11 @@ std::vector<Layer> legalizeCells(Graph& graph, const CellTarget& target) {
   std::vector<Layer> layers;
   cells::legalizeIn(graph.body(), target, layers);
   // In this order, because a cf.Hold is cheaper while its mask still shows that it is lengths.
-  constexpr Rule kHolds[] = {{"lower-hold", on<Op::Hold>, cells::lowerHold}};
+  const Rule holds[] = {{"lower-hold", on<Op::Hold>,
+                         target.scatter() == Scatter::Add ? cells::lowerHold<Scatter::Add>
+                                                          : cells::lowerHold<Scatter::Overwrite>}};
   constexpr Rule kMasks[] = {{"lower-length-mask", on<Op::LengthMask>, cells::lowerLengthMask}};
-  if (target.canPack()) applyRules(graph, kHolds);
+  if (target.canPack()) applyRules(graph, holds);
   applyRules(graph, kMasks);
   return layers;
 }

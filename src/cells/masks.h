@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cells/target.h"
 #include "rewrite/builder.h"
 
 // Masks of shape [T,B], and how ONNX's sequence_lens can stand for any of them.
@@ -17,10 +18,7 @@ Value* emptyRowsOf(Builder& b, Value* mask);
 /// Moves each row's valid steps to its front, and back again.
 class Packing {
  public:
-  /// How a permutation is inverted: TFLite's scatter only adds, and ONNX's does since opset 16.
-  enum class Scatter : uint8_t { Overwrite, Add };
-
-  Packing(Builder& b, Value* mask, Scatter scatter = Scatter::Overwrite);
+  Packing(Builder& b, Value* mask, Scatter scatter);
 
   /// [T,B,n] with the valid steps first.
   Value* pack(Value* x);

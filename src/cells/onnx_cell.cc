@@ -109,7 +109,7 @@ std::vector<Values> emitPlain(Builder& b, const std::vector<Node*>& nodes) {
   for (const Node* node : nodes) directions.push_back(Cell::of(*node));
   Cell& first = directions.front();
   std::optional<Packing> packing;
-  if (first.mask) first.x = packing.emplace(b, first.mask).pack(first.x);
+  if (first.mask) first.x = packing.emplace(b, first.mask, Scatter::Overwrite).pack(first.x);
   const Node& fused = addFused(b, directions, /*withLengths=*/first.mask != nullptr);
 
   std::vector<Values> results;
@@ -203,6 +203,7 @@ class OnnxCells : public CellTarget {
   Extras extras() const override { return Extras::Without; }
   bool hasProjections() const override { return false; }
   bool canPack() const override { return true; }
+  Scatter scatter() const override { return Scatter::Overwrite; }
 
   bool canPair(const Cell& forward, const Cell& backward) const override {
     const CellSpec& a = forward.spec;

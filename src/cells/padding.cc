@@ -39,7 +39,7 @@ bool canShutGates(const CellSpec& spec) {
 }
 
 PaddedLayer::PaddedLayer(Builder& b, const std::vector<Node*>& cells)
-    : b_(b), packing_(b, Cell::of(*cells.front()).mask) {
+    : b_(b), packing_(b, Cell::of(*cells.front()).mask, Scatter::Overwrite) {
   for (const Node* node : cells) {
     const Cell& cell = directions_.emplace_back(Cell::of(*node));
     const bool waits = cell.spec.reverse && canWaitForItsSteps(cell);

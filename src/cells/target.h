@@ -8,6 +8,9 @@
 
 namespace cellfuse {
 
+/// What a format's plainest scatter does: TFLite's adds, and ONNX's can only since opset 16.
+enum class Scatter : uint8_t { Overwrite, Add };
+
 /// What a format's fused operators can say, and how.
 class CellTarget {
  public:
@@ -23,6 +26,7 @@ class CellTarget {
   virtual bool hasProjections() const = 0;
   /// Whether it has the operators that move a row's valid steps to its front.
   virtual bool canPack() const = 0;
+  virtual Scatter scatter() const = 0;
   /// Whether one bidirectional layer can compute both cells.
   virtual bool canPair(const Cell& forward, const Cell& backward) const = 0;
   /// Emits an accepted cell, or a forward and a backward one. Returns the results of each.

@@ -81,7 +81,7 @@ void holdCellState(Builder& b, Cell& cell, Value* valid) {
 // With each row's valid steps at its front, the steps behind them disturb nothing but the final
 // states.
 Values emitMasked(Builder& b, const Cell& source, bool needsCellState) {
-  Packing packing(b, source.mask, Packing::Scatter::Add);
+  Packing packing(b, source.mask, Scatter::Add);
   Value* count = validCountOf(b, source.mask);
   const auto inOrder = [&](Value* sequence) {
     return source.spec.reverse ? b.add(Op::ReverseSequence, {sequence, count}) : sequence;
@@ -166,6 +166,7 @@ class TfliteCells : public CellTarget {
   Extras extras() const override { return Extras::With; }
   bool hasProjections() const override { return !isForMicro_; }
   bool canPack() const override { return !isForMicro_; }
+  Scatter scatter() const override { return Scatter::Add; }
 
   bool canPair(const Cell& forward, const Cell& backward) const override {
     return forward.spec.r.dims() == backward.spec.r.dims();

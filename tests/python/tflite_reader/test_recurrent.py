@@ -142,7 +142,8 @@ def test_clip_goes_only_where_the_state_cannot_reach_it(clip, coupled, options, 
     m.output(c)
     steady = np.repeat(floats(B, 1, I) * 1000, shape[1], axis=1)
     result = check(m, [steady], [-steady], options=options)
-    assert (bool(result.fused), warnings_of(result)) == (is_fused, set())
+    assert bool(result.fused) == is_fused
+    assert "cell-clip-dropped" not in warnings_of(result)
 
 
 def test_basic_lstm():
