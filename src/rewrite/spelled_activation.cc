@@ -1,5 +1,7 @@
 #include "rewrite/spelled_activation.h"
 
+#include <algorithm>
+
 #include "ir/query.h"
 #include "rewrite/pattern.h"
 
@@ -146,17 +148,26 @@ Spelled clipOf(const Node& root) {
   return outer;
 }
 
-bool mayEndActivation(Op op) {
+// Building the patterns takes far longer than this, and most arithmetic is no activation.
+bool mayEndActivation(const Node& root) {
   using enum Op;
+  const auto follows = [&](std::initializer_list<Op> ops) {
+    return std::ranges::any_of(root.operands(), [&](const Value* operand) {
+      return operand && operand->producer() && std::ranges::count(ops, operand->producer()->op());
+    });
+  };
+  const Op op = root.op();
+  if (op == Mul) return follows({Cast, Reciprocal});
+  if (op == Sub) return follows({Relu});
+  if (op == Where) return follows({Greater, GreaterOrEqual, Less, LessOrEqual});
   return op == Clip || op == Div || op == Log || op == Log1p || op == Max || op == Min ||
-         op == Mul || op == Pow || op == PRelu || op == Reciprocal || op == Relu || op == Sub ||
-         op == Where;
+         op == Pow || op == PRelu || op == Reciprocal || op == Relu;
 }
 
 }  // namespace
 
 std::optional<SpelledActivation> spelledActivationOf(const Node& root) {
-  if (!mayEndActivation(root.op()) || !isFloat(root.result()->dtype())) return std::nullopt;
+  if (!mayEndActivation(root) || !isFloat(root.result()->dtype())) return std::nullopt;
   for (const auto read :
        {clipOf, leakyReluOf, eluOf, thresholdedReluOf, softsignOf, sigmoidOf, tanhOf, softplusOf}) {
     const Spelled found = read(root);

@@ -171,7 +171,7 @@ Spelling spellForeign(const Node& node) {
 
 // A result that no node of its region makes for it alone is written with an Identity.
 Status canCopyResults(const Region& region, int64_t opset) {
-  const Values results = region.results();
+  const Values& results = region.results();
   for (const Value* result : results) {
     const Type::Kind kind = result->type().kind;
     const int64_t first = kind == Type::Kind::Sequence ? 14 : 16;
