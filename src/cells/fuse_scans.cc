@@ -152,6 +152,13 @@ class ScanCell {
            !coversRows(own.value->shape()[own.axes[0]], rows.value->shape()[rows.axes[0]]);
   }
 
+  // Whether the first step may broadcast the state over more rows.
+  bool gainsRows() const {
+    const int64_t axis = step_.h.axes[0];
+    return axis >= 0 &&
+           !coversRows(states_[0].initial->shape()[axis], states_[0].next->shape()[axis]);
+  }
+
   // `value` as a multiple of the step's output.
   std::optional<Cut> asOutput(Value* value) {
     if (addsInput(value)) return std::nullopt;
@@ -217,6 +224,9 @@ class ScanCell {
             Reason::StateEscapes, locationOf(root),
             "the cell state is needed at every step, and a fused LSTM gives only the last");
       }
+      if (value == step_.h.value && gainsRows())
+        return refuse(Reason::StateEscapes, locationOf(root),
+                      "the previous state is read, and may have only one row in the first step");
       if (const std::optional<Cut> cut = cutAt(value)) {
         cuts_.push_back(*cut);
       } else {

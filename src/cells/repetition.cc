@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "ir/cell.h"
 #include "ir/query.h"
 
 namespace cellfuse::cells {
@@ -107,6 +108,42 @@ bool hasUnsharedWeights(const Node* node) {
          node->operand(1)->uses().size() == 1;
 }
 
+// The values that `value` is computed from, through the nodes that `passes` accepts.
+template <class Passes>
+Values sourcesOf(Value* value, Passes passes) {
+  constexpr size_t kMostValues = 128;
+  Values reached{value};
+  Values sources;
+  for (size_t next = 0; next < std::min(reached.size(), kMostValues); ++next) {
+    const Node* node = reached[next]->producer();
+    if (!node || !passes(*node)) {
+      sources.push_back(reached[next]);
+      continue;
+    }
+    for (Value* operand : node->operands())
+      if (operand && !operand->constant() && std::ranges::count(reached, operand) == 0)
+        reached.push_back(operand);
+  }
+  return sources;
+}
+
+bool isArithmetic(const Node& node) {
+  return node.is(Op::Add) || node.is(Op::Sub) || node.is(Op::Sum) || node.is(Op::Mul) ||
+         node.is(Op::Neg) || node.is(Op::Clip) || node.is(Op::Where) || onlyMoves(node);
+}
+
+// Whether `later` applies its weights to an activation of a sum that `earlier` is a term of.
+bool activatesInto(const Application& earlier, const Application& later) {
+  const auto activatesEarlier = [&](const Value* state) {
+    const Node* activation = state->producer();
+    return activation && Activation::named(nameOf(activation->op())) &&
+           std::ranges::count(sourcesOf(activation->operand(0), isArithmetic),
+                              earlier.node->result()) > 0;
+  };
+  return isProduct(later.node->op()) &&
+         std::ranges::any_of(sourcesOf(later.data, onlyMoves), activatesEarlier);
+}
+
 // What the nodes read from elsewhere, but for constants, sizes and the first node's operands.
 Values inputsAround(const std::vector<Node*>& nodes) {
   const NodeSet inside(nodes.begin(), nodes.end());
@@ -144,31 +181,7 @@ bool isRecurrence(const std::vector<Application>& steps) {
   if (steps.size() == 2) return false;
   const auto products = std::ranges::count_if(nodes, isProduct, &Node::op);
   const bool isPlainRnn = early.weights->constant() && products == std::ssize(steps) - 1;
-  return isPlainRnn || takesFreshInput(steps);
-}
-
-// The values that `value` is computed from, through the nodes that `passes` accepts.
-template <class Passes>
-Values sourcesOf(Value* value, Passes passes) {
-  constexpr size_t kMostValues = 128;
-  Values reached{value};
-  Values sources;
-  for (size_t next = 0; next < std::min(reached.size(), kMostValues); ++next) {
-    const Node* node = reached[next]->producer();
-    if (!node || !passes(*node)) {
-      sources.push_back(reached[next]);
-      continue;
-    }
-    for (Value* operand : node->operands())
-      if (operand && !operand->constant() && std::ranges::count(reached, operand) == 0)
-        reached.push_back(operand);
-  }
-  return sources;
-}
-
-bool isArithmetic(const Node& node) {
-  return node.is(Op::Add) || node.is(Op::Sub) || node.is(Op::Sum) || node.is(Op::Mul) ||
-         node.is(Op::Neg) || node.is(Op::Clip) || node.is(Op::Where) || onlyMoves(node);
+  return isPlainRnn || activatesInto(steps.end()[-2], steps.back()) || takesFreshInput(steps);
 }
 
 Values argumentsBehind(Value* value) {

@@ -66,7 +66,7 @@ bool fixBatch(Graph& graph, const CellTarget& target, bool always, bool keepsSta
   const auto noteBatch = [&](const Value* value, int axis) {
     const Dim batch = value ? value->shape()[axis] : Dim();
     for (const std::string& symbol : batch.symbols())
-      batches.try_emplace(symbol, batch.symbolName() ? size : 1);
+      batches.try_emplace(symbol, broadcastSymbolsOf(batch).empty() ? 1 : size);
   };
   walk(graph.body(), [&](const Node& node) {
     if (node.is(Op::Scan)) noteLength(ScanView(node).inputs.front().sequence);
@@ -96,11 +96,13 @@ bool fixBatch(Graph& graph, const CellTarget& target, bool always, bool keepsSta
     Dims sizes = input->shape().dims();
     // Of two such axes the second is no batch, but something that was folded into one.
     const auto batch = std::ranges::find_if(sizes, [&](const Dim& open) {
-      const std::string symbol = open.symbolName().value_or("");
-      return batches.contains(symbol) && !lengths.contains(symbol);
+      const std::set<std::string> symbols = broadcastSymbolsOf(open);
+      return !symbols.empty() && std::ranges::all_of(symbols, [&](const std::string& symbol) {
+        return batches.contains(symbol) && !lengths.contains(symbol);
+      });
     });
     if (batch == sizes.end() || !input->type().isTensor()) continue;
-    *batch = batches.at(*batch->symbolName());
+    *batch = batch->evaluate([&](const std::string& name) { return batches.at(name); }).value_or(1);
     input->setType({input->dtype(), sizes});
     const std::string& name = graph.inputs[input->index()].name;
     // The states follow the inputs in front of them, and --shape does not know them.

@@ -19,7 +19,7 @@ namespace {
 
 using Symbols = std::set<std::string>;
 
-/// The axes of a Scan's states that start with an open size and may have another later.
+/// The axes of a Scan's states that may start with the size 1 and have another later.
 class OpenRows {
  public:
   struct Axis {
@@ -35,7 +35,8 @@ class OpenRows {
       for (int axis = 0; axis < state.argument->rank(); ++axis) {
         const Dim size = state.argument->shape()[axis];
         const Symbols first = broadcastSymbolsOf(state.initial->shape()[axis]);
-        if (size.symbolName() && !first.empty() && !loops::isInvariant(size, scan.body))
+        const bool mayBeOne = !first.empty() || state.initial->shape()[axis].is(1);
+        if (size.symbolName() && mayBeOne && !loops::isInvariant(size, scan.body))
           axes_[*size.symbolName()] = {state, axis, first, first};
       }
     }

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <ranges>
 
+#include "ir/cell.h"
 #include "ir/query.h"
 #include "passes/rules.h"
 #include "rewrite/pattern.h"
@@ -32,53 +34,60 @@ std::vector<const Node*> productsBehind(const Value* value) {
   return products;
 }
 
-// Whether `later` reads what `earlier` helped to compute, through one more product at most.
-bool follows(const Node& later, const Node& earlier, int productsBetween = 1) {
-  const auto leadsThere = [&](const Node* product) {
-    return product == &earlier ||
-           (productsBetween > 0 && follows(*product, earlier, productsBetween - 1));
+// Whether `product` reads what an earlier use of `weights` helped to compute, through one more
+// product at most.
+bool followsUseOf(const Value* weights, const Node& product, int productsBetween = 1) {
+  const auto leadsThere = [&](const Node* earlier) {
+    return std::ranges::count(earlier->operands(), weights) > 0 ||
+           (productsBetween > 0 && followsUseOf(weights, *earlier, productsBetween - 1));
   };
-  return std::ranges::any_of(later.operands(), [&](const Value* operand) {
+  return std::ranges::any_of(product.operands(), [&](const Value* operand) {
     return operand && std::ranges::any_of(productsBehind(operand), leadsThere);
   });
 }
 
 // The steps of an unrolled layer apply the same weights, one after the other.
 bool isRepeated(const Node* product) {
-  constexpr size_t kManySteps = 8;
-  const auto repeats = [&](const Use& use) {
-    const Node& other = *use.user;
-    return &other != product && (isProduct(other.op()) || isCell(other.op())) &&
-           (follows(other, *product) || follows(*product, other));
-  };
-  return std::ranges::any_of(product->operands(), [&](const Value* operand) {
-    return operand && operand->constant() && operand->rank() > 1 &&
-           (operand->uses().size() > kManySteps || std::ranges::any_of(operand->uses(), repeats));
+  constexpr size_t kEnoughSteps = 4;
+  return std::ranges::any_of(product->operands(), [&](const Value* weights) {
+    if (!weights || !weights->constant() || weights->rank() < 2) return false;
+    const auto isLaterStep = [&](const Use& use) {
+      return (isProduct(use.user->op()) || isCell(use.user->op())) &&
+             followsUseOf(weights, *use.user);
+    };
+    return std::ranges::any_of(weights->uses() | std::views::take(kEnoughSteps), isLaterStep);
   });
 }
 
-// One step whose state comes in as an input, and is what a product reads.
-bool endsLoneStep(const Node& blend, Value* kept) {
-  const auto readsState = [&](const Node* product) {
+bool isPieceOfInput(Value* value) {
+  const Node* node = beforeReshapes(value)->producer();
+  return !node || ((node->is(Op::Gather) || node->is(Op::Slice) || node->is(Op::Split)) &&
+                   beforeReshapes(node->operand(0))->isArgument());
+}
+
+// One step of an RNN whose state comes in as an input. Gated steps fuse without their mask.
+bool endsLoneStep(const Value* taken, Value* kept) {
+  const std::vector<const Node*> products = productsBehind(taken);
+  const auto readsStateAndInput = [&](const Node* product) {
     const Node* concat = product->operand(0)->producer(Op::Concat);
-    return product->operand(0) == kept ||
-           (concat && std::ranges::count(concat->operands(), kept) > 0);
+    return concat ? std::ranges::count(concat->operands(), kept) > 0
+                  : product->operand(0) == kept && products.size() > 1;
   };
-  return beforeReshapes(kept)->isArgument() &&
-         std::ranges::any_of(productsBehind(blend.result()), readsState);
+  return taken->producer() && Activation::named(nameOf(taken->producer()->op())) &&
+         isPieceOfInput(kept) && std::ranges::any_of(products, readsStateAndInput);
 }
 
 bool endsUnrolledStep(const Node& node) {
   return std::ranges::any_of(productsBehind(node.result()), isRepeated);
 }
 
-bool masksStep(const Node& blend, Value* kept) {
+bool masksStep(const Node& blend, const Value* taken, Value* kept) {
   if (productsBehind(blend.result()).empty()) return false;
   // A first step from a state of zeros may have lost its product, but the next step keeps it.
   const auto isNextStep = [](const Use& use) {
     return use.user->is(Op::Where) && endsUnrolledStep(*use.user);
   };
-  return enclosingLoop(blend) || endsUnrolledStep(blend) || endsLoneStep(blend, kept) ||
+  return enclosingLoop(blend) || endsUnrolledStep(blend) || endsLoneStep(taken, kept) ||
          std::ranges::any_of(blend.result()->uses(), isNextStep);
 }
 
@@ -90,7 +99,7 @@ Result<Patch> selectInsteadOfBlend(Node& root) {
                             Add(b, Mul(mask, Sub(a, b))),
                             Add(Mul(Bind(m, Cast(flag)), a), Mul(Cast(Not(flag)), b)))));
   if (root.result()->dtype() != DType::F32 || m->rank() > root.result()->rank() ||
-      !masksStep(root, *b))
+      !masksStep(root, *a, *b))
     return noMatch();
   Patch patch(root);
   Value* select = patch.add(Op::Where, {patch.cast(*m, DType::Bool), *a, *b});

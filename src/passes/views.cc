@@ -6,9 +6,9 @@
 #include "passes/rules.h"
 #include "shapes/infer.h"
 
-// h.view(x.size(0), -1) has the width 4 * B' / B, if h is [B',4] and x has B rows. Where the file
-// calls both sizes B, and what follows needs a fixed width, the reshape can ask for the 4. It then
-// fails if the two sizes differ, rather than give other numbers.
+// h.view(x.size(0), -1) has the width 4 * B' / B, if h is [B',4] and x has B rows. A cell needs a
+// fixed width, and what reads the view can give it one: a product with 4 rows of weights fails on
+// any other, and arithmetic with 4 columns broadcasts it to 4.
 
 namespace cellfuse::passes {
 namespace {
@@ -39,30 +39,51 @@ const Value* stateFedBy(const Use& use) {
   return nullptr;
 }
 
-// Whether the last axis soon meets weights, or a tensor of a fixed width.
-bool needsFixedWidth(const Value* value, int depth = 4) {
+// Whether a product soon fails unless the last axis has this width.
+bool meetsWeights(const Value* value, int64_t width, int depth = 4) {
   return depth > 0 && std::ranges::any_of(value->uses(), [&](const Use& use) {
            const Node& user = *use.user;
-           if (const Value* state = stateFedBy(use)) return needsFixedWidth(state, depth - 1);
-           if (user.is(Op::MatMul) || user.is(Op::Gemm))
-             return use.operand == 0 && user.operand(1)->constant();
-           if (!isElementwise(user.op()) && !user.is(Op::Concat)) return false;
-           return user.result()->shape()[-1].isConstant() ||
-                  needsFixedWidth(user.result(), depth - 1);
+           if (const Value* state = stateFedBy(use)) return meetsWeights(state, width, depth - 1);
+           if (user.parent() != value->region() || user.resultCount() != 1) return false;
+           if (user.is(Op::MatMul) || user.is(Op::Gemm)) {
+             const Shape& weights = user.operand(1)->shape();
+             return use.operand == 0 && user.attrs().getInt("transA") == 0 && weights.rank() == 2 &&
+                    weights[user.attrs().getInt("transB")].is(width);
+           }
+           const bool joins = user.is(Op::Concat) && axisOf(user) == value->rank() - 1;
+           const Dim added = user.result()->shape()[-1] - value->shape()[-1];
+           return (joins || isElementwise(user.op())) && added.isConstant() &&
+                  meetsWeights(user.result(), width + added.value(), depth - 1);
+         });
+}
+
+// Whether all that reads it broadcasts the last axis to this width.
+bool isOnlyBroadcastTo(const Value* value, int64_t width, int depth = 2) {
+  return depth > 0 && value->isUsed() && std::ranges::all_of(value->uses(), [&](const Use& use) {
+           if (const Value* state = use.user->is(Op::Yield) ? nullptr : stateFedBy(use))
+             return isOnlyBroadcastTo(state, width, depth - 1);
+           return isElementwise(use.user->op()) && use.user->result()->shape()[-1].is(width);
          });
 }
 
 Result<Patch> fixWidthOfView(Node& root) {
-  const Value* result = root.result();
-  const int last = result->rank() - 1;
-  if (last < 1 || result->shape()[last].isConstant() || !root.operand(1)->contents() ||
+  Value* view = root.result();
+  const int last = view->rank() - 1;
+  if (last < 1 || view->shape()[last].isConstant() || !root.operand(1)->contents() ||
       !root.operand(1)->contents()->back().is(-1))
     return noMatch();
-  const std::optional<int64_t> width = valueAmongNamesakes(result->shape()[last]);
-  if (!width || *width < 1 || !needsFixedWidth(result)) return noMatch();
+  const int64_t width = valueAmongNamesakes(view->shape()[last]).value_or(0);
+  if (width < 1) return noMatch();
   Patch patch(root);
-  Value* target = patch.shapeFrom({patch.slice(root.operand(1), 0, 0, last), patch.ints({*width})});
-  patch.replace(root.result(), patch.add(Op::Reshape, {root.operand(0), target}, root.attrs()));
+  if (meetsWeights(view, width)) {
+    Value* sizes = patch.shapeFrom({patch.slice(root.operand(1), 0, 0, last), patch.ints({width})});
+    patch.replace(view, patch.add(Op::Reshape, {root.operand(0), sizes}, root.attrs()));
+  } else if (width > 1 && isOnlyBroadcastTo(view, width)) {
+    Value* same = patch.add(Op::Reshape, root.operands(), root.attrs());
+    patch.replace(view, patch.add(Op::Expand, {same, patch.ints({width})}));
+  } else {
+    return noMatch();
+  }
   return patch;
 }
 

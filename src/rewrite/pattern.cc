@@ -17,8 +17,10 @@ bool matchOperands(const Values& operands, const std::vector<Pattern>& patterns,
 
 }  // namespace
 
+Pattern::Pattern(Matcher matcher) : matcher_(std::make_shared<const Matcher>(std::move(matcher))) {}
+
 Pattern::Pattern(Capture& capture)
-    : matcher_([&capture](Value* value, const Continuation& rest) {
+    : Pattern([&capture](Value* value, const Continuation& rest) {
         if (!value || capture.value_) return value && capture.value_ == value && rest();
         capture.value_ = value;
         if (rest()) return true;
@@ -27,7 +29,7 @@ Pattern::Pattern(Capture& capture)
       }) {}
 
 Pattern::Pattern(Scalar& scalar)
-    : matcher_([&scalar](Value* value, const Continuation& rest) {
+    : Pattern([&scalar](Value* value, const Continuation& rest) {
         const std::optional<double> number = constantScalar(value);
         if (!number || scalar.bound_) return number == scalar.number_ && rest();
         scalar.number_ = *number;
@@ -37,7 +39,7 @@ Pattern::Pattern(Scalar& scalar)
       }) {}
 
 Pattern::Pattern(const Value* value)
-    : matcher_(
+    : Pattern(
           [value](Value* other, const Continuation& rest) { return other == value && rest(); }) {}
 
 Pattern Apply(Op op, std::vector<Pattern> operands) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "ir/graph.h"
@@ -48,16 +49,17 @@ class Scalar {
 
 class Pattern {
  public:
-  explicit Pattern(Matcher matcher) : matcher_(std::move(matcher)) {}
+  explicit Pattern(Matcher matcher);
   Pattern(Capture& capture);
   Pattern(Scalar& scalar);
   /// Exactly this value.
   Pattern(const Value* value);
 
-  bool operator()(Value* value, const Continuation& rest) const { return matcher_(value, rest); }
+  bool operator()(Value* value, const Continuation& rest) const { return (*matcher_)(value, rest); }
 
  private:
-  Matcher matcher_;
+  // Shared, since a pattern is copied into each one that is built of it.
+  std::shared_ptr<const Matcher> matcher_;
 };
 
 /// The first result of an `op` with these operands; operands past the node's last count as absent.

@@ -243,3 +243,19 @@ def test_state_that_is_viewed_with_the_batch_of_the_input(cell, count):
     g.output("y", loop_over(g, xs, cell(g), states)[0], STATE)
     result = agree(g, {"T": 3, "B": 2}, {"T": 2, "B": 1})
     assert (sum(result.fused.values()), result.loops) == (1, 0)
+
+
+@pytest.mark.parametrize("batch", ["B", 3])
+@pytest.mark.parametrize("mixes_rows", [False, True])
+def test_previous_state_that_has_one_row_at_first(mixes_rows, batch):
+    g = Graph()
+    xs, cell = g.input("x", ["T", batch, INPUTS]), rnn(g)
+
+    def step(t, go, h):
+        (new,) = cell(g.Gather(xs, t), h)
+        return [go, new, g.reduce("ReduceSum", h, 0) if mixes_rows else h + new]
+
+    _, ys = g.loop(step, g.size(xs, 0), None, [g.input("h", [1, UNITS])])
+    g.output("y", ys, ["T", None, UNITS])
+    result = agree(g, {"T": 3, "B": 3})
+    assert bool(result.fused) == (batch == "B" and not mixes_rows)

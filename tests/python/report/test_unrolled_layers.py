@@ -106,6 +106,15 @@ def test_a_layer_whose_output_is_fed_back_is_one_layer():
     assert_one_unfused_layer(g, "not-a-cell")
 
 
+def test_an_rnn_whose_output_is_fed_back_is_one_layer():
+    g = Graph()
+    h, (head, w, r) = g.input("h", STATE), (g.random(UNITS, UNITS) for _ in range(3))
+    for _ in range(5):
+        h = g.Tanh(g.Tanh(h @ head) @ w + h @ r)
+    g.output("y", h, STATE)
+    assert_one_unfused_layer(g, "not-a-cell")
+
+
 def test_fused_steps_with_resets_between_them_are_one_layer():
     g = Graph()
     xs, h = g.input("x", [5, "B", INPUTS]), g.input("h", [1, "B", UNITS])

@@ -165,7 +165,20 @@ BLENDS = [
         f32("A", 2),
         stays=BLEND,
     ),
-    case(lambda g, x, m, h: blend(g, m, g.Sin(x + h @ MATRIX), h, 0), *STEP, fires=BLEND),
+    case(
+        lambda g, x, m, h: blend(g, m, g.Relu(x @ -MATRIX + h @ MATRIX), h, 0),
+        *STEP,
+        fires=BLEND,
+        atol=2e-6,
+    ),
+    case(lambda g, _, m, h: blend(g, m, g.Sqrt(h @ MATRIX), h, 0), *STEP, stays=BLEND),
+    case(
+        lambda g, x, m, h: [
+            blend(g, m, g.Sqrt((x + n) @ MATRIX), h, 0) for n in map(float, range(9))
+        ],
+        *STEP,
+        stays=BLEND,
+    ),
 ]
 
 # What is known of an integer holds only until it wraps around.

@@ -69,6 +69,10 @@ def viewed(g, x, like):
 
 RESHAPES = [
     case(lambda g, x, y: viewed(g, x, y) @ WEIGHTS, WIDE, WIDE, fires=VIEW, smallest=1),
+    case(lambda g, x, y: viewed(g, x, y) * WEIGHTS[:, 0], WIDE, WIDE, fires=VIEW, smallest=1),
+    case(
+        lambda g, x, y: viewed(g, x, y) * WEIGHTS[:, 0], f32("A", 1), WIDE, stays=VIEW, smallest=1
+    ),
     case(viewed, WIDE, WIDE, stays=VIEW, smallest=1),
     case(lambda g, x, y: viewed(g, x, y) * WEIGHTS[:, 0], WIDE, f32("C"), stays=VIEW, smallest=1),
     case(lambda g, x, y: g.Shape(viewed(g, x, y)), WIDE, f32("C")),

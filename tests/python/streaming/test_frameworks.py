@@ -174,3 +174,14 @@ def test_the_state_of_a_fused_tflite_layer(tmp_path):
         result = converter(lite.content, "--stream")
         assert result.fused
         check_chunks(result, arrays, predict(model, arrays), batch=2, axes_in=[1], axes_out=[1])
+
+
+@pytest.mark.parametrize("target", ["tflite", "tflite-micro"])
+def test_two_inputs_with_an_open_batch_fuse_in_tflite(keras, target, tmp_path):
+    x, y = (keras.Input((1 if target == "tflite-micro" else None, 3), name=name) for name in "xy")
+    layer = keras.layers.LSTM(4, return_sequences=True)
+    model = randomize(keras.Model([x, y], layer(keras.layers.Add()([x, y]))))
+    result = convert_to_tflite(save(model, tmp_path, "h5"), "--stream", "--target", target)
+    assert result.fused == {"UNIDIRECTIONAL_SEQUENCE_LSTM": 1}
+    arrays = random_inputs(model, 1, 1)
+    assert_close(Stream(result, 1)(*arrays), predict(model, arrays))
