@@ -152,6 +152,15 @@ class ScanCell {
            !coversRows(own.value->shape()[own.axes[0]], rows.value->shape()[rows.axes[0]]);
   }
 
+  // Stacking the previous state fails if its rows change, in the source and in sequenceFor() alike.
+  bool stacksPreviousRows() const {
+    const Dim rows = step_.h.value->shape()[step_.h.axes[0]];
+    return std::ranges::any_of(scan_.outputs, [&](const Stacked& output) {
+      return output.sequence->isUsed() && !output.sequence->shape()[0].is(1) &&
+             std::ranges::count(output.element->shape().dims(), rows) > 0;
+    });
+  }
+
   // Whether the first step may broadcast the state over more rows.
   bool gainsRows() const {
     const int64_t axis = step_.h.axes[0];
@@ -224,7 +233,7 @@ class ScanCell {
             Reason::StateEscapes, locationOf(root),
             "the cell state is needed at every step, and a fused LSTM gives only the last");
       }
-      if (value == step_.h.value && gainsRows())
+      if (value == step_.h.value && gainsRows() && !stacksPreviousRows())
         return refuse(Reason::StateEscapes, locationOf(root),
                       "the previous state is read, and may have only one row in the first step");
       if (const std::optional<Cut> cut = cutAt(value)) {
@@ -280,13 +289,14 @@ class ScanCell {
     return operands;
   }
 
-  static Value* sequenceFor(Builder& b, const Cut& cut, const Cell& cell, const Node& fused) {
+  Value* sequenceFor(Builder& b, const Cut& cut, const Cell& cell, const Node& fused) const {
     Value* y = fused.result(0);
     if (cut.kind == Cut::Kind::Output)
       return cut.scale == 1 ? y : b.add(Op::Mul, {y, b.scalar(y->dtype(), cut.scale)});
     Value* held = cell.mask ? b.add(Op::Hold, {y, cell.mask, cell.h0}) : y;
     if (cut.kind == Cut::Kind::HeldState) return held;
     Value* first = cell.h0 ? cell.h0 : b.fill(b.shapeOf(fused.result(1)), y->dtype(), 0);
+    if (gainsRows()) first = toMatrix(b, states_[0].initial, step_.h);
     Value* all = b.concat({b.unsqueeze(first, {0}), held}, 0);
     return b.sliceBetween(all, 0, b.intScalar(0), b.sizeOf(y, 0));
   }

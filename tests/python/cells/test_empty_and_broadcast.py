@@ -259,3 +259,12 @@ def test_previous_state_that_has_one_row_at_first(mixes_rows, batch):
     g.output("y", ys, ["T", None, UNITS])
     result = agree(g, {"T": 3, "B": 3})
     assert bool(result.fused) == (batch == "B" and not mixes_rows)
+
+
+def test_previous_state_that_is_stacked():
+    g = Graph()
+    xs, cell = g.input("x", SEQUENCE), rnn(g)
+    h0 = g.input("h", STATE)
+    _, ys = g.loop(lambda t, go, h: [go, *cell(g.Gather(xs, t), h), h], g.size(xs, 0), None, [h0])
+    g.output("y", ys, OUTPUTS)
+    assert agree(g, {"T": 3, "B": 2}, {"T": 1, "B": 1}).fused == {"RNN": 1}
