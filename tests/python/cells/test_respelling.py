@@ -8,8 +8,11 @@ def test_every_spelling_fuses_and_agrees(random_seed):
     case = Respelled(random_seed)
     result = convert(case.model)
     assert [layer["kind"] for layer in result.report["layers"]] == [case.cell.kind], case
-    if ("Softplus",) in case.cell.activations and not result.fused:
-        assert "Softplus overflows" in result.stdout, case
+    if not result.fused:
+        # No fused operator is exact for these two.
+        overflows = ("Softplus",) in case.cell.activations and "Softplus overflows" in result.stdout
+        gate = case.cell.activations[0][0]
+        assert overflows or (gate != "Sigmoid" and "gates that never shut" in result.stdout), case
         assert_same(case.model, result.model, *case.feeds())
         return
     assert (result.fused, result.loops, result.reasons) == ({case.cell.kind: 1}, 0, []), case

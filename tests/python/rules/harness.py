@@ -142,6 +142,15 @@ def assert_agrees(each, result, runs):
         assert_close(got, want, what, each.atol, each.rtol)
 
 
+def is_valid(model):
+    """ONNX Runtime joins an empty part whose other sizes differ, which ONNX itself forbids."""
+    try:
+        onnx.shape_inference.infer_shapes(model, strict_mode=True)
+    except onnx.shape_inference.InferenceError as error:
+        return "Concat" not in str(error)
+    return True
+
+
 def check(each, seed):
     """Converts with open sizes, and then with fixed ones. Returns the first's dumps and runs."""
     rng = np.random.default_rng(seed)
@@ -157,5 +166,6 @@ def check(each, seed):
     shapes = [feed.shape for feed in runs[0][0].values()]
     if shapes != [port.shape for port in each.inputs]:
         more = each.runs(model, rng, shapes, trials=8)
-        assert_agrees(each, convert(each.model(shapes)), [runs[0], *more])
+        if is_valid(fixed := each.model(shapes)):
+            assert_agrees(each, convert(fixed), [runs[0], *more])
     return dumps, runs
