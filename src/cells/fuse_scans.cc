@@ -295,8 +295,8 @@ class ScanCell {
       return cut.scale == 1 ? y : b.add(Op::Mul, {y, b.scalar(y->dtype(), cut.scale)});
     Value* held = cell.mask ? b.add(Op::Hold, {y, cell.mask, cell.h0}) : y;
     if (cut.kind == Cut::Kind::HeldState) return held;
-    Value* first = cell.h0 ? cell.h0 : b.fill(b.shapeOf(fused.result(1)), y->dtype(), 0);
-    if (gainsRows()) first = toMatrix(b, states_[0].initial, step_.h);
+    Value* first = gainsRows() ? toMatrix(b, states_[0].initial, step_.h) : cell.h0;
+    if (!first) first = b.fill(b.shapeOf(fused.result(1)), y->dtype(), 0);
     Value* all = b.concat({b.unsqueeze(first, {0}), held}, 0);
     return b.sliceBetween(all, 0, b.intScalar(0), b.sizeOf(y, 0));
   }

@@ -77,18 +77,16 @@ bool endsLoneStep(const Value* taken, Value* kept) {
          isPieceOfInput(kept) && std::ranges::any_of(products, readsStateAndInput);
 }
 
-bool endsUnrolledStep(const Node& node) {
-  return std::ranges::any_of(productsBehind(node.result()), isRepeated);
-}
-
 bool masksStep(const Node& blend, const Value* taken, Value* kept) {
-  if (productsBehind(blend.result()).empty()) return false;
+  const std::vector<const Node*> products = productsBehind(blend.result());
+  if (products.empty()) return false;
   // A first step from a state of zeros may have lost its product, but the next step keeps it.
   const auto isNextStep = [](const Use& use) {
-    return use.user->is(Op::Where) && endsUnrolledStep(*use.user);
+    return use.user->is(Op::Where) &&
+           std::ranges::any_of(productsBehind(use.user->result()), isRepeated);
   };
-  return enclosingLoop(blend) || endsUnrolledStep(blend) || endsLoneStep(taken, kept) ||
-         std::ranges::any_of(blend.result()->uses(), isNextStep);
+  return enclosingLoop(blend) || std::ranges::any_of(products, isRepeated) ||
+         endsLoneStep(taken, kept) || std::ranges::any_of(blend.result()->uses(), isNextStep);
 }
 
 // m * a + (1 - m) * b  =>  Where(m, a, b), if m is 0 or 1.

@@ -4,6 +4,7 @@
 #include "ir/query.h"
 #include "ir/size_names.h"
 #include "passes/rules.h"
+#include "rewrite/loop_rebuilder.h"
 #include "shapes/infer.h"
 
 // h.view(x.size(0), -1) has the width 4 * B' / B, if h is [B',4] and x has B rows. A cell needs a
@@ -34,7 +35,7 @@ const Value* stateFedBy(const Use& use) {
   const Node* loop = use.user->is(Op::Yield) ? use.user->parent()->owner() : use.user;
   if (!loop || (!loop->is(Op::Loop) && !loop->is(Op::Scan))) return nullptr;
   const Value* value = use.user->operand(use.operand);
-  for (const Carried& state : loop->is(Op::Loop) ? LoopView(*loop).states : ScanView(*loop).states)
+  for (const Carried& state : statesOf(*loop))
     if (state.initial == value || state.next == value) return state.argument;
   return nullptr;
 }
