@@ -3,8 +3,6 @@
 #include <climits>
 #include <filesystem>
 
-#include "read/archive/decompress.h"
-
 namespace cellfuse::archives {
 namespace {
 
@@ -32,22 +30,7 @@ bool isStray(std::string_view path) {
   return false;
 }
 
-Result<Members> membersOf(const std::string& path, SharedBytes file,
-                          const std::shared_ptr<Budget>& budget) {
-  if (!looksLikeTar(file.view) && looksCompressed(file.view)) {
-    CF_ASSIGN(file, decompress(file.view, *budget));
-  }
-  if (looksLikeTar(file.view)) return tarMembers(file, *budget);
-  if (looksLikeZip(file.view)) return zipMembers(file, budget);
-  const std::string stem = fs::path(path).stem();
-  return Members{{.name = isHiddenName(stem) ? "model" : stem, .load = [file] { return file; }}};
-}
-
 }  // namespace
-
-bool looksLikeArchive(std::string_view bytes) {
-  return looksLikeZip(bytes) || looksLikeTar(bytes) || looksCompressed(bytes);
-}
 
 Result<std::unique_ptr<ArchiveTree>> ArchiveTree::open(const std::string& path, SharedBytes file,
                                                        const std::shared_ptr<Budget>& budget) {

@@ -4,14 +4,10 @@
 
 namespace cellfuse::archives {
 
-/// A zip or tar archive, or a compressed file.
-bool looksLikeArchive(std::string_view bytes);
-
 /// An archive in memory, seen as a folder at the archive's own path. Nothing is written to the
 /// disk, and no member or link leads to anything that is not in the archive.
 class ArchiveTree final : public FileTree {
  public:
-  /// A compressed file that is no archive becomes the only member.
   static Result<std::unique_ptr<ArchiveTree>> open(const std::string& path, SharedBytes file,
                                                    const std::shared_ptr<Budget>& budget);
 

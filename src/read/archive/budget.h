@@ -20,6 +20,8 @@ class Budget {
   explicit Budget(uint64_t packedSize)
       : total_(std::max(kAlwaysAllowed, packedSize * kGreatestCompression)), left_(total_) {}
 
+  uint64_t left() const { return left_; }
+
   Status spend(uint64_t bytes) {
     if (bytes > left_)
       return refuse(Reason::Limit, {},

@@ -8,8 +8,6 @@
 #include "read/archive/budget.h"
 #include "support/file_tree.h"
 
-// What each kind of archive holds.
-
 namespace cellfuse::archives {
 
 struct Member {
@@ -27,11 +25,12 @@ struct Member {
 using Members = std::vector<Member>;
 
 bool looksLikeZip(std::string_view bytes);
-/// A member is unpacked, and its checksum verified, when it is loaded.
-Result<Members> zipMembers(const SharedBytes& file, const std::shared_ptr<Budget>& budget);
+/// A zip or tar archive, or a compressed file.
+bool looksLikeArchive(std::string_view bytes);
 
-bool looksLikeTar(std::string_view bytes);
-/// The members are views of `file`.
-Result<Members> tarMembers(const SharedBytes& file, Budget& budget);
+/// A zip's member is unpacked, and its checksum verified, when it is loaded. A tar's members are
+/// views. A compressed file that is no archive becomes the only member.
+Result<Members> membersOf(const std::string& path, SharedBytes file,
+                          const std::shared_ptr<Budget>& budget);
 
 }  // namespace cellfuse::archives

@@ -4,6 +4,7 @@ import io
 import lzma
 import os
 import random
+import resource
 import shutil
 import stat
 import subprocess
@@ -87,6 +88,95 @@ def test_streams_one_after_another_and_their_checksums(copy, library):
     flipped[-2000] ^= 1
     for damaged in (packed[:-1], packed[:40], flipped):
         expect_refusal(bytes(damaged), "malformed-model", mentions="cut short or damaged")
+
+
+@pytest.mark.parametrize("stream", [0, 1])
+@pytest.mark.parametrize("place", [100, -8, -4], ids=["data", "checksum", "size"])
+def test_damage_that_only_the_gzip_trailer_shows(originals, stream, place):
+    whole = originals["onnx"].path.read_bytes()
+    streams = [bytearray(gzip.compress(part, 0)) for part in (whole[:1000], whole[1000:])]
+    streams[stream][place] ^= 1
+    expect_refusal(b"".join(streams), "malformed-model", mentions="gzip archive is cut short or")
+
+
+@pytest.mark.parametrize("library", [gzip, bz2, lzma])
+def test_padding_is_ignored_and_no_program_is_needed(copy, library):
+    model = copy("onnx")
+    model.path.write_bytes(library.compress(model.path.read_bytes()) + bytes(512))
+    model.check(env=os.environ | {"PATH": "/nonexistent"})
+
+
+@pytest.mark.parametrize("library", [gzip, lzma])
+def test_a_compressed_file_that_is_empty(library):
+    expect_refusal(library.compress(b""), "unknown-format", mentions="is empty")
+
+
+class Pipe(io.BytesIO):
+    """Makes zipfile put each member's size and checksum after its data."""
+
+    def seek(self, *_):
+        raise OSError
+
+
+@pytest.mark.parametrize("others", [0, 200])
+@pytest.mark.parametrize("is_zip64", [False, True])
+@pytest.mark.parametrize("sink", [io.BytesIO, Pipe])
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_every_kind_of_zip_and_its_checksums(originals, method, sink, is_zip64, others, tmp_path):
+    model, content = originals["external"], sink()
+    members = {f"notes/{number}": b"" for number in range(others)} | members_of(model)
+    with zipfile.ZipFile(content, "w", method, compresslevel=0) as archive:
+        for name, data in members.items():
+            with archive.open(name, "w", force_zip64=is_zip64) as member:
+                member.write(data)
+    packed = bytearray(content.getvalue())
+    (tmp_path / "a.zip").write_bytes(packed)
+    model.check(tmp_path / "a.zip")
+    packed[packed.index(members["weights.bin"][:64])] ^= 1
+    expect_refusal(bytes(packed), "malformed-model", mentions="weights.bin is")
+
+
+def test_a_link_in_a_zip_has_a_checksum(originals, tmp_path):
+    members = {".blobs/0": b"", ".blobs/1": originals["onnx"].path.read_bytes()}
+    with zipfile.ZipFile(pack(tmp_path / "a.zip", members), "a") as archive:
+        link = zipfile.ZipInfo("model.onnx")
+        link.external_attr = (stat.S_IFLNK | 0o777) << 16
+        archive.writestr(link, "./.blobs/0")
+    damaged = (tmp_path / "a.zip").read_bytes().replace(b"./.blobs/0", b"./.blobs/1")
+    expect_refusal(damaged, "malformed-model", mentions="model.onnx is damaged")
+
+
+def test_a_zip_with_a_password(originals, tmp_path):
+    packed = bytearray(pack(tmp_path / "a.zip", members_of(originals["onnx"])).read_bytes())
+    packed[6] |= 1
+    packed[packed.rindex(b"PK\1\2") + 8] |= 1
+    expect_refusal(bytes(packed), "unsupported-feature", mentions="password")
+
+
+def test_very_many_members_in_any_order(originals, archive):
+    def limit_time():
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    model = originals["onnx"]
+    members = {f"notes/{number:05}": b"a note" for number in reversed(range(20_000))}
+    model.check(pack(archive, members | members_of(model)), preexec_fn=limit_time)
+
+
+@pytest.mark.parametrize("name", ["mod\xe8le 模型", "mode\u0300le"])
+def test_names_are_exact_in_the_c_locale(originals, archive, name):
+    model = originals["onnx"]
+    pack(archive, members_of(model, f"{name}/") | {"latest": name})
+    for folder in (name, "latest"):
+        model.check(archive / folder / model.name, env=os.environ | {"LC_ALL": "C"})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_a_zip_that_does_not_mark_its_encoding(originals, encoding, tmp_path):
+    model, name = originals["onnx"], "modèle".encode(encoding)
+    stand_in = "x" * len(name)
+    path = pack(tmp_path / "a.zip", members_of(model, f"{stand_in}/"))
+    path.write_bytes(path.read_bytes().replace(stand_in.encode(), name))
+    model.check(path / "modèle", env=os.environ | {"LC_ALL": "C"})
 
 
 @pytest.mark.parametrize("kind", ["saved_model", "h5"])
@@ -203,9 +293,8 @@ def test_expansion_is_limited_over_all_streams():
 
 def test_expansion_is_limited_over_all_members(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for name in "ab":
-            archive.writestr(name, bytes(1000))
-        archive.getinfo("b").file_size = (256 << 20) - 999
+        archive.writestr("a", bytes(1000))
+        archive.writestr("b", bytes((256 << 20) - 999))
     expect_refusal(tmp_path / "a.zip", "limit", mentions="200 times")
 
 

@@ -56,7 +56,7 @@ def test_the_wheel(models, tmp_path):
     names = zipfile.ZipFile(wheel).namelist()
     assert {"cellfuse/py.typed", "cellfuse/_core.pyi"} < set(names)
     assert sum("libcellfuse" in name for name in names) == 1
-    for library in ("hdf5", "protobuf", "snappy", "libzip", "onnx", "nanobind", "eigen"):
+    for library in ("hdf5", "protobuf", "snappy", "libarchive", "onnx", "nanobind", "eigen"):
         assert any("licenses/third-party" in name and library in name for name in names), library
 
     # The wheel's own copies of the libraries, after TensorFlow's.
