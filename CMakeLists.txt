@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(cellfuse VERSION 0.2.0 LANGUAGES NONE)
+project(cellfuse VERSION 0.3.0 LANGUAGES NONE)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
@@ -41,10 +41,9 @@ endif()
 include(cmake/components.cmake)
 
 # Each folder is one library, and lists the ones that it may use.
-foreach(folder support ir eval shapes rewrite passes loops cells stream quantize formats read write report convert cli)
-  if(EXISTS "${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt")
-    add_subdirectory(src/${folder})
-  endif()
+foreach(folder support files ir ops rewrite passes loops cells stream quantize check formats read targets report
+        convert cli)
+  add_subdirectory(src/${folder})
 endforeach()
 
 include(cmake/library.cmake)
@@ -58,5 +57,6 @@ endif()
 if(CELLFUSE_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/tools)
   add_subdirectory(tests/fuzz)
 endif()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from graphs import write_floor, write_normalized_loop, write_unrolled
+from graphs import write_floor, write_normalized_loop, write_plain, write_unrolled
 from measure import cost_of, run_times, runner
 from models import MODELS, Model
 from numpy.typing import NDArray
@@ -105,6 +105,8 @@ def scale_up(cellfuse: Path, folder: Path) -> None:
         twin = folder / "twin.onnx"
         write_unrolled(steps, source, twin)
         convert(f"LSTM 32, {steps:,} unrolled steps", twin, steps, 1, 32)
+    write_plain(50000, source)
+    convert("50,000 nodes of dense layers", source, 1, 16)
     for layers in (4, 40, 68):
         write_floor(Model("large", "LSTM", 1024, layers, (1, 2, 1024)), source)
         size = source.with_suffix(".weights").stat().st_size

@@ -93,6 +93,16 @@ def write_unrolled(steps: int, path: Path, twin: Path, units: int = 32) -> None:
     g.save(twin, [steps, 1, units], g.add("Gather", y, g.constant(np.array(-1, np.int64))), 2)
 
 
+def write_plain(nodes: int, path: Path, width: int = 16) -> None:
+    """A chain of dense layers that have nothing to simplify or fuse."""
+    g = _Graph()
+    x = "x"
+    while len(g.nodes) < nodes:
+        product = g.add("MatMul", x, g.weights(width, width))
+        x = g.add("Add", x, g.add("Tanh", g.add("Add", product, g.weights(width))))
+    g.save(path, [1, width], x, 2)
+
+
 def write_normalized_loop(steps: int, width: int, units: int, path: Path) -> None:
     """A Scan of an LSTM whose gates are normalised, which ONNX cannot fuse."""
     g = _Graph()

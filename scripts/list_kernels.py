@@ -1,4 +1,4 @@
-"""Prints src/write/onnx/kernels.inc, from the kernels that the installed ONNX Runtime registers."""
+"""Prints src/targets/onnx/kernels.inc, from the kernels that the installed ONNX Runtime registers."""
 
 import itertools
 from collections import defaultdict

@@ -12,7 +12,7 @@ build_packages=(
   g++ cmake ninja-build ccache mold pkg-config protobuf-compiler libprotobuf-dev libeigen3-dev
   libcli11-dev libfmt-dev nlohmann-json3-dev libhdf5-dev libsnappy-dev libgtest-dev
   libisal-dev flatbuffers-compiler libflatbuffers-dev libarchive-dev libbz2-dev liblz4-dev
-  liblzma-dev libzstd-dev nettle-dev zlib1g-dev python3-dev
+  liblzma-dev libzstd-dev nettle-dev zlib1g-dev libmimalloc-dev python3-dev
 )
 
 install_packages() {

@@ -33,7 +33,7 @@ enum class Reason {
   StateEscapes,       ///< A value from inside the cell is needed at every step.
   Mask,               ///< Steps are skipped in a way that a fused operator cannot follow.
   Precision,          ///< The target has no fused kernel for the element type.
-  CheckFailed,        ///< The fused cell disagreed with the original: a bug in cellfuse.
+  CheckFailed,        ///< The result disagreed with the original: a bug in cellfuse.
   CheckInconclusive,  ///< The original could not be run, so the fusion could not be checked.
 
   // The conversion fails.
@@ -53,6 +53,12 @@ enum class Reason {
 
   // The conversion fails.
   LooksAhead,  ///< A layer needs later steps, so the model cannot stream.
+
+  // A recurrent layer is converted, but not fused.
+  SearchLimit,  ///< The search for a cell was cut off, so the layer may well be one.
+
+  // The conversion fails.
+  Stopped,  ///< `stopAfter` ended it.
 };
 
 /// The stable code of a reason, such as "cell-clip".
@@ -64,6 +70,7 @@ struct Diagnostic {
   std::string node;  ///< The name in the source model; empty when the whole file is meant.
   std::string message;
   std::vector<std::string> notes;  ///< Further findings and advice, one line each.
+  bool advisesOption = false;      ///< A note names the option that helps.
 };
 
 }  // namespace cellfuse

@@ -64,7 +64,8 @@ struct Options {
 
   /// Called after each stage with its name and the number of nodes. May be empty.
   std::function<void(std::string_view stage, int64_t nodes)> onProgress;
-  /// A folder in which to write the graph as text after each stage. Empty for none.
+  /// A folder for the graph as text after each stage, and for a list of all patches. Empty for
+  /// none.
   std::string dumpFolder;
 
   /// By default TFLite if the output's name ends in ".tflite", and otherwise ONNX.
@@ -86,6 +87,8 @@ struct Options {
   bool dropCellClip = false;
   /// A quantised source becomes the plain float model, without its rounding and saturation.
   bool dequantize = false;
+  /// With `dumpFolder`: ends the conversion after this many patches, and writes the graph as it is.
+  std::optional<int64_t> stopAfter;
 };
 
 }  // namespace cellfuse

@@ -45,6 +45,14 @@ struct StateInfo {
   bool mayBeUnintended = false;
 };
 
+/// How the whole result compares with its source, on generated inputs.
+struct ModelCheck {
+  /// The largest difference at an output; nothing if the model could not be run.
+  std::optional<double> error;
+  /// Why it could not be run, or why the error says little. Empty otherwise.
+  std::string limitation;
+};
+
 /// What a conversion did, as far as it got.
 struct Report {
   std::string sourcePath;
@@ -72,6 +80,8 @@ struct Report {
   std::vector<StateInfo> states;
   /// Each call takes a chunk of one long sequence, as Options::stream asks.
   bool isStream = false;
+  /// Nothing if the conversion did not get that far.
+  std::optional<ModelCheck> check;
 };
 
 /// The report in the JSON format of docs/report.md.

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "convert/overwriting.h"
-#include "support/atomic_file.h"
+#include "files/atomic_file.h"
 
 namespace cellfuse::python {
 namespace {

@@ -94,6 +94,7 @@ void bindOptions(nb::module_& module) {
       .def_rw("outputs", &Options::outputs)
       .def_rw("shapes", &Options::shapes)
       .def_rw("opset", &Options::opset)
+      .def_rw("stop_after", &Options::stopAfter)
       .def_rw("target", &Options::target)
       .def_rw("quantize", &Options::quantize)
       .def_rw("unroll", &Options::unroll)

@@ -13,7 +13,15 @@ from cellfuse._compare.errors import CompareError
 from cellfuse._compare.result import Comparison
 from cellfuse._errors import ConversionError, ConversionWarning, UsageError
 from cellfuse._options import Options
-from cellfuse._report import Diagnostic, Layer, QuantizedLayer, Report, StateInfo, TensorInfo
+from cellfuse._report import (
+    Diagnostic,
+    Layer,
+    ModelCheck,
+    QuantizedLayer,
+    Report,
+    StateInfo,
+    TensorInfo,
+)
 from cellfuse._result import Result
 
 __version__: str = _core.version()
@@ -25,6 +33,7 @@ __all__ = [
     "ConversionWarning",
     "Diagnostic",
     "Layer",
+    "ModelCheck",
     "Options",
     "QuantizedLayer",
     "Report",

@@ -53,6 +53,7 @@ def convert(model: Model, output: StrPath | None = None, **options: Unpack[Optio
         input_signature: A `tf.TensorSpec` for each argument of a live Keras model's `call`.
         report: A ".json" or ".html" file for the report, or a list of them.
         dump_ir: A folder for the graph as text after each stage.
+        stop_after: Stop after this many rewrites, with the graph of that moment in `dump_ir`.
         verbose: Print each stage to standard error as it ends.
         progress: Called after each stage with its name and the number of nodes. An exception
             that it raises stops the conversion.

@@ -21,6 +21,7 @@ class Options:
     outputs: list[str]
     shapes: list[Shape]
     opset: int | None
+    stop_after: int | None
     target: Target | None
     quantize: Quantization
     unroll: bool

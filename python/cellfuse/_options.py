@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     input_signature: Sequence[Any] | None
     report: StrPath | Sequence[StrPath] | None
     dump_ir: StrPath | None
+    stop_after: int | None
     verbose: bool | None
     progress: Callable[[str, int], object] | None
 
@@ -205,6 +206,7 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "input_signature": _specs,
     "report": _paths,
     "dump_ir": checked_path,
+    "stop_after": _integer,
     "verbose": _flag,
     "progress": _callback,
 }

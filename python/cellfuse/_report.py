@@ -81,6 +81,16 @@ class QuantizedLayer:
     """The largest difference from the float layer, as a share of its largest output."""
 
 
+@dataclass(frozen=True)
+class ModelCheck:
+    """The whole result against the whole source, on generated inputs."""
+
+    error: float | None
+    """The largest difference at an output; None if the model could not be run."""
+    limitation: str | None
+    """Why it could not be run, or what the error leaves out."""
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """What a conversion did. It prints as the command line's summary; a notebook draws it."""
@@ -96,6 +106,7 @@ class Report:
     quantized: tuple[QuantizedLayer, ...]
     warnings: tuple[Diagnostic, ...]
     error: Diagnostic | None
+    check: ModelCheck | None
     _texts: Outcome = field(compare=False)
 
     @property
@@ -151,5 +162,6 @@ def report_of(outcome: Outcome) -> Report:
         quantized=records(QuantizedLayer, "quantized"),
         warnings=records(Diagnostic, "warnings"),
         error=_record(Diagnostic, content["error"]),
+        check=_record(ModelCheck, content["check"]),
         _texts=outcome,
     )

@@ -1,2 +1,2 @@
 cellfuse_component(cells USES
-  cellfuse_loops cellfuse_rewrite cellfuse_shapes cellfuse_eval cellfuse_ir cellfuse_support)
+  cellfuse_loops cellfuse_rewrite cellfuse_ops cellfuse_ir cellfuse_support)

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "cellfuse/layer.h"
-#include "cells/target.h"
 #include "ir/graph.h"
+#include "targets/target.h"
 
 // From a simplified graph with raised loops to fused operators. Each function that returns a bool
 // says whether it changed anything; simplify the graph after each.
@@ -19,14 +19,18 @@ bool liftOnnxCells(Graph& graph);
 /// through.
 bool spellOutOnnxCells(Graph& graph);
 
-/// Takes the cells out of the Scans.
-bool fuseScans(Graph& graph, Extras extras);
+/// What each direction of such a node computes. Empty unless its weights are float32 constants and
+/// all runtimes read it alike.
+std::vector<CellSpec> specsOfOnnxCell(const Node& node);
+
+/// Takes the cells out of the Scans, and leaves a Remark on the others.
+bool fuseScans(Graph& graph, const targets::Target& target);
 
 /// Is told the name of a cell to come, its number of steps, and their nodes.
 using StepsObserver = std::function<void(const Location&, size_t, const std::vector<Node*>&)>;
 
-/// Fuses chains of unrolled steps, and lone steps.
-bool fuseUnrolled(Graph& graph, Extras extras, const StepsObserver& observer = {});
+/// Fuses chains of unrolled steps, and lone steps. Leaves a Remark on the others.
+bool fuseUnrolled(Graph& graph, const targets::Target& target, const StepsObserver& observer = {});
 
 /// What becomes of a constant scale or offset in front of a cell. A runtime that rounds a cell's
 /// input to bytes has one range for all features, and needs them normalised.
@@ -39,23 +43,19 @@ bool tidyCells(Graph& graph, InputScales scales);
 /// Gives the operands of each cell and cf.Hold one batch, where one of them may have a single row.
 bool spreadOverBatches(Graph& graph);
 
-/// Makes ONNX's operators hand their initial states back when they get no steps.
-bool keepStatesOverEmptyChunks(Graph& graph, bool isStream);
-
 /// Treats every mask as true for the first steps of a row, and false after them.
 bool assumeRightPadding(Graph& graph);
 
 /// Folds the projections into the recurrent matrices, where only that keeps the target from fusing.
-bool foldProjections(Graph& graph, const CellTarget& target);
+bool foldProjections(Graph& graph, const targets::Target& target);
 
 /// Packs the valid steps once for all the stacked cells under one mask.
-bool sharePackings(Graph& graph, const CellTarget& target);
+bool sharePackings(Graph& graph, const targets::Target& target);
 
-/// Writes the cells as the target's operators, a forward and a backward one together where they can
-/// be, and the others as Scans. Returns every recurrent layer of the graph, fused or not, in order.
-std::vector<Layer> legalizeCells(Graph& graph, const CellTarget& target);
+/// Drops the clip on an LSTM's cell state where no input of the model can make the state reach it.
+bool dropUnreachableCellClips(Graph& graph);
 
-/// Writes as Scans the cf.Holds that are left where the target cannot pack.
-void scanInsteadOfHolds(Graph& graph);
+/// Drops it everywhere, which changes the model.
+bool dropCellClips(Graph& graph, std::vector<Diagnostic>& warnings);
 
 }  // namespace cellfuse

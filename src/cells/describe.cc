@@ -29,4 +29,11 @@ CellInfo infoOf(const CellSpec& spec, const Location& name) {
           .projectionClip = spec.projectionClip};
 }
 
+Diagnostic placed(Diagnostic refusal, const Location& layer, std::string_view targetName) {
+  if (refusal.node.empty()) refusal.node = layer;
+  if (refusal.reason == Reason::Activation)
+    refusal.notes.push_back(fmt::format("so {} cannot run this layer as one operator", targetName));
+  return refusal;
+}
+
 }  // namespace cellfuse::cells

@@ -10,4 +10,7 @@ CellInfo infoOf(const CellSpec& spec, const Location& name);
 
 std::vector<ActivationInfo> infosOf(const std::vector<Activation>& activations);
 
+/// Completes a refusal of the matcher, which knows neither the layer's name nor the target's.
+Diagnostic placed(Diagnostic refusal, const Location& layer, std::string_view targetName);
+
 }  // namespace cellfuse::cells

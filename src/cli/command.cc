@@ -119,6 +119,9 @@ void addReportOptions(CLI::App& app, Arguments& arguments) {
       ->type_name("FILE");
   app.add_flag("-q,--quiet", command.isQuiet, "Show only warnings and errors");
   app.add_flag("-v,--verbose", arguments.verbose, "Show each stage as it ends");
+  app.add_option("--stop-after", command.options.stopAfter,
+                 "With --dump-ir: stop after this many patches")
+      ->type_name("N");
   app.add_option("--dump-ir", command.options.dumpFolder, "Write the graph after each stage")
       ->type_name("DIR");
 }
@@ -160,7 +163,7 @@ Result<Target> parseTarget(const std::string& name) {
   }
   return suggestions.addTo(
       refuse(Reason::Usage, {}, "--target is onnx, openvino, tflite or tflite-micro")
-          .note("tf2onnx's --target is not offered; leave the option out"));
+          .advise("tf2onnx's --target is not offered; leave the option out"));
 }
 
 bool namesPage(const std::string& path) {

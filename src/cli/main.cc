@@ -9,7 +9,7 @@
 #include "cli/progress.h"
 #include "cli/terminal.h"
 #include "convert/overwriting.h"
-#include "support/atomic_file.h"
+#include "files/atomic_file.h"
 #include "support/text.h"
 
 namespace cellfuse::cli {

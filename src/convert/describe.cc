@@ -16,13 +16,13 @@ std::vector<Size> sizesOf(const Shape& shape) {
   return sizes;
 }
 
-std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& values) {
+std::vector<TensorInfo> describe(const std::vector<Port>& ports, std::span<const Type> types) {
   // In the order of Type::Kind.
   static constexpr const char* kKinds[] = {"tensor", "sequence", "optional-tensor",
                                            "optional-sequence", "other"};
   std::vector<TensorInfo> infos;
   for (size_t i = 0; i < ownPortCount(ports); ++i) {
-    const Type& type = values[i]->type();
+    const Type& type = types[i];
     TensorInfo& info = infos.emplace_back();
     info.name = ports[i].name;
     info.kind = kKinds[static_cast<size_t>(type.kind)];
@@ -35,7 +35,8 @@ std::vector<TensorInfo> describe(const std::vector<Port>& ports, const Values& v
 
 }  // namespace
 
-Status reportStates(Graph& graph, bool asPorts, Report& report) {
+Status reportStates(Graph& graph, const std::vector<Type>& interface, bool asPorts,
+                    Report& report) {
   const std::vector<KeptState> states = keptStatesOf(graph);
   size_t output = ownPortCount(graph.outputs);
   if (asPorts) CF_TRY(exposeKeptStates(graph));
@@ -44,14 +45,14 @@ Status reportStates(Graph& graph, bool asPorts, Report& report) {
                              .input = asPorts ? graph.inputs[state.before->index()].name : "",
                              .output = asPorts ? graph.outputs[output++].name : "",
                              .dtype = std::string(nameOf(state.before->dtype())),
-                             .shape = sizesOf(state.before->shape()),
+                             .shape = sizesOf(interface[state.before->index()].shape),
                              .mayBeUnintended = state.keeper.isVariableTensor});
   return ok();
 }
 
-void reportInterface(const Graph& graph, Report& report) {
-  report.inputs = describe(graph.inputs, graph.body().arguments());
-  report.outputs = describe(graph.outputs, graph.body().results());
+void reportInterface(const Graph& graph, const std::vector<Type>& interface, Report& report) {
+  report.inputs = describe(graph.inputs, interface);
+  report.outputs = describe(graph.outputs, std::span(interface).subspan(graph.inputs.size()));
 }
 
 }  // namespace cellfuse

@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <set>
 
-#include "read/archive/archive_tree.h"
-#include "support/disk_tree.h"
-#include "support/lookalikes.h"
+#include "files/archive_tree.h"
+#include "files/disk_tree.h"
+#include "files/lookalikes.h"
 
 namespace cellfuse {
 namespace {

@@ -8,6 +8,7 @@
 #include "read/onnx/reader.h"
 #include "read/tensorflow/reader.h"
 #include "read/tflite/reader.h"
+#include "support/limits.h"
 
 namespace cellfuse {
 namespace {
@@ -25,7 +26,7 @@ struct Candidate {
 
 struct Format {
   bool (*claims)(const Candidate&);
-  Result<Source> (*read)(const Candidate&, const ReadOptions&);
+  Source (*read)(const Candidate&, const ReadOptions&);
   /// Null if a model is one file.
   Strings (*parts)(const Candidate&) = nullptr;
 };
@@ -80,7 +81,11 @@ Result<Source> readModel(const ModelPlace& place, const ReadOptions& options) {
   const Candidate model(place);
   const Format* format = formatOf(model);
   if (!format) return refuse(Reason::Io, {}, "the model was removed while it was read");
-  return format->read(model, options);
+  try {
+    return format->read(model, options);
+  } catch (const Refused& refused) {
+    return refused.refusal;
+  }
 }
 
 Strings pathsOf(const ModelPlace& place) {

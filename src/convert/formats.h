@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "files/file_tree.h"
 #include "read/source.h"
-#include "support/file_tree.h"
 
 namespace cellfuse {
 
@@ -20,7 +20,7 @@ bool isModel(const ModelPlace& place);
 /// Whether `bytes` are the main file of a model, and not just one of its parts.
 bool isMainFile(std::string_view bytes);
 
-/// Reads a model with the reader that its content calls for. It may be read many times.
+/// Reads a model with the reader that its content calls for.
 Result<Source> readModel(const ModelPlace& place, const ReadOptions& options);
 
 /// The paths that the model has or may have, whether or not a conversion reads them. A folder

@@ -41,8 +41,8 @@ Result<std::vector<int>> findImages(std::string_view option, const Strings& list
     }
     const Value* value = values[position];
     if (!value->type().isTensor() || value->rank() != kImageRank) {
-      warnings.push_back(refuse(Reason::Usage, name, "{} leaves it alone: {} does not have 4 axes",
-                                option, value->type().str()));
+      warnings.push_back(warning(Reason::Usage, name, "{} leaves it alone: {} does not have 4 axes",
+                                 option, value->type().str()));
     } else if (std::ranges::count(positions, position) == 0) {
       positions.push_back(static_cast<int>(position));
     }

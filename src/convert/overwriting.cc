@@ -4,9 +4,9 @@
 #include <filesystem>
 
 #include "convert/find_model.h"
+#include "files/atomic_file.h"
 #include "read/onnx/reader.h"
 #include "read/tflite/reader.h"
-#include "support/atomic_file.h"
 
 namespace cellfuse {
 namespace {
@@ -98,7 +98,7 @@ Status keepingOriginal(const std::string& path, const std::function<Status()>& r
     fs::remove(kept, error);
   } else {
     warnings.push_back(
-        refuse(Reason::Usage, {}, "the output is the model itself, which is kept as {}", kept));
+        warning(Reason::Usage, {}, "the output is the model itself, which is kept as {}", kept));
   }
   return status;
 }

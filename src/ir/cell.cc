@@ -29,25 +29,7 @@ constexpr std::array<ActivationFacts, 11> kActivations{{
     {"Softplus"},
 }};
 
-enum Operand : uint8_t {
-  kX,
-  kMask,
-  kH0,
-  kC0,
-  kW,
-  kR,
-  kBias,
-  kRecurrentBias,
-  kPeepholes,
-  kProjection,
-  kProjectionBias,
-  kLayerNorm,
-};
-
-std::optional<Tensor> tensorAt(const Node& node, Operand operand) {
-  const Value* value = node.operand(operand);
-  return value ? std::optional(*value->constant()) : std::nullopt;
-}
+constexpr std::array<std::string_view, 4> kForms{"operator", "loop", "unrolled", "step"};
 
 int activationCountOf(CellKind kind) {
   return kind == CellKind::Lstm ? 3 : kind == CellKind::Gru ? 2 : 1;
@@ -109,25 +91,37 @@ float Activation::operator()(float x) const {
   return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x)));
 }
 
-Cell Cell::of(const Node& node) {
-  const Attributes& attrs = node.attrs();
-  Cell cell{.x = node.operand(kX),
-            .mask = node.operand(kMask),
-            .h0 = node.operand(kH0),
-            .c0 = node.operand(kC0)};
-  CellSpec& spec = cell.spec;
-  spec.kind = node.is(Op::LstmCell)  ? CellKind::Lstm
-              : node.is(Op::GruCell) ? CellKind::Gru
-                                     : CellKind::Rnn;
-  spec.w = *node.operand(kW)->constant();
-  spec.r = *node.operand(kR)->constant();
-  spec.bias = tensorAt(node, kBias);
-  spec.recurrentBias = tensorAt(node, kRecurrentBias);
-  spec.peepholes = tensorAt(node, kPeepholes);
-  spec.projection = tensorAt(node, kProjection);
-  spec.projectionBias = tensorAt(node, kProjectionBias);
-  spec.layerNorm = tensorAt(node, kLayerNorm);
+CellKind kindOf(Op op) {
+  return op == Op::LstmCell ? CellKind::Lstm : op == Op::GruCell ? CellKind::Gru : CellKind::Rnn;
+}
 
+std::string nameOf(CellForm form) { return std::string(kForms[static_cast<size_t>(form)]); }
+
+CellForm formNamed(std::string_view name) {
+  return static_cast<CellForm>((std::ranges::find(kForms, name) - kForms.begin()) % kForms.size());
+}
+
+CellForm formOf(const Attributes& attrs) { return formNamed(attrs.getString("form")); }
+
+std::optional<Tensor> unlessZero(const Tensor& tensor) {
+  return tensor.splat() == 0.0 ? std::nullopt : std::optional(tensor);
+}
+
+CellSpec specOf(CellKind kind, const Attributes& attrs,
+                const std::vector<const Tensor*>& operands) {
+  const auto at = [&](size_t index) {
+    return index < operands.size() && operands[index] ? std::optional(*operands[index])
+                                                      : std::nullopt;
+  };
+  CellSpec spec{.kind = kind,
+                .w = *operands[Cell::kW],
+                .r = *operands[Cell::kR],
+                .bias = at(Cell::kBias),
+                .recurrentBias = at(Cell::kRecurrentBias),
+                .peepholes = at(Cell::kPeepholes),
+                .projection = at(Cell::kProjection),
+                .projectionBias = at(Cell::kProjectionBias),
+                .layerNorm = at(Cell::kLayerNorm)};
   const Floats alphas = attrs.getFloats("alphas");
   const Floats betas = attrs.getFloats("betas");
   for (const std::string& name : attrs.getStrings("activations")) {
@@ -143,7 +137,20 @@ Cell Cell::of(const Node& node) {
   spec.resetAfter = attrs.getInt("reset_after") != 0;
   spec.reverse = attrs.getInt("reverse") != 0;
   spec.zeroWhenEmpty = attrs.getInt("zero_when_empty") != 0;
-  cell.origin.form = attrs.getString("form", cell.origin.form);
+  return spec;
+}
+
+Cell Cell::of(const Node& node) {
+  const Attributes& attrs = node.attrs();
+  std::vector<const Tensor*> tensors;
+  for (const Value* operand : node.operands())
+    tensors.push_back(operand ? operand->constant() : nullptr);
+  Cell cell{specOf(kindOf(node.op()), attrs, tensors),
+            node.operand(kX),
+            node.operand(kMask),
+            node.operand(kH0),
+            node.operand(kC0),
+            {formOf(attrs)}};
   if (attrs.has("error")) cell.origin.error = attrs.getFloat("error");
   cell.origin.projection = attrs.getInt("folded_projection");
   cell.origin.addedInputs = attrs.getInt("added_inputs");
@@ -172,7 +179,7 @@ Attributes Cell::attributes() const {
     alphas.push_back(activation.alpha);
     betas.push_back(activation.beta);
   }
-  Attributes attrs{{"activations", names}, {"form", origin.form}};
+  Attributes attrs{{"activations", names}, {"form", nameOf(origin.form)}};
   if (std::ranges::any_of(spec.activations, &Activation::hasAlpha)) attrs.set("alphas", alphas);
   if (std::ranges::any_of(spec.activations, &Activation::hasBeta)) attrs.set("betas", betas);
   if (spec.clip) attrs.set("clip", *spec.clip);
@@ -191,9 +198,9 @@ Status verifyCell(const Node& node) {
   const auto broken = [&](std::string_view what) {
     return refuse(Reason::MalformedModel, node.loc(), "{} {}", node.opName(), what);
   };
-  if (!node.operand(kX) || !node.operand(kW) || !node.operand(kR))
+  if (!node.operand(Cell::kX) || !node.operand(Cell::kW) || !node.operand(Cell::kR))
     return broken("lacks its input or its weights");
-  for (int i = kW; i < node.operandCount(); ++i)
+  for (int i = Cell::kW; i < node.operandCount(); ++i)
     if (node.operand(i) && !node.operand(i)->constant()) return broken("has variable weights");
   const Cell cell = Cell::of(node);
   const CellSpec& spec = cell.spec;

@@ -36,6 +36,8 @@ enum class CellKind : uint8_t { Lstm, Gru, Rnn };
 /// "LSTM", "GRU" or "RNN".
 std::string_view nameOf(CellKind kind);
 int gateCountOf(CellKind kind);
+/// Requires isCell(op).
+CellKind kindOf(Op op);
 
 /// The functions that ONNX's recurrent operators offer.
 struct Activation {
@@ -97,10 +99,23 @@ struct CellSpec {
   int64_t outputSize() const { return r.dim(1); }
 };
 
+/// What a cell node with these attributes and operands computes.
+CellSpec specOf(CellKind kind, const Attributes& attrs, const std::vector<const Tensor*>& operands);
+/// Nothing if all elements are zero.
+std::optional<Tensor> unlessZero(const Tensor& tensor);
+
+/// How the source spells a layer. An operator was fused there already.
+enum class CellForm : uint8_t { Operator, Loop, Unrolled, Step };
+
+/// As in Layer::form.
+std::string nameOf(CellForm form);
+CellForm formNamed(std::string_view name);
+/// Of a cell node.
+CellForm formOf(const Attributes& attrs);
+
 /// Where a cell came from, for the report.
 struct CellOrigin {
-  /// "loop", "unrolled", "step", or "operator" for one that was fused in the source.
-  std::string form = "operator";
+  CellForm form = CellForm::Operator;
   /// The largest difference that the numeric check saw; nothing if there was no fusion to check.
   std::optional<float> error;
   /// The size of a projection that was folded away, and the columns of x that folding it added.
@@ -110,6 +125,21 @@ struct CellOrigin {
 
 /// A cell node, unpacked. Builder::cell() packs one.
 struct Cell {
+  enum Operand : uint8_t {
+    kX,
+    kMask,
+    kH0,
+    kC0,
+    kW,
+    kR,
+    kBias,
+    kRecurrentBias,
+    kPeepholes,
+    kProjection,
+    kProjectionBias,
+    kLayerNorm
+  };
+
   CellSpec spec;
   Value* x = nullptr;
   Value* mask = nullptr;

@@ -1,4 +1,5 @@
 #include "ir/control_flow.h"
+#include <algorithm>
 
 namespace cellfuse {
 
@@ -17,9 +18,13 @@ LoopView::LoopView(const Node& loop)
     outputs.push_back({body.results().at(i + 1), loop.result(i)});
 }
 
+int stateCountOf(const Node& scan) {
+  return scan.operandCount() - static_cast<int>(std::clamp<int64_t>(
+                                   scan.attrs().getInt("num_scan_inputs"), 0, INT32_MAX));
+}
+
 ScanView::ScanView(const Node& scan) : body(scan.region()) {
-  const int stateCount =
-      scan.operandCount() - static_cast<int>(scan.attrs().getInt("num_scan_inputs"));
+  const int stateCount = stateCountOf(scan);
   for (int i = 0; i < stateCount; ++i)
     states.push_back({scan.operand(i), body.argument(i), body.results().at(i), scan.result(i)});
   for (int i = stateCount; i < scan.operandCount(); ++i)

@@ -47,4 +47,6 @@ struct ScanView {
   std::vector<Stacked> outputs;
 };
 
+int stateCountOf(const Node& scan);
+
 }  // namespace cellfuse

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/size_names.h"
 #include "support/limits.h"
 
 namespace cellfuse {
@@ -18,6 +19,7 @@ struct Graph::Storage {
   std::vector<std::unique_ptr<Value>> values;
   std::unordered_multimap<size_t, Value*> constants;
   std::vector<std::unique_ptr<Node>> erased;
+  std::vector<int64_t> nodeCounts = std::vector<int64_t>(kOpCount);
   uint32_t nextId = 0;
   bool closing = false;  // Everything goes at once, so use lists need no upkeep.
 };
@@ -31,9 +33,12 @@ void Value::replaceAllUsesWith(Value* other) {
   while (!uses_.empty()) uses_.back().user->setOperand(uses_.back().operand, other);
 }
 
-Node::Node(Graph& graph, Op op) : op_(op), graph_(&graph) {}
+Node::Node(Graph& graph, Op op) : op_(op), graph_(&graph) {
+  ++graph.storage_->nodeCounts[static_cast<size_t>(op)];
+}
 
 Node::~Node() {
+  --graph_->storage_->nodeCounts[static_cast<size_t>(op_)];
   for (Value* result : results_) result->producer_ = nullptr;
 }
 
@@ -198,9 +203,52 @@ Graph::~Graph() {
   storage_->erased.clear();
 }
 
+// Values keep their ids, after which unknown sizes are named.
+void Graph::copyInto(Region& copy, const Region& source, std::vector<Value*>& byId) {
+  const auto copyFacts = [&](const Value* from, Value* to) {
+    to->id_ = from->id_;
+    to->type_ = from->type_;
+    to->contents_ = from->contents_;
+    byId[from->id_] = to;
+  };
+  const auto copiesOf = [&](Values values) {
+    for (Value*& value : values) {
+      if (value && value->constant() && !byId[value->id_])
+        copyFacts(value, constant(*value->constant()));
+      if (value) value = byId[value->id_];
+    }
+    return values;
+  };
+  for (const Value* argument : source.arguments())
+    copyFacts(argument, copy.addArgument({}, argument->name));
+  for (const Node* node : source.nodes()) {
+    Regions regions;
+    for (const auto& region : node->regions())
+      copyInto(*regions.emplace_back(std::make_unique<Region>(*this)), *region, byId);
+    Node* twin = copy.insert(copy.terminator(), node->op(), copiesOf(node->operands()),
+                             node->resultCount(), node->attrs(), std::move(regions));
+    twin->setLoc(node->loc());
+    if (node->foreign()) twin->setForeign(*node->foreign());
+    for (const Value* result : node->results()) copyFacts(result, twin->result(result->index()));
+  }
+  copy.setResults(copiesOf(source.results()));
+}
+
+std::unique_ptr<Graph> Graph::clone() const {
+  auto copy = std::make_unique<Graph>();
+  std::vector<Value*> byId(storage_->nextId);
+  copy->copyInto(copy->body(), body(), byId);
+  copy->storage_->nextId = storage_->nextId;
+  copy->inputs = inputs;
+  copy->outputs = outputs;
+  copy->opsets = opsets;
+  return copy;
+}
+
 Value* Graph::addInput(std::string inputName, Type type) {
   Ints fixed;
-  for (const Dim& size : type.shape.dims())
+  const Shape shape = unpinned(type.shape);
+  for (const Dim& size : shape.dims())
     if (size.isConstant() && size.value() > 0) fixed.push_back(size.value());
   if (type.shape.rank() > limits::kMostAxes ||
       checkedElementCount(fixed).value_or(INT64_MAX) > limits::kMostElements)
@@ -238,6 +286,8 @@ Value* Graph::newValue() {
   return storage_->values.emplace_back(new Value(storage_->nextId++)).get();
 }
 
+bool Graph::mayHave(Op op) const { return storage_->nodeCounts[static_cast<size_t>(op)] > 0; }
+
 void Graph::bury(Node* node) { storage_->erased.emplace_back(node); }
 
 void Graph::sweep() {
@@ -250,10 +300,10 @@ void Graph::sweep() {
 
 bool canHaveContents(const Type& type) {
   constexpr int64_t kMostElements = 32;
-  const Dim count = type.shape.elementCount();
   const bool fitsInt64 = isInteger(type.dtype) && type.dtype != DType::U64;
-  return type.isTensor() && (fitsInt64 || type.dtype == DType::Bool) && count.isConstant() &&
-         count.value() >= 0 && count.value() <= kMostElements;
+  if (!type.isTensor() || (!fitsInt64 && type.dtype != DType::Bool)) return false;
+  const Dim count = type.shape.elementCount();
+  return count.isConstant() && count.value() >= 0 && count.value() <= kMostElements;
 }
 
 }  // namespace cellfuse

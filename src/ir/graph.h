@@ -24,6 +24,7 @@ class Graph;
 class Node;
 class Region;
 class Value;
+struct Remark;
 
 /// An operand list may hold nullptr, for an optional operand that is absent.
 using Values = std::vector<Value*>;
@@ -152,6 +153,10 @@ class Node {
   /// Both nodes must be in one region. Amortised constant time.
   bool isBefore(const Node& other) const;
 
+  /// Why a search for cells left this node alone (cells/remark.h). Its copies and replacements keep
+  /// it.
+  std::shared_ptr<const Remark> remark;
+
   /// Moves this node in front of `position`, in any region.
   void moveBefore(Node& position);
   /// The results must be unused. The pointer stays valid until Graph::sweep().
@@ -245,12 +250,18 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
   ~Graph();
 
+  /// A copy of what it computes, which shares only the elements of the constants.
+  std::unique_ptr<Graph> clone() const;
+
   Region& body() const { return *body_; }
   Value* addInput(std::string inputName, Type type);
   void addOutput(std::string outputName, Value* value);
 
   /// The one value that holds `tensor`.
   Value* constant(const Tensor& tensor);
+
+  /// False only if there is no such node, at any depth.
+  bool mayHave(Op op) const;
 
   /// Frees erased nodes and unused constants. No pointer to either may be held.
   void sweep();
@@ -270,6 +281,7 @@ class Graph {
   friend class Region;
   struct Storage;
   Value* newValue();
+  void copyInto(Region& copy, const Region& source, std::vector<Value*>& byId);
   void bury(Node* node);
 
   std::unique_ptr<Storage> storage_;

@@ -1,9 +1,9 @@
 #include "ir/indexing.h"
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
 
+#include "ir/type.h"
 #include "support/limits.h"
 
 namespace cellfuse {
@@ -56,56 +56,27 @@ Ints movingAxis(int rank, int from, int to) {
   return perm;
 }
 
-bool contains(const Ints& list, int64_t element) {
-  return std::ranges::find(list, element) != list.end();
+std::optional<Ints> normalizeAxes(Ints axes, int rank) {
+  std::vector<bool> seen(std::max(rank, 0));
+  for (int64_t& axis : axes) {
+    const std::optional<int> index = normalizeAxis(axis, rank);
+    if (!index || seen[*index]) return std::nullopt;
+    seen[*index] = true;
+    axis = *index;
+  }
+  return axes;
 }
 
-std::optional<EinsumLabels> parseEinsum(std::string_view equation, const std::vector<int>& ranks) {
-  constexpr std::string_view kBatchLabels = "0123456789";
-  std::string text(equation);
-  std::erase(text, ' ');
-  const size_t arrow = text.find("->");
-  EinsumLabels labels{{""}, {}};
-  for (const char c : text.substr(0, arrow)) {
-    if (c == ',') {
-      labels.operands.emplace_back();
-    } else {
-      labels.operands.back() += c;
-    }
-  }
-  if (labels.operands.size() != ranks.size()) return std::nullopt;
+size_t positionIn(const Ints& list, int64_t element) {
+  return std::ranges::find(list, element) - list.begin();
+}
 
-  std::string batch;
-  std::string all;
-  for (size_t i = 0; i < ranks.size(); ++i) {
-    std::string& term = labels.operands[i];
-    if (const size_t dots = term.find("..."); dots != std::string::npos) {
-      const int64_t count = ranks[i] - (std::ssize(term) - 3);
-      if (count < 0 || count > std::ssize(kBatchLabels)) return std::nullopt;
-      const std::string_view own = kBatchLabels.substr(kBatchLabels.size() - count);
-      term.replace(dots, 3, own);
-      if (own.size() > batch.size()) batch = own;
-    }
-    if (std::ssize(term) != ranks[i]) return std::nullopt;
-    all += term;
-  }
-  if (arrow == std::string::npos) {
-    labels.result = batch;
-    std::ranges::sort(all);
-    for (const char c : all)
-      if (std::isalpha(static_cast<unsigned char>(c)) && std::ranges::count(all, c) == 1)
-        labels.result += c;
-  } else {
-    labels.result = text.substr(arrow + 2);
-    if (const size_t dots = labels.result.find("..."); dots != std::string::npos)
-      labels.result.replace(dots, 3, batch);
-  }
-  const auto isLabel = [](unsigned char c) { return std::isalnum(c) != 0; };
-  if (!std::ranges::all_of(all, isLabel)) return std::nullopt;
-  for (const char c : labels.result)
-    if (all.find(c) == std::string::npos || std::ranges::count(labels.result, c) > 1)
-      return std::nullopt;
-  return labels;
+int64_t entryOf(const Ints& list, int64_t index, int64_t otherwise) {
+  return index >= 0 && index < std::ssize(list) ? list[index] : otherwise;
+}
+
+bool contains(const Ints& list, int64_t element) {
+  return std::ranges::find(list, element) != list.end();
 }
 
 }  // namespace cellfuse

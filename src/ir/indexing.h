@@ -34,13 +34,11 @@ Ints countingFrom(int64_t first, int64_t count);
 Ints inversePermutation(const Ints& perm);
 /// The permutation of `rank` axes that moves axis `from` to position `to`.
 Ints movingAxis(int rank, int from, int to);
+/// Counted from the front; nothing if one is out of range or occurs twice.
+std::optional<Ints> normalizeAxes(Ints axes, int rank);
 bool contains(const Ints& list, int64_t element);
-
-/// An Einsum's equation with one label for each axis. An ellipsis becomes digits.
-struct EinsumLabels {
-  std::vector<std::string> operands;
-  std::string result;
-};
-std::optional<EinsumLabels> parseEinsum(std::string_view equation, const std::vector<int>& ranks);
+/// The size of the list if it lacks the element.
+size_t positionIn(const Ints& list, int64_t element);
+int64_t entryOf(const Ints& list, int64_t index, int64_t otherwise);
 
 }  // namespace cellfuse

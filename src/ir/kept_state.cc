@@ -60,7 +60,7 @@ std::vector<KeptState> keptStatesOf(const Graph& graph) {
 
 Refusal cannotKeep(const Location& keeper, const std::string& why) {
   return refuse(Reason::StateReset, keeper, "its state cannot be kept between calls: {}", why)
-      .note("with --reset-state, every call starts from the saved state");
+      .advise("with --reset-state, every call starts from the saved state");
 }
 
 }  // namespace cellfuse

@@ -1,7 +1,5 @@
 #include "ir/op.h"
 
-#include <algorithm>
-#include <initializer_list>
 #include <iterator>
 #include <unordered_map>
 
@@ -29,11 +27,7 @@ constexpr std::string_view kNames[] = {
     "cf.ListStack",
     "cf.ListLength",
 };
-static_assert(std::size(kNames) == static_cast<size_t>(Op::ListLength) + 1);
-
-bool isOneOf(Op op, std::initializer_list<Op> ops) {
-  return std::ranges::find(ops, op) != ops.end();
-}
+static_assert(std::size(kNames) == kOpCount);
 
 }  // namespace
 
@@ -50,36 +44,6 @@ std::optional<Op> opNamed(std::string_view name) {
 }
 
 bool isOnnx(Op op) { return op < Op::Foreign; }
-
-bool isElementwise(Op op) {
-  using enum Op;
-  return isCommutative(op) ||
-         isOneOf(
-             op,
-             {Abs,         Acos,      Acosh, Asin,   Asinh,     Atan,  Atanh,       BitShift,
-              BitwiseNot,  Cast,      Ceil,  Celu,   Clip,      Cos,   Cosh,        Div,
-              Elu,         Erf,       Exp,   Expm1,  Floor,     Gelu,  Greater,     GreaterOrEqual,
-              HardSigmoid, HardSwish, IsInf, IsNaN,  LeakyRelu, Less,  LessOrEqual, Log,
-              Log1p,       Mish,      Mod,   Neg,    Not,       PRelu, Pow,         Reciprocal,
-              Relu,        Round,     Selu,  Shrink, Sigmoid,   Sign,  Sin,         Sinh,
-              Softplus,    Softsign,  Sqrt,  Sub,    Swish,     Tan,   Tanh,        ThresholdedRelu,
-              Where});
-}
-
-bool isCommutative(Op op) {
-  using enum Op;
-  return isOneOf(
-      op, {Add, And, BitwiseAnd, BitwiseOr, BitwiseXor, Equal, Max, Mean, Min, Mul, Or, Sum, Xor});
-}
-
-bool isReduction(Op op) { return op >= Op::ReduceL1 && op <= Op::ReduceSumSquare; }
-
-bool isReshape(Op op) {
-  using enum Op;
-  return isOneOf(op, {Reshape, Squeeze, Unsqueeze, Flatten, Identity});
-}
-
-bool isProduct(Op op) { return isOneOf(op, {Op::MatMul, Op::Gemm, Op::Einsum}); }
 
 bool isCell(Op op) { return op >= Op::LstmCell && op <= Op::RnnCell; }
 

@@ -56,24 +56,14 @@ enum class Op : uint16_t {
   ListLength,
 };
 
+inline constexpr size_t kOpCount = static_cast<size_t>(Op::ListLength) + 1;
+
 /// "MatMul", "cf.Lstm".
 std::string_view nameOf(Op op);
 std::optional<Op> opNamed(std::string_view name);
 
 /// Belongs to ONNX's default domain.
 bool isOnnx(Op op);
-/// Has one result, each element of which depends only on the same element of the operands, after
-/// broadcasting them against each other.
-bool isElementwise(Op op);
-/// Its operands can be given in any order.
-bool isCommutative(Op op);
-/// ReduceSum and the like: (x, axes) {keepdims, noop_with_empty_axes}.
-bool isReduction(Op op);
-/// Keeps its first operand's elements in their order: Reshape, Squeeze, Unsqueeze, Flatten,
-/// Identity.
-bool isReshape(Op op);
-/// MatMul, Gemm or Einsum.
-bool isProduct(Op op);
 /// cf.Lstm, cf.Gru or cf.Rnn.
 bool isCell(Op op);
 

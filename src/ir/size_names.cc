@@ -1,10 +1,13 @@
 #include "ir/size_names.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 
 namespace cellfuse {
 namespace {
+
+constexpr std::string_view kPinned = "?pinned";
 
 std::string withoutUse(const std::string& symbol) {
   const size_t mark = symbol.find_last_not_of("0123456789");
@@ -48,6 +51,36 @@ std::set<std::string> broadcastSymbolsOf(const Dim& size) {
   for (const std::string& symbol : symbols) whole = broadcast(whole, Dim::symbol(symbol));
   if (!whole.sameAs(size)) return {};
   return {symbols.begin(), symbols.end()};
+}
+
+Dim pinnedSize(size_t index, int64_t number) {
+  return Dim::symbol(fmt::format("{}{}_{}", kPinned, index, number));
+}
+
+Dim unpinned(const Dim& size) {
+  const auto isPinned = [](const std::string& symbol) { return symbol.starts_with(kPinned); };
+  if (size.isConstant() || !std::ranges::all_of(size.symbols(), isPinned)) return size;
+  const std::optional<int64_t> number = size.evaluate(
+      [](const std::string& symbol) { return std::stoll(symbol.substr(symbol.find('_') + 1)); });
+  return number ? *number : size;
+}
+
+Shape unpinned(const Shape& shape) {
+  Dims dims = shape.dims();
+  for (Dim& size : dims) size = unpinned(size);
+  return shape.hasRank() ? dims : shape;
+}
+
+std::string unpinned(const std::string& text) {
+  std::string plain;
+  size_t next = 0;
+  for (size_t start = 0; (start = text.find(kPinned, next)) != std::string::npos;) {
+    plain += text.substr(next, start - next);
+    const size_t end = text.find_first_not_of("0123456789", start + kPinned.size());
+    next = end != std::string::npos && text[end] == '_' ? end + 1 : start;
+    if (next == start) plain += text[next++];
+  }
+  return plain + text.substr(next);
 }
 
 }  // namespace cellfuse

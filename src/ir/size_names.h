@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "ir/dim.h"
+#include "ir/type.h"
 
 // Files give one name to sizes that differ, so each use of a name gets a symbol of its own: T, then
 // T?2, T?3 and so on. Such symbols are namesakes, and users see all of them as T.
@@ -22,5 +22,15 @@ bool areNamesakes(const Dim& a, const Dim& b);
 
 /// The symbols that `size` is a broadcast of, or is itself. Empty if it is anything else.
 std::set<std::string> broadcastSymbolsOf(const Dim& size);
+
+// A pinned size has a number, but is a symbol so that nothing folds it (convert/fixed_sizes.h).
+// Where a size decides what an operator means, ask for its number.
+
+Dim pinnedSize(size_t index, int64_t number);
+/// With its number, if all its symbols are pinned.
+Dim unpinned(const Dim& size);
+Shape unpinned(const Shape& shape);
+/// A message with the numbers for the pinned sizes in it.
+std::string unpinned(const std::string& text);
 
 }  // namespace cellfuse

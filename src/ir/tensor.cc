@@ -120,6 +120,17 @@ Tensor Tensor::ofStrings(Ints dims, std::vector<std::string> elements) {
   return tensor;
 }
 
+Tensor Tensor::ofEntries(std::vector<Tensor> entries) {
+  Tensor list(DType::Unknown, {std::ssize(entries)});
+  list.owner_ = std::make_shared<std::vector<Tensor>>(std::move(entries));
+  return list;
+}
+
+const std::vector<Tensor>& Tensor::entries() const {
+  CF_ASSERT(isList());
+  return *static_cast<const std::vector<Tensor>*>(owner_.get());
+}
+
 Tensor Tensor::filled(DType dtype, Ints dims, double value) {
   Tensor tensor = uninitialized(dtype, std::move(dims));
   if (tensor.size_ == 0) return tensor;
@@ -140,8 +151,7 @@ Tensor Tensor::fromInts(DType dtype, Ints dims, const Ints& elements) {
 
 Tensor Tensor::fromDoubles(DType dtype, Ints dims, const std::vector<double>& elements) {
   Tensor tensor = uninitialized(dtype, std::move(dims));
-  CF_ASSERT(std::ssize(elements) == tensor.size_);
-  for (int64_t i = 0; i < tensor.size_; ++i) tensor.setDouble(i, elements[i]);
+  tensor.setDoubles(elements);
   return tensor;
 }
 
@@ -198,8 +208,30 @@ Ints Tensor::toInts() const {
 
 std::vector<double> Tensor::toDoubles() const {
   std::vector<double> elements(size_);
-  for (int64_t i = 0; i < size_; ++i) elements[i] = doubleAt(i);
+  withElementType(dtype_, [&]<class T>(T) {
+    const auto* own = reinterpret_cast<const T*>(data_);
+    for (int64_t i = 0; i < size_; ++i)
+      elements[i] = dtype_ == DType::Bool ? doubleAt(i) : static_cast<double>(own[i]);
+  });
   return elements;
+}
+
+void Tensor::setDoubles(const std::vector<double>& elements) {
+  CF_ASSERT(std::ssize(elements) == size_);
+  withElementType(dtype_, [&]<class T>(T) {
+    auto* own = reinterpret_cast<T*>(mutableBytes());
+    for (const double value : elements)
+      *own++ = fromDouble<T>(dtype_ == DType::Bool && value != 0 ? 1 : value);
+  });
+}
+
+Tensor Tensor::rows(int64_t first, int64_t count) const {
+  CF_ASSERT(isNumeric(dtype_) && first >= 0 && count > 0 && first + count <= dim(0));
+  Tensor part = *this;
+  part.dims_[0] = count;
+  part.size_ = size_ / dim(0) * count;
+  part.data_ += byteSizeOf(dtype_, size_ / dim(0) * first);
+  return part;
 }
 
 Tensor Tensor::reshaped(Ints dims) const {

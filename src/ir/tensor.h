@@ -34,6 +34,8 @@ class Tensor {
   static Tensor view(DType dtype, Ints dims, std::string_view bytes,
                      std::shared_ptr<const void> owner);
   static Tensor ofStrings(Ints dims, std::vector<std::string> elements);
+  /// A list, as the interpreter holds it: a vector of no dtype whose elements are tensors.
+  static Tensor ofEntries(std::vector<Tensor> entries);
   /// Every element is `value`, converted to `dtype`.
   static Tensor filled(DType dtype, Ints dims, double value);
   static Tensor fromInts(DType dtype, Ints dims, const Ints& elements);
@@ -62,6 +64,8 @@ class Tensor {
     return {reinterpret_cast<T*>(mutableBytes()), static_cast<size_t>(size_)};
   }
   const std::vector<std::string>& strings() const;
+  bool isList() const { return dtype_ == DType::Unknown && owner_; }
+  const std::vector<Tensor>& entries() const;
 
   // Element access for any numeric dtype.
   double doubleAt(int64_t index) const;
@@ -70,9 +74,12 @@ class Tensor {
   void setInt(int64_t index, int64_t value);
   Ints toInts() const;
   std::vector<double> toDoubles() const;
+  void setDoubles(const std::vector<double>& elements);
 
   /// The same elements under other dims.
   Tensor reshaped(Ints dims) const;
+  /// `count` entries along axis 0, which share these elements.
+  Tensor rows(int64_t first, int64_t count) const;
   /// Between numeric dtypes, as C++ converts, except that floats saturate. Shares if it can.
   Tensor cast(DType dtype) const;
   /// The one value that all elements have, if the tensor is numeric and not empty.

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/cell.h"
-#include "ir/query.h"
+#include "ir/control_flow.h"
+#include "ir/walk.h"
 
 namespace cellfuse {
 namespace {
@@ -58,10 +59,9 @@ bool regionsFit(const Node& node) {
       return regions == 1 && operands >= 2 && results >= operands - 2 && arePresent(node, 2) &&
              hasSignature(node.region(), operands, results + 1);
     case Op::Scan: {
-      const int64_t sequences = node.attrs().getInt("num_scan_inputs");
-      return regions == 1 && sequences >= 1 && sequences <= operands &&
-             results >= operands - sequences && arePresent(node, 0) &&
-             hasSignature(node.region(), operands, results);
+      const int states = stateCountOf(node);
+      return regions == 1 && states >= 0 && states < operands && results >= states &&
+             arePresent(node, 0) && hasSignature(node.region(), operands, results);
     }
     case Op::SequenceMap:
       return regions == 1 && arePresent(node, 0) && hasSignature(node.region(), operands, results);

@@ -1,1 +1,1 @@
-cellfuse_component(loops USES cellfuse_rewrite cellfuse_shapes cellfuse_ir cellfuse_support)
+cellfuse_component(loops USES cellfuse_rewrite cellfuse_ops cellfuse_ir cellfuse_support)

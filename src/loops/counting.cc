@@ -1,10 +1,13 @@
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ir/walk.h"
 #include "loops/rules.h"
 #include "loops/step_guard.h"
+#include "ops/infer/infer.h"
+#include "ops/query.h"
+#include "ops/traits.h"
+#include "ops/views.h"
 #include "rewrite/loop_rebuilder.h"
-#include "shapes/infer.h"
 #include "support/descent.h"
 
 namespace cellfuse::loops {
@@ -159,11 +162,10 @@ Result<Patch> gatherCurrentStep(Node& root) {
   const Node* owner = root.parent()->owner();
   if (!owner || !owner->is(Op::Loop) || !isCounted(*owner)) return noMatch();
   const LoopView loop(*owner);
-  const std::optional<int64_t> axis = root.operand(3) ? constantInt(root.operand(3)) : 0;
-  const Dim start = scalarContents(root.operand(1));
-  if (!axis || !(scalarContents(root.operand(2)) - start).is(1) ||
-      (root.operand(4) && constantInt(root.operand(4)) != 1))
-    return noMatch();
+  const op::Slice slice(root);
+  const std::optional<int> axis = slice.loneAxis();
+  const Dim start = scalarContents(slice.starts());
+  if (!axis || !(scalarContents(slice.ends()) - start).is(1)) return noMatch();
   const Dim step = scalarContents(loop.iteration);
   const Dim lastStep = scalarContents(loop.tripCount) - 1;
   const bool ascends = isInvariant(start - step, loop.body);

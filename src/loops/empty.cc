@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/control_flow.h"
-#include "ir/query.h"
+#include "ops/query.h"
+#include "ops/views.h"
 
 namespace cellfuse {
 namespace {

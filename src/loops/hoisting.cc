@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/query.h"
+#include "ir/walk.h"
 #include "loops/loops.h"
 #include "loops/rules.h"
 #include "loops/step_guard.h"
 #include "loops/vectorize.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "rewrite/loop_rebuilder.h"
 
 namespace cellfuse {
@@ -110,7 +112,7 @@ Result<Patch> partProductOfInputs(Node& root) {
   const Node* concat = root.operand(0)->producer(Op::Concat);
   Value* weights = root.operand(1);
   if (!scan || !scan->is(Op::Scan) || !concat || !weights->constant() || weights->rank() != 2 ||
-      !isFloat(weights->dtype()) || root.attrs().getInt("transA") != 0 ||
+      !isFloat(weights->dtype()) || op::Gemm(root).transposesA() ||
       axisOf(*concat) != concat->result()->rank() - 1)
     return noMatch();
   const std::vector<Stacked> inputs = ScanView(*scan).inputs;
@@ -120,7 +122,7 @@ Result<Patch> partProductOfInputs(Node& root) {
   if (std::ranges::none_of(concat->operands(), isInput)) return noMatch();
 
   Patch patch(root);
-  const int summed = root.attrs().getInt("transB") != 0 ? 1 : 0;
+  const int summed = op::Gemm(root).transposesB() ? 1 : 0;
   std::array<Values, 2> parts;  // The inputs, and the rest.
   std::array<Values, 2> blocks;
   int64_t start = 0;
@@ -137,7 +139,7 @@ Result<Patch> partProductOfInputs(Node& root) {
     if (addend) operands.push_back(addend);
     return patch.add(root.op(), operands, root.attrs());
   };
-  Value* hoistable = product(0, root.operand(2));
+  Value* hoistable = product(0, op::Gemm(root).c());
   Value* whole = root.result();
   if (const Use* use = whole->uses().size() == 1 ? whole->uses().data() : nullptr;
       use && use->user->is(Op::Add) && use->user->parent() == root.parent() &&

@@ -1,10 +1,12 @@
 #include <functional>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ir/walk.h"
 #include "loops/loops.h"
+#include "ops/infer/infer.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "rewrite/builder.h"
-#include "shapes/infer.h"
 
 // A list becomes an ONNX sequence: a marker, then its entries. The marker is empty until the first
 // write, which shows what shape the zeros of the unwritten entries have.
@@ -61,7 +63,7 @@ Value* withRank(Builder& b, Value* x, int rank) {
 
 Value* write(Builder& b, const Node& node) {
   Value* list = node.operand(0);
-  Value* entry = node.operand(2);
+  Value* entry = op::ListSet(node).entry();
   Value* slot = b.plus(node.operand(1), 1);
   const auto filler = [&](Builder& in) { return zeros(in, in.shapeOf(entry), entry->dtype()); };
   Value* markerSize = b.add(Op::Size, {b.add(Op::SequenceAt, {list, b.intScalar(0)})});
@@ -69,7 +71,7 @@ Value* write(Builder& b, const Node& node) {
       b, b.add(Op::Equal, {markerSize, b.intScalar(0)}),
       [&](Builder& in) { return listOfCopies(in, filler(in), lengthOf(in, list), true); },
       [&](Builder&) { return list; });
-  if (node.attrs().getInt("grow") != 0)
+  if (op::ListSet(node).grows())
     ready = appendCopies(b, ready, filler(b), b.add(Op::Sub, {slot, lengthOf(b, ready)}));
   return b.add(Op::SequenceInsert, {b.add(Op::SequenceErase, {ready, slot}), entry, slot});
 }

@@ -3,10 +3,12 @@
 #include <unordered_map>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ir/walk.h"
 #include "loops/loops.h"
+#include "ops/infer/infer.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "rewrite/loop_rebuilder.h"
-#include "shapes/infer.h"
 
 // A list becomes the stack of its entries. The values that one list passes through, by writes,
 // loops and branches, are a family, which is lowered as a whole or not at all.
@@ -83,13 +85,13 @@ class Families {
         of(node.result()).declared = node.result()->shape();
         return;
       case Op::SplitToSequence:
-        of(node.result()).isLowerable &= splitsIntoSlices(node) && axisOf(node);
+        of(node.result()).isLowerable &= op::SplitToSequence(node).makesSlices() && axisOf(node);
         [[fallthrough]];
       case Op::ListFromTensor:
         return write(node.result());
       case Op::ListSet:
-        if (node.attrs().getInt("grow") != 0) of(node.result()).spare = 1;
-        return write(node.operand(2));
+        if (op::ListSet(node).grows()) of(node.result()).spare = 1;
+        return write(op::ListSet(node).entry());
       case Op::SequenceErase:
         of(node.result()).spare = 1;
         return;
@@ -102,9 +104,9 @@ class Families {
       case Op::ConcatFromSequence:
       case Op::ListStack: {
         Family& family = of(node.operand(0));
-        family.isStacked |= node.is(Op::ListStack) || node.attrs().getInt("new_axis") != 0;
-        family.isLowerable &= node.is(Op::ListStack) ||
-                              normalizeAxis(node.attrs().getInt("axis"), node.result()->rank());
+        family.isStacked |= op::JoinList(node).addsAxis();
+        family.isLowerable &=
+            node.is(Op::ListStack) || normalizeAxis(statedAxisOf(node), node.result()->rank());
         return;
       }
         // clang-format off
@@ -200,10 +202,10 @@ Value* rowOf(Builder& b, const Node& node, int operand, const Family& family) {
 }
 
 Value* set(Builder& b, const Node& node, const Family& family) {
-  Value* entry = node.operand(2);
+  Value* entry = op::ListSet(node).entry();
   Value* list = readyFor(b, node.operand(0), entry, family);
   Value* row = rowOf(b, node, 1, family);
-  if (node.attrs().getInt("grow") != 0) {
+  if (op::ListSet(node).grows()) {
     Value* missing = atLeastZero(b, b.add(Op::Sub, {b.plus(row, 1), b.sizeOf(list, 0)}));
     list = b.concat({list, zeroEntries(b, list, missing)}, 0);
   }
@@ -221,14 +223,14 @@ Value* spliced(Builder& b, Value* list, Value* start, Value* end, Value* inserte
 Value* insert(Builder& b, const Node& node, const Family& family) {
   Value* list = readyFor(b, node.operand(0), node.operand(1), family);
   Value* entry = b.unsqueeze(node.operand(1), {0});
-  if (!node.operand(2)) return b.concat({list, entry}, 0);
+  if (!op::SequenceInsert(node).position()) return b.concat({list, entry}, 0);
   Value* row = rowOf(b, node, 2, family);
   return spliced(b, list, row, row, entry);
 }
 
 Value* lowered(Builder& b, const Node& node, Family& family) {
   Value* first = node.operand(0);
-  const Attributes& attrs = node.attrs();
+
   switch (node.op()) {
     case Op::ListNew:
     case Op::SequenceEmpty:
@@ -260,13 +262,13 @@ Value* lowered(Builder& b, const Node& node, Family& family) {
     case Op::SplitToSequence: {
       const int axis = axisOf(node).value_or(0);
       Value* stack = b.moveAxis(first, axis, 0);
-      if (attrs.getInt("keepdims", 1) != 0) stack = b.unsqueeze(stack, {axis + 1});
+      if (op::SplitToSequence(node).keepsAxis()) stack = b.unsqueeze(stack, {axis + 1});
       return listOf(b, stack, family);
     }
     case Op::ConcatFromSequence: {
-      const int axis = normalizeAxis(attrs.getInt("axis"), node.result()->rank()).value_or(0);
+      const int axis = normalizeAxis(statedAxisOf(node), node.result()->rank()).value_or(0);
       Value* stack = b.moveAxis(b.slice(first, 0, family.spare, kFarIndex), 0, axis);
-      return attrs.getInt("new_axis") != 0 ? stack : b.mergeAxes(stack, axis);
+      return op::JoinList(node).addsAxis() ? stack : b.mergeAxes(stack, axis);
     }
     default:
       CF_ASSERT(node.is(Op::Identity));

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ir/walk.h"
 #include "loops/rules.h"
+#include "ops/query.h"
 #include "rewrite/loop_rebuilder.h"
 
 namespace cellfuse {
@@ -38,9 +39,10 @@ Result<Patch> loopInsteadOfIrregularScan(Node& root) {
 bool raiseLoops(Graph& graph) {
   using namespace loops;
   // Each group needs the simplified result of the ones before it.
-  constexpr Rule kHoisting[] = {{"hoist-invariants", on<Op::Scan>, hoistInvariants}};
+
   return applyRules(graph, skippingRules()) || applyRules(graph, countingRules()) ||
-         applyRules(graph, scanRules()) || applyRules(graph, kHoisting) ||
+         applyRules(graph, scanRules()) ||
+         applyRule(graph, "hoist-invariants", on<Op::Scan>, hoistInvariants) ||
          applyRules(graph, stateRules()) || spreadInitialStates(graph);
 }
 
@@ -58,13 +60,11 @@ Diagnostic explainLoop(const Node& loop) {
 }
 
 void lowerIrregularScans(Graph& graph) {
-  constexpr Rule kRules[] = {{"loop-instead-of-scan", on<Op::Scan>, loopInsteadOfIrregularScan}};
-  applyRules(graph, kRules);
+  applyRule(graph, "loop-instead-of-scan", on<Op::Scan>, loopInsteadOfIrregularScan);
 }
 
 void lowerAllScans(Graph& graph) {
-  constexpr Rule kRules[] = {{"loop-instead-of-scan", on<Op::Scan>, loopInsteadOfScan}};
-  applyRules(graph, kRules);
+  applyRule(graph, "loop-instead-of-scan", on<Op::Scan>, loopInsteadOfScan);
 }
 
 }  // namespace cellfuse

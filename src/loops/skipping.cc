@@ -1,8 +1,11 @@
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ir/walk.h"
 #include "loops/rules.h"
 #include "loops/step_guard.h"
+#include "ops/query.h"
+#include "ops/traits.h"
+#include "ops/views.h"
 #include "rewrite/loop_rebuilder.h"
 #include "support/descent.h"
 
@@ -56,8 +59,8 @@ Value* lengthsThatFreeze(const Carried& state, const Dim& step) {
   const Node* write = state.next->producer(Op::ListSet);
   if (write && write->operand(0) == state.argument && state.argument->uses().size() == 1 &&
       state.initial->type().isBlank && scalarContents(write->operand(1)).sameAs(step) &&
-      write->attrs().getInt("grow") == 0)
-    guard = guardOf(write->operand(2), isZeros);
+      !op::ListSet(*write).grows())
+    guard = guardOf(op::ListSet(*write).entry(), isZeros);
   const std::optional<LengthTest> test = guard ? lengthTestOf(guard->flag) : std::nullopt;
   return test && test->step.sameAs(step) ? test->lengths : nullptr;
 }
@@ -85,7 +88,7 @@ Result<Patch> runIdleSteps(Node& root) {
     } else if (node->is(Op::Gather) && scalarContents(node->operand(1)).sameAs(step) &&
                !isDefinedIn(node->operand(0), view.body)) {
       read = node;
-      limits.push_back(node->operand(0)->shape()[node->attrs().getInt("axis")]);
+      limits.push_back(node->operand(0)->shape()[statedAxisOf(*node)]);
     } else if ((!isSafeToRun(node) || node->is(Op::Slice)) &&
                std::ranges::any_of(inputsOf(*node), [&](const Value* input) {
                  return followsStep(input) && isInteger(input->dtype());
@@ -94,7 +97,7 @@ Result<Patch> runIdleSteps(Node& root) {
     }
   }
   if (!read) return noMatch();
-  const int64_t axis = read->attrs().getInt("axis");
+  const int64_t axis = statedAxisOf(*read);
   const Dim total = read->operand(0)->shape()[axis];
   const auto freezes = [&](const Carried& state) {
     return lengthsThatFreeze(state, step) == lengths;

@@ -3,10 +3,13 @@
 #include <set>
 
 #include "ir/control_flow.h"
-#include "ir/query.h"
 #include "ir/size_names.h"
+#include "ir/walk.h"
 #include "loops/loops.h"
 #include "loops/rules.h"
+#include "ops/axes.h"
+#include "ops/query.h"
+#include "ops/traits.h"
 #include "rewrite/builder.h"
 
 // An open batch may be 1, so a state may start with one row and have many after its first step.
@@ -108,11 +111,6 @@ class OpenRows {
   std::map<std::string, Axis> axes_;  // By the symbol of their size in the body.
 };
 
-Dim countBefore(const Value* value, int axis) {
-  const Dims& sizes = value->shape().dims();
-  return Shape(Dims(sizes.begin(), sizes.begin() + axis)).elementCount();
-}
-
 // Whether the node only passes the number of rows on, to where it becomes a size again.
 bool onlyPassesSizes(const Node& node, const OpenRows& rows) {
   if (node.is(Op::Shape)) return node.result()->contents().has_value();
@@ -134,25 +132,17 @@ bool treatsRowsAlike(const Node& node, const OpenRows& rows) {
   if (!node.is(Op::Reshape) && std::ranges::any_of(node.operands(), listsRows)) return false;
   if (isElementwise(node.op())) return isDeterministic(node);
 
-  const Value* x = node.operand(0);
-  const std::optional<int> axis = rows.axisIn(x);
-  if (!axis) return false;
   const int resultAxis = *rows.axisIn(node.result());
-  const Dim size = x->shape()[*axis];
-  if (node.is(Op::Concat))
-    return std::ranges::all_of(
-        node.operands(), [&](const Value* part) { return part->shape()[*axis].sameAs(size); });
-  const auto hasRows = [&](const Value* operand) { return rows.areInShapeOf(operand); };
-  if (std::ranges::count_if(node.operands(), hasRows) > 1 ||
-      !node.result()->shape()[resultAxis].sameAs(size))
-    return false;
-  if (isReshape(node.op()))
-    return countBefore(x, *axis).sameAs(countBefore(node.result(), resultAxis));
-  if (node.is(Op::Softmax)) return axisOf(node, -1).value_or(*axis) != *axis;
-  if (node.is(Op::LayerNormalization)) return axisOf(node, -1) > *axis;
-  // These would have changed the size if they had worked along the rows.
-  return isProduct(node.op()) || isReduction(node.op()) || node.is(Op::Gather) ||
-         node.is(Op::Slice) || node.is(Op::Split) || node.is(Op::Transpose);
+  for (int i = 0; i < node.operandCount(); ++i) {
+    const Value* operand = node.operand(i);
+    const std::optional<int> axis = axisBefore(node.result(), i, resultAxis);
+    if (rows.areInShapeOf(operand) && (!axis || axis != rows.axisIn(operand))) return false;
+    // Only a product broadcasts.
+    if (axis && !operand->shape()[*axis].sameAs(node.result()->shape()[resultAxis]) &&
+        (rows.areInShapeOf(operand) || !isProduct(node.op())))
+      return false;
+  }
+  return treatsPositionsAlike(node.result(), resultAxis);
 }
 
 bool stepTreatsRowsAlike(const ScanView& scan, const OpenRows& rows) {

@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/piece.h"
 #include "loops/vectorize.h"
+#include "ops/piece.h"
+#include "ops/traits.h"
 
 namespace cellfuse {
 namespace {

@@ -1,11 +1,13 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "ir/piece.h"
-#include "ir/query.h"
+#include "ir/walk.h"
 #include "loops/empty.h"
 #include "loops/rules.h"
 #include "loops/step_guard.h"
+#include "ops/piece.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "rewrite/loop_rebuilder.h"
 #include "support/descent.h"
 
@@ -52,7 +54,7 @@ bool hasOneShape(const Value* element, const Node& scan) {
 bool canStack(const Value* element, const Carried& state, const Node& scan) {
   const auto stacks = [](const Use& use) {
     return use.user->is(Op::ListStack) || use.user->is(Op::ListLength) ||
-           (use.user->is(Op::ConcatFromSequence) && use.user->attrs().getInt("new_axis") != 0);
+           (use.user->is(Op::ConcatFromSequence) && op::JoinList(*use.user).addsAxis());
   };
   return hasOneShape(element, scan) ||
          (element->rank() >= 0 && std::ranges::all_of(state.last->uses(), stacks));
@@ -82,11 +84,11 @@ std::optional<bool> isBackwards(const std::optional<Progression>& steps) {
 Result<Patch> stackListWrites(Node& scan, const Carried& state) {
   const Node* write = soleUpdate(state, Op::ListSet);
   const Node* fresh = state.initial->producer(Op::ListNew);
-  if (!write || !fresh || !canStack(write->operand(2), state, scan)) return noMatch();
+  if (!write || !fresh || !canStack(op::ListSet(*write).entry(), state, scan)) return noMatch();
   const std::optional<Progression> steps = stepsOf(write->operand(1), scan);
   const std::optional<bool> backwards = isBackwards(steps);
   if (!steps || !backwards) return noMatch();
-  return stackInstead(scan, state, write->operand(2), [&](Builder& b, Value* stack) {
+  return stackInstead(scan, state, op::ListSet(*write).entry(), [&](Builder& b, Value* stack) {
     if (*backwards) stack = b.flip(stack, 0);
     Value* size = fresh->operand(0);
     if (!provenAtMost(scalarContents(size), steps->count)) {
@@ -105,10 +107,10 @@ Result<Patch> stackGrowingWrites(Node& loop, const Carried& state) {
   const Node* write = soleUpdate(state, Op::ListSet);
   const Node* fresh = state.initial->producer(Op::ListNew);
   if (!write || !fresh || constantInt(fresh->operand(0)) != 0 ||
-      !canStack(write->operand(2), state, loop) ||
+      !canStack(op::ListSet(*write).entry(), state, loop) ||
       !scalarContents(write->operand(1)).sameAs(scalarContents(LoopView(loop).iteration)))
     return noMatch();
-  return stackInstead(loop, state, write->operand(2),
+  return stackInstead(loop, state, op::ListSet(*write).entry(),
                       [](Builder& b, Value* stack) { return b.add(Op::ListFromTensor, {stack}); });
 }
 
@@ -123,9 +125,9 @@ bool continuesZeros(const Node& scan, const Value* element) {
 Result<Patch> keepLastWrite(Node& scan, const Carried& state) {
   const Node* write = soleUpdate(state, Op::ListSet);
   if (!write || isDefinedIn(write->operand(1), scan.region()) ||
-      !hasOneShape(write->operand(2), scan))
+      !hasOneShape(op::ListSet(*write).entry(), scan))
     return noMatch();
-  return stackInstead(scan, state, write->operand(2), [&](Builder& b, Value* stack) {
+  return stackInstead(scan, state, op::ListSet(*write).entry(), [&](Builder& b, Value* stack) {
     const auto listWith = [&](Value* entry) {
       return b.add(Op::ListSet, {state.initial, write->operand(1), entry}, write->attrs());
     };
@@ -133,7 +135,7 @@ Result<Patch> keepLastWrite(Node& scan, const Carried& state) {
     if (!state.initial->type().isBlank || !isFloat(last->dtype()))
       return unlessEmpty(b, stack, listWith(last), state.initial);
     // An entry that no step has written is zeros.
-    if (continuesZeros(scan, write->operand(2))) return listWith(last);
+    if (continuesZeros(scan, op::ListSet(*write).entry())) return listWith(last);
     return listWith(unlessEmpty(b, stack, last, b.scalar(last->dtype(), 0)));
   });
 }
@@ -143,10 +145,12 @@ Result<Patch> stackAppends(Node& scan, const Carried& state) {
   const Node* insert = soleUpdate(state, Op::SequenceInsert);
   if (!insert || !state.initial->producer(Op::SequenceEmpty) ||
       !canStack(insert->operand(1), state, scan) ||
-      (insert->operand(2) && constantInt(insert->operand(2)) != 0))
+      (op::SequenceInsert(*insert).position() &&
+       constantInt(op::SequenceInsert(*insert).position()) != 0))
     return noMatch();
   return stackInstead(scan, state, insert->operand(1), [&](Builder& b, Value* stack) {
-    return b.add(Op::SplitToSequence, {insert->operand(2) ? b.flip(stack, 0) : stack},
+    return b.add(Op::SplitToSequence,
+                 {op::SequenceInsert(*insert).position() ? b.flip(stack, 0) : stack},
                  {{"keepdims", 0}});
   });
 }
@@ -196,8 +200,9 @@ const Value* beforeBroadcasts(Value* value) {
 // y[t] = x or y[:, t] = x, for every t. The indices list one coordinate after the other.
 Result<Patch> stackSliceUpdates(Node& scan, const Carried& state) {
   const Node* scatter = soleUpdate(state, Op::ScatterND);
-  if (!scatter || scatter->operand(0) != state.argument || scatter->operand(2)->rank() < 0 ||
-      scatter->attrs().getString("reduction", "none") != "none")
+  if (!scatter || scatter->operand(0) != state.argument ||
+      op::Scatter(*scatter).updates()->rank() < 0 ||
+      op::Scatter(*scatter).combine() != op::Combine::Overwrite)
     return noMatch();
   Value* indices = scatter->operand(1);
   const Node* list = indices->producer(Op::Concat);
@@ -220,7 +225,7 @@ Result<Patch> stackSliceUpdates(Node& scan, const Carried& state) {
     timeAxis = axis;
   }
   if (!timeAxis) return noMatch();
-  return stackInstead(scan, state, scatter->operand(2), [&](Builder& b, Value* stack) {
+  return stackInstead(scan, state, op::Scatter(*scatter).updates(), [&](Builder& b, Value* stack) {
     if (indices->rank() > 1) stack = b.squeeze(stack, {*timeAxis + 1});
     return b.moveAxis(*backwards ? b.flip(stack, 0) : stack, 0, *timeAxis);
   });
@@ -230,10 +235,10 @@ Result<Patch> stackSliceUpdates(Node& scan, const Carried& state) {
 std::optional<std::pair<Dim, Dim>> boundsAlong(const Value* part, const Value* whole, int axis) {
   const Node* slice = part->producer(Op::Slice);
   if (!slice || slice->operand(0) != whole || part->uses().size() != 1 ||
-      constantAxes(slice->operand(3), whole->rank()) != Ints{axis} ||
-      (slice->operand(4) && constantInt(slice->operand(4)) != 1))
+      op::Slice(*slice).loneAxis() != axis)
     return std::nullopt;
-  return std::pair(scalarContents(slice->operand(1)), scalarContents(slice->operand(2)));
+  return std::pair(scalarContents(op::Slice(*slice).starts()),
+                   scalarContents(op::Slice(*slice).ends()));
 }
 
 // y = Concat(y[:t], x, y[t + 1:]) for every t, which is how TFLite writes to a list.
@@ -244,7 +249,7 @@ Result<Patch> stackSplices(Node& scan, const Carried& state) {
       state.argument->uses().size() != 2 || !concat->operand(1)->shape()[*axis].is(1))
     return noMatch();
   const auto before = boundsAlong(concat->operand(0), state.argument, *axis);
-  const auto after = boundsAlong(concat->operand(2), state.argument, *axis);
+  const auto after = boundsAlong(concat->operands().back(), state.argument, *axis);
   const Dim size = state.initial->shape()[*axis];
   if (!before || !after || !before->first.is(0) || !(before->second + 1).sameAs(after->first) ||
       !(provenAtMost(size, after->second) || provenAtMost(kFarIndex, after->second)))

@@ -1,6 +1,8 @@
 #include "loops/step_guard.h"
 
-#include "ir/query.h"
+#include "ops/query.h"
+#include "ops/traits.h"
+#include "ops/views.h"
 #include "support/descent.h"
 
 namespace cellfuse {
@@ -49,6 +51,9 @@ std::optional<RowFlag> rowFlagOf(Value* condition, int rank) {
   bool negated = false;
   for (Value* value = condition; isZeroOrOne(value); value = value->producer()->operand(0)) {
     if (!rowAxis) value = narrowed(value);
+    // With one row, the flag's only long axis may be one that it was spread along.
+    const Node* spread = rowAxis ? nullptr : value->producer();
+    if (spread && spread->is(Op::Expand) && longAxisOf(spread->operand(0)) == 0) continue;
     if (!rowAxis) rowAxis = longAxisOf(value);
     if (rowAxis && value->dtype() == DType::Bool)
       found = RowFlag{value, negated, *rowAxis == 0 ? -1 : rank + *rowAxis};
@@ -69,7 +74,7 @@ std::optional<RowFlag> rowFlagOf(Value* condition, int rank) {
 std::optional<Guard> guardOf(const Value* value, const std::function<bool(Value*)>& isOtherwise) {
   const Node* select = value->producer(Op::Where);
   if (!select) return std::nullopt;
-  const int other = isOtherwise(select->operand(2)) ? 2 : 1;
+  const int other = isOtherwise(op::Where(*select).ifFalse()) ? 2 : 1;
   if (!isOtherwise(select->operand(other))) return std::nullopt;
   std::optional<RowFlag> flag = rowFlagOf(select->operand(0), value->rank());
   if (!flag || select->operand(3 - other)->rank() != value->rank()) return std::nullopt;

@@ -3,8 +3,12 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
-#include "ir/slice.h"
+#include "ops/axes.h"
+#include "ops/query.h"
+#include "ops/traits.h"
+#include "ops/views.h"
+#include "rewrite/move_axes.h"
+#include "rewrite/term.h"
 
 namespace cellfuse {
 namespace {
@@ -62,12 +66,12 @@ class Vectorizer {
     Value* count = b_.sizeOf(std::ranges::find_if(operands_, &StepOperand::varies)->value, 0);
     for (size_t i = 0; i < values_.size(); ++i)
       if (!varies(i)) values_[i] = b_.repeat(values_[i], count);
-    return alongAxis(0);
+    return behindSteps();
   }
 
   Values gather() {
     const std::optional<int> axis = axisOf(node_);
-    if (variesOnly(0)) return alongAxis(0);
+    if (variesOnly(0)) return behindSteps();
     if (!variesOnly(1) || !axis) return {};
     return {b_.moveAxis(emit().front(), *axis, 0)};
   }
@@ -84,28 +88,24 @@ class Vectorizer {
   Values gemm() {
     if (!isFloat(node_.result()->dtype()) || rankOf(0) != 2 || rankOf(1) != 2) return {};
     // Runtimes do not read a C that counts for nothing, so its NaNs do not spread.
-    const bool addsC = node_.operand(2) && attrs_.getFloat("beta", 1) != 0;
+    const op::Gemm gemm(node_);
+    const bool addsC = gemm.c() && gemm.beta() != 0;
     if (!addsC && !varies(0) && !varies(1)) return {};
-    const auto factor = [&](int index, std::string_view transposed) {
+    const auto factor = [&](int index, bool isTransposed) {
       const int rank = values_[index]->rank();
-      return attrs_.getInt(transposed) != 0 ? b_.moveAxis(values_[index], rank - 1, rank - 2)
-                                            : values_[index];
+      return Term(b_,
+                  isTransposed ? b_.moveAxis(values_[index], rank - 1, rank - 2) : values_[index]);
     };
-    const auto times = [&](Value* x, std::string_view name) {
-      const float scale = attrs_.getFloat(name, 1);
-      return scale == 1 ? x : b_.add(Op::Mul, {x, b_.scalar(x->dtype(), scale)});
-    };
-    Value* product = times(b_.add(Op::MatMul, {factor(0, "transA"), factor(1, "transB")}), "alpha");
-    return {addsC ? b_.add(Op::Add, {product, times(widened(2, 2), "beta")}) : product};
+    const Term left = factor(0, gemm.transposesA());
+    const Term product = left.apply(Op::MatMul, factor(1, gemm.transposesB())) * gemm.alpha();
+    return {addsC ? product + Term(b_, widened(2, 2)) * gemm.beta() : product};
   }
 
   Values einsum() {
-    std::vector<int> ranks;
-    for (const Value* operand : node_.operands()) ranks.push_back(operand->rank());
-    const std::optional<EinsumLabels> labels = parseEinsum(attrs_.getString("equation"), ranks);
+    const std::optional<EinsumLabels> labels = op::Product(node_).labels();
     if (!labels) return {};
     std::string equation;
-    for (size_t i = 0; i < ranks.size(); ++i)
+    for (size_t i = 0; i < values_.size(); ++i)
       equation += (i > 0 ? "," : "") + std::string(varies(i) ? "#" : "") + labels->operands[i];
     equation += "->#" + labels->result;
     // The steps, and the axes of an ellipsis, take letters that are still free.
@@ -120,31 +120,17 @@ class Vectorizer {
     return emit();
   }
 
-  Values alongAxis(int64_t otherwise) {
-    const std::optional<int> axis = axisOf(node_, otherwise);
-    if (!axis) return {};
-    attrs_.set("axis", *axis + 1);
-    return emit();
-  }
-
-  Values alongAxes(size_t index, std::optional<Ints> axes) {
-    if (!axes || axes->empty()) return {};
-    for (int64_t& axis : *axes) ++axis;
-    values_.resize(std::max(values_.size(), index + 1));
-    values_[index] =
-        b_.cast(b_.ints(*axes), node_.is(Op::Slice) ? values_[1]->dtype() : DType::I64);
-    return emit();
-  }
-
-  Values withLeadingEntry(int64_t entry) {
-    values_[1] = b_.shapeFrom({b_.ints({entry}), values_[1]});
-    return emit();
+  Values behindSteps() {
+    return withAxesMoved(b_, node_, values_, countingFrom(1, rankOf(0)), rankOf(0) + 1);
   }
 
   // For operators that treat axis 0 as a batch: the steps join it.
   Values inOneBatch() {
-    if (rankOf(0) < 2 || std::any_of(node_.results().begin() + 1, node_.results().end(),
-                                     [](const Value* v) { return v->isUsed(); }))
+    for (int i = 1; i < node_.operandCount(); ++i)
+      if (node_.operand(i) && axisBefore(node_.result(), i, 0)) return {};
+    if (rankOf(0) < 2 || axisAfter(node_.result(), 0, 0) != 0 ||
+        std::any_of(node_.results().begin() + 1, node_.results().end(),
+                    [](const Value* v) { return v->isUsed(); }))
       return {};
     Values sizes{b_.sizeOf(values_[0], 0), b_.sizeOf(values_[0], 1)};
     values_[0] = b_.mergeAxes(values_[0], 0);
@@ -157,64 +143,33 @@ class Vectorizer {
 
   Values withFixedParameters() {
     const int rank = rankOf(0);
-    if (isReduction(node_.op())) {
-      if (!node_.operand(1) && attrs_.getInt("noop_with_empty_axes") != 0) return {};
-      return alongAxes(
-          1, node_.operand(1) ? constantAxes(node_.operand(1), rank) : countingFrom(0, rank));
-    }
     switch (node_.op()) {
-      case Op::ArgMax:
-      case Op::ArgMin:
-      case Op::Flip:
-      case Op::Split:
-        return alongAxis(0);
-      case Op::Hardmax:
-      case Op::LayerNormalization:
-      case Op::LogSoftmax:
-      case Op::LpNormalization:
-      case Op::RMSNormalization:
-      case Op::Softmax:
-      case Op::TopK:
-        return alongAxis(-1);
       case Op::OneHot:
-        if (attrs_.getInt("axis", -1) >= 0) attrs_.set("axis", attrs_.getInt("axis") + 1);
+        if (statedAxisOf(node_) >= 0) attrs_.set("axis", statedAxisOf(node_) + 1);
         return emit();
-      case Op::Squeeze:
-        return alongAxes(1, constantAxes(node_.operand(1), rank));
-      case Op::Unsqueeze:
-        return alongAxes(1, constantAxes(node_.operand(1), node_.result()->rank()));
-      case Op::Slice:
-        return alongAxes(3, slicedAxes(node_));
+      case Op::Unsqueeze: {
+        Ints added = constantAxes(node_.operand(1), node_.result()->rank()).value_or(Ints());
+        for (int64_t& axis : added) ++axis;
+        return added.empty() ? Values() : Values{b_.unsqueeze(values_[0], added)};
+      }
       case Op::Transpose: {
         Ints perm{0};
         for (const int64_t axis : permutationOf(node_)) perm.push_back(axis + 1);
         return std::ssize(perm) == rank + 1 ? Values{b_.transpose(values_[0], perm)} : Values();
       }
       case Op::Reshape:
-        if (attrs_.getInt("allowzero") == 0) return withLeadingEntry(0);
-        values_[1] = b_.shapeFrom({b_.sizeOf(values_[0], 0), values_[1]});
+        values_[1] =
+            b_.shapeFrom({op::Reshape(node_).allowsZero() ? b_.sizeOf(values_[0], 0) : b_.ints({0}),
+                          values_[1]});
         return emit();
-      case Op::Flatten: {
-        if (axisOf(node_, 1) != 1) return {};
-        return {b_.reshape(values_[0], {0, 0, -1})};
-      }
-      case Op::Tile:
-        return withLeadingEntry(1);
+      case Op::Flatten:
+        return axisOf(node_) == 1 ? Values{b_.reshape(values_[0], {0, 0, -1})} : Values();
       case Op::Expand:
         values_[0] = widened(0, node_.result()->rank());
         return emit();
-      case Op::BatchNormalization:
-        return attrs_.getInt("training_mode") == 0 ? inOneBatch() : Values();
-      case Op::AveragePool:
-      case Op::Conv:
-      case Op::ConvTranspose:
-      case Op::GlobalAveragePool:
-      case Op::GlobalMaxPool:
-      case Op::InstanceNormalization:
-      case Op::MaxPool:
-        return inOneBatch();
       default:
-        return {};
+        return axisNamingOf(node_.op()).kind == AxisNaming::Kind::Fixed ? inOneBatch()
+                                                                        : behindSteps();
     }
   }
 

@@ -1,10 +1,12 @@
 #include <cmath>
 
-#include "ir/query.h"
+#include "ops/infer/infer.h"
+#include "ops/query.h"
+#include "ops/traits.h"
+#include "ops/views.h"
 #include "passes/rules.h"
 #include "passes/signed_zero.h"
 #include "rewrite/pattern.h"
-#include "shapes/infer.h"
 #include "support/descent.h"
 
 namespace cellfuse::passes {
@@ -49,7 +51,7 @@ Result<Patch> dropIdlePad(Node& root) {
 
 // Before opset 22, ONNX's checker counts a last window that runtimes leave out.
 Result<Patch> dropIdleCeilMode(Node& root) {
-  if (root.attrs().getInt("ceil_mode") == 0) return noMatch();
+  if (!op::Sliding(root).roundsUp()) return noMatch();
   Attributes attrs = root.attrs();
   attrs.erase("ceil_mode");
   Patch patch(root);
@@ -127,7 +129,7 @@ std::optional<Uniform> uniformOf(Value* value) {
   if (descent.isTooFar()) return std::nullopt;
   const Node* node = value->producer();
   if (node && (node->is(Op::RandomUniform) || node->is(Op::RandomUniformLike)))
-    return Uniform{node, node->attrs().getFloat("low", 0), node->attrs().getFloat("high", 1)};
+    return Uniform{node, op::Random(*node).low(), op::Random(*node).high()};
   Capture x;
   Scalar scale, offset;
   if (!matches(value, Either(Add(x, offset), Mul(x, scale))) || !haveSameShape(*x, value))

@@ -2,7 +2,9 @@
 #include <ranges>
 
 #include "ir/cell.h"
-#include "ir/query.h"
+#include "ir/walk.h"
+#include "ops/query.h"
+#include "ops/traits.h"
 #include "passes/rules.h"
 #include "rewrite/pattern.h"
 

@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "ir/query.h"
+#include "ir/walk.h"
+#include "ops/query.h"
 #include "passes/rules.h"
 #include "rewrite/loop_rebuilder.h"
 

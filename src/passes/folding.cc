@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ops/query.h"
+#include "ops/traits.h"
 #include "passes/rules.h"
 
 namespace cellfuse::passes {

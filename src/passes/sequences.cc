@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "passes/rules.h"
 
 // Sequences and lists that are made and read in plain sight become tensor operators.
@@ -20,8 +21,8 @@ std::optional<Unstacked> unstackedOf(const Value* list) {
     return Unstacked{node->operand(0), 0, false};
   const Node* split = list->producer(Op::SplitToSequence);
   const std::optional<int> axis = split ? axisOf(*split) : std::nullopt;
-  if (!axis || !splitsIntoSlices(*split)) return std::nullopt;
-  return Unstacked{split->operand(0), *axis, split->attrs().getInt("keepdims", 1) != 0};
+  if (!axis || !op::SplitToSequence(*split).makesSlices()) return std::nullopt;
+  return Unstacked{split->operand(0), *axis, op::SplitToSequence(*split).keepsAxis()};
 }
 
 // The entries of a list, with null for those of a cf.ListNew that were never written.
@@ -40,10 +41,10 @@ std::optional<Values> entriesOf(const Value* list) {
   Values entries(size);
   for (auto write = writes.rbegin(); write != writes.rend(); ++write) {
     const int64_t index = constantInt((*write)->operand(1)).value_or(-1);
-    const int64_t limit = (*write)->attrs().getInt("grow") != 0 ? kLongest : std::ssize(entries);
+    const int64_t limit = op::ListSet(**write).grows() ? kLongest : std::ssize(entries);
     if (index < 0 || index >= limit) return std::nullopt;
     entries.resize(std::max(std::ssize(entries), index + 1));
-    entries[index] = (*write)->operand(2);
+    entries[index] = op::ListSet(**write).entry();
   }
   return entries;
 }
@@ -52,7 +53,7 @@ Result<Patch> spellOutSplit(Node& root) {
   const std::optional<int> axis = axisOf(root);
   std::optional<Ints> sizes = constantInts(root.operand(1));
   if (!axis || !sizes || sizes->empty() || unstackedOf(root.result()) ||
-      root.attrs().getInt("keepdims", 1) == 0)
+      !op::SplitToSequence(root).keepsAxis())
     return noMatch();
   if (root.operand(1)->rank() == 0) {
     const Dim total = root.operand(0)->shape()[*axis];
@@ -73,7 +74,8 @@ Result<Patch> extendConstruct(Node& root) {
   std::optional<Values> entries = entriesOf(root.operand(0));
   if (!entries) return noMatch();
   const int64_t size = std::ssize(*entries);
-  const std::optional<int64_t> position = root.operand(2) ? constantInt(root.operand(2)) : size;
+  const Value* given = op::SequenceInsert(root).position();
+  const std::optional<int64_t> position = given ? constantInt(given) : size;
   if (!position || *position < -size || *position > size) return noMatch();
   entries->insert(entries->begin() + *position + (*position < 0 ? size : 0), root.operand(1));
   Patch patch(root);
@@ -111,8 +113,8 @@ Result<Patch> readLength(Node& root) {
 }
 
 Result<Patch> joinEntries(Node& root) {
-  const bool addsAxis = root.is(Op::ListStack) || root.attrs().getInt("new_axis") != 0;
-  const int64_t named = root.attrs().getInt("axis");
+  const bool addsAxis = op::JoinList(root).addsAxis();
+  const int64_t named = statedAxisOf(root);
   Patch patch(root);
   if (const std::optional<Unstacked> list = unstackedOf(root.operand(0))) {
     const std::optional<int> axis = normalizeAxis(named, root.result()->rank());

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ir/query.h"
+#include "ir/walk.h"
+#include "ops/query.h"
+#include "ops/traits.h"
 #include "passes/rules.h"
-#include "rewrite/rule_log.h"
+#include "rewrite/trace.h"
 
 namespace cellfuse::passes {
 namespace {
@@ -50,14 +52,14 @@ class Merger {
     std::vector<int64_t> ids;
     for (const Value* operand : node.operands()) ids.push_back(operand ? operand->id() : -1L);
     if (isCommutative(node.op()) && ids.size() == 2) std::ranges::sort(ids);
-    std::string key = fmt::format("{}/{}", nameOf(node.op()), node.resultCount());
-    for (const int64_t id : ids) key += " " + std::to_string(id);
+    ids.insert(ids.end(), {static_cast<int64_t>(node.op()), node.resultCount()});
+    const std::string key(reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int64_t));
     for (const Node* earlier : nodes_.at(key)) {
       if (earlier->attrs() != node.attrs()) continue;
       for (Value* result : node.results())
         result->replaceAllUsesWith(earlier->result(result->index()));
       node.erase();
-      RuleLog::note("merge-equal-nodes");
+      Trace::notePatch("merge-equal-nodes", node.loc());
       return changed = true;
     }
     nodes_.add(key, &node);
@@ -75,7 +77,7 @@ class Merger {
       numbers_.add(key, value);
     } else if (!value->producer(Op::Shape) || numbers_.at(key).front()->producer(Op::Shape)) {
       value->replaceAllUsesWith(numbers_.at(key).front());
-      RuleLog::note("merge-equal-numbers");
+      Trace::notePatch("merge-equal-numbers", locationOf(value));
       changed = true;
     }
   }
@@ -150,7 +152,7 @@ class SizeReader {
     }
     Value* sizes = b.concat(parts, 0);
     node.result()->replaceAllUsesWith(node.result()->rank() == 0 ? b.squeeze(sizes, {0}) : sizes);
-    RuleLog::note("read-sizes-early");
+    Trace::notePatch("read-sizes-early", node.loc());
     changed = true;
   }
 

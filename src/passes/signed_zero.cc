@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ops/query.h"
+#include "ops/traits.h"
 
 namespace cellfuse::passes {
 namespace {

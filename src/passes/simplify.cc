@@ -2,8 +2,9 @@
 
 #include <vector>
 
+#include "ops/infer/infer.h"
 #include "passes/rules.h"
-#include "shapes/infer.h"
+#include "rewrite/pass.h"
 
 namespace cellfuse {
 
@@ -15,16 +16,13 @@ bool simplify(Graph& graph) {
         reshapeRules(), viewRules(), transposeRules(), sliceRules(), sequenceRules()})
     rules.insert(rules.end(), group.begin(), group.end());
 
-  // Every round leaves a correct graph, so stopping early only leaves it less tidy.
-  constexpr int kMostRounds = 20;
   bool changed = false;
-  for (int round = 0; round < kMostRounds; ++round) {
+  const bool shared = untilSettled("simplifying", 100, [&] {
     inferGraph(graph);
     changed |= applyRules(graph, rules);
-    if (!mergeCommonValues(graph) && !readSizesEarly(graph)) break;
-    changed = true;
-  }
-  return changed;
+    return mergeCommonValues(graph) || readSizesEarly(graph);
+  });
+  return changed || shared;
 }
 
 }  // namespace cellfuse

@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "ir/piece.h"
-#include "ir/query.h"
-#include "ir/slice.h"
+#include "ops/piece.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "passes/rules.h"
 
 namespace cellfuse::passes {
@@ -12,10 +12,10 @@ namespace {
 // Drops the axes that a Slice takes whole, and turns those that it takes backwards into cf.Flip.
 Result<Patch> trimSlice(Node& root) {
   Value* x = root.operand(0);
-  const std::optional<Ints> axes = slicedAxes(root);
-  if (!axes) return noMatch();
-  const auto steps = root.operand(4) ? constantInts(root.operand(4)) : Ints(axes->size(), 1);
-  if (!steps || steps->size() != axes->size()) return noMatch();
+  const op::Slice slice(root);
+  const std::optional<Ints> axes = slice.axes();
+  const std::optional<Ints> steps = slice.steps();
+  if (!axes || !steps || steps->size() != axes->size()) return noMatch();
   Ints kept;
   Ints flipped;
   for (int i = 0; i < std::ssize(*axes); ++i) {
@@ -31,7 +31,7 @@ Result<Patch> trimSlice(Node& root) {
   Patch patch(root);
   if (!kept.empty()) {
     Values operands{x};
-    for (Value* list : {root.operand(1), root.operand(2), patch.ints(*axes), patch.ints(*steps)})
+    for (Value* list : {slice.starts(), slice.ends(), patch.ints(*axes), patch.ints(*steps)})
       operands.push_back(patch.add(Op::Gather, {patch.cast(list, DType::I64), patch.ints(kept)}));
     x = patch.add(Op::Slice, operands);
   }
@@ -43,17 +43,18 @@ Result<Patch> trimSlice(Node& root) {
 // Squeeze(x[i : i + 1])  =>  Gather(x, i). The Squeeze proves that i is in range.
 Result<Patch> gatherInsteadOfSlice(Node& root) {
   const Node* slice = root.operand(0)->producer(Op::Slice);
-  const std::optional<Ints> axes = slice ? slicedAxes(*slice) : std::nullopt;
+  if (!slice) return noMatch();
+  const std::optional<int> axis = op::Slice(*slice).loneAxis();
   const std::optional<Ints> dropped = constantAxes(root.operand(1), root.operand(0)->rank());
-  if (!axes || axes->size() != 1 || axes != dropped) return noMatch();
+  if (!axis || dropped != Ints{*axis}) return noMatch();
   const Dim start = scalarContents(slice->operand(1));
-  const Dim end = scalarContents(slice->operand(2));
+  const Dim end = scalarContents(op::Slice(*slice).ends());
   const bool takesOne = (end - start).is(1) || (start.is(-1) && provenAtMost(kFarIndex, end));
-  if (!takesOne || (slice->operand(4) && constantInt(slice->operand(4)) != 1)) return noMatch();
+  if (!takesOne) return noMatch();
   Patch patch(root);
   patch.replace(root.result(),
                 patch.add(Op::Gather, {slice->operand(0), patch.squeeze(slice->operand(1), {0})},
-                          {{"axis", axes->front()}}));
+                          {{"axis", *axis}}));
   return patch;
 }
 
@@ -75,6 +76,11 @@ Result<Patch> dropRegularGather(Node& root) {
   if (!indices->countsUpFromZero() && !isBackwards) return noMatch();
   patch.replace(root.result(), isBackwards ? patch.flip(x, *axis) : x);
   return patch;
+}
+
+Result<Patch> dropFlipOfOne(Node& root) {
+  if (!root.result()->shape()[statedAxisOf(root)].is(1)) return noMatch();
+  return replaceWith(root, root.operand(0));
 }
 
 // One index of a flipped axis is the mirrored index of the plain one.
@@ -138,7 +144,7 @@ Result<Patch> flattenConcat(Node& root) {
   }
   if (parts.empty() || (parts == root.operands() && parts.size() > 1)) return noMatch();
   Patch patch(root);
-  patch.replace(root.result(), patch.concat(parts, root.attrs().getInt("axis")));
+  patch.replace(root.result(), patch.concat(parts, statedAxisOf(root)));
   return patch;
 }
 
@@ -168,6 +174,7 @@ constexpr Rule kSliceRules[] = {
     {"trim-slice", on<Op::Slice>, trimSlice},
     {"gather-instead-of-slice", on<Op::Squeeze>, gatherInsteadOfSlice},
     {"drop-regular-gather", on<Op::Gather>, dropRegularGather},
+    {"drop-flip-of-one", on<Op::Flip>, dropFlipOfOne},
     {"gather-before-flip", on<Op::Gather>, gatherBeforeFlip},
     {"read-through-concat", on<Op::Gather, Op::Slice, Op::Split>, readThroughConcat},
     {"drop-lone-split", on<Op::Split>, dropLoneSplit},

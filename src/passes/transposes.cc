@@ -1,8 +1,12 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ops/axes.h"
+#include "ops/query.h"
+#include "ops/traits.h"
+#include "ops/views.h"
 #include "passes/rules.h"
+#include "rewrite/move_axes.h"
 
 // Transposes sink towards the outputs, where they meet and cancel.
 
@@ -45,76 +49,41 @@ Value* untransposed(Builder& b, Value* operand, const Ints& perm) {
                      inversePermutation(perm));
 }
 
+Result<Patch> replaceWithSunk(Patch patch, Node& root, const Values& operands, const Ints& perm) {
+  const Values results = sinkTranspose(patch, root, operands, perm);
+  if (results.empty()) return noMatch();
+  patch.replaceResults(root, results);
+  return patch;
+}
+
 Result<Patch> sinkPastElementwise(Node& root) {
   const Ints perm = soleUsePermutation(root);
   if (perm.empty()) return noMatch();
   Patch patch(root);
-  Attributes attrs = root.attrs();
-  if (root.is(Op::Concat)) {
-    const std::optional<int> axis = axisOf(root);
-    if (!axis) return noMatch();
-    attrs.set("axis", perm[*axis]);
-  }
   Values operands = root.operands();
-  for (Value*& operand : operands) {
-    if (!operand || (!root.is(Op::Concat) && operand->shape().elementCount().is(1))) continue;
+  for (Value*& operand : std::span(operands).first(root.is(Op::Pad) ? 1 : operands.size())) {
+    if (!operand || (isElementwise(root.op()) && operand->shape().elementCount().is(1))) continue;
     operand = untransposed(patch, operand, perm);
     if (!operand) return noMatch();
   }
-  if (operands == root.operands()) return noMatch();
-  patch.replace(root.result(), patch.transpose(patch.add(root.op(), operands, attrs), perm));
-  return patch;
-}
-
-Result<Patch> sinkPastPad(Node& root) {
-  const Ints perm = soleUsePermutation(root);
-  const std::optional<Ints> pads = constantInts(root.operand(1));
-  const Node* transpose = root.operand(0)->producer(Op::Transpose);
-  if (perm.empty() || !transpose || !pads || pads->size() != 2 * perm.size() || root.operand(3))
+  if (operands == root.operands() || (root.is(Op::Pad) && !constantInts(op::Pad(root).pads())))
     return noMatch();
-  Ints moved(pads->size());
-  for (size_t i = 0; i < moved.size(); ++i)
-    moved[i / perm.size() * perm.size() + perm[i % perm.size()]] = (*pads)[i];
-  Patch patch(root);
-  Values operands = root.operands();
-  operands[0] = transpose->operand(0);
-  operands[1] = patch.ints(moved);
-  patch.replace(root.result(), patch.transpose(patch.add(Op::Pad, operands, root.attrs()), perm));
-  return patch;
-}
-
-Ints without(const Ints& perm, const Ints& removed) {
-  Ints rest;
-  for (const int64_t axis : perm)
-    if (!contains(removed, axis))
-      rest.push_back(axis - std::ranges::count_if(removed, [&](int64_t a) { return a < axis; }));
-  return rest;
+  return replaceWithSunk(std::move(patch), root, operands, perm);
 }
 
 // Squeeze(Transpose(x)), or one index of it: drop the axes first.
 Result<Patch> sinkPastDroppedAxes(Node& root) {
   const Node* transpose = root.operand(0)->producer(Op::Transpose);
   const Ints perm = transpose ? permutationOf(*transpose) : Ints();
-  std::optional<Ints> axes;
-  if (root.is(Op::Squeeze)) {
-    axes = constantAxes(root.operand(1), static_cast<int>(perm.size()));
-  } else if (const std::optional<int> axis = axisOf(root); axis && root.operand(1)->rank() == 0) {
-    axes = Ints{*axis};
-  }
-  if (perm.empty() || !axes || axes->empty()) return noMatch();
-  for (int64_t& axis : *axes) axis = perm[axis];
-  const Ints rest = without(perm, *axes);
+  if (root.result()->rank() >= std::ssize(perm) || root.result()->rank() < 0) return noMatch();
+  Ints rest;
+  for (int axis = 0; axis < std::ssize(perm); ++axis)
+    if (axisAfter(root.result(), 0, axis)) rest.push_back(perm[axis]);
   // Masks are small, and two spellings of one must meet.
   const bool isFree = std::ranges::is_sorted(rest) ||
                       (root.is(Op::Squeeze) && root.result()->dtype() == DType::Bool);
   if (!isFree && root.operand(0)->uses().size() > 1) return noMatch();
-  Patch patch(root);
-  Value* x = transpose->operand(0);
-  Value* smaller = root.is(Op::Squeeze)
-                       ? patch.squeeze(x, *axes)
-                       : patch.add(Op::Gather, {x, root.operand(1)}, {{"axis", axes->front()}});
-  patch.replace(root.result(), patch.transpose(smaller, rest));
-  return patch;
+  return replaceWithSunk(Patch(root), root, {transpose->operand(0), root.operand(1)}, perm);
 }
 
 Result<Patch> sinkPastUnsqueeze(Node& root) {
@@ -141,7 +110,9 @@ Result<Patch> moveUnitAxes(Node& root) {
   const Ints perm = permutationOf(root);
   const auto added =
       unsqueeze ? constantAxes(unsqueeze->operand(1), root.operand(0)->rank()) : std::nullopt;
-  if (!added || perm.empty() || !std::ranges::is_sorted(without(perm, *added))) return noMatch();
+  Ints others = perm;
+  std::erase_if(others, [&](int64_t axis) { return added && contains(*added, axis); });
+  if (!added || perm.empty() || !std::ranges::is_sorted(others)) return noMatch();
   Ints positions;
   for (int axis = 0; axis < std::ssize(perm); ++axis)
     if (contains(*added, perm[axis])) positions.push_back(axis);
@@ -150,13 +121,15 @@ Result<Patch> moveUnitAxes(Node& root) {
   return patch;
 }
 
-bool takesTransposedOperands(Op op) { return isElementwise(op) || op == Op::Concat; }
+bool takesTransposedOperands(Op op) {
+  return isElementwise(op) || op == Op::Concat || op == Op::Pad;
+}
 
 constexpr Rule kTransposeRules[] = {
     {"merge-transposes", on<Op::Transpose>, mergeTransposes},
     {"move-unit-axes", on<Op::Transpose>, moveUnitAxes},
     {"sink-past-elementwise", takesTransposedOperands, sinkPastElementwise},
-    {"sink-past-pad", on<Op::Pad>, sinkPastPad},
+
     {"sink-past-dropped-axes", on<Op::Squeeze, Op::Gather>, sinkPastDroppedAxes},
     {"sink-past-unsqueeze", on<Op::Unsqueeze>, sinkPastUnsqueeze},
 };

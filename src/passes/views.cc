@@ -1,11 +1,13 @@
 #include <algorithm>
 
 #include "ir/control_flow.h"
-#include "ir/query.h"
 #include "ir/size_names.h"
+#include "ops/infer/infer.h"
+#include "ops/query.h"
+#include "ops/traits.h"
+#include "ops/views.h"
 #include "passes/rules.h"
 #include "rewrite/loop_rebuilder.h"
-#include "shapes/infer.h"
 
 // h.view(x.size(0), -1) has the width 4 * B' / B, if h is [B',4] and x has B rows. A cell needs a
 // fixed width, and what reads the view can give it one: a product with 4 rows of weights fails on
@@ -48,8 +50,8 @@ bool meetsWeights(const Value* value, int64_t width, int depth = 4) {
            if (user.parent() != value->region() || user.resultCount() != 1) return false;
            if (user.is(Op::MatMul) || user.is(Op::Gemm)) {
              const Shape& weights = user.operand(1)->shape();
-             return use.operand == 0 && user.attrs().getInt("transA") == 0 && weights.rank() == 2 &&
-                    weights[user.attrs().getInt("transB")].is(width);
+             return use.operand == 0 && !op::Gemm(user).transposesA() && weights.rank() == 2 &&
+                    weights[op::Gemm(user).transposesB() ? 1 : 0].is(width);
            }
            const bool joins = user.is(Op::Concat) && axisOf(user) == value->rank() - 1;
            const Dim added = user.result()->shape()[-1] - value->shape()[-1];

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <random>
 
-#include "eval/eval.h"
-#include "eval/matrix.h"
+#include "ops/interpreter.h"
+#include "ops/matrix.h"
 
 namespace cellfuse::quantize {
 namespace {

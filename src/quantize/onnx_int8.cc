@@ -3,17 +3,19 @@
 #include <algorithm>
 #include <map>
 
-#include "cells/onnx_specs.h"
-#include "cells/weights.h"
-#include "ir/query.h"
+#include "cells/cells.h"
+#include "cells/match/weights.h"
+#include "ir/walk.h"
+#include "ops/interpreter.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "quantize/error.h"
 #include "rewrite/patch.h"
+#include "rewrite/term.h"
 
 namespace cellfuse {
 namespace quantize {
 namespace {
-
-using cells::compute;
 
 constexpr const char* kRuntimeDomain = "com.microsoft";
 // Below this many weights, rounding the input costs more than the product saves.
@@ -61,15 +63,15 @@ class Quantizer {
   void visit(Node& node) {
     const bool isRecurrent = node.is(Op::LSTM) || node.is(Op::GRU) || node.is(Op::RNN);
     if (isRecurrent && target_ == Target::OpenVino) {
-      warnings_.push_back(refuse(Reason::NotQuantized, node.loc(),
-                                 "this layer stays in float: ONNX itself has no quantised {}",
-                                 node.opName()));
+      warnings_.push_back(warning(Reason::NotQuantized, node.loc(),
+                                  "this layer stays in float: ONNX itself has no quantised {}",
+                                  node.opName()));
     } else if (node.is(Op::LSTM)) {
       if (const Status done = quantizeLstm(node); !done) warnings_.push_back(done.error());
     } else if (isRecurrent) {
-      warnings_.push_back(refuse(Reason::NotQuantized, node.loc(),
-                                 "this layer stays in float: ONNX Runtime has no quantised {}",
-                                 node.opName()));
+      warnings_.push_back(warning(Reason::NotQuantized, node.loc(),
+                                  "this layer stays in float: ONNX Runtime has no quantised {}",
+                                  node.opName()));
     } else if (node.is(Op::MatMul) || node.is(Op::Gemm)) {
       quantizeProduct(node);
     } else if (node.is(Op::Gather)) {
@@ -160,22 +162,19 @@ class Quantizer {
 
   // In ONNX's own operators, which ONNX Runtime runs as one kernel.
   void quantizeProduct(Node& node) {
-    const Attributes& attrs = node.attrs();
+    const op::Gemm gemm(node);
     if (node.operand(0)->rank() < 1) return;
     const std::optional<Matrix>& matrix = matrixFor(
-        node, node.operand(1), attrs.getInt("transB") != 0 ? Role::TransposedFactor : Role::Factor);
+        node, node.operand(1), gemm.transposesB() ? Role::TransposedFactor : Role::Factor);
     if (!matrix) return;
     Patch b(node);
-    const auto times = [&](Value* x, std::string_view name) {
-      const float factor = attrs.getFloat(name, 1);
-      return factor == 1 ? x : b.add(Op::Mul, {x, b.scalar(DType::F32, factor)});
-    };
-    Value* x = attrs.getInt("transA") != 0 ? b.transpose(node.operand(0), {1, 0}) : node.operand(0);
+
+    Value* x = gemm.transposesA() ? b.transpose(node.operand(0), {1, 0}) : node.operand(0);
     const Values rounded = b.addMany(Op::DynamicQuantizeLinear, {x}, 3);
     Value* sums = b.add(Op::MatMulInteger, {rounded[0], matrix->values, rounded[2]});
-    Value* scales = b.add(Op::Mul, {rounded[1], times(matrix->scales, "alpha")});
+    Value* scales = b.add(Op::Mul, {rounded[1], Term(b, matrix->scales) * gemm.alpha()});
     Value* y = b.add(Op::Mul, {b.cast(sums, DType::F32), scales});
-    if (node.operand(2)) y = b.add(Op::Add, {y, times(node.operand(2), "beta")});
+    if (gemm.c()) y = Term(b, y) + Term(b, gemm.c()) * gemm.beta();
     y->setType(node.result()->type());
     b.replace(node.result(), y);
     apply(std::move(b));

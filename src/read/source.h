@@ -38,6 +38,9 @@ struct ReadOptions {
 
   /// Is told if `shapes` contradicts what the file declares, perhaps more than once. May be empty.
   std::function<void(const Diagnostic&)> onOverride;
+  /// Gives the shape with which a fed tensor is read, which may have symbols for numbers. May be
+  /// empty.
+  std::function<Shape(const std::string& input, const Type&)> openSizes;
   /// State that the source keeps between calls starts from its saved value at each call. Otherwise
   /// the graph hands it out (ir/kept_state.h).
   bool resetState = false;

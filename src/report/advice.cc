@@ -99,6 +99,10 @@ std::string_view adviceFor(Reason reason, Target target) {
     case Reason::CheckInconclusive:
       return "Check that the layer's weights are finite, and give the inputs' sizes with "
              "`--shape`. If that changes nothing, please report it, with the model.";
+    case Reason::SearchLimit:
+      return "Export the layer as a loop, or compute what reads its outputs after all the steps.";
+    case Reason::Stopped:
+      return "Leave `--stop-after` out to get a result.";
     case Reason::LayerNorm:
       return "Convert for LiteRT with `--target tflite`, whose LSTM can normalise its gates. Or "
              "train with the normalisation between the layers rather than inside the cell.";

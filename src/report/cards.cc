@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "ir/cell.h"
 #include "report/advice.h"
 #include "report/equations.h"
 #include "report/phrases.h"
@@ -84,9 +85,9 @@ std::optional<int64_t> weightCountOf(const Layer& layer) {
 
 std::string_view sourceFormOf(const Report& report, const Layer& layer) {
   if (report.sourceFormat.starts_with("keras")) return "a Keras layer";
-  if (layer.form == "loop") return "a loop";
-  if (layer.form == "unrolled") return "unrolled steps";
-  if (layer.form == "step") return "a single step";
+  if (formNamed(layer.form) == CellForm::Loop) return "a loop";
+  if (formNamed(layer.form) == CellForm::Unrolled) return "unrolled steps";
+  if (formNamed(layer.form) == CellForm::Step) return "a single step";
   return "a fused operator";
 }
 

@@ -43,8 +43,7 @@ Markup headerOf(const Report& report) {
 
 // General advice would only distract from a diagnostic that names the option to give.
 std::string_view adviceOn(const Diagnostic& diagnostic, Target target) {
-  const auto advises = [](const std::string& note) { return note.find("--") != std::string::npos; };
-  return std::ranges::any_of(diagnostic.notes, advises) ? "" : adviceFor(diagnostic.reason, target);
+  return diagnostic.advisesOption ? "" : adviceFor(diagnostic.reason, target);
 }
 
 // With these codes, a warning is about something else than an error is.
@@ -158,13 +157,20 @@ Markup statesIn(const Report& report) {
       rows, howStateIsKept(report), advice.empty() ? "" : fmt::format(" Note: {}.", advice));
 }
 
+Markup checkIn(const Report& report) {
+  return report.check ? Markup::of("<h2>Check</h2><p>{}</p>\n",
+                                   shortened(checkOf(*report.check), kLongestLine))
+                      : Markup();
+}
+
 // The other classes keep a notebook from reading the dollars in a name as TeX.
 Markup elementOf(const Report& report) {
   return Markup::of(
       "<div class=\"cellfuse-report tex2jax_ignore mathjax_ignore\" lang=\"en\">"
-      "<style>{}</style>\n{}{}{}{}{}{}{}</div>\n",
+      "<style>{}</style>\n{}{}{}{}{}{}{}{}</div>\n",
       trusted(reportStyle()), headerOf(report), problemsIn(report), picturesIn(report),
-      layersIn(report), quantizedIn(report), interfaceOf(report), statesIn(report));
+      layersIn(report), checkIn(report), quantizedIn(report), interfaceOf(report),
+      statesIn(report));
 }
 
 }  // namespace

@@ -70,6 +70,11 @@ Json jsonOf(const TensorInfo& tensor) {
           {"has_default", tensor.hasDefault}};
 }
 
+Json jsonOf(const ModelCheck& check) {
+  return {{"error", check.error ? Json(*check.error) : Json()},
+          {"limitation", orNull(check.limitation)}};
+}
+
 Json jsonOf(const StateInfo& state) {
   return {{"layer", state.layer},
           {"input", orNull(state.input)},
@@ -95,6 +100,7 @@ std::string toJson(const Report& report) {
       {"states", listOf(report.states)},
       {"layers", listOf(report.layers)},
       {"quantized", listOf(report.quantized)},
+      {"check", report.check ? jsonOf(*report.check) : Json()},
       {"warnings", listOf(report.warnings)},
       {"error", report.error ? jsonOf(*report.error) : Json()}};
   return printableJson(json.dump(2, ' ', false, Json::error_handler_t::replace)) + "\n";

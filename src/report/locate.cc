@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include "ir/cell.h"
 
 namespace cellfuse::report {
 namespace {
@@ -62,7 +63,7 @@ class Locator {
       for (const Mark* mark : named(key.first))
         if (mark->kind == kind) anchors.push_back(mark);
     };
-    if (key.second || (side_ == Side::Source && layer.form == "operator"))
+    if (key.second || (side_ == Side::Source && formNamed(layer.form) == CellForm::Operator))
       collect(Mark::Kind::Cell);
     if (anchors.empty()) collect(Mark::Kind::LoopWithWeights);
     if (anchors.empty()) collect(Mark::Kind::Loop);
@@ -71,7 +72,8 @@ class Locator {
 
   void add(const Layer& layer, const Key& key, size_t turn, Place& place) const {
     const auto steps = side_ == Side::Source ? steps_.find(key.first) : steps_.end();
-    if (steps != steps_.end() && layer.form != "loop" && layer.form != "operator") {
+    if (steps != steps_.end() && formNamed(layer.form) != CellForm::Loop &&
+        formNamed(layer.form) != CellForm::Operator) {
       place.steps = steps->second.count;
       for (const std::string& name : steps->second.nodeNames) addAll(named(name), place);
       return;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include "ir/cell.h"
 
 namespace cellfuse::report {
 namespace {
@@ -69,7 +70,9 @@ bool isUnfused(const Layer& layer) { return layer.isRecurrent && layer.refusal; 
 
 std::string_view fateOf(const Layer& layer, bool isUnrolled) {
   // A cell that only the target lacks is a loop, whatever it was in the source.
-  if (layer.form != "loop" && layer.form != "operator" && !layer.error) return "stays as it is";
+  if (formNamed(layer.form) != CellForm::Loop && formNamed(layer.form) != CellForm::Operator &&
+      !layer.error)
+    return "stays as it is";
   const bool hasSteps = layer.refusal && layer.refusal->reason != Reason::DataDependentExit &&
                         layer.refusal->reason != Reason::IrregularLoop;
   return isUnrolled && hasSteps ? "is unrolled" : "stays a loop";
@@ -86,6 +89,12 @@ std::string tallyOf(const std::vector<Layer>& layers) {
 std::string resultFormatOf(const Report& report) {
   if (writesOnnx(report.target)) return fmt::format("opset {}", report.opset);
   return report.target == Target::Tflite ? "TFLite" : "TFLite Micro";
+}
+
+std::string checkOf(const ModelCheck& check) {
+  if (!check.error) return "the whole model could not be run: " + check.limitation;
+  return fmt::format("the whole model against its source: error {:.1e}{}{}", *check.error,
+                     check.limitation.empty() ? "" : "; ", check.limitation);
 }
 
 }  // namespace cellfuse::report

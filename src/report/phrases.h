@@ -37,4 +37,7 @@ std::string tallyOf(const std::vector<Layer>& layers);
 /// "opset 17", "TFLite" or "TFLite Micro"
 std::string resultFormatOf(const Report& report);
 
+/// "the whole model against its source: error 1.2e-07".
+std::string checkOf(const ModelCheck& check);
+
 }  // namespace cellfuse::report

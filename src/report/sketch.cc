@@ -4,8 +4,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ir/query.h"
 #include "ir/size_names.h"
+#include "ir/walk.h"
+#include "ops/query.h"
+#include "ops/traits.h"
 
 namespace cellfuse::report {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "ir/cell.h"
 #include "report/layout.h"
 #include "report/phrases.h"
 #include "report/style.h"
@@ -139,7 +140,9 @@ std::string formOf(const Report& report, const Block& block, bool isResult) {
   if (block.nodes <= 1) return "one operator";
   // The TFLite writer has yet to decide whether they are one operator or two.
   if (isResult && first.direction == "bidirectional") return "both directions";
-  return first.refusal && first.form != "operator" ? nodes : counted(block.nodes, "operator");
+  return first.refusal && formNamed(first.form) != CellForm::Operator
+             ? nodes
+             : counted(block.nodes, "operator");
 }
 
 std::string_view toneIn(const Layer& layer, bool isResult) {

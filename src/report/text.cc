@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/cell.h"
 #include "report/phrases.h"
 #include "report/states.h"
 #include "support/text.h"
@@ -39,6 +40,7 @@ class Printer {
     for (const QuantizedLayer& layer : report_.quantized)
       text += fmt::format("int8    {}: {}, {} -> {} bytes, error {:.1e}\n", name(layer.name),
                           layer.kind, layer.floatBytes, layer.bytes, layer.error);
+    if (report_.check) text += "check   " + prose(checkOf(*report_.check)) + "\n";
     return report_.error ? text : text + outcome();
   }
 
@@ -85,10 +87,10 @@ class Printer {
     std::string text = fmt::format("{}   {}: {}, {}", paint("fused", kGreen), name(layer.name),
                                    cellOf(layer), name(layer.direction));
     for (const std::string& feature : layer.features) text += ", " + feature;
-    text += layer.form == "operator" ? "; an operator in the source"
-            : layer.form == "loop"   ? "; from a loop"
-            : layer.form == "step"   ? "; from a single step"
-                                     : "; from unrolled steps";
+    text += formNamed(layer.form) == CellForm::Operator ? "; an operator in the source"
+            : formNamed(layer.form) == CellForm::Loop   ? "; from a loop"
+            : formNamed(layer.form) == CellForm::Step   ? "; from a single step"
+                                                        : "; from unrolled steps";
     if (layer.error) text += fmt::format(", error {:.1e}", *layer.error);
     return text + "\n";
   }

@@ -1,1 +1,1 @@
-cellfuse_component(rewrite USES cellfuse_shapes cellfuse_eval cellfuse_ir cellfuse_support)
+cellfuse_component(rewrite USES cellfuse_ops cellfuse_ir cellfuse_support)

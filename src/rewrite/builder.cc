@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "eval/eval.h"
 #include "ir/cell.h"
 #include "ir/indexing.h"
-#include "ir/query.h"
-#include "shapes/infer.h"
+#include "ops/infer/infer.h"
+#include "ops/interpreter.h"
+#include "ops/query.h"
+#include "ops/traits.h"
 #include "support/limits.h"
 
 namespace cellfuse {
@@ -47,6 +48,7 @@ Node* copyNode(const Node& node, Node& before, ValueMap& map) {
   Node* copy = before.parent()->insert(before, node.op(), map(node.operands()), node.resultCount(),
                                        node.attrs(), std::move(regions));
   copy->setLoc(node.loc());
+  copy->remark = node.remark;
   if (node.foreign()) copy->setForeign(*node.foreign());
   for (const Value* result : node.results()) {
     copyFacts(result, copy->result(result->index()));
@@ -85,10 +87,9 @@ std::optional<Values> foldConstants(Graph& graph, Op op, const Values& operands,
     elementLimit += 2 * operand->constant()->size();
     ceiling = std::max(ceiling, operand->constant()->size());
   }
-  // A folded mask would hide that it only marks lengths.
-  if (op == Op::LengthMask || !hasKernel(op)) return std::nullopt;
+  if (!canFold(op)) return std::nullopt;
   const Result<Tensors> results =
-      evaluate(op, attrs, tensors, resultCount, std::min(elementLimit, ceiling));
+      evaluate(op, attrs, tensors, resultCount, {std::min(elementLimit, ceiling)});
   if (!results) return std::nullopt;
   Values constants;
   for (const Tensor& result : *results) constants.push_back(graph.constant(result));

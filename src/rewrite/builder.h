@@ -31,6 +31,8 @@ class Builder {
 
   Graph& graph() const { return position_->graph(); }
   Region& region() const { return *position_->parent(); }
+  /// The node in front of which it inserts.
+  const Node& position() const { return *position_; }
   const Location& loc() const { return loc_; }
   /// The location of the nodes made from now on.
   void setLoc(Location loc) { loc_ = std::move(loc); }

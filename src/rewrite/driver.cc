@@ -3,18 +3,31 @@
 #include <deque>
 #include <unordered_set>
 
-#include "ir/query.h"
-#include "rewrite/rule_log.h"
-#include "shapes/infer.h"
+#include <algorithm>
+#include <ranges>
+#include "ir/walk.h"
+#include "ops/infer/infer.h"
+#include "ops/query.h"
+#include "rewrite/trace.h"
 
 namespace cellfuse {
 namespace {
 
+struct BoundRule {
+  std::string_view name;
+  std::function<Result<Patch>(Node&)> rewrite;
+};
+
+/// For each operator, the rules that are tried on it.
+using RulesByOp = std::vector<std::vector<const BoundRule*>>;
+
 class Driver {
  public:
-  Driver(Graph& graph, std::span<const Rule> rules) : rules_(rules) {
-    walk(graph.body(), [&](Node& node) { enqueue(&node); });
-    budget_ += kPatchesPerNode * pending_.size();
+  Driver(Graph& graph, const RulesByOp& rules) : rules_(rules) {
+    walk(graph.body(), [&](Node& node) {
+      if (!rules[static_cast<size_t>(node.op())].empty() || !node.isUsed()) enqueue(&node);
+      budget_ += kPatchesPerNode;
+    });
   }
 
   bool run() {
@@ -47,13 +60,13 @@ class Driver {
       for (const Value* result : node.results())
         for (const Use& use : result->uses()) invalidate(use.user);
     }
-    for (const Rule& rule : rules_) {
-      if (!rule.triesOn(node.op())) continue;
-      Result<Patch> patch = rule.rewrite(node);
+    for (const BoundRule* rule : rules_[static_cast<size_t>(node.op())]) {
+      Result<Patch> patch = rule->rewrite(node);
+      if (!patch) Trace::noteMiss(rule->name, patch.error());
       std::vector<Node*> touched;
       if (!patch || !(*std::move(patch)).apply(&touched)) continue;
-      if (budget_-- == 0) throw InternalError(fmt::format("the rule {} never settles", rule.name));
-      RuleLog::note(rule.name);
+      if (budget_-- == 0) throw InternalError(fmt::format("the rule {} never settles", rule->name));
+      Trace::notePatch(rule->name, node.loc());
       for (Node* next : touched) invalidate(next);
       return true;
     }
@@ -66,16 +79,23 @@ class Driver {
     enqueue(node);
   }
 
-  std::span<const Rule> rules_;
+  const RulesByOp& rules_;
   std::deque<Node*> pending_;
   std::unordered_set<const Node*> queued_;
   std::unordered_set<const Node*> stale_;
   size_t budget_ = 100000;
 };
 
-}  // namespace
+void addRule(RulesByOp& rules, const BoundRule& rule, bool (*triesOn)(Op)) {
+  for (size_t op = 0; op < kOpCount; ++op)
+    if (triesOn(static_cast<Op>(op))) rules[op].push_back(&rule);
+}
 
-bool applyRules(Graph& graph, std::span<const Rule> rules) {
+bool drive(Graph& graph, const RulesByOp& rules) {
+  const auto hasWork = [&](size_t op) {
+    return !rules[op].empty() && graph.mayHave(static_cast<Op>(op));
+  };
+  if (std::ranges::none_of(std::views::iota(size_t{0}, rules.size()), hasWork)) return false;
   constexpr int kMostRounds = 1000;
   int rounds = 0;
   // A rule may look further than its root's operands, so go on until a whole round is idle.
@@ -85,6 +105,24 @@ bool applyRules(Graph& graph, std::span<const Rule> rules) {
     inferGraph(graph);
   }
   return rounds > 0;
+}
+
+}  // namespace
+
+bool applyRules(Graph& graph, std::span<const Rule> rules) {
+  std::deque<BoundRule> bound;
+  RulesByOp byOp(kOpCount);
+  for (const Rule& rule : rules)
+    addRule(byOp, bound.emplace_back(rule.name, rule.rewrite), rule.triesOn);
+  return drive(graph, byOp);
+}
+
+bool applyRule(Graph& graph, std::string_view name, bool (*triesOn)(Op),
+               const std::function<Result<Patch>(Node&)>& rewrite) {
+  const BoundRule rule{name, rewrite};
+  RulesByOp byOp(kOpCount);
+  addRule(byOp, rule, triesOn);
+  return drive(graph, byOp);
 }
 
 }  // namespace cellfuse

@@ -26,5 +26,8 @@ inline bool onAny(Op /*op*/) { return true; }
 /// Applies rules, in all regions, until none applies; the first that does wins. Types are inferred
 /// again wherever operands change, and dead nodes go. Returns whether anything changed.
 bool applyRules(Graph& graph, std::span<const Rule> rules);
+/// The same for one rule, which may have state.
+bool applyRule(Graph& graph, std::string_view name, bool (*triesOn)(Op),
+               const std::function<Result<Patch>(Node&)>& rewrite);
 
 }  // namespace cellfuse

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ir/walk.h"
+#include "ops/query.h"
 
 namespace cellfuse {
 namespace {
@@ -146,6 +147,7 @@ Values LoopRebuilder::finish() {
   if (requests_.empty()) return {};
   Node* loop = emit();
   loop->setLoc(source_.loc());
+  loop->remark = source_.remark;
   Values results;
   for (const Request& request : requests_)
     results.push_back(loop->results()[request.index + (request.isStack ? states_.size() : 0)]);

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ir/query.h"
+#include "ir/walk.h"
+#include "ops/query.h"
 
 namespace cellfuse {
 namespace {
@@ -97,6 +98,8 @@ Status Patch::apply(std::vector<Node*>* touched) && {
     for (const Use& use : old->uses())
       if (ancestorIn(*use.user, home)) redirections.emplace_back(use, replacement);
     if (replacement->name.empty() && !replacement->constant()) replacement->name = old->name;
+    if (replacement->region() == staging.get() && old->producer() && old->producer()->remark)
+      replacement->producer()->remark = old->producer()->remark;
   }
   std::vector<Node*> added = staging->nodes();
   for (Node* node : added) node->moveBefore(*root_);

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/query.h"
+#include "ops/query.h"
+#include "ops/traits.h"
 
 namespace cellfuse::pattern {
 namespace {

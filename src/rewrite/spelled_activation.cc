@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "rewrite/pattern.h"
 
 namespace cellfuse {
@@ -76,7 +77,7 @@ Spelled eluOf(const Node& root) {
   const Pattern curve =
       Either(Sub(Exp(x), Is(1)), Add(Exp(x), Is(-1)), Bind(precise, Expm1(x)), Bind(elu, Elu(x)));
   if (!match(root, BySign(x, x, Either(curve, Mul(curve, alpha))))) return std::nullopt;
-  const double own = *elu ? elu->producer()->attrs().getFloat("alpha", 1) : 1;
+  const double own = *elu ? op::Activation(*elu->producer()).alpha() : 1;
   // A runtime's Elu subtracts 1 from the exponential, and so loses what Expm1 keeps.
   return {{.op = Op::Elu,
            .x = *x,
@@ -109,7 +110,7 @@ Spelled selectedBoundOf(const Node& root) {
   if (!takesSmaller && !match(root, Where(below, b, a))) return std::nullopt;
   Value* x = constantScalar(*a) ? *b : *a;
   const double bound = constantScalar(x == *a ? *b : *a).value_or(NAN);
-  return boundedBy(x, bound, takesSmaller, root.operand(2) == x);
+  return boundedBy(x, bound, takesSmaller, op::Where(root).ifFalse() == x);
 }
 
 Spelled oneBoundOf(const Node& root) {

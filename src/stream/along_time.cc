@@ -3,7 +3,11 @@
 #include "ir/cell.h"
 #include "ir/control_flow.h"
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ir/walk.h"
+#include "ops/axes.h"
+#include "ops/query.h"
+#include "ops/traits.h"
+#include "ops/views.h"
 #include "stream/planner.h"
 
 namespace cellfuse::stream {
@@ -118,7 +122,7 @@ Status Planner::visitLengthMask(const Node& node, const TimeAxis& clock) {
 Status Planner::visitWindow(const Node& node, const Window& window) {
   const Timing timing = timingOf(node.operand(0));
   const int axis = timing.place.axis;
-  if (window.stride != 1)
+  if (window.stride != 1 || window.spread != 1)
     return refuse(Reason::LooksAhead, node.loc(),
                   "{} changes the rate of the steps, so a chunk could not have any length",
                   node.opName());
@@ -129,10 +133,10 @@ Status Planner::visitWindow(const Node& node, const Window& window) {
                   node.opName(), -margin.past)
         .note("only causal padding, which is all in front, can stream");
   const bool padsZeros = node.is(Op::Conv) || node.is(Op::ConvTranspose) ||
-                         (node.is(Op::AveragePool) && node.attrs().getInt("count_include_pad"));
+                         (node.is(Op::AveragePool) && op::Sliding(node).countsPadding());
   if (window.before < 0 || window.after < 0 ||
       (node.resultCount() > 1 && node.result(1)->isUsed()) ||
-      (window.before > 0 && (!padsZeros || node.attrs().getString("auto_pad").starts_with("SAME"))))
+      (window.before > 0 && (!padsZeros || op::Sliding(node).padsSame())))
     return mixesSteps(node);
   if (window.before > 0) {
     CF_ASSIGN(const Type type, typeOfSteps(node, node.operand(0), axis, window.before));
@@ -147,9 +151,10 @@ Status Planner::visitWindow(const Node& node, const Window& window) {
 Status Planner::visitPad(const Node& node) {
   const Timing timing = timingOf(node.operand(0));
   const int axis = timing.place.axis;
-  const std::optional<Padding> padding = paddingOf(node, axis);
-  const std::string mode = node.attrs().getString("mode", "constant");
-  if (!padding || (mode != "constant" && mode != "edge")) return mixesSteps(node);
+  const std::optional<op::Padding> padding = op::Pad(node).paddingOf(axis);
+  const op::PadMode mode = op::Pad(node).mode();
+  if (!padding || (mode != op::PadMode::Constant && mode != op::PadMode::Edge))
+    return mixesSteps(node);
   const auto [before, after] = *padding;
   if (before < 0 || after < 0) return mixesSteps(node);
   if (before > 0) {
@@ -184,15 +189,15 @@ Status Planner::visitConcat(const Node& node) {
 Status Planner::visitSlice(const Node& node) {
   const Timing timing = timingOf(node.operand(0));
   const Dim& length = timing.place.length;
-  const int entry = entryFor(node, timing.place.axis).value_or(-1);
-  const std::optional<Dims>& starts = node.operand(1)->contents();
-  const std::optional<Dims>& ends = node.operand(2)->contents();
-  if (entry < 0 || !starts || !ends || entry >= std::ssize(*starts) ||
-      ends->size() != starts->size())
+  const op::Slice slice(node);
+  const Ints axes = slice.axes().value_or(Ints());
+  const Ints strides = slice.steps().value_or(Ints());
+  const size_t entry = positionIn(axes, timing.place.axis);
+  const std::optional<Dims>& starts = slice.starts()->contents();
+  const std::optional<Dims>& ends = slice.ends()->contents();
+  if (!starts || !ends ||
+      entry >= std::min({axes.size(), strides.size(), starts->size(), ends->size()}))
     return mixesSteps(node);
-  const Ints strides =
-      node.operand(4) ? constantInts(node.operand(4)).value_or(Ints()) : Ints(starts->size(), 1);
-  if (entry >= std::ssize(strides)) return mixesSteps(node);
   if (strides[entry] < 0) return runsBackwards(node);
   const std::optional<int64_t> back = distanceFromEnd((*ends)[entry], length);
   if (strides[entry] != 1 || !back) return mixesSteps(node);
@@ -218,7 +223,7 @@ Status Planner::visitSlice(const Node& node) {
   edit(node, [=](Node& self, Carrier&, const SteadySizes& sizes) {
     Builder b(self);
     self.setOperand(1, b.cast(sizes.vectorOf(b, from), self.operand(1)->dtype()));
-    self.setOperand(2, b.cast(sizes.vectorOf(b, to), self.operand(2)->dtype()));
+    self.setOperand(2, b.cast(sizes.vectorOf(b, to), op::Slice(self).ends()->dtype()));
   });
   return ok();
 }
@@ -242,7 +247,7 @@ Status Planner::visitCumSum(const Node& node) {
   const Timing timing = timingOf(node.operand(0));
   const int axis = timing.place.axis;
   if (!constantInt(node.operand(1))) return mixesSteps(node);
-  if (node.attrs().getInt("reverse") != 0) return runsBackwards(node);
+  if (op::Cumulative(node).isReversed()) return runsBackwards(node);
   CF_TRY(requireNoMargin(timing));
   CF_ASSIGN(const Type type, typeOfSteps(node, node.result(), axis, 1));
   setSteps(node.result(), Place::along(node.result(), axis));
@@ -254,7 +259,7 @@ Status Planner::visitCumSum(const Node& node) {
 
 Status Planner::visitReduction(const Node& node) {
   const Value* x = node.operand(0);
-  if (!reducedAxes(node)) return mixesSteps(node);
+  if (!op::Reduce(node).axes()) return mixesSteps(node);
   // This is how Keras makes a zero state of the right shape.
   if (node.is(Op::ReduceSum) && isZeros(x)) return ok();
   // Masked layers ask whether a row has had a valid step.
@@ -283,9 +288,9 @@ Status Planner::visitAlongTime(const Node& node, int lead) {
   if (node.is(Op::Gather)) return visitGather(node);
 
   for (int i = 1; i < node.operandCount(); ++i) CF_TRY(requireSteady(node, node.operand(i)));
-  if (const std::optional<Window> window = windowOf(node, place.axis))
-    return visitWindow(node, *window);
   if (node.is(Op::Pad)) return visitPad(node);
+  if (const AxisPath path = pathOf(node.result(), 0, place.axis); path.is(AxisPath::Kind::Windowed))
+    return visitWindow(node, path.window);
   if (node.is(Op::CumSum)) return visitCumSum(node);
   return isReduction(node.op()) ? visitReduction(node) : mixesSteps(node);
 }

@@ -3,8 +3,9 @@
 #include "ir/cell.h"
 #include "ir/control_flow.h"
 #include "ir/indexing.h"
-#include "ir/query.h"
-#include "stream/axes.h"
+#include "ops/axes.h"
+#include "ops/query.h"
+#include "ops/views.h"
 
 namespace cellfuse::stream {
 namespace {
@@ -55,7 +56,7 @@ void Carrier::scan(Node& node, const std::vector<Type>& types) {
 void Carrier::hold(Node& node, const Type& type) {
   Builder b(node);
   Value* y = node.operand(0);
-  Value* first = node.operand(2);
+  Value* first = op::Masked(node).firstState();
   // What a cell last put out is its state.
   const auto cell = cells_.find(y);
   const auto isZero = [](const Value* value) { return !value || isZeros(value); };
@@ -124,7 +125,7 @@ Value* Carrier::withPast(Builder& b, Value* x, int axis, Margin margin, const Ty
 void Carrier::paddedWindow(Node& node, int axis, Margin margin, const Type& type) {
   Builder b(node);
   node.setOperand(0, withPast(b, node.operand(0), axis, margin, type, nullptr));
-  Ints pads = node.attrs().getInts("pads");
+  Ints pads = op::Sliding(node).pads();
   pads.resize(2 * (type.shape.dims().size() - 2));
   // A ConvTranspose's pads take steps off its result.
   pads[axis - 2] = node.is(Op::ConvTranspose) ? pads[axis - 2] + type.shape[axis].value() : 0;
@@ -134,12 +135,12 @@ void Carrier::paddedWindow(Node& node, int axis, Margin margin, const Type& type
 
 void Carrier::pad(Node& node, int axis, Margin margin, const Type& type) {
   Builder b(node);
-  const bool padsZeros = node.attrs().getString("mode", "constant") == "constant" &&
-                         (!node.operand(2) || isZeros(node.operand(2)));
+  const bool padsZeros = op::Pad(node).mode() == op::PadMode::Constant &&
+                         (!op::Pad(node).value() || isZeros(op::Pad(node).value()));
   Value* initial =
       padsZeros ? nullptr : b.slice(copyOf(b, node), axis, 0, type.shape[axis].value());
   Ints pads = constantInts(node.operand(1)).value_or(Ints());
-  const size_t entry = entryFor(node, axis).value_or(-1);
+  const size_t entry = positionIn(op::Pad(node).axes().value_or(Ints()), axis);
   pads.at(entry) = 0;
   margin.tail += pads.at(entry + pads.size() / 2);
   node.setOperand(1, b.ints(pads));

@@ -5,8 +5,9 @@
 #include <unordered_set>
 
 #include "ir/kept_state.h"
-#include "ir/query.h"
-#include "shapes/infer.h"
+#include "ir/walk.h"
+#include "ops/infer/infer.h"
+#include "ops/query.h"
 #include "stream/sizes.h"
 #include "stream/states.h"
 
@@ -152,7 +153,7 @@ Status exposeKeptStates(Graph& graph) {
       if (taken.contains(port.name))
         return refuse(Reason::UnsupportedFeature, port.name,
                       "the result needs this name for a state")
-            .note("choose others with --rename-inputs and --rename-outputs");
+            .advise("choose others with --rename-inputs and --rename-outputs");
     }
   }
   return ok();

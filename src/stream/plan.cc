@@ -2,7 +2,10 @@
 
 #include "ir/indexing.h"
 #include "ir/kept_state.h"
-#include "ir/query.h"
+#include "ir/walk.h"
+#include "ops/axes.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "stream/planner.h"
 
 namespace cellfuse::stream {
@@ -72,8 +75,8 @@ bool Planner::readsSteadySizes(const Node& node) {
 
 // What is only repeated for each step, or counts them, can be made anew for each chunk.
 bool Planner::spreadsOverSteps(const Node& node) {
-  const bool counts =
-      node.is(Op::Range) && splatOf(node.operand(0)) == 0.0 && splatOf(node.operand(2)) == 1.0;
+  const bool counts = node.is(Op::Range) && splatOf(op::Range(node).start()) == 0.0 &&
+                      splatOf(op::Range(node).step()) == 1.0;
   const bool repeats =
       (node.is(Op::Expand) || node.is(Op::Tile)) && timingOf(node.operand(0)).is(Kind::Steady);
   if (!counts && !repeats && !node.is(Op::ConstantOfShape)) return false;
@@ -148,7 +151,7 @@ Status Planner::retarget(const Node& node) {
 Status Planner::visitStepwise(const Node& node, int lead) {
   const Timing leader = timingOf(node.operand(lead));
   const Value* first = node.result();
-  const Place place = placeThrough(first, lead, leader.place).value_or(Place());
+  const Place place = placeAfter(first, lead, leader.place).value_or(Place());
   const bool isRetargeted =
       node.is(Op::Reshape) || node.is(Op::Expand) || (node.is(Op::Squeeze) && !node.operand(1));
   for (int i = 0; i < (isRetargeted ? 1 : node.operandCount()); ++i) {
@@ -156,7 +159,7 @@ Status Planner::visitStepwise(const Node& node, int lead) {
     if (!operand || i == lead) continue;
     const Timing& timing = timingOf(operand);
     if (timing.is(Kind::Steps)) {
-      const std::optional<Place> own = placeThrough(first, i, timing.place);
+      const std::optional<Place> own = placeAfter(first, i, timing.place);
       if (!own || !own->linesUpWith(place) || timing.margin != leader.margin)
         return mixesSteps(node);
       continue;
@@ -164,7 +167,7 @@ Status Planner::visitStepwise(const Node& node, int lead) {
     CF_TRY(requireSteady(node, operand));
     if (operand->rank() < 0) return mixesSteps(node);
     for (int axis = 0; axis < operand->rank(); ++axis)
-      if (!operand->shape()[axis].is(1) && axisThrough(first, i, axis) == place.axis)
+      if (!operand->shape()[axis].is(1) && axisAfter(first, i, axis) == place.axis)
         CF_TRY(stretch(node, i, axis, lead, leader.place.axis));
   }
   // The sizes that a reshape makes must be found in front of it.
@@ -173,7 +176,7 @@ Status Planner::visitStepwise(const Node& node, int lead) {
     CF_TRY(retarget(node));
   }
   for (Value* result : node.results()) {
-    const std::optional<Place> own = placeThrough(result, lead, leader.place);
+    const std::optional<Place> own = placeAfter(result, lead, leader.place);
     if (!own && result->isUsed()) return mixesSteps(node);
     if (own) setSteps(result, *own, leader.margin, leader.cause);
   }
@@ -201,8 +204,8 @@ Status Planner::visit(const Node& node) {
   const auto found = std::ranges::find_if(node.operands(), hasSteps);
   if (found == node.operands().end()) return mixesSteps(node);
   const int lead = static_cast<int>(found - node.operands().begin());
-  return placeThrough(node.result(), lead, timingOf(*found).place) ? visitStepwise(node, lead)
-                                                                   : visitAlongTime(node, lead);
+  return placeAfter(node.result(), lead, timingOf(*found).place) ? visitStepwise(node, lead)
+                                                                 : visitAlongTime(node, lead);
 }
 
 Result<Plan> Planner::run(const Graph& graph, const std::vector<TimeAxis>& timeAxes) && {
@@ -221,6 +224,7 @@ Result<Plan> Planner::run(const Graph& graph, const std::vector<TimeAxis>& timeA
   for (size_t i = 0; i < ownPortCount(graph.outputs); ++i) {
     const Timing& timing = timingOf(graph.body().results()[i]);
     CF_TRY(requireNoMargin(timing));
+    plan_.outputs.push_back(timing.is(Kind::Steps) ? std::optional(timing.place) : std::nullopt);
     if (timing.is(Kind::Length))
       return refuse(Reason::LooksAhead, graph.outputs[i].name,
                     "it needs the length of the whole sequence, which {} reads",

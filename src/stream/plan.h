@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ops/axes.h"
 #include "stream/carry.h"
 #include "stream/sizes.h"
 #include "stream/time_axes.h"
@@ -19,6 +20,8 @@ struct Plan {
   SteadySizes sizes;
   /// The cells and Scans that step along time.
   std::vector<const Node*> recurrences;
+  /// Where each of the model's own outputs has its steps, if it has any.
+  std::vector<std::optional<Place>> outputs;
 };
 
 /// Follows time from the inputs to the outputs, and proves of each node on the way that chunks give

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "stream/axes.h"
+#include "ops/axes.h"
 #include "stream/plan.h"
 
 // Shared by plan.cc, which follows time, and along_time.cc, which has the operators that work on

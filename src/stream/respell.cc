@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "ir/query.h"
-#include "ir/slice.h"
+#include "ops/axes.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "rewrite/driver.h"
-#include "stream/axes.h"
 
 namespace cellfuse::stream {
 namespace {
@@ -19,12 +19,10 @@ struct Shortened {
 
 std::optional<Shortened> shortenedOf(const Value* value) {
   const Node* slice = value->producer(Op::Slice);
-  const std::optional<Ints> axes = slice ? slicedAxes(*slice) : std::nullopt;
-  if (!axes || axes->size() != 1 || splatOf(slice->operand(1)) != 0.0 ||
-      (slice->operand(4) && splatOf(slice->operand(4)) != 1.0) || !slice->operand(2)->contents())
-    return std::nullopt;
-  const auto axis = static_cast<int>(axes->front());
-  const Dim end = slice->operand(2)->contents()->front();
+  const std::optional<int> lone = slice ? op::Slice(*slice).loneAxis() : std::nullopt;
+  if (!lone || splatOf(op::Slice(*slice).starts()) != 0.0) return std::nullopt;
+  const int axis = *lone;
+  const Dim end = scalarContents(op::Slice(*slice).ends());
   const Dim count = provenAtMost(end, -1) ? 0 - end : slice->operand(0)->shape()[axis] - end;
   if (!count.isConstant() || count.value() < 1) return std::nullopt;
   return Shortened{slice->operand(0), axis, count.value()};
@@ -38,9 +36,9 @@ Dim addedInFront(const Node& node, int axis) {
       added = added + node.operand(i)->shape()[axis];
     return axisOf(node) == axis ? added : Dim();
   }
-  const std::optional<Padding> padding = paddingOf(node, axis);
+  const std::optional<op::Padding> padding = op::Pad(node).paddingOf(axis);
   if (!padding || padding->after != 0) return {};
-  return node.attrs().getString("mode", "constant") == "constant" ? Dim(padding->before) : Dim();
+  return op::Pad(node).mode() == op::PadMode::Constant ? Dim(padding->before) : Dim();
 }
 
 // pad(x[:-n])  =>  pad(x)[:-n]
@@ -59,16 +57,16 @@ Result<Patch> padBeforeCutting(Node& root) {
 // Shape(x[:1]) has a 1 on that axis, because a stream has a step.
 Result<Patch> measureFirstStep(Node& root) {
   const Node* slice = root.operand(0)->producer(Op::Slice);
-  const Ints axes = slice ? slicedAxes(*slice).value_or(Ints()) : Ints();
-  if (axes.size() != 1 || splatOf(slice->operand(1)) != 0.0 || splatOf(slice->operand(2)) != 1.0 ||
-      (slice->operand(4) && splatOf(slice->operand(4)) != 1.0) ||
+  const std::optional<int> cut = slice ? op::Slice(*slice).loneAxis() : std::nullopt;
+  if (!cut || splatOf(op::Slice(*slice).starts()) != 0.0 ||
+      splatOf(op::Slice(*slice).ends()) != 1.0 ||
       !root.result()->shape()[0].is(slice->result()->rank()) ||
-      slice->operand(0)->shape()[axes[0]].lowerBound(1) < 1)
+      slice->operand(0)->shape()[*cut].lowerBound(1) < 1)
     return noMatch();
   Patch patch(root);
   Values sizes;
   for (int axis = 0; axis < slice->result()->rank(); ++axis)
-    sizes.push_back(axis == axes[0] ? patch.intScalar(1) : patch.sizeOf(slice->operand(0), axis));
+    sizes.push_back(axis == *cut ? patch.intScalar(1) : patch.sizeOf(slice->operand(0), axis));
   patch.replace(root.result(), patch.shapeFrom(sizes));
   return patch;
 }
@@ -81,7 +79,7 @@ Result<Patch> countFromZero(Node& root) {
     return static_cast<int64_t>(number);
   };
   const std::optional<int64_t> start = wholeNumberOf(root.operand(0));
-  const std::optional<int64_t> delta = wholeNumberOf(root.operand(2));
+  const std::optional<int64_t> delta = wholeNumberOf(op::Range(root).step());
   const DType dtype = root.result()->dtype();
   const Node* cast = isFloat(dtype) ? root.operand(1)->producer(Op::Cast) : nullptr;
   Value* limit = cast ? cast->operand(0) : root.operand(1);
@@ -102,11 +100,12 @@ Result<Patch> countFromZero(Node& root) {
 
 }  // namespace
 
-void respellForChunks(Graph& graph) {
-  constexpr Rule kRules[] = {{"pad-before-cutting", on<Op::Pad, Op::Concat>, padBeforeCutting},
-                             {"measure-first-step", on<Op::Shape>, measureFirstStep},
-                             {"count-from-zero", on<Op::Range>, countFromZero}};
-  applyRules(graph, kRules);
+std::span<const Rule> respellingRules() {
+  static constexpr Rule kRules[] = {
+      {"pad-before-cutting", on<Op::Pad, Op::Concat>, padBeforeCutting},
+      {"measure-first-step", on<Op::Shape>, measureFirstStep},
+      {"count-from-zero", on<Op::Range>, countFromZero}};
+  return kRules;
 }
 
 }  // namespace cellfuse::stream

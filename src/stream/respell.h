@@ -1,11 +1,10 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "rewrite/driver.h"
 
 namespace cellfuse::stream {
 
-/// Rewrites delays and step numbers in the forms that the plan follows. A sequence that is shorter
-/// than a delay keeps its length afterwards.
-void respellForChunks(Graph& graph);
+/// Those of respellForChunks().
+std::span<const Rule> respellingRules();
 
 }  // namespace cellfuse::stream

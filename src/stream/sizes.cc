@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/size_names.h"
+#include "ir/walk.h"
 
 namespace cellfuse::stream {
 namespace {
@@ -35,7 +36,10 @@ bool SteadySizes::has(const Dim& size) const {
 
 Value* SteadySizes::valueOf(Builder& b, const Dim& size) const {
   if (size.isConstant()) return b.intScalar(size.value());
-  if (const auto source = sources_.find(size.str()); source != sources_.end())
+  // A broadcast of sizes may be needed in front of the first tensor that has it.
+  const auto source = sources_.find(size.str());
+  if (source != sources_.end() &&
+      (size.symbolName() || dominates(source->second.value, b.position())))
     return b.sizeOf(source->second.value, source->second.axis);
   Value* row = b.scalar(DType::F32, 0);
   for (const std::string& name : broadcastSymbolsOf(size))
@@ -67,7 +71,7 @@ Result<Type> SteadySizes::stateType(const Location& owner, const Type& state) co
     if (++open > 1 || !isPlain(size) || !std::ranges::all_of(symbols, ofAnInput))
       return refuse(Reason::UnsupportedFeature, owner,
                     "the shape of its state depends on more than the batch size")
-          .note("fix the other sizes of the inputs with --shape");
+          .advise("fix the other sizes of the inputs with --shape");
     if (broadcastSymbolsOf(size).empty()) size = Dim::symbol(symbols.front());
   }
   return Type{state.dtype, dims};

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ir/query.h"
+#include "ops/query.h"
 
 namespace cellfuse::stream {
 

@@ -4,13 +4,16 @@
 #include <map>
 #include <set>
 
+#include "ir/control_flow.h"
 #include "ir/indexing.h"
 #include "ir/kept_state.h"
-#include "ir/query.h"
 #include "ir/size_names.h"
 #include "ir/stream_mark.h"
-#include "shapes/equal_sizes.h"
-#include "shapes/infer.h"
+#include "ir/walk.h"
+#include "ops/infer/equal_sizes.h"
+#include "ops/infer/infer.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "stream/kept.h"
 #include "stream/plan.h"
 #include "stream/respell.h"
@@ -26,7 +29,7 @@ const Node* layerContinuedBy(const KeptState& state) {
   const Value* last = beforeReshapes(turn ? turn->operand(0) : state.after);
   const Node* layer = last->producer();
   if (!layer || !(isCell(layer->op()) || layer->is(Op::Scan))) return nullptr;
-  const int64_t scanStates = layer->operandCount() - layer->attrs().getInt("num_scan_inputs");
+  const int64_t scanStates = stateCountOf(*layer);
   if (isCell(layer->op()) ? last->index() == 0 : last->index() >= scanStates) return nullptr;
 
   Value* entry = layer->operand(last->index() + (isCell(layer->op()) ? 1 : 0));
@@ -41,7 +44,7 @@ const Node* layerContinuedBy(const KeptState& state) {
     if (value != entry && value->uses().size() != 1) return nullptr;
   // At masked steps a layer may also put its initial state out.
   const auto isOwn = [&](const Use& use) {
-    return use.user->is(Op::Shape) || (use.user->is(Op::Hold) && use.operand == 2) ||
+    return use.user->is(Op::Shape) || (use.user->is(Op::Hold) && use.operand == Cell::kH0) ||
            (use.user == layer && std::ranges::count(layer->operands(), entry) == 1);
   };
   const bool isAlone = entry == state.before || state.before->uses().size() == 1;
@@ -127,8 +130,8 @@ Refusal withoutTime(const Graph& graph) {
                   "it runs under a condition, so it may not see every chunk");
   return refuse(Reason::LooksAhead, layer->loc(),
                 "its steps cannot be followed back to an axis of an input")
-      .note("if that axis has one step, open it with --shape, as in --shape x=T,1,40")
-      .note("a model that has its state as inputs and outputs already needs no --stream");
+      .advise("if that axis has one step, open it with --shape, as in --shape x=T,1,40")
+      .advise("a model that has its state as inputs and outputs already needs no --stream");
 }
 
 // Whether one operator reads both sizes, in its inputs' shapes or in their elements.
@@ -165,18 +168,23 @@ bool uniteLengths(Graph& graph) {
   return false;
 }
 
-bool streamsAlong(const Graph& graph, const Dim& length) {
+bool canStream(const Graph& graph, const Dim& length) {
   using namespace stream;
   const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
   return !timeAxes.empty() && std::ranges::all_of(timeAxes, [&](const TimeAxis& time) {
-    return time.input->shape()[time.axis] == length;
+    return !length.isKnown() || time.input->shape()[time.axis] == length;
   }) && planWithKeptStates(graph, timeAxes, keptStatesOf(graph));
 }
 
-Result<std::vector<Diagnostic>> makeStreaming(Graph& graph) {
+bool respellForChunks(Graph& graph) {
   using namespace stream;
   // A model with variables of its own may have to keep its shapes, and so must stay as it is.
-  if (std::ranges::all_of(keptStatesOf(graph), layerContinuedBy)) respellForChunks(graph);
+  return std::ranges::all_of(keptStatesOf(graph), layerContinuedBy) &&
+         applyRules(graph, respellingRules());
+}
+
+Result<StreamLayout> makeStreaming(Graph& graph, std::vector<Diagnostic>& warnings) {
+  using namespace stream;
   const std::vector<KeptState> kept = keptStatesOf(graph);
   const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
   const Result<Plan> plan =
@@ -185,12 +193,15 @@ Result<std::vector<Diagnostic>> makeStreaming(Graph& graph) {
   const bool keepsOnlyLayers = std::ranges::all_of(kept, layerContinuedBy);
   if (!plan && (kept.empty() || (keepsOnlyLayers && !timeAxes.empty()))) return plan.error();
   CF_TRY(plan ? takeChunks(graph, timeAxes, *plan, kept) : startFromZeros(graph));
-  std::vector<Diagnostic> warnings;
+
   if (!plan && !timeAxes.empty())
-    warnings.push_back(Refusal(plan.error())
+    warnings.push_back(Warning(plan.error())
                            .note("each call of the result equals one call of the source, so cut "
                                  "the stream into the same chunks"));
-  return warnings;
+  if (!plan) return StreamLayout();
+  StreamLayout layout{.outputs = plan->outputs};
+  for (const auto& [input, axis] : timeAxes) layout.inputs[input->index()] = axis;
+  return layout;
 }
 
 }  // namespace cellfuse

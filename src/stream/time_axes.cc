@@ -4,10 +4,14 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "ir/control_flow.h"
 #include "ir/kept_state.h"
-#include "ir/query.h"
 #include "ir/size_names.h"
-#include "stream/axes.h"
+#include "ir/walk.h"
+#include "ops/axes.h"
+#include "ops/query.h"
+#include "ops/traits.h"
+#include "ops/views.h"
 
 namespace cellfuse::stream {
 namespace {
@@ -34,27 +38,28 @@ struct Trail {
 
 bool stepsAlong(const Node& node, int operand, const Place& place) {
   if (!isRecurrent(node) || node.is(Op::Loop) || place.axis != 0 || place.isMerged()) return false;
-  return node.is(Op::Scan) ? operand >= node.operandCount() - node.attrs().getInt("num_scan_inputs")
+  return node.is(Op::Scan) ? operand >= stateCountOf(node)
                            : operand == 0 || (operand == 1 && isCell(node.op()));
 }
 
 Evidence evidenceOf(const Node& node, int operand, const Place& place) {
   if (stepsAlong(node, operand, place)) return Evidence::Recurrence;
   if (node.is(Op::Pad) && operand == 0 && !place.isMerged()) {
-    const std::optional<Padding> padding = paddingOf(node, place.axis);
+    const std::optional<op::Padding> padding = op::Pad(node).paddingOf(place.axis);
     if (padding && padding->before > 0 && padding->after == 0) return Evidence::OneSidedPadding;
   }
-  const std::optional<Window> window = operand == 0 ? windowOf(node, place.axis) : std::nullopt;
-  if (!window || window->reach == 1 || place.isMerged()) return Evidence::None;
-  return window->before > window->after ? Evidence::OneSidedPadding : Evidence::Window;
+  const Window window =
+      node.resultCount() > 0 ? pathOf(node.result(), operand, place.axis).window : Window();
+  if (window.reach == 1 || place.isMerged()) return Evidence::None;
+  return window.before > window.after ? Evidence::OneSidedPadding : Evidence::Window;
 }
 
 // An operator that mixes the steps is passed too, so that the proof gets to name it.
 std::optional<Place> likelyPlace(const Value* result, int operand, const Place& place) {
   const Node& node = *result->producer();
-  if (std::optional<Place> exact = placeThrough(result, operand, place)) return exact;
+  if (std::optional<Place> exact = placeAfter(result, operand, place)) return exact;
   if (stepsAlong(node, operand, place)) {
-    const int64_t states = node.operandCount() - node.attrs().getInt("num_scan_inputs");
+    const int64_t states = stateCountOf(node);
     const bool isSequence = node.is(Op::Scan) ? result->index() >= states : result->index() == 0;
     return isSequence ? std::optional(Place::along(result, 0)) : std::nullopt;
   }
@@ -83,8 +88,7 @@ Trail follow(const std::vector<Node*>& nodes, const TimeAxis& start) {
 }  // namespace
 
 bool isRecurrent(const Node& node) {
-  return isCell(node.op()) || node.is(Op::Scan) || node.is(Op::Loop) || node.is(Op::LSTM) ||
-         node.is(Op::GRU) || node.is(Op::RNN);
+  return isCell(node.op()) || node.is(Op::Scan) || node.is(Op::Loop) || isOnnxCell(node.op());
 }
 
 std::vector<TimeAxis> findTimeAxes(const Graph& graph) {

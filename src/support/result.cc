@@ -42,6 +42,8 @@ std::string_view codeOf(Reason reason) {
     case Reason::BatchAssumed:        return "batch-assumed";
     case Reason::NotQuantized:        return "not-quantized";
     case Reason::LooksAhead:          return "looks-ahead";
+    case Reason::SearchLimit:         return "search-limit";
+    case Reason::Stopped:             return "stopped";
   }
   // clang-format on
   return "internal";

@@ -24,16 +24,40 @@ struct InternalError : std::logic_error {
 #define CF_ASSERT(condition) \
   ((condition) ? void() : ::cellfuse::failAssertion(#condition, __FILE__, __LINE__))
 
-/// A diagnostic on its way up the stack. It converts to any Result.
-struct [[nodiscard]] Refusal : Diagnostic {
-  Refusal() = default;
-  Refusal(Diagnostic diagnostic) : Diagnostic(std::move(diagnostic)) {}
+/// A diagnostic that is still being written.
+template <class Self>
+struct [[nodiscard]] Noted : Diagnostic {
+  Noted(Diagnostic diagnostic = {}) : Diagnostic(std::move(diagnostic)) {}
 
-  Refusal note(std::string text) && {
+  Self note(std::string text) && {
     notes.push_back(std::move(text));
-    return std::move(*this);
+    return Diagnostic(std::move(*this));
+  }
+  /// A note that names the option to give.
+  Self advise(std::string text) && {
+    advise(std::move(text));
+    return Diagnostic(std::move(*this));
+  }
+  void advise(std::string text) & {
+    advisesOption = true;
+    notes.push_back(std::move(text));
   }
 };
+
+/// A diagnostic on its way up the stack. It converts to any Result.
+struct [[nodiscard]] Refusal : Noted<Refusal> {
+  using Noted::Noted;
+};
+
+/// A diagnostic after which the conversion goes on.
+struct [[nodiscard]] Warning : Noted<Warning> {
+  using Noted::Noted;
+};
+
+template <class... Args>
+Warning warning(Reason reason, Location where, fmt::format_string<Args...> text, Args&&... args) {
+  return Diagnostic{reason, std::move(where), fmt::format(text, std::forward<Args>(args)...), {}};
+}
 
 template <class... Args>
 Refusal refuse(Reason reason, Location where, fmt::format_string<Args...> text, Args&&... args) {

@@ -8,14 +8,12 @@
 
 #include "bundle.h"
 #include "cellfuse/cellfuse.h"
-#include "convert/optimize.h"
+#include "convert/pipeline.h"
 #include "ir/text/parse.h"
 #include "ir/text/print.h"
 #include "mutator.h"
-#include "shapes/validate.h"
+#include "ops/infer/validate.h"
 #include "support/limits.h"
-#include "write/onnx/writer.h"
-#include "write/tflite/writer.h"
 
 namespace cellfuse::fuzz {
 namespace {
@@ -59,20 +57,12 @@ Status convertText(const std::string& text, const Options& options) {
   CF_ASSIGN(const std::unique_ptr<Graph> graph, parseGraph(text));
   CF_TRY(inferAndValidate(*graph));
   CF_ASSERT(parseGraph(printGraph(*graph)));
-  const OptimizeOptions optimize{.assumeRightPadded = options.assumeRightPadded,
-                                 .dropCellClip = options.dropCellClip,
-                                 .isForOpenVino = options.target == Target::OpenVino,
-                                 .stream = options.stream};
-  if (writesOnnx(*options.target)) {
-    CF_TRY(optimizeForOnnx(*graph, optimize));
-    CF_TRY(rehearseOnnx(*graph, {.opset = options.opset}));
-    return ok();
-  }
-  const bool isForMicro = options.target == Target::TfliteMicro;
-  std::vector<Diagnostic> warnings;
-  widenForTflite(*graph);
-  CF_TRY(optimizeForTflite(*graph, optimize, isForMicro, warnings));
-  return writeTflite({graph.get()}, nullptr, {isForMicro, options.unroll, options.quantize});
+  Report report{.target = options.target.value_or(Target::Onnx)};
+  CF_ASSIGN(const auto target, targets::makeTarget(options, report));
+  Pipeline pipeline(options, *target, report);
+  CF_TRY(pipeline.legalize(*graph));
+  CF_TRY(pipeline.lower(*graph));
+  return target->write({graph.get()}, {});
 }
 
 Report reportOn(const Bundle& bundle) {

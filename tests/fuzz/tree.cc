@@ -145,10 +145,14 @@ std::optional<Tree> parseLines(std::string_view text) {
 }
 
 std::optional<Tree> parseTable(std::string_view file) {
-  const Result<tf::SortedTable> table = tf::readSortedTable(file);
-  if (!table) return std::nullopt;
+  tf::SortedTable table;
+  try {
+    table = tf::readSortedTable(file);
+  } catch (const Refused&) {
+    return std::nullopt;
+  }
   Tree entries;
-  for (const auto& [key, value] : *table) {
+  for (const auto& [key, value] : table) {
     Tree entry = parseMessage(value, 0).value_or(Tree());
     entry.label = "entry";
     entry.bytes = key;

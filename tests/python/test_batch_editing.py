@@ -202,10 +202,10 @@ def test_cntk(fixed, name):
 
 
 def test_a_size_stays_if_the_opset_cannot_leave_it_open():
-    """At a fixed size the Trilu is folded away, and opset 13 does not have it."""
-    g = Graph()
+    """At a fixed size the BitwiseAnd is folded away, and opset 13 does not have it."""
+    g = Graph(opset=18)
     x = g.input("x", [5, 4])
-    g.output("y", g.Where(g.Greater(g.size(x, 0), np.int64(9)), g.Trilu(x), g.Neg(x)), [5, 4])
+    g.output("y", x * g.Cast(g.BitwiseAnd(g.size(x, 0), np.int64(6)), to=1), [5, 4])
     feeds = random_feeds(g.model())
     result = convert(g.model(), "--opset", "13")
     assert [warning["code"] for warning in result.report["warnings"]] == ["opset"]

@@ -82,7 +82,7 @@ def test_same_input_gives_same_bytes(example, tmp_path):
 
 def test_dump_ir_and_verbose(example, tmp_path):
     result = convert(example, "--dump-ir", tmp_path / "ir", "--verbose")
-    dumps = sorted((tmp_path / "ir").iterdir())
+    dumps = sorted((tmp_path / "ir").glob("*.cfir"))
     assert "Scan" in dumps[0].read_text()
     assert "LSTM" in dumps[-1].read_text()
     assert result.stderr.count("stage ") == len(dumps)

@@ -4,7 +4,7 @@
 
 #include "ir/text/parse.h"
 #include "ir/text/print.h"
-#include "shapes/infer.h"
+#include "ops/infer/infer.h"
 
 namespace cellfuse::testing {
 

@@ -13,7 +13,7 @@ struct PrintOptions {
   bool annotations = true;
 };
 
-/// The text form of docs/ir.md.
+/// The text form of docs/internals/ir.md.
 std::string printGraph(const Graph& graph, const PrintOptions& options = {});
 
 }  // namespace cellfuse

@@ -1,2 +1,2 @@
 cellfuse_component(read_cntk USES
-  cellfuse_read_common cellfuse_rewrite cellfuse_shapes cellfuse_ir cellfuse_support)
+  cellfuse_read_common cellfuse_rewrite cellfuse_ops cellfuse_ir cellfuse_files cellfuse_support)

@@ -176,7 +176,7 @@ bool startsLikeContainer(std::string_view bytes) {
   return valueVersion && valueVersion->number == 1 && !valueVersion->delimited;
 }
 
-Result<Container> openContainer(std::string_view bytes) {
+Container openContainer(std::string_view bytes) {
   std::string_view trailingData;
   if (bytes.starts_with(kLargeFileMagic) && bytes.size() >= kLargeFileHeader) {
     const size_t length = bitsAs<uint32_t>(bytes.substr(kLargeFileMagic.size()));
@@ -185,7 +185,7 @@ Result<Container> openContainer(std::string_view bytes) {
     bytes = bytes.substr(0, length);
   }
   std::optional<Dictionary> root = Dictionary::parse(bytes);
-  if (!root) return refuse(Reason::MalformedModel, {}, "the CNTK model is cut short or damaged");
+  if (!root) malformed("the CNTK model is cut short or damaged");
   return Container{std::move(*root), trailingData};
 }
 

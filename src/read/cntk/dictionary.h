@@ -6,8 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "files/mapped_file.h"
 #include "ir/tensor.h"
-#include "support/mapped_file.h"
+#include "read/common/rejection.h"
 
 // CNTK's container: a protobuf of nested dictionaries, vectors and tagged values. Each level is
 // decoded when it is asked for, so weights stay views of the file and nesting costs no stack.
@@ -77,6 +78,6 @@ struct Container {
 
 /// Whether the bytes start as a container does. They may be cut short.
 bool startsLikeContainer(std::string_view bytes);
-Result<Container> openContainer(std::string_view bytes);
+Container openContainer(std::string_view bytes);
 
 }  // namespace cellfuse::cntk

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ops/query.h"
+#include "read/common/rejection.h"
 
 namespace cellfuse::cntk {
 
@@ -26,7 +27,7 @@ Value* withStaticRank(Builder& b, const Flow& x, int staticRank) {
                      countingFrom(x.dynamicRank, std::max(0, staticRank - x.staticRank())));
 }
 
-Result<Values> aligned(Builder& b, const Flows& operands) {
+Values aligned(Builder& b, const Flows& operands) {
   int rank = 0;
   for (const Flow& x : operands) rank = std::max(rank, x.staticRank());
   Values values;
@@ -38,8 +39,8 @@ Result<Values> aligned(Builder& b, const Flows& operands) {
       const Dim size = value->shape()[-back];
       if (!size.isConstant() || size.is(1)) continue;
       if (widest && !widest->shape()[-back].sameAs(size))
-        return refuse(Reason::MalformedModel, b.loc(), "the shapes {} and {} do not broadcast",
-                      widest->shape().str(), value->shape().str());
+        reject(Reason::MalformedModel, b.loc(), "the shapes {} and {} do not broadcast",
+               widest->shape().str(), value->shape().str());
       widest = value;
     }
   }

@@ -39,7 +39,7 @@ Flow resultOf(const Flows& operands, Value* value);
 /// The value with static axes of size 1 put in front, up to `staticRank`.
 Value* withStaticRank(Builder& b, const Flow& x, int staticRank);
 /// The operands, laid out so that ONNX broadcasts them as CNTK does.
-Result<Values> aligned(Builder& b, const Flows& operands);
+Values aligned(Builder& b, const Flows& operands);
 /// The sizes of the axes from `first` up to `last`, as i64 scalars.
 Values sizesOf(Builder& b, Value* x, int first, int last);
 /// Replaces the axes from `first` up to `last` by `sizes`, each an i64 scalar.

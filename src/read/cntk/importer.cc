@@ -10,7 +10,7 @@
 namespace cellfuse::cntk {
 namespace {
 
-Status checkSupport(const std::vector<Group>& groups) {
+void checkSupport(const std::vector<Group>& groups) {
   std::map<std::string, Functions> byName;
   Location first;
   for (const Group& group : groups) {
@@ -20,7 +20,7 @@ Status checkSupport(const std::vector<Group>& groups) {
       byName[function->opName].push_back(function);
     }
   }
-  if (byName.empty()) return ok();
+  if (byName.empty()) return;
   Refusal refusal =
       refuse(Reason::UnsupportedOperator, first, "the outputs need unsupported primitives: {}",
              fmt::join(std::views::keys(byName), ", "));
@@ -29,7 +29,7 @@ Status checkSupport(const std::vector<Group>& groups) {
     if (functions.size() > 1)
       refusal.notes.back() += fmt::format(" and {} more", functions.size() - 1);
   }
-  return std::move(refusal).note("--inputs and --outputs can cut the graph to leave them out");
+  reject(std::move(refusal).advise("--inputs and --outputs can cut the graph to leave them out"));
 }
 
 /// The variables that sums and slices alone lead into a sum inside a cycle.
@@ -60,10 +60,10 @@ VariableSet escaping(const std::vector<Group>& groups, const Variables& wanted) 
 
 }  // namespace
 
-Status importVariables(Graph& graph, const Variables& wanted, FlowMap& flows) {
+void importVariables(Graph& graph, const Variables& wanted, FlowMap& flows) {
   const std::vector<Group> groups =
       schedule(wanted, [&](const Variable* v) { return flows.contains(v); });
-  CF_TRY(checkSupport(groups));
+  checkSupport(groups);
   const VariableSet read = escaping(groups, wanted);
   const VariableSet terms = gateTerms(groups);
   const auto addWeight = [&](const Variable* variable) {
@@ -75,19 +75,18 @@ Status importVariables(Graph& graph, const Variables& wanted, FlowMap& flows) {
     for (const Function* function : group.functions)
       for (const Variable* input : function->inputs) addWeight(input->source);
     if (group.isCycle) {
-      CF_TRY(lowerRecurrence(b, group.functions, read, flows));
+      lowerRecurrence(b, group.functions, read, flows);
       continue;
     }
     const Function& function = *group.functions.front();
     Call call(b, function, {});
     for (const Variable* input : function.inputs) call.operands.push_back(flows.at(input->source));
     call.feedsGates = terms.contains(function.results.front());
-    CF_ASSIGN(const Flows results, lower(std::move(call)));
+    const Flows results = lower(std::move(call));
     for (size_t i = 0; i < function.results.size(); ++i)
       flows.emplace(function.results[i], results[i]);
   }
   for (const Variable* variable : wanted) addWeight(variable);
-  return ok();
 }
 
 }  // namespace cellfuse::cntk

@@ -5,6 +5,6 @@
 namespace cellfuse::cntk {
 
 /// Appends to the graph what computes `wanted`. `flows` holds the inputs, and gains the rest.
-Status importVariables(Graph& graph, const Variables& wanted, FlowMap& flows);
+void importVariables(Graph& graph, const Variables& wanted, FlowMap& flows);
 
 }  // namespace cellfuse::cntk

@@ -32,7 +32,7 @@ bool isInBlock(const Variable& variable) {
 }
 
 /// By a variable's uid, a function's uid, or a name. Names outside blocks hide those inside.
-Result<Variable*> lookUp(Network& network, const std::string& text) {
+Variable* lookUp(Network& network, const std::string& text) {
   if (const auto found = network.variableByUid.find(text); found != network.variableByUid.end())
     return found->second;
   Variables outside;
@@ -52,8 +52,8 @@ Result<Variable*> lookUp(Network& network, const std::string& text) {
       found = function.results;
   if (found.size() == 1) return found.front();
   if (!found.empty())
-    return refuse(Reason::AmbiguousInterface, text, "several variables have this name")
-        .note("give one by its uid: " + listOf(found));
+    reject(refuse(Reason::AmbiguousInterface, text, "several variables have this name")
+               .note("give one by its uid: " + listOf(found)));
   Refusal refusal = refuse(Reason::UnknownTensor, text, "no variable has this name or uid")
                         .note("the model's outputs are " + listOf(network.root->results));
   if (!named.empty()) refusal.notes.push_back("its names are " + listOf(named));
@@ -63,12 +63,12 @@ Result<Variable*> lookUp(Network& network, const std::string& text) {
       suggestions.consider(variable.name).consider(variable.uid);
   for (const Function& function : network.functions)
     suggestions.consider(function.name).consider(function.uid);
-  return suggestions.addTo(refusal);
+  reject(suggestions.addTo(refusal));
 }
 
-Result<Variables> ownOutputs(Network& network, std::vector<Diagnostic>& warnings) {
+Variables ownOutputs(Network& network, std::vector<Diagnostic>& warnings) {
   if (network.root->results.empty())
-    return refuse(Reason::MalformedModel, network.root->uid, "the model has no outputs");
+    reject(Reason::MalformedModel, network.root->uid, "the model has no outputs");
   if (!isRootedAtLoss(network)) return network.root->results;
   const Predictions predictions = findPredictions(network);
   if (!predictions.areCertain) {
@@ -76,12 +76,14 @@ Result<Variables> ownOutputs(Network& network, std::vector<Diagnostic>& warnings
                              "the model ends in a loss; name its prediction with --outputs");
     if (!predictions.variables.empty())
       refusal.notes.push_back("the loss reads " + listOf(predictions.variables));
-    return std::move(refusal).note("the model's outputs are " + listOf(network.root->results));
+    reject(std::move(refusal).note("the model's outputs are " + listOf(network.root->results)));
   }
-  warnings.push_back(refuse(Reason::AmbiguousInterface, {},
-                            "the model ends in a loss, so its prediction is converted: {}",
-                            listOf(predictions.variables))
-                         .note("--outputs takes any other variable, by name or uid"));
+  warnings.push_back(
+      Diagnostic{Reason::AmbiguousInterface,
+                 {},
+                 fmt::format("the model ends in a loss, so its prediction is converted: {}",
+                             listOf(predictions.variables)),
+                 {"--outputs takes any other variable, by name or uid"}});
   return predictions.variables;
 }
 
@@ -101,32 +103,30 @@ Variables neededInputs(Network& network, const Variables& outputs, const Variabl
   return inputs;
 }
 
-Result<Variables> lookUpAll(Network& network, const Strings& texts) {
+Variables lookUpAll(Network& network, const Strings& texts) {
   Variables variables;
-  for (const std::string& text : texts) {
-    CF_ASSIGN(variables.emplace_back(), lookUp(network, text));
-  }
+  for (const std::string& text : texts) variables.push_back(lookUp(network, text));
   return variables;
 }
 
 }  // namespace
 
-Result<Interface> chooseInterface(Network& network, const ReadOptions& options) {
+Interface chooseInterface(Network& network, const ReadOptions& options) {
   Interface interface;
-  CF_ASSIGN(Variables outputs, options.outputs.empty() ? ownOutputs(network, interface.warnings)
-                                                       : lookUpAll(network, options.outputs));
+  Variables outputs = options.outputs.empty() ? ownOutputs(network, interface.warnings)
+                                              : lookUpAll(network, options.outputs);
   VariableSet distinct;
   if (options.outputs.empty())
     std::erase_if(outputs, [&](const Variable* v) { return !distinct.insert(v).second; });
-  CF_ASSIGN(Variables inputs, lookUpAll(network, options.inputs));
+  Variables inputs = lookUpAll(network, options.inputs);
   VariableSet cuts;
   for (const Variable* input : inputs)
     if (!cuts.insert(input->source).second)
-      return refuse(Reason::Usage, input->label(), "--inputs names this variable twice");
+      reject(Reason::Usage, input->label(), "--inputs names this variable twice");
   const Variables others = neededInputs(network, outputs, cuts);
   if (!inputs.empty() && !others.empty())
-    return refuse(Reason::AmbiguousInterface, others.front()->label(),
-                  "the outputs need inputs that --inputs leaves out: {}", listOf(others));
+    reject(Reason::AmbiguousInterface, others.front()->label(),
+           "the outputs need inputs that --inputs leaves out: {}", listOf(others));
   if (inputs.empty()) inputs = others;
 
   // Names need not be unique in CNTK; where two ports share one, both go by their uids.

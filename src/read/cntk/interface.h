@@ -18,6 +18,6 @@ struct Interface {
   std::vector<Diagnostic> warnings;
 };
 
-Result<Interface> chooseInterface(Network& network, const ReadOptions& options);
+Interface chooseInterface(Network& network, const ReadOptions& options);
 
 }  // namespace cellfuse::cntk

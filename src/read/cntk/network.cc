@@ -9,9 +9,9 @@ namespace {
 enum VariableCode : uint8_t { kInput = 0, kParameter = 2, kConstant = 3, kPlaceholder = 4 };
 
 template <class T>
-Result<T> required(std::optional<T> value, const Location& where, std::string_view key) {
+T required(std::optional<T> value, const Location& where, std::string_view key) {
   if (value) return std::move(*value);
-  return refuse(Reason::MalformedModel, where, "the entry '{}' is missing or damaged", key);
+  reject(Reason::MalformedModel, where, "the entry '{}' is missing or damaged", key);
 }
 
 Declaration declarationOf(const Dictionary& entries) {
@@ -33,59 +33,54 @@ class Parser {
   Parser(const SharedBytes& file, Container container)
       : file_(file), container_(std::move(container)) {}
 
-  Result<std::unique_ptr<Network>> parse() && {
+  std::unique_ptr<Network> parse() && {
     const Dictionary& model = container_.root;
     if (model["Learners"])
-      return refuse(Reason::UnknownFormat, {}, "the file is a CNTK trainer's state, not its model")
-          .note("the model is the file of the same name without .ckp");
-    CF_ASSIGN(const auto functions, listed(model, "primitive_functions"));
-    CF_ASSIGN(const auto variables, listed(model, "inputs"));
-    for (const Dictionary& entries : functions) CF_TRY(addFunction(entries));
+      reject(refuse(Reason::UnknownFormat, {}, "the file is a CNTK trainer's state, not its model")
+                 .note("the model is the file of the same name without .ckp"));
+    const auto functions = listed(model, "primitive_functions");
+    const auto variables = listed(model, "inputs");
+    for (const Dictionary& entries : functions) addFunction(entries);
     for (size_t i = 0; i < functions.size(); ++i) addResults(network_->functions[i], functions[i]);
-    for (const Dictionary& entries : variables) CF_TRY(addVariable(entries));
+    for (const Dictionary& entries : variables) addVariable(entries);
     if (!container_.trailingData.empty())
-      return refuse(Reason::MalformedModel, {}, "{} bytes after the weights belong to none of them",
-                    container_.trailingData.size());
-    for (size_t i = 0; i < functions.size(); ++i)
-      CF_TRY(connect(network_->functions[i], functions[i]));
+      malformed("{} bytes after the weights belong to none of them",
+                container_.trailingData.size());
+    for (size_t i = 0; i < functions.size(); ++i) connect(network_->functions[i], functions[i]);
     for (size_t i = 0; i < functions.size(); ++i)
       if (network_->functions[i].op == Primitive::Block)
-        CF_TRY(openBlock(network_->functions[i], functions[i]));
-    CF_ASSIGN(network_->root, rootOf(model, {}));
-    CF_TRY(findSources());
+        openBlock(network_->functions[i], functions[i]);
+    network_->root = rootOf(model, {});
+    findSources();
     markBlockBodies();
     return std::move(network_);
   }
 
  private:
-  static Result<std::vector<Dictionary>> listed(const Dictionary& model, std::string_view key) {
-    CF_ASSIGN(const auto entries, required(model[key].list(), {}, key));
+  static std::vector<Dictionary> listed(const Dictionary& model, std::string_view key) {
     std::vector<Dictionary> dictionaries;
-    for (const Entry& entry : entries) {
-      CF_ASSIGN(dictionaries.emplace_back(), required(entry.dictionary(), {}, key));
-    }
+    for (const Entry& entry : required(model[key].list(), {}, key))
+      dictionaries.push_back(required(entry.dictionary(), {}, key));
     return dictionaries;
   }
 
-  Status addFunction(const Dictionary& entries) {
+  void addFunction(const Dictionary& entries) {
     Function& function = network_->functions.emplace_back();
-    CF_ASSIGN(function.uid, required(entries["uid"].text(), {}, "uid"));
+    function.uid = required(entries["uid"].text(), {}, "uid");
     if (!functionByUid_.emplace(function.uid, &function).second)
-      return refuse(Reason::MalformedModel, function.uid, "two functions have this uid");
+      reject(Reason::MalformedModel, function.uid, "two functions have this uid");
     function.name = entries["name"].text().value_or("");
     if (entries["type"].text() == "UserDefinedFunction") {
       function.opName = "UserDefinedFunction";
-      return ok();
+      return;
     }
-    CF_ASSIGN(const int64_t code, required(entries["op"].integer(), function.uid, "op"));
+    const int64_t code = required(entries["op"].integer(), function.uid, "op");
     if (code >= 0 && code < static_cast<int64_t>(Primitive::Other))
       function.op = static_cast<Primitive>(code);
     function.opName = function.op == Primitive::Other
                           ? fmt::format("primitive {}", code)
                           : entries["block_function_op_name"].text().value_or(nameOf(function.op));
-    CF_ASSIGN(function.attributes,
-              required(entries["attributes"].dictionary(), function.uid, "attributes"));
-    return ok();
+    function.attributes = required(entries["attributes"].dictionary(), function.uid, "attributes");
   }
 
   // Results are not listed. A block's body comes before the block.
@@ -97,8 +92,11 @@ class Parser {
       return;
     }
     if (function.op == Primitive::Block) {
-      const Result<Function*> body = bodyOf(function, entries);
-      count = body ? (*body)->results.size() : 0;
+      try {
+        count = bodyOf(function, entries)->results.size();
+      } catch (const Rejected&) {
+        count = 0;  // openBlock reports it.
+      }
     } else if (function.op == Primitive::TopK ||
                (function.op == Primitive::UnpackSequence &&
                 function.attributes["sequenceUnpackSuppressMaskOutput"].integer() == 0)) {
@@ -128,15 +126,14 @@ class Parser {
     return network_->variableByUid[uid] = result;
   }
 
-  Status addVariable(const Dictionary& entries) {
-    CF_ASSIGN(const std::string uid, required(entries["uid"].text(), {}, "uid"));
-    CF_ASSIGN(const int64_t code, required(entries["kind"].integer(), uid, "kind"));
+  void addVariable(const Dictionary& entries) {
+    const std::string uid = required(entries["uid"].text(), {}, "uid");
+    const int64_t code = required(entries["kind"].integer(), uid, "kind");
     if (Variable* known = find(uid)) {
       // A placeholder with a result's uid stands for that result.
-      if (code != kPlaceholder)
-        return refuse(Reason::MalformedModel, uid, "two variables have this uid");
+      if (code != kPlaceholder) reject(Reason::MalformedModel, uid, "two variables have this uid");
       known->declared = declarationOf(entries);
-      return ok();
+      return;
     }
     Variable& variable = network_->variables.emplace_back();
     network_->variableByUid.emplace(uid, &variable);
@@ -145,103 +142,95 @@ class Parser {
     variable.declared = declarationOf(entries);
     // A placeholder that no block binds is an input too.
     variable.kind = Variable::Kind::Input;
-    if (code == kInput || code == kPlaceholder) return ok();
+    if (code == kInput || code == kPlaceholder) return;
     if (code != kParameter && code != kConstant)
-      return refuse(Reason::MalformedModel, uid, "no variable is of kind {}", code);
+      reject(Reason::MalformedModel, uid, "no variable is of kind {}", code);
     variable.kind = code == kParameter ? Variable::Kind::Parameter : Variable::Kind::Constant;
-    CF_ASSIGN(const StoredArray array, required(entries["value"].array(), uid, "value"));
-    CF_ASSIGN(variable.value, tensorOf(array, uid));
+    variable.value = tensorOf(required(entries["value"].array(), uid, "value"), uid);
     // Inference may have regrouped the variable's axes after its value was made.
     if (const std::optional<Ints>& shape = variable.declared.shape;
         shape && checkedElementCount(*shape) == variable.value.size())
       variable.value = variable.value.reshaped(*shape);
-    return ok();
   }
 
-  Result<Tensor> tensorOf(StoredArray array, const Location& where) {
+  Tensor tensorOf(StoredArray array, const Location& where) {
     const DType dtype = dtypeOfCode(array.dataType);
     if (dtype == DType::Unknown || !array.isDense)
-      return refuse(Reason::UnsupportedFeature, where,
-                    "only dense weights of float16, float32 or float64 are supported");
+      reject(Reason::UnsupportedFeature, where,
+             "only dense weights of float16, float32 or float64 are supported");
     const DType stored = dtype == DType::F16 ? DType::F32 : dtype;
     const std::optional<int64_t> count = checkedElementCount(array.shape);
-    if (!count) return refuse(Reason::MalformedModel, where, "the weight's shape is impossible");
+    if (!count) reject(Reason::MalformedModel, where, "the weight's shape is impossible");
     const size_t size = byteSizeOf(stored, *count);
     if (array.elements.empty()) {
       array.elements = container_.trailingData.substr(0, size);
       container_.trailingData.remove_prefix(array.elements.size());
     }
     if (array.elements.size() != size)
-      return refuse(Reason::MalformedModel, where,
-                    "the weight has {} bytes, and its shape needs {}", array.elements.size(), size);
+      reject(Reason::MalformedModel, where, "the weight has {} bytes, and its shape needs {}",
+             array.elements.size(), size);
     return Tensor::view(stored, array.shape, array.elements, file_.owner).cast(dtype);
   }
 
-  Result<Variables> variablesAt(const Function& function, const Dictionary& entries,
-                                std::string_view key) {
-    CF_ASSIGN(const auto uids, required(entries[key].list(), function.uid, key));
+  Variables variablesAt(const Function& function, const Dictionary& entries, std::string_view key) {
     Variables variables;
-    for (const Entry& entry : uids) {
-      CF_ASSIGN(const std::string uid, required(entry.text(), function.uid, key));
+    for (const Entry& entry : required(entries[key].list(), function.uid, key)) {
+      const std::string uid = required(entry.text(), function.uid, key);
       if (!variables.emplace_back(find(uid)))
-        return refuse(Reason::MalformedModel, function.uid, "the model has no variable {}", uid);
+        reject(Reason::MalformedModel, function.uid, "the model has no variable {}", uid);
     }
     return variables;
   }
 
-  Status connect(Function& function, const Dictionary& entries) {
-    CF_ASSIGN(function.inputs, variablesAt(function, entries, "inputs"));
+  void connect(Function& function, const Dictionary& entries) {
+    function.inputs = variablesAt(function, entries, "inputs");
     if (function.op == Primitive::Combine) function.results = function.inputs;
-    return ok();
   }
 
-  Result<Function*> rootOf(const Dictionary& composite, const Location& where) const {
-    CF_ASSIGN(const std::string uid, required(composite["root"].text(), where, "root"));
+  Function* rootOf(const Dictionary& composite, const Location& where) const {
+    const std::string uid = required(composite["root"].text(), where, "root");
     const auto found = functionByUid_.find(uid);
     if (found != functionByUid_.end()) return found->second;
-    return refuse(Reason::MalformedModel, where, "the model has no function {}", uid);
+    reject(Reason::MalformedModel, where, "the model has no function {}", uid);
   }
 
-  Result<Function*> bodyOf(const Function& block, const Dictionary& entries) const {
+  Function* bodyOf(const Function& block, const Dictionary& entries) const {
     constexpr std::string_view kKey = "block_function_composite";
-    CF_ASSIGN(const Dictionary composite, required(entries[kKey].dictionary(), block.uid, kKey));
-    return rootOf(composite, block.uid);
+    return rootOf(required(entries[kKey].dictionary(), block.uid, kKey), block.uid);
   }
 
-  Status openBlock(Function& block, const Dictionary& entries) {
-    CF_ASSIGN(Function* const body, bodyOf(block, entries));
-    CF_ASSIGN(const Variables inner,
-              variablesAt(block, entries, "block_function_composite_arguments_map_keys"));
-    CF_ASSIGN(const Variables outer,
-              variablesAt(block, entries, "block_function_composite_arguments_map_values"));
+  void openBlock(Function& block, const Dictionary& entries) {
+    Function* body = bodyOf(block, entries);
+    const Variables inner =
+        variablesAt(block, entries, "block_function_composite_arguments_map_keys");
+    const Variables outer =
+        variablesAt(block, entries, "block_function_composite_arguments_map_values");
     if (inner.size() != outer.size() || body->results.size() != block.results.size())
-      return refuse(Reason::MalformedModel, block.uid, "the block does not fit its body");
+      reject(Reason::MalformedModel, block.uid, "the block does not fit its body");
     for (size_t i = 0; i < inner.size(); ++i) {
       if (inner[i]->kind != Variable::Kind::Input)
-        return refuse(Reason::MalformedModel, block.uid, "the block cannot bind {}", inner[i]->uid);
+        reject(Reason::MalformedModel, block.uid, "the block cannot bind {}", inner[i]->uid);
       inner[i]->kind = Variable::Kind::Argument;
       standsFor_[inner[i]] = outer[i];
     }
     for (size_t i = 0; i < block.results.size(); ++i)
       standsFor_[block.results[i]] = body->results[i];
     bodies_[&block] = body;
-    return ok();
   }
 
-  Status findSources() {
+  void findSources() {
     for (Variable& variable : network_->variables) {
       Variables path{&variable};
       while (!path.back()->source && standsFor_.contains(path.back())) {
         path.push_back(standsFor_[path.back()]);
         if (path.size() > network_->variables.size())
-          return refuse(Reason::MalformedModel, variable.uid, "the variable stands for itself");
+          reject(Reason::MalformedModel, variable.uid, "the variable stands for itself");
       }
       Variable* source = path.back()->source ? path.back()->source : path.back();
       for (Variable* step : path) step->source = source;
       if (source->kind == Variable::Kind::Result && !source->declared.shape)
         source->declared = variable.declared;
     }
-    return ok();
   }
 
   // An outer block comes after the blocks in it, so it claims their bodies first.
@@ -274,9 +263,8 @@ DType dtypeOfCode(int64_t code) {
   return code == 1 ? DType::F32 : code == 2 ? DType::F64 : code == 4 ? DType::F16 : DType::Unknown;
 }
 
-Result<std::unique_ptr<Network>> parseNetwork(const SharedBytes& file) {
-  CF_ASSIGN(Container container, openContainer(file.view));
-  return Parser(file, std::move(container)).parse();
+std::unique_ptr<Network> parseNetwork(const SharedBytes& file) {
+  return Parser(file, openContainer(file.view)).parse();
 }
 
 }  // namespace cellfuse::cntk

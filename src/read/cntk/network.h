@@ -75,6 +75,6 @@ struct Network {
 /// The type that a code in the file stands for; Unknown for any but the three real ones.
 DType dtypeOfCode(int64_t code);
 
-Result<std::unique_ptr<Network>> parseNetwork(const SharedBytes& file);
+std::unique_ptr<Network> parseNetwork(const SharedBytes& file);
 
 }  // namespace cellfuse::cntk

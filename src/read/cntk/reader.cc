@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <map>
 
+#include <ranges>
+#include "ir/size_names.h"
+#include "ops/infer/infer.h"
 #include "read/cntk/importer.h"
 #include "read/cntk/interface.h"
 #include "read/cntk/ops/lowering.h"
 #include "read/common/inputs.h"
-#include "shapes/infer.h"
 
 namespace cellfuse {
 namespace cntk {
@@ -21,13 +23,12 @@ class InputMaker {
       if (variable.kind == Variable::Kind::Parameter) usualType_ = variable.value.dtype();
   }
 
-  Result<Flow> add(const std::string& name, const Declaration& declared,
-                   const ReadOptions& options) {
+  Flow add(const std::string& name, const Declaration& declared, const ReadOptions& options) {
     // An unbound placeholder may leave all this open. CNTK's inputs are sequences by default.
     const std::vector<Axis> axes = declared.dynamicAxes.value_or(std::vector<Axis>(kSequence));
     const int dynamicRank = static_cast<int>(axes.size());
     if (dynamicRank > kSequence)
-      return refuse(Reason::UnsupportedFeature, name, "the input has {} dynamic axes", dynamicRank);
+      reject(Reason::UnsupportedFeature, name, "the input has {} dynamic axes", dynamicRank);
     Shape own;
     if (declared.shape) {
       Dims dims;
@@ -37,15 +38,19 @@ class InputMaker {
         dims.push_back(size == kOpenSize ? Dim() : Dim(size));
       own = dims;
     }
-    const Shape shape = inputShape(options, name, own);
-    if (!shape.hasRank())
-      return refuse(Reason::UnknownRank, name, "the file gives this input no shape")
-          .note(fmt::format("give one, as in --shape {}=time,batch,40", name));
-    if (shape.rank() < dynamicRank || (own.hasRank() && shape.rank() != own.rank()))
-      return refuse(Reason::Usage, name, "--shape gives {}, but the input is {}", shape.str(),
-                    own.hasRank() ? own.str() : "[time,batch,...]");
     const DType dtype = declared.dtype == DType::Unknown ? usualType_ : declared.dtype;
-    return Flow{graph_.addInput(name, {dtype, shape}), dynamicRank};
+    const Shape shape = inputShape(options, name, {dtype, own});
+    if (!shape.hasRank())
+      reject(refuse(Reason::UnknownRank, name, "the file gives this input no shape")
+                 .advise(fmt::format("give one, as in --shape {}=time,batch,40", name)));
+    if (shape.rank() < dynamicRank || (own.hasRank() && shape.rank() != own.rank()))
+      reject(Reason::Usage, name, "--shape gives {}, but the input is {}", shape.str(),
+             own.hasRank() ? own.str() : "[time,batch,...]");
+
+    // The sizes of the static axes decide how operators broadcast.
+    Dims dims = shape.dims();
+    for (Dim& size : dims | std::views::drop(dynamicRank)) size = unpinned(size);
+    return {graph_.addInput(name, {dtype, dims}), dynamicRank};
   }
 
  private:
@@ -62,19 +67,20 @@ class InputMaker {
 };
 
 /// What the file says of a variable at which the graph is cut, or else what the rest makes of it.
-Result<Declaration> declarationAtCut(Network& network, Variable* variable) {
+Declaration declarationAtCut(Network& network, Variable* variable) {
   if (!variable->producer) return variable->declared;
   if (variable->declared.shape && variable->declared.dynamicAxes) return variable->declared;
-  CF_ASSIGN(const Interface before, chooseInterface(network, {.outputs = {variable->uid}}));
+  const Interface before = chooseInterface(network, {.outputs = {variable->uid}});
   Graph graph;
   InputMaker inputs(network, graph);
   FlowMap flows;
-  for (const auto& [name, input] : before.inputs) {
-    const Result<Flow> flow = inputs.add(name, input->declared, {});
-    if (!flow) return variable->declared;
-    flows[input] = *flow;
+  try {
+    for (const auto& [name, input] : before.inputs)
+      flows[input] = inputs.add(name, input->declared, {});
+    importVariables(graph, {variable}, flows);
+  } catch (const Rejected&) {
+    return variable->declared;
   }
-  if (!importVariables(graph, {variable}, flows)) return variable->declared;
   const Flow& flow = flows.at(variable);
   Declaration declared{flow.value->dtype(), Ints(),
                        std::vector<Axis>(flow.dynamicRank, {.name = variable->uid})};
@@ -88,28 +94,26 @@ Result<Declaration> declarationAtCut(Network& network, Variable* variable) {
 
 bool looksLikeCntk(std::string_view bytes) { return cntk::startsLikeContainer(bytes); }
 
-Result<Source> readCntk(const SharedBytes& file, const ReadOptions& options) {
+Source readCntk(const SharedBytes& file, const ReadOptions& options) {
   using namespace cntk;
-  CF_ASSIGN(const std::unique_ptr<Network> network, parseNetwork(file));
-  CF_ASSIGN(const Interface interface, chooseInterface(*network, options));
+  const std::unique_ptr<Network> network = parseNetwork(file);
+  const Interface interface = chooseInterface(*network, options);
   Source source{std::make_unique<Graph>(), "cntk", interface.warnings};
   Graph& graph = *source.graph;
 
   InputMaker inputs(*network, graph);
   FlowMap flows;
-  for (const auto& [name, variable] : interface.inputs) {
-    CF_ASSIGN(const Declaration declared, declarationAtCut(*network, variable));
-    CF_ASSIGN(flows[variable], inputs.add(name, declared, options));
-  }
-  CF_TRY(checkShapeNames(graph, options));
+  for (const auto& [name, variable] : interface.inputs)
+    flows[variable] = inputs.add(name, declarationAtCut(*network, variable), options);
+  checkShapeNames(graph, options);
   inferGraph(graph);
   Variables outputs;
   for (const NamedVariable& output : interface.outputs) outputs.push_back(output.variable);
-  CF_TRY(importVariables(graph, outputs, flows));
+  importVariables(graph, outputs, flows);
   Builder b(graph.body());
   for (const auto& [name, variable] : interface.outputs)
     graph.addOutput(name, padded(b, flows.at(variable), 0));
-  CF_TRY(finishReading(graph, options));
+  finishReading(graph, options);
   return source;
 }
 

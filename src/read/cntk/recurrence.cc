@@ -28,18 +28,18 @@ class Recurrence {
     inside_.insert(results_.begin(), results_.end());
   }
 
-  Status lower(const VariableSet& wanted) {
-    CF_TRY(readDelays());
+  void lower(const VariableSet& wanted) {
+    readDelays();
     b_.setLoc(name_);
-    CF_TRY(findSequences());
-    CF_ASSIGN(const FlowMap shapes, inferShapes());
+    findSequences();
+    const FlowMap shapes = inferShapes();
 
     std::unique_ptr<Region> body = b_.newRegion();
     FlowMap step;
     Values initials;
     std::vector<Values> queues;  // Of each delay, the oldest state first.
     for (const Function* delay : delays_) {
-      CF_ASSIGN(Value* const initial, initialState(*delay, shapes.at(delay->results.front())));
+      Value* initial = initialState(*delay, shapes.at(delay->results.front()));
       Values& queue = queues.emplace_back();
       for (int64_t i = 0; i < offsetOf(*delay); ++i)
         queue.push_back(body->addArgument(initials.emplace_back(initial)->type()));
@@ -57,14 +57,14 @@ class Recurrence {
       isReal = addStep(*body, DType::Bool, {}).value;
     }
     Builder inner(*body, name_);
-    CF_TRY(lowerStep(inner, isDelayed, step));
+    lowerStep(inner, isDelayed, step);
 
     Values yielded;
     for (size_t i = 0; i < delays_.size(); ++i) {
       const Flow& state = step.at(delays_[i]->results.front());
       const Flow next = flowOf(delays_[i]->operand(0), step);
       yielded.insert(yielded.end(), queues[i].begin() + 1, queues[i].end());
-      CF_ASSIGN(yielded.emplace_back(), shapedLike(inner, next, state));
+      yielded.push_back(shapedLike(inner, next, state));
     }
     Variables stacked = results_;
     std::erase_if(stacked, [&](const Variable* result) { return !wanted.contains(result); });
@@ -74,7 +74,6 @@ class Recurrence {
     const Node* scan = b_.addScan(initials, sequences, std::move(body));
     for (size_t i = 0; i < stacked.size(); ++i)
       flows_[stacked[i]] = layout_.with(inStepOrder(scan->results()[initials.size() + i]));
-    return ok();
   }
 
  private:
@@ -82,37 +81,36 @@ class Recurrence {
     return delay.attributes["offset"].integer().value_or(0);
   }
 
-  Status readDelays() {
-    if (delays_.empty()) return cycleWithoutDelay(*cycle_.front());
+  void readDelays() {
+    if (delays_.empty()) cycleWithoutDelay(*cycle_.front());
     looksBack_ = delays_.front()->op == Primitive::PastValue;
     for (const Function* delay : delays_) {
       const Call call(b_, *delay, {});
       if (delay->inputs.size() != 2 || offsetOf(*delay) < 1)
-        return call.malformed("it needs two operands and an offset of 1 or more");
+        call.malformed("it needs two operands and an offset of 1 or more");
       if (delay->op != delays_.front()->op)
-        return call.malformed("its recurrence looks both back and ahead");
+        call.malformed("its recurrence looks both back and ahead");
       if (inside_.contains(delay->operand(1)))
-        return call.unsupported("its initial state is computed in its own recurrence");
+        call.unsupported("its initial state is computed in its own recurrence");
       if (offsetOf(*delay) > 1 && flows_.at(delay->operand(1)).isSequence())
-        return call.unsupported("the offset is above 1, and the initial state is a sequence");
+        call.unsupported("the offset is above 1, and the initial state is a sequence");
       if (offsetOf(*delay) > kLongestDelay)
-        return refuse(Reason::Limit, delay->location(),
-                      "a recurrence looks {} steps far, and {} is the limit", offsetOf(*delay),
-                      kLongestDelay);
+        reject(Reason::Limit, delay->location(),
+               "a recurrence looks {} steps far, and {} is the limit", offsetOf(*delay),
+               kLongestDelay);
     }
     // The layer goes by the name of what computes its state.
     const Function* step = delays_.front()->operand(0)->producer;
     if (!step) step = delays_.front();
     name_ = (step->block ? step->block : step)->label();
-    return ok();
   }
 
-  static Refusal cycleWithoutDelay(const Function& function) {
-    return refuse(Reason::MalformedModel, function.location(),
-                  "the function depends on itself with no PastValue or FutureValue between");
+  [[noreturn]] static void cycleWithoutDelay(const Function& function) {
+    reject(Reason::MalformedModel, function.location(),
+           "the function depends on itself with no PastValue or FutureValue between");
   }
 
-  Status findSequences() {
+  void findSequences() {
     VariableSet seen;
     for (const Function* function : cycle_) {
       for (size_t i = 0; i < (function->isDelay() ? 1 : function->inputs.size()); ++i) {
@@ -125,10 +123,9 @@ class Recurrence {
       }
     }
     if (sequences_.empty())
-      return refuse(Reason::UnsupportedFeature, name_,
-                    "the recurrence reads no sequence, so nothing sets its number of steps");
+      reject(Reason::UnsupportedFeature, name_,
+             "the recurrence reads no sequence, so nothing sets its number of steps");
     if (!layout_.value) layout_ = flows_.at(sequences_.front());
-    return ok();
   }
 
   Value* inStepOrder(Value* sequence) { return looksBack_ ? sequence : b_.flip(sequence, 0); }
@@ -158,35 +155,33 @@ class Recurrence {
   }
 
   /// Computes one step from the variables that `isCut` accepts, which `step` holds.
-  Status lowerStep(Builder& b, bool (*isCut)(const Variable*), FlowMap& step) const {
+  void lowerStep(Builder& b, bool (*isCut)(const Variable*), FlowMap& step) const {
     const auto isGiven = [&](const Variable* v) { return !inside_.contains(v) || isCut(v); };
     for (const Group& group : schedule(results_, isGiven)) {
       const Function& function = *group.functions.front();
+      if (group.isCycle && isCut == isDelayed) cycleWithoutDelay(function);
       if (group.isCycle)
-        return isCut == isDelayed
-                   ? cycleWithoutDelay(function)
-                   : refuse(Reason::MalformedModel, function.location(),
-                            "the file gives no shape for the state of this recurrence");
+        reject(Reason::MalformedModel, function.location(),
+               "the file gives no shape for the state of this recurrence");
       Flows operands;
       for (const Variable* input : function.inputs) operands.push_back(flowOf(input->source, step));
       Flows results = operands;
       if (!function.isDelay()) {
         Call call(b, function, std::move(operands));
         call.isStep = true;
-        CF_ASSIGN(results, cntk::lower(std::move(call)));
+        results = cntk::lower(std::move(call));
       }
       for (size_t i = 0; i < function.results.size(); ++i) {
         if (results[i].dynamicRank != kBatch)
-          return refuse(Reason::UnsupportedFeature, function.location(),
-                        "{} changes the dynamic axes inside a recurrence", function.opName);
+          reject(Reason::UnsupportedFeature, function.location(),
+                 "{} changes the dynamic axes inside a recurrence", function.opName);
         step.emplace(function.results[i], results[i]);
       }
     }
-    return ok();
   }
 
   /// Runs through a step that is thrown away, since the states' shapes come from the step itself.
-  Result<FlowMap> inferShapes() {
+  FlowMap inferShapes() {
     scratch_ = b_.newRegion();
     FlowMap step;
     for (const Variable* variable : sequences_)
@@ -201,15 +196,15 @@ class Recurrence {
           addStep(*scratch_, dtype == DType::Unknown ? layout_.value->dtype() : dtype, dims);
     }
     Builder b(*scratch_, name_);
-    CF_TRY(lowerStep(b, hasDeclaredShape, step));
+    lowerStep(b, hasDeclaredShape, step);
     return step;
   }
 
-  Result<Value*> initialState(const Function& delay, const Flow& state) {
+  Value* initialState(const Function& delay, const Flow& state) {
     const std::optional<Ints> shape = Shape(state.staticDims()).constant();
     if (!shape)
-      return refuse(Reason::UnsupportedFeature, delay.location(), "the state, {}, has a free size",
-                    state.value->shape().str());
+      reject(Reason::UnsupportedFeature, delay.location(), "the state, {}, has a free size",
+             state.value->shape().str());
     Flow initial = boundaryState(b_, flows_.at(delay.operand(1)), looksBack_);
     initial.value = b_.cast(initial.value, state.value->dtype());
     const int rank = std::max(initial.staticRank(), state.staticRank());
@@ -220,19 +215,18 @@ class Recurrence {
     value = initial.dynamicRank == kBatch ? spread(b_, value, sizes)
                                           : b_.add(Op::Expand, {value, b_.shapeFrom(sizes)});
     if (value->rank() < 0)
-      return refuse(Reason::MalformedModel, delay.location(),
-                    "the initial state {} does not fit {}", initial.value->shape().str(),
-                    state.value->shape().str());
+      reject(Reason::MalformedModel, delay.location(), "the initial state {} does not fit {}",
+             initial.value->shape().str(), state.value->shape().str());
     return value;
   }
 
-  static Result<Value*> shapedLike(Builder& b, const Flow& next, const Flow& state) {
+  static Value* shapedLike(Builder& b, const Flow& next, const Flow& state) {
     Value* value = b.cast(withStaticRank(b, next, state.staticRank()), state.value->dtype());
     const Shape wanted = state.staticDims();
     if (next.dynamicRank == kBatch && Shape(next.with(value).staticDims()).sameAs(wanted))
       return value;
-    return refuse(Reason::UnsupportedFeature, b.loc(), "a state of shape {} becomes one of {}",
-                  wanted.str(), Shape(next.staticDims()).str());
+    reject(Reason::UnsupportedFeature, b.loc(), "a state of shape {} becomes one of {}",
+           wanted.str(), Shape(next.staticDims()).str());
   }
 
   Builder& b_;
@@ -251,9 +245,9 @@ class Recurrence {
 
 }  // namespace
 
-Status lowerRecurrence(Builder& b, const Functions& cycle, const VariableSet& wanted,
-                       FlowMap& flows) {
-  return Recurrence(b, cycle, flows).lower(wanted);
+void lowerRecurrence(Builder& b, const Functions& cycle, const VariableSet& wanted,
+                     FlowMap& flows) {
+  Recurrence(b, cycle, flows).lower(wanted);
 }
 
 }  // namespace cellfuse::cntk

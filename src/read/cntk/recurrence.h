@@ -10,7 +10,6 @@ using FlowMap = std::unordered_map<const Variable*, Flow>;
 
 /// Turns a cycle through PastValue or FutureValue into a Scan whose states are the delays. `flows`
 /// holds all that the cycle reads, and gains those of its results that are `wanted`.
-Status lowerRecurrence(Builder& b, const Functions& cycle, const VariableSet& wanted,
-                       FlowMap& flows);
+void lowerRecurrence(Builder& b, const Functions& cycle, const VariableSet& wanted, FlowMap& flows);
 
 }  // namespace cellfuse::cntk

@@ -10,4 +10,4 @@ target_include_directories(cellfuse_tensorflow_schema SYSTEM PUBLIC "${generated
 target_link_libraries(cellfuse_tensorflow_schema PUBLIC protobuf::libprotobuf)
 
 cellfuse_component(read_common USES
-  cellfuse_rewrite cellfuse_shapes cellfuse_ir cellfuse_support cellfuse_tensorflow_schema)
+  cellfuse_rewrite cellfuse_ops cellfuse_ir cellfuse_files cellfuse_support cellfuse_tensorflow_schema)

@@ -10,4 +10,11 @@ Shape commonSizes(const Shape& a, const Shape& b) {
   return dims;
 }
 
+bool widenState(Type& assumed, const Type& found) {
+  const Type before = assumed;
+  if (assumed.isBlank && !found.isBlank) assumed = found;
+  if (assumed.isBlank || !found.isBlank) assumed.shape = commonSizes(assumed.shape, found.shape);
+  return assumed != before;
+}
+
 }  // namespace cellfuse

@@ -5,6 +5,8 @@
 #include <unordered_set>
 
 #include "ir/control_flow.h"
+#include "ops/traits.h"
+#include "ops/views.h"
 
 namespace cellfuse {
 namespace {
@@ -20,9 +22,8 @@ Rank lengthOf(const Value* vector) {
   return static_cast<int>(vector->shape()[0].value());
 }
 
-Rank listLength(const Node& node, std::string_view attribute, int plus = 0) {
-  const size_t length = node.attrs().getInts(attribute).size();
-  return length > 0 ? Rank(static_cast<int>(length) + plus) : std::nullopt;
+Rank listLength(const Ints& list, int plus = 0) {
+  return list.empty() ? std::nullopt : Rank(static_cast<int>(list.size()) + plus);
 }
 
 Rank fromTable(std::initializer_list<int> ranks, int operand) {
@@ -30,7 +31,7 @@ Rank fromTable(std::initializer_list<int> ranks, int operand) {
 }
 
 Rank einsumRank(const Node& node, int operand) {
-  const std::string equation = node.attrs().getString("equation");
+  const std::string equation = op::Product(node).equation();
   int term = 0;
   int letters = 0;
   for (const char c : equation.substr(0, equation.find('-'))) {
@@ -75,7 +76,7 @@ Rank acceptedRank(const Node& node, int operand) {
     case Op::Einsum:
       return einsumRank(node, operand);
     case Op::Transpose:
-      return listLength(node, "perm");
+      return listLength(op::Transpose(node).statedPermutation());
     case Op::Concat:
     case Op::GatherElements:
     case Op::ScatterElements:
@@ -86,11 +87,12 @@ Rank acceptedRank(const Node& node, int operand) {
     case Op::AveragePool:
     case Op::LpPool:
     case Op::MaxPool:
-      return listLength(node, "kernel_shape", 2);
+      return listLength(op::Sliding(node).kernelShape(), 2);
     case Op::Tile:
       return first ? lengthOf(node.operand(1)) : 1;
     case Op::Pad: {
-      const Rank bounds = first && !node.operand(3) ? lengthOf(node.operand(1)) : std::nullopt;
+      const Rank bounds =
+          first && !op::Pad(node).axisList() ? lengthOf(op::Pad(node).pads()) : std::nullopt;
       return bounds ? Rank(*bounds / 2) : std::nullopt;
     }
     case Op::Reshape:
@@ -120,7 +122,7 @@ bool keepsRank(const Node& node, int operand) {
       return !other || other == node.operand(operand) || other->rank() == 0 || other->rank() == 1;
     });
   if (operand != 0) return false;
-  if (isReduction(node.op())) return node.attrs().getInt("keepdims", 1) != 0;
+  if (isReduction(node.op())) return op::Reduce(node).keepsAxes();
   switch (node.op()) {
     case Op::MatMul:
       return node.operand(1) && node.operand(1)->rank() == 2;

@@ -6,9 +6,10 @@
 
 #include "ir/size_names.h"
 #include "ir/verify.h"
+#include "ops/infer/equal_sizes.h"
+#include "ops/infer/infer.h"
 #include "read/common/demanded_rank.h"
-#include "shapes/equal_sizes.h"
-#include "shapes/infer.h"
+#include "read/common/rejection.h"
 #include "support/suggest.h"
 
 namespace cellfuse {
@@ -33,17 +34,22 @@ bool settleRank(Value* input, Port& port) {
 
 }  // namespace
 
-Shape inputShape(const ReadOptions& options, const std::string& name, const Shape& declared) {
+Shape requestedShape(const ReadOptions& options, const std::string& name, const Shape& declared) {
   for (const InputShape& requested : std::views::reverse(options.shapes)) {
     if (requested.name != name) continue;
     if (options.onOverride && contradicts(requested.shape, declared))
-      options.onOverride(refuse(Reason::Usage, name,
-                                "the shape {} replaces {}, which the model declares",
-                                requested.shape.str(), declared.str())
+      options.onOverride(warning(Reason::Usage, name,
+                                 "the shape {} replaces {}, which the model declares",
+                                 requested.shape.str(), declared.str())
                              .note("sizes that the model holds as constants stay as they are"));
     return requested.shape;
   }
   return declared;
+}
+
+Shape inputShape(const ReadOptions& options, const std::string& name, const Type& declared) {
+  const Shape shape = requestedShape(options, name, declared.shape);
+  return options.openSizes ? options.openSizes(name, {declared.dtype, shape}) : shape;
 }
 
 Shape withOwnSymbols(const Shape& declared, const Graph& graph, const ReadOptions& options) {
@@ -65,7 +71,7 @@ Shape withOwnSymbols(const Shape& declared, const Graph& graph, const ReadOption
   return dims;
 }
 
-Status checkShapeNames(const Graph& graph, const ReadOptions& options) {
+void checkShapeNames(const Graph& graph, const ReadOptions& options) {
   for (const InputShape& requested : options.shapes) {
     if (std::ranges::find(graph.inputs, requested.name, &Port::name) != graph.inputs.end())
       continue;
@@ -75,14 +81,13 @@ Status checkShapeNames(const Graph& graph, const ReadOptions& options) {
       names += (names.empty() ? "" : ", ") + port.name;
       suggestions.consider(port.name);
     }
-    return suggestions.addTo(
+    reject(suggestions.addTo(
         refuse(Reason::UnknownTensor, requested.name, "--shape names no input of the model")
-            .note(names.empty() ? "it has no inputs" : "its inputs are " + names));
+            .note(names.empty() ? "it has no inputs" : "its inputs are " + names)));
   }
-  return ok();
 }
 
-Status settleInputRanks(Graph& graph) {
+void settleInputRanks(Graph& graph) {
   const Values& inputs = graph.body().arguments();
   // One input's rank may settle another's, as when the two are concatenated.
   for (bool settled = true; settled;) {
@@ -92,23 +97,22 @@ Status settleInputRanks(Graph& graph) {
       if (lacksRank(input)) settled |= settleRank(input, graph.inputs[input->index()]);
   }
   const auto unsettled = std::ranges::find_if(inputs, lacksRank);
-  if (unsettled == inputs.end()) return ok();
+  if (unsettled == inputs.end()) return;
 
   Refusal refusal = refuse(Reason::UnknownRank, graph.inputs[(*unsettled)->index()].name,
                            "neither the file nor its uses settle the rank of this input");
   for (const Value* input : inputs | std::views::filter(lacksRank))
-    refusal.notes.push_back(
+    refusal.advise(
         fmt::format("give its shape, as in --shape {0}=B,T,40, or --shape {0}= for a scalar",
                     graph.inputs[input->index()].name));
-  return refusal;
+  reject(refusal);
 }
 
-Status finishReading(Graph& graph, const ReadOptions& options) {
-  CF_TRY(checkShapeNames(graph, options));
-  CF_TRY(settleInputRanks(graph));
-  CF_TRY(verify(graph));
+void finishReading(Graph& graph, const ReadOptions& options) {
+  checkShapeNames(graph, options);
+  settleInputRanks(graph);
+  orThrow(verify(graph));
   uniteEqualSizes(graph);
-  return ok();
 }
 
 }  // namespace cellfuse

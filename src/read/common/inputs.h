@@ -8,22 +8,25 @@
 
 namespace cellfuse {
 
-/// The shape that `options` give the input `name`, else `declared`. Ask before adding the input:
-/// a Builder folds the sizes that it knows into the graph.
-Shape inputShape(const ReadOptions& options, const std::string& name, const Shape& declared);
+/// The shape that `options` give the input `name`, else `declared`.
+Shape requestedShape(const ReadOptions& options, const std::string& name, const Shape& declared);
+
+/// The same for a tensor that callers must feed, whose fixed sizes `options` may open. Ask before
+/// adding the input: a Builder folds the sizes that it knows into the graph.
+Shape inputShape(const ReadOptions& options, const std::string& name, const Type& declared);
 
 /// The shape that a file declares for the next input of `graph`, with a symbol of its own for each
 /// named size: unlike the words of --shape, equal names in a file do not promise equal sizes.
 Shape withOwnSymbols(const Shape& declared, const Graph& graph, const ReadOptions& options);
 
 /// Refuses a requested shape that names none of the graph's inputs.
-Status checkShapeNames(const Graph& graph, const ReadOptions& options);
+void checkShapeNames(const Graph& graph, const ReadOptions& options);
 
 /// Gives each tensor input of unknown rank the rank that its uses demand, and infers the graph.
 /// An input whose uses do not settle it is refused, with the option to give.
-Status settleInputRanks(Graph& graph);
+void settleInputRanks(Graph& graph);
 
 /// A reader's last step: checkShapeNames, settleInputRanks, the verifier and uniteEqualSizes.
-Status finishReading(Graph& graph, const ReadOptions& options);
+void finishReading(Graph& graph, const ReadOptions& options);
 
 }  // namespace cellfuse

@@ -201,13 +201,12 @@ Tensor Call::weight(size_t slot, const Ints& dims) const {
 KerasTensors applyLayer(Builder& b, Context& context, const LayerSpec& layer,
                         const Arguments& arguments, const Location& where) {
   if (++context.callCount > kMostCalls)
-    throw Rejection(
-        refuse(Reason::Limit, where, "the model calls more than {} layers", kMostCalls));
+    reject(Reason::Limit, where, "the model calls more than {} layers", kMostCalls);
   const Location outer = b.loc();
   b.setLoc(where);
   KerasTensors results = at(where, [&] {
     Call call(b, context, layer, arguments);  // First, since quantisation explains odd weights.
-    if (layer.weightProblem) throw Rejection(*layer.weightProblem);
+    if (layer.weightProblem) reject(*layer.weightProblem);
     CF_ASSERT(layer.kind);
     if (!layer.kind->lower) malformed("{} cannot be called by itself", layer.className);
     KerasTensors lowered = layer.kind->lower(call);

@@ -6,7 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "read/keras/rejection.h"
+#include "read/common/rejection.h"
 #include "read/keras/spec.h"
 #include "rewrite/builder.h"
 

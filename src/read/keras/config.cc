@@ -5,7 +5,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "read/keras/rejection.h"
+#include "read/common/rejection.h"
 
 namespace cellfuse::keras {
 namespace {
@@ -38,8 +38,7 @@ struct ConfigParser {
   static Config convert(const nlohmann::json& json, int depth) {
     using enum Config::Kind;
     if (depth > kDeepestJson)
-      throw Rejection(
-          refuse(Reason::Limit, {}, "the model's JSON is nested more than {} deep", kDeepestJson));
+      reject(Reason::Limit, {}, "the model's JSON is nested more than {} deep", kDeepestJson);
     Config config;
     if (json.is_string()) return Config::ofText(json.get<std::string>());
     if (json.is_boolean() || json.is_number()) {

@@ -37,7 +37,7 @@ Refusal refusalOf(const Unsupported& found) {
   }
   return std::move(refusal)
       .note("cellfuse never runs the code of a Lambda or a custom layer")
-      .note(
+      .advise(
           "export a SavedModel with model.export() and convert that, or leave these layers out "
           "with --inputs and --outputs");
 }
@@ -71,7 +71,7 @@ class ModelReader {
       Value* input = graph_->addInput(name, at(name, [&] { return typeOf(inputs[i], name); }));
       given[inputs[i]] = {input};
     }
-    orThrow(checkShapeNames(*graph_, options_));
+    checkShapeNames(*graph_, options_);
     Builder b(graph_->body());
     addOutputs(b, outputs, topology_.evaluate(b, context_, outputs, given, "", false));
     for (Value* state : context_.keptStates) addKeptOutput(*graph_, state);
@@ -101,9 +101,8 @@ class ModelReader {
     Suggestions suggestions(name);
     for (const std::string& output : names) suggestions.consider(output);
     for (const Topology::Node& node : nodes) suggestions.consider(node.name);
-    throw Rejection(
-        suggestions.addTo(refuse(Reason::UnknownTensor, name, "the model has no such layer")
-                              .note("its layers are " + layers)));
+    reject(suggestions.addTo(refuse(Reason::UnknownTensor, name, "the model has no such layer")
+                                 .note("its layers are " + layers)));
   }
 
   std::vector<Endpoint> endpointsNamed(const Strings& names) const {
@@ -134,10 +133,10 @@ class ModelReader {
       const Topology::Node& node = topology_.nodes()[number];
       if (node.layer) collectUnsupported(*node.layer, node.name, seen, found);
       if (node.isInput() && !cuts.empty())
-        throw Rejection(refuse(Reason::AmbiguousInterface, node.name,
-                               "the outputs need this input too; add it to --inputs"));
+        reject(Reason::AmbiguousInterface, node.name,
+               "the outputs need this input too; add it to --inputs");
     }
-    if (!found.empty()) throw Rejection(refusalOf(found));
+    if (!found.empty()) reject(refusalOf(found));
     if (!cuts.empty()) return cuts;
     std::vector<Endpoint> inputs = topology_.inputs();
     if (!options_.outputs.empty())
@@ -155,10 +154,10 @@ class ModelReader {
           dims[axis] = Dim::symbol(axis == 0 ? "batch" : fmt::format("{}_axis{}", name, axis));
       type.shape = withOwnSymbols(dims, *graph_, options_);
     }
-    type.shape = inputShape(options_, name, type.shape);
+    type.shape = inputShape(options_, name, type);
     if (!type.shape.hasRank())
-      throw Rejection(refuse(Reason::UnknownRank, name, "the file does not give this input's shape")
-                          .note(fmt::format("give it, as in --shape {}=B,T,40", name)));
+      reject(refuse(Reason::UnknownRank, name, "the file does not give this input's shape")
+                 .advise(fmt::format("give it, as in --shape {}=B,T,40", name)));
     return type;
   }
 
@@ -168,7 +167,7 @@ class ModelReader {
     const Config* sizes = nullptr;
     Type type{DType::F32, {}};
     if (settings) {
-      if ((*settings)["ragged"].flag()) unsupported("ONNX has no ragged tensors");
+      if ((*settings)["ragged"].flag()) unsupported("ragged tensors cannot be converted");
       if ((*settings)["dtype"].is(Config::Kind::Text))
         type.dtype = dtypeNamedInKeras((*settings)["dtype"].text());
       sizes = &(*settings)[settings->has("batch_shape") ? "batch_shape" : "batch_input_shape"];
@@ -192,7 +191,7 @@ class ModelReader {
     upstream.resetState = true;
     try {
       return ModelReader(saved_, upstream).read().graph->body().results()[0]->type();
-    } catch (const Rejection&) {
+    } catch (const Refused&) {
       return {DType::F32, {}};
     }
   }
@@ -221,20 +220,16 @@ class ModelReader {
 
 }  // namespace
 
-Result<Source> readKeras(FileTree& tree, const std::string& path, const ReadOptions& options) {
-  try {
-    const SavedKeras saved = loadKeras(tree, path);
-    if (!saved.model->kind || !saved.model->isModel())
-      return refuse(Reason::UnsupportedOperator, saved.model->name,
-                    "the model is of the class {}, whose code is not in the file",
-                    saved.model->className)
-          .note("export a SavedModel with model.export() and convert that");
-    Source source = ModelReader(saved, options).read();
-    CF_TRY(finishReading(*source.graph, options));
-    return source;
-  } catch (const Rejection& rejection) {
-    return rejection.refusal;
-  }
+Source readKeras(FileTree& tree, const std::string& path, const ReadOptions& options) {
+  const SavedKeras saved = loadKeras(tree, path);
+  if (!saved.model->kind || !saved.model->isModel())
+    reject(refuse(Reason::UnsupportedOperator, saved.model->name,
+                  "the model is of the class {}, whose code is not in the file",
+                  saved.model->className)
+               .note("export a SavedModel with model.export() and convert that"));
+  Source source = ModelReader(saved, options).read();
+  finishReading(*source.graph, options);
+  return source;
 }
 
 }  // namespace cellfuse

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "files/file_tree.h"
 #include "read/source.h"
-#include "support/file_tree.h"
 
 // Reads .h5 files from Keras 1, 2 and 3, and .keras archives.
 
@@ -19,7 +19,7 @@ bool isKerasModel(FileTree& tree, const std::string& path);
 /// Those members, if it is a folder.
 std::vector<std::string> pathsOfKeras(const std::string& path);
 
-Result<Source> readKeras(FileTree& tree, const std::string& path, const ReadOptions& options);
+Source readKeras(FileTree& tree, const std::string& path, const ReadOptions& options);
 
 /// Each sorted.
 struct KerasSupport {

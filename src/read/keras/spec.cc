@@ -34,14 +34,12 @@ class Describer {
 
     auto spec = std::make_shared<LayerSpec>(LayerSpec{className, name, &entry});
     if (++count_ > kMostLayers)
-      throw Rejection(
-          refuse(Reason::Limit, name, "the model has more than {} layers", kMostLayers));
+      reject(Reason::Limit, name, "the model has more than {} layers", kMostLayers);
     at(name, [&] { fill(*spec); });
     for (const auto& child : spec->children)
       spec->height = std::max(spec->height, child.layer->height + 1);
     if (spec->height > kDeepestNesting)
-      throw Rejection(
-          refuse(Reason::Limit, name, "layers are nested more than {} deep", kDeepestNesting));
+      reject(Reason::Limit, name, "layers are nested more than {} deep", kDeepestNesting);
     if (!id.isNull()) shared_[key] = spec;
     return spec;
   }

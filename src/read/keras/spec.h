@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "read/common/rejection.h"
 #include "read/keras/config.h"
-#include "support/result.h"
 
 namespace cellfuse::keras {
 

@@ -1,30 +1,30 @@
 #include "read/onnx/cell_shapes.h"
 
+#include "ops/traits.h"
+#include "ops/views.h"
+#include "read/common/rejection.h"
+
 namespace cellfuse::onnx_reader {
 namespace {
 
 struct Expectation {
-  int operand;
+  const Value* operand;
   std::string_view name;
   /// Any size fits one that is not constant.
   Dims sizes;
 };
 
-Dim unitsOf(const Node& node) {
-  return node.attrs().has("hidden_size") ? Dim(node.attrs().getInt("hidden_size"))
-                                         : node.operand(2)->shape()[2];
-}
-
 std::vector<Expectation> expectationsOf(const Node& node) {
-  const Dim directions = node.attrs().getString("direction") == "bidirectional" ? 2 : 1;
-  const Dim units = unitsOf(node);
-  const Dim rows = units * (node.is(Op::LSTM) ? 4 : node.is(Op::GRU) ? 3 : 1);
-  return {{1, "W", {directions, rows, node.operand(0)->shape()[2]}},
-          {2, "R", {directions, rows, units}},
-          {3, "B", {directions, rows * 2}},
-          {5, "initial_h", {directions, Dim(), units}},
-          {6, "initial_c", {directions, Dim(), units}},
-          {7, "P", {directions, units * 3}}};
+  const op::OnnxCell cell(node);
+  const Dim directions = cell.directionCount();
+  const Dim units = cell.units();
+  const Dim rows = units * gateCountOf(cell.kind());
+  return {{cell.w(), "W", {directions, rows, cell.x()->shape()[2]}},
+          {cell.r(), "R", {directions, rows, units}},
+          {cell.bias(), "B", {directions, rows * 2}},
+          {cell.h0(), "initial_h", {directions, Dim(), units}},
+          {cell.c0(), "initial_c", {directions, Dim(), units}},
+          {cell.peepholes(), "P", {directions, units * 3}}};
 }
 
 bool contradicts(const Shape& shape, const Dims& sizes) {
@@ -39,37 +39,34 @@ bool contradicts(const Shape& shape, const Dims& sizes) {
 /// With a projection, h is narrower than c, and R has fewer columns than a gate has rows.
 bool looksProjected(const Node& node) {
   if (!node.is(Op::LSTM)) return false;
-  const Shape& r = node.operand(2)->shape();
-  const Dim cellWidth = node.operand(6) ? node.operand(6)->shape()[2] : Dim();
+  const op::OnnxCell cell(node);
+  const Shape& r = cell.r()->shape();
+  const Dim cellWidth = cell.c0() ? cell.c0()->shape()[2] : Dim();
   return provenAtMost(r[2] * 4 + 1, r[1]) || provenAtMost(r[2] + 1, cellWidth);
 }
 
-Status checkCell(const Node& node) {
-  for (const auto& [operand, name, sizes] : expectationsOf(node)) {
-    const Value* value = node.operand(operand);
+void checkCell(const Node& node) {
+  for (const auto& [value, name, sizes] : expectationsOf(node)) {
     if (!value || !contradicts(value->shape(), sizes)) continue;
     Refusal refusal = refuse(Reason::MalformedModel, node.loc(),
                              "{} cannot run: its {} has the shape {}, where its sizes call for {}",
                              node.opName(), name, value->shape().str(), Shape(sizes).str());
-    if (!looksProjected(node)) return refusal;
-    return std::move(refusal)
-        .note(
-            "PyTorch exports an nn.LSTM with proj_size so, and leaves the projection out of the "
-            "file")
-        .note("write that layer's step with nn.Linear, and export the model again");
+    if (!looksProjected(node)) reject(refusal);
+    reject(std::move(refusal)
+               .note("PyTorch exports an nn.LSTM with proj_size so, and leaves the projection "
+                     "out of the file")
+               .note("write that layer's step with nn.Linear, and export the model again"));
   }
-  return ok();
 }
 
 }  // namespace
 
-Status checkCellShapes(const Region& region) {
+void checkCellShapes(const Region& region) {
   for (const Node* node : region.nodes()) {
-    if (node->is(Op::LSTM) || node->is(Op::GRU) || node->is(Op::RNN)) CF_TRY(checkCell(*node));
+    if (isOnnxCell(node->op())) checkCell(*node);
     if (node->is(Op::If)) continue;
-    for (const auto& nested : node->regions()) CF_TRY(checkCellShapes(*nested));
+    for (const auto& nested : node->regions()) checkCellShapes(*nested);
   }
-  return ok();
 }
 
 }  // namespace cellfuse::onnx_reader

@@ -6,6 +6,6 @@ namespace cellfuse::onnx_reader {
 
 /// Refuses an LSTM, GRU or RNN whose weights and states contradict its sizes, which ONNX's checker
 /// lets pass. One in a branch may never run, and is left alone.
-Status checkCellShapes(const Region& region);
+void checkCellShapes(const Region& region);
 
 }  // namespace cellfuse::onnx_reader

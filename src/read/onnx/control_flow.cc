@@ -15,15 +15,15 @@ const onnx::GraphProto& subgraphOf(const onnx::NodeProto& node, std::string_view
   return found->g();
 }
 
-Status checkSignature(const Builder& b, const SourceNode& node, const onnx::GraphProto& graph,
-                      int64_t inputs, int64_t outputs) {
+void checkSignature(const Builder& b, const SourceNode& node, const onnx::GraphProto& graph,
+                    int64_t inputs, int64_t outputs) {
   // Old models list a subgraph's initializers as further inputs.
   const bool inputsFit =
       graph.input_size() >= inputs && graph.input_size() <= inputs + graph.initializer_size();
-  if (inputsFit && graph.output_size() == outputs) return ok();
-  return refuse(Reason::MalformedModel, b.loc(),
-                "{} needs a subgraph with {} inputs and {} outputs, but it has {} and {}", node.op,
-                inputs, outputs, graph.input_size(), graph.output_size());
+  if (inputsFit && graph.output_size() == outputs) return;
+  reject(Reason::MalformedModel, b.loc(),
+         "{} needs a subgraph with {} inputs and {} outputs, but it has {} and {}", node.op, inputs,
+         outputs, graph.input_size(), graph.output_size());
 }
 
 /// Sizes are left to inference, which runs when the body is complete.
@@ -37,89 +37,84 @@ Value* asScalar(Builder& b, Value* value) {
   return !value || value->rank() == 0 ? value : b.add(Op::Reshape, {value, b.ints({})});
 }
 
-Result<Values> addIf(Builder& b, const SourceNode& node, const onnx::NodeProto& proto,
-                     const InlineSubgraph& inlineSubgraph) {
+Values addIf(Builder& b, const SourceNode& node, const onnx::NodeProto& proto,
+             const InlineSubgraph& inlineSubgraph) {
   Regions branches;
   for (const char* name : {"then_branch", "else_branch"}) {
     const onnx::GraphProto& graph = subgraphOf(proto, name);
-    CF_TRY(checkSignature(b, node, graph, 0, node.resultCount));
+    checkSignature(b, node, graph, 0, node.resultCount);
     Region& branch = *branches.emplace_back(b.newRegion());
     Builder inner(branch, b.loc());
-    CF_ASSIGN(const Values results, inlineSubgraph(inner, graph, {}));
-    branch.setResults(results);
+    branch.setResults(inlineSubgraph(inner, graph, {}));
   }
   return b.addIf(node.operands[0], std::move(branches[0]), std::move(branches[1]))->results();
 }
 
-Result<Values> addSequenceMap(Builder& b, const SourceNode& node, const onnx::GraphProto& graph,
-                              const InlineSubgraph& inlineSubgraph) {
-  CF_TRY(checkSignature(b, node, graph, std::ssize(node.operands), node.resultCount));
+Values addSequenceMap(Builder& b, const SourceNode& node, const onnx::GraphProto& graph,
+                      const InlineSubgraph& inlineSubgraph) {
+  checkSignature(b, node, graph, std::ssize(node.operands), node.resultCount);
   auto body = b.newRegion();
   for (const Value* operand : node.operands) body->addArgument({operand->dtype(), {}});
   Builder inner(*body, b.loc());
-  CF_ASSIGN(const Values results, inlineSubgraph(inner, graph, body->arguments()));
-  body->setResults(results);
+  body->setResults(inlineSubgraph(inner, graph, body->arguments()));
   return b.addWithBody(Op::SequenceMap, node.operands, node.resultCount, std::move(body))
       ->results();
 }
 
-using Step = std::function<Result<Values>(Builder&, const Values& arguments)>;
+using Step = std::function<Values(Builder&, const Values& arguments)>;
 
-Result<Values> scanWith(Builder& b, const Values& states, const Values& sequences,
-                        const Step& step) {
+Values scanWith(Builder& b, const Values& states, const Values& sequences, const Step& step) {
   auto body = b.newRegion();
   for (const Value* state : states) body->addArgument(rankOnly(state));
   for (const Value* sequence : sequences) body->addArgument(rankOnly(sequence, 1));
   Builder inner(*body, b.loc());
-  CF_ASSIGN(const Values results, step(inner, body->arguments()));
-  body->setResults(results);
+  body->setResults(step(inner, body->arguments()));
   return b.addScan(states, sequences, std::move(body))->results();
 }
 
 /// One entry for each of `count` sequences; zeros if the attribute is absent.
-Result<Ints> perSequence(const Builder& b, const SourceNode& node, const char* name, size_t count) {
+Ints perSequence(const Builder& b, const SourceNode& node, const char* name, size_t count) {
   Ints entries = node.attrs.getInts(name);
   if (entries.empty()) entries.resize(count);
   if (entries.size() != count)
-    return refuse(Reason::MalformedModel, b.loc(), "{} has {} entries for {} sequences", name,
-                  entries.size(), count);
+    reject(Reason::MalformedModel, b.loc(), "{} has {} entries for {} sequences", name,
+           entries.size(), count);
   return entries;
 }
 
-Result<int> scanAxis(const Builder& b, int64_t axis, int rank) {
+int scanAxis(const Builder& b, int64_t axis, int rank) {
   if (axis == 0) return 0;
   if (rank < 0)
-    return refuse(Reason::UnknownRank, b.loc(), "Scan uses axis {} of a tensor of unknown rank",
-                  axis)
-        .note("give the shapes of the model's inputs with --shape");
+    reject(
+        refuse(Reason::UnknownRank, b.loc(), "Scan uses axis {} of a tensor of unknown rank", axis)
+            .advise("give the shapes of the model's inputs with --shape"));
   if (const auto normalized = normalizeAxis(axis, rank)) return *normalized;
-  return refuse(Reason::MalformedModel, b.loc(), "Scan uses axis {} of a tensor of rank {}", axis,
-                rank);
+  reject(Reason::MalformedModel, b.loc(), "Scan uses axis {} of a tensor of rank {}", axis, rank);
 }
 
-Result<Values> scanAlongAxes(Builder& b, const SourceNode& node, const onnx::GraphProto& graph,
-                             size_t stateCount, const Step& step) {
+Values scanAlongAxes(Builder& b, const SourceNode& node, const onnx::GraphProto& graph,
+                     size_t stateCount, const Step& step) {
   const auto firstSequence = node.operands.begin() + static_cast<ptrdiff_t>(stateCount);
   Values sequences(firstSequence, node.operands.end());
   const size_t outputCount = node.resultCount - stateCount;
-  CF_ASSIGN(const Ints inAxes, perSequence(b, node, "scan_input_axes", sequences.size()));
-  CF_ASSIGN(const Ints inFlips, perSequence(b, node, "scan_input_directions", sequences.size()));
-  CF_ASSIGN(const Ints outAxes, perSequence(b, node, "scan_output_axes", outputCount));
-  CF_ASSIGN(const Ints outFlips, perSequence(b, node, "scan_output_directions", outputCount));
+  const Ints inAxes = perSequence(b, node, "scan_input_axes", sequences.size());
+  const Ints inFlips = perSequence(b, node, "scan_input_directions", sequences.size());
+  const Ints outAxes = perSequence(b, node, "scan_output_axes", outputCount);
+  const Ints outFlips = perSequence(b, node, "scan_output_directions", outputCount);
 
   for (size_t i = 0; i < sequences.size(); ++i) {
-    CF_ASSIGN(const int axis, scanAxis(b, inAxes[i], sequences[i]->rank()));
+    const int axis = scanAxis(b, inAxes[i], sequences[i]->rank());
     if (axis != 0) sequences[i] = b.moveAxis(sequences[i], axis, 0);
     if (inFlips[i] != 0) sequences[i] = b.flip(sequences[i], 0);
   }
-  CF_ASSIGN(Values results, scanWith(b, {node.operands.begin(), firstSequence}, sequences, step));
+  Values results = scanWith(b, {node.operands.begin(), firstSequence}, sequences, step);
   for (size_t i = 0; i < outputCount; ++i) {
     Value*& result = results[stateCount + i];
     int rank = result->rank();
     const auto& declared = graph.output(static_cast<int>(stateCount + i)).type().tensor_type();
     // A wrong declaration makes the Transpose fail, not compute something else.
     if (rank < 0 && declared.has_shape()) rank = declared.shape().dim_size() + 1;
-    CF_ASSIGN(const int axis, scanAxis(b, outAxes[i], rank));
+    const int axis = scanAxis(b, outAxes[i], rank);
     if (outFlips[i] != 0) result = b.flip(result, 0);
     if (axis != 0) result = b.transpose(result, movingAxis(rank, 0, axis));
   }
@@ -135,15 +130,14 @@ Value* paddedTo(Builder& b, Value* x, Value* length) {
 }
 
 // Scan-8 has a batch axis in front of everything, and optional lengths: a Scan over the rows.
-Result<Values> scanBatched(Builder& b, const SourceNode& node, size_t stateCount,
-                           const Step& step) {
+Values scanBatched(Builder& b, const SourceNode& node, size_t stateCount, const Step& step) {
   Value* lengths = node.operands[0];
   Values batched(node.operands.begin() + 1, node.operands.end());
   const size_t sequenceCount = batched.size() - stateCount;
-  CF_ASSIGN(const Ints flips, perSequence(b, node, "directions", sequenceCount));
+  const Ints flips = perSequence(b, node, "directions", sequenceCount);
   if (lengths) batched.push_back(lengths);
 
-  return scanWith(b, {}, batched, [&](Builder& inner, const Values& row) -> Result<Values> {
+  return scanWith(b, {}, batched, [&](Builder& inner, const Values& row) {
     Values sequences;
     for (size_t i = 0; i < sequenceCount; ++i) {
       Value* sequence = row[stateCount + i];
@@ -151,23 +145,23 @@ Result<Values> scanBatched(Builder& b, const SourceNode& node, size_t stateCount
       sequences.push_back(flips[i] != 0 ? inner.flip(sequence, 0) : sequence);
     }
     const Values states(row.begin(), row.begin() + static_cast<ptrdiff_t>(stateCount));
-    CF_ASSIGN(Values results, scanWith(inner, states, sequences, step));
+    Values results = scanWith(inner, states, sequences, step);
     for (size_t i = stateCount; lengths && i < results.size(); ++i)
       results[i] = paddedTo(inner, results[i], inner.sizeOf(row[stateCount], 0));
     return results;
   });
 }
 
-Result<Values> addScan(Builder& b, const SourceNode& node, const onnx::GraphProto& graph,
-                       const InlineSubgraph& inlineSubgraph) {
+Values addScan(Builder& b, const SourceNode& node, const onnx::GraphProto& graph,
+               const InlineSubgraph& inlineSubgraph) {
   const bool batched = node.opset < 9;
   const int64_t operands = std::ssize(node.operands) - (batched ? 1 : 0);
   const int64_t sequences = node.attrs.getInt("num_scan_inputs");
   if (sequences < 1 || sequences > operands || node.resultCount < operands - sequences)
-    return refuse(Reason::MalformedModel, b.loc(),
-                  "num_scan_inputs is {}, which does not fit {} inputs and {} outputs", sequences,
-                  operands, node.resultCount);
-  CF_TRY(checkSignature(b, node, graph, operands, node.resultCount));
+    reject(Reason::MalformedModel, b.loc(),
+           "num_scan_inputs is {}, which does not fit {} inputs and {} outputs", sequences,
+           operands, node.resultCount);
+  checkSignature(b, node, graph, operands, node.resultCount);
   const Step step = [&](Builder& inner, const Values& arguments) {
     return inlineSubgraph(inner, graph, arguments);
   };
@@ -176,8 +170,8 @@ Result<Values> addScan(Builder& b, const SourceNode& node, const onnx::GraphProt
                  : scanAlongAxes(b, node, graph, stateCount, step);
 }
 
-Result<Node*> buildLoop(Builder& b, const Values& operands, const onnx::GraphProto& graph,
-                        bool stableRanks, const InlineSubgraph& inlineSubgraph) {
+Node* buildLoop(Builder& b, const Values& operands, const onnx::GraphProto& graph, bool stableRanks,
+                const InlineSubgraph& inlineSubgraph) {
   auto body = b.newRegion();
   Builder inner(*body, b.loc());
   Values inputs;
@@ -192,7 +186,7 @@ Result<Node*> buildLoop(Builder& b, const Values& operands, const onnx::GraphPro
     if (!stableRanks) type.shape = {};
     inputs.push_back(body->addArgument(type));
   }
-  CF_ASSIGN(Values results, inlineSubgraph(inner, graph, inputs));
+  Values results = inlineSubgraph(inner, graph, inputs);
   results[0] = asScalar(inner, results[0]);
   body->setResults(results);
   return b.addWithBody(Op::Loop, operands, graph.output_size() - 1, std::move(body));
@@ -200,19 +194,18 @@ Result<Node*> buildLoop(Builder& b, const Values& operands, const onnx::GraphPro
 
 }  // namespace
 
-Result<Values> ControlFlowReader::addLoop(Builder& b, const SourceNode& node,
-                                          const onnx::GraphProto& body,
-                                          const InlineSubgraph& inlineSubgraph) {
+Values ControlFlowReader::addLoop(Builder& b, const SourceNode& node, const onnx::GraphProto& body,
+                                  const InlineSubgraph& inlineSubgraph) {
   Values operands = node.operands;
   operands.resize(std::max<size_t>(operands.size(), 2));
   if (node.resultCount < std::ssize(operands) - 2)
-    return refuse(Reason::MalformedModel, b.loc(), "Loop has fewer outputs than states");
-  CF_TRY(checkSignature(b, node, body, std::ssize(operands), node.resultCount + 1));
+    reject(Reason::MalformedModel, b.loc(), "Loop has fewer outputs than states");
+  checkSignature(b, node, body, std::ssize(operands), node.resultCount + 1);
   for (const int i : {0, 1}) operands[i] = asScalar(b, operands[i]);
 
   // Old operators in the body may need ranks to be upgraded well. Inference then shows whether
   // the states do keep theirs.
-  CF_ASSIGN(Node * loop, buildLoop(b, operands, body, assumeStableRanks_, inlineSubgraph));
+  Node* loop = buildLoop(b, operands, body, assumeStableRanks_, inlineSubgraph);
   const auto keptRank = [&](int i) {
     const int assumed = rankOnly(operands[i]).shape.rank();
     return assumed < 0 || loop->region().argument(i)->rank() == assumed;
@@ -223,15 +216,13 @@ Result<Values> ControlFlowReader::addLoop(Builder& b, const SourceNode& node,
 
   loop->erase();
   assumeStableRanks_ = false;  // For nested loops too, or each level would double the work.
-  const auto again = buildLoop(b, operands, body, false, inlineSubgraph);
+  loop = buildLoop(b, operands, body, false, inlineSubgraph);
   assumeStableRanks_ = true;
-  if (!again) return again.error();
-  return (*again)->results();
+  return loop->results();
 }
 
-Result<Values> ControlFlowReader::add(Builder& b, const SourceNode& node,
-                                      const onnx::NodeProto& proto,
-                                      const InlineSubgraph& inlineSubgraph) {
+Values ControlFlowReader::add(Builder& b, const SourceNode& node, const onnx::NodeProto& proto,
+                              const InlineSubgraph& inlineSubgraph) {
   if (node.op == "If") return addIf(b, node, proto, inlineSubgraph);
   const onnx::GraphProto& body = subgraphOf(proto, "body");
   if (node.op == "Loop") return addLoop(b, node, body, inlineSubgraph);

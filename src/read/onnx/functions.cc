@@ -40,7 +40,7 @@ void bindAttributes(NodeProtos& nodes, const onnx::FunctionProto& function,
 
 }  // namespace
 
-Result<Functions> Functions::of(const onnx::ModelProto& model) {
+Functions Functions::of(const onnx::ModelProto& model) {
   Functions functions;
   for (const auto& function : model.functions()) {
     const std::string domain = canonicalDomain(function.domain());
@@ -50,7 +50,7 @@ Result<Functions> Functions::of(const onnx::ModelProto& model) {
     functions.byName_[{domain, function.name(), function.overload()}] = &function;
   }
   Extents known;
-  CF_TRY(functions.measure(model.graph().node(), 0, known));
+  functions.measure(model.graph().node(), 0, known);
   return functions;
 }
 
@@ -61,49 +61,43 @@ const onnx::FunctionProto* Functions::calledBy(const onnx::NodeProto& node) cons
   return found == byName_.end() ? nullptr : found->second;
 }
 
-Result<Functions::Extent> Functions::measure(const NodeProtos& nodes, int depth,
-                                             Extents& known) const {
+Functions::Extent Functions::measure(const NodeProtos& nodes, int depth, Extents& known) const {
   const auto tooDeep = [] {
-    return refuse(Reason::Limit, {}, "functions and subgraphs are nested more than {} deep",
-                  kDeepestNesting);
+    reject(Reason::Limit, {}, "functions and subgraphs are nested more than {} deep",
+           kDeepestNesting);
   };
-  if (depth > kDeepestNesting) return tooDeep();
+  if (depth > kDeepestNesting) tooDeep();
   Extent total;
   const auto include = [&](const Extent& inner) {
     total = {total.nodes + inner.nodes, std::max(total.depth, inner.depth + 1)};
   };
   for (const onnx::NodeProto& node : nodes) {
     ++total.nodes;
-    for (const auto& attribute : node.attribute()) {
-      if (!attribute.has_g()) continue;
-      CF_ASSIGN(const Extent inner, measure(attribute.g().node(), depth + 1, known));
-      include(inner);
-    }
+    for (const auto& attribute : node.attribute())
+      if (attribute.has_g()) include(measure(attribute.g().node(), depth + 1, known));
     if (const onnx::FunctionProto* function = calledBy(node)) {
       const auto [entry, isNew] = known.try_emplace(function);
-      if (isNew) {
-        CF_ASSIGN(entry->second, measure(function->node(), depth + 1, known));
-      }
+      if (isNew) entry->second = measure(function->node(), depth + 1, known);
       if (!entry->second)
-        return refuse(Reason::MalformedModel, labelOf(node), "the function {} is recursive",
-                      function->name());
+        reject(Reason::MalformedModel, labelOf(node), "the function {} is recursive",
+               function->name());
       include(*entry->second);
     }
-    if (total.depth > kDeepestNesting) return tooDeep();
+    if (total.depth > kDeepestNesting) tooDeep();
     if (total.nodes > kMostNodes)
-      return refuse(Reason::Limit, labelOf(node),
-                    "with its functions inlined, the model has more than {} nodes", kMostNodes);
+      reject(Reason::Limit, labelOf(node),
+             "with its functions inlined, the model has more than {} nodes", kMostNodes);
   }
   return total;
 }
 
-Result<NodeProtos> instantiate(const onnx::FunctionProto& function, const onnx::NodeProto& call) {
+NodeProtos instantiate(const onnx::FunctionProto& function, const onnx::NodeProto& call) {
   for (const auto* attributes : {&call.attribute(), &function.attribute_proto()})
     for (const auto& attribute : *attributes)
       if (attribute.has_g())
-        return refuse(Reason::UnsupportedFeature, labelOf(call),
-                      "a graph is passed to the function {} as its attribute {}", function.name(),
-                      attribute.name());
+        reject(Reason::UnsupportedFeature, labelOf(call),
+               "a graph is passed to the function {} as its attribute {}", function.name(),
+               attribute.name());
   NodeProtos nodes = function.node();
   bindAttributes(nodes, function, call);
   return nodes;

@@ -19,7 +19,7 @@ inline std::string canonicalDomain(const std::string& domain) {
 class Functions {
  public:
   /// Refuses recursion, and calls that would expand to an unreasonable number of nodes.
-  static Result<Functions> of(const onnx::ModelProto& model);
+  static Functions of(const onnx::ModelProto& model);
 
   /// Null if the node is not a call.
   const onnx::FunctionProto* calledBy(const onnx::NodeProto& node) const;
@@ -30,12 +30,12 @@ class Functions {
     int depth = 0;
   };
   using Extents = std::map<const onnx::FunctionProto*, std::optional<Extent>>;
-  Result<Extent> measure(const NodeProtos& nodes, int depth, Extents& known) const;
+  Extent measure(const NodeProtos& nodes, int depth, Extents& known) const;
 
   std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*> byName_;
 };
 
 /// The function's nodes, with the call's attributes, or their defaults, in place of references.
-Result<NodeProtos> instantiate(const onnx::FunctionProto& function, const onnx::NodeProto& call);
+NodeProtos instantiate(const onnx::FunctionProto& function, const onnx::NodeProto& call);
 
 }  // namespace cellfuse::onnx_reader

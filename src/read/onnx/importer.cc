@@ -91,7 +91,7 @@ Type Scope::declaredType(const std::string& name) const {
   return found == declared.end() ? Type::opaque() : withoutSizes(*found->second);
 }
 
-Result<Opsets> Importer::importOpsets(
+Opsets Importer::importOpsets(
     const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports) {
   Opsets opsets;
   for (const auto& import : imports) {
@@ -100,8 +100,8 @@ Result<Opsets> Importer::importOpsets(
   }
   if (const auto found = opsets.find(""); found != opsets.end()) {
     if (found->second < onnx_format::kOldestReadOpset || found->second > onnx_format::newestOpset())
-      return refuse(Reason::UnsupportedFeature, {}, "it uses opset {}; cellfuse reads {} to {}",
-                    found->second, onnx_format::kOldestReadOpset, onnx_format::newestOpset());
+      unsupported("it uses opset {}; cellfuse reads {} to {}", found->second,
+                  onnx_format::kOldestReadOpset, onnx_format::newestOpset());
   }
   for (const auto& entry : opsets)
     if (std::ranges::none_of(graph_.opsets,
@@ -110,34 +110,32 @@ Result<Opsets> Importer::importOpsets(
   return opsets;
 }
 
-Result<Tensor> Importer::loadInitializer(const Scope& scope, const std::string& name) {
+Tensor Importer::loadInitializer(const Scope& scope, const std::string& name) {
   const auto dense = scope.dense.find(name);
   return dense != scope.dense.end() ? file_.load(*dense->second, name)
                                     : file_.load(*scope.sparse.at(name), name);
 }
 
-Result<Value*> Importer::resolve(const std::string& name, Scope& scope, const Location& user) {
-  if (name.empty()) return static_cast<Value*>(nullptr);
+Value* Importer::resolve(const std::string& name, Scope& scope, const Location& user) {
+  if (name.empty()) return nullptr;
   for (Scope* level = &scope; level; level = level->outer) {
     if (const auto found = level->values.find(name); found != level->values.end())
       return found->second;
     if (!level->hasInitializer(name)) continue;
-    CF_ASSIGN(const Tensor tensor, loadInitializer(*level, name));
-    Value* constant = graph_.constant(tensor);
+    Value* constant = graph_.constant(loadInitializer(*level, name));
     if (constant->name.empty()) constant->name = name;
     return level->values[name] = constant;
   }
-  return refuse(Reason::MalformedModel, user, "nothing defines '{}'", name);
+  reject(Reason::MalformedModel, user, "nothing defines '{}'", name);
 }
 
-Result<Values> Importer::importNodes(Builder& b, const NodeProtos& nodes,
-                                     const std::vector<std::string>& wanted, Scope& scope) {
+Values Importer::importNodes(Builder& b, const NodeProtos& nodes,
+                             const std::vector<std::string>& wanted, Scope& scope) {
   const Location owner = b.loc();
   const auto isGiven = [&](const std::string& name) { return scope.values.contains(name); };
-  CF_ASSIGN(const auto order, schedule(nodes, wanted, isGiven));
-  for (const onnx::NodeProto* node : order) {
+  for (const onnx::NodeProto* node : schedule(nodes, wanted, isGiven)) {
     b.setLoc(scope.prefix + labelOf(*node));
-    CF_ASSIGN(const Values results, importNode(b, *node, scope));
+    const Values results = importNode(b, *node, scope);
     for (int i = 0; i < std::ssize(results); ++i) {
       const std::string& name = node->output(i);
       if (name.empty()) continue;
@@ -148,15 +146,15 @@ Result<Values> Importer::importNodes(Builder& b, const NodeProtos& nodes,
   b.setLoc(owner);
   Values values;
   for (const std::string& name : wanted) {
-    CF_ASSIGN(Value * value, resolve(name, scope, owner));
-    if (!value) return refuse(Reason::MalformedModel, owner, "the output '{}' has no value", name);
+    Value* value = resolve(name, scope, owner);
+    if (!value) reject(Reason::MalformedModel, owner, "the output '{}' has no value", name);
     values.push_back(value);
   }
   return values;
 }
 
-Result<Values> Importer::importSubgraph(Builder& b, const onnx::GraphProto& graph,
-                                        const Values& inputs, Scope& outer) {
+Values Importer::importSubgraph(Builder& b, const onnx::GraphProto& graph, const Values& inputs,
+                                Scope& outer) {
   Scope scope{.outer = &outer, .opsets = outer.opsets, .prefix = outer.prefix};
   scope.declare(graph);
   for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -169,17 +167,15 @@ Result<Values> Importer::importSubgraph(Builder& b, const onnx::GraphProto& grap
   return importNodes(b, graph.node(), wanted, scope);
 }
 
-Result<Values> Importer::importNode(Builder& b, const onnx::NodeProto& node, Scope& scope) {
+Values Importer::importNode(Builder& b, const onnx::NodeProto& node, Scope& scope) {
   Values operands;
-  for (const std::string& name : node.input()) {
-    CF_ASSIGN(operands.emplace_back(), resolve(name, scope, b.loc()));
-  }
+  for (const std::string& name : node.input()) operands.push_back(resolve(name, scope, b.loc()));
   if (functions_.calledBy(node)) return importCall(b, node, operands, scope);
   if (!canonicalDomain(node.domain()).empty()) return importForeign(b, node, operands, scope);
 
   const auto opset = scope.opsets->find("");
   if (opset == scope.opsets->end())
-    return refuse(Reason::MalformedModel, b.loc(), "the model does not say which opset it uses");
+    reject(Reason::MalformedModel, b.loc(), "the model does not say which opset it uses");
   const Schema* schema = schemaFor(node.op_type(), opset->second);
   if (!schema) {
     if (!onnx::checker::check_is_experimental_op(node))
@@ -191,13 +187,10 @@ Result<Values> Importer::importNode(Builder& b, const onnx::NodeProto& node, Sco
   SourceNode source{node.op_type(), std::max(opset->second, schema->since), std::move(operands),
                     resultCountOf(node, *schema)};
   if (const auto misfit = misfitOf(node, source, *schema))
-    return refuse(Reason::MalformedModel, b.loc(), "{} of opset {} {}", node.op_type(),
-                  opset->second, *misfit);
-  if (source.op == "Constant") {
-    CF_ASSIGN(const Tensor tensor, constantOf(node, b.loc()));
-    return Values{b.constant(tensor)};
-  }
-  CF_ASSIGN(source.attrs, attributesOf(node, b.loc()));
+    reject(Reason::MalformedModel, b.loc(), "{} of opset {} {}", node.op_type(), opset->second,
+           *misfit);
+  if (source.op == "Constant") return {b.constant(constantOf(node, b.loc()))};
+  source.attrs = attributesOf(node, b.loc());
   for (const AttributeProto& attribute : node.attribute())
     if (isPrivate(attribute.name())) source.attrs.erase(attribute.name());
 
@@ -209,13 +202,13 @@ Result<Values> Importer::importNode(Builder& b, const onnx::NodeProto& node, Sco
                           });
 }
 
-Result<Values> Importer::importCall(Builder& b, const onnx::NodeProto& call, const Values& operands,
-                                    const Scope& scope) {
+Values Importer::importCall(Builder& b, const onnx::NodeProto& call, const Values& operands,
+                            const Scope& scope) {
   const onnx::FunctionProto& function = *functions_.calledBy(call);
   if (call.input_size() > function.input_size() || call.output_size() > function.output_size())
-    return refuse(Reason::MalformedModel, b.loc(),
-                  "the call has more inputs or outputs than the function {}", function.name());
-  CF_ASSIGN(Opsets opsets, importOpsets(function.opset_import()));
+    reject(Reason::MalformedModel, b.loc(),
+           "the call has more inputs or outputs than the function {}", function.name());
+  Opsets opsets = importOpsets(function.opset_import());
   opsets.insert(scope.opsets->begin(), scope.opsets->end());
   Scope inner{.opsets = &opsets, .prefix = b.loc() + "/"};
   for (int i = 0; i < function.input_size(); ++i)
@@ -229,32 +222,30 @@ Result<Values> Importer::importCall(Builder& b, const onnx::NodeProto& call, con
     if (const auto type = scope.declared.find(call.output(i)); type != scope.declared.end())
       inner.declared.try_emplace(function.output(i), type->second);
   }
-  CF_ASSIGN(const NodeProtos nodes, instantiate(function, call));
-  CF_ASSIGN(const Values present, importNodes(b, nodes, wanted, inner));
+  const NodeProtos nodes = instantiate(function, call);
+  const Values present = importNodes(b, nodes, wanted, inner);
   Values results;
   auto next = present.begin();
   for (const std::string& name : call.output()) results.push_back(name.empty() ? nullptr : *next++);
   return results;
 }
 
-Result<Values> Importer::importForeign(Builder& b, const onnx::NodeProto& node,
-                                       const Values& operands, Scope& scope) {
+Values Importer::importForeign(Builder& b, const onnx::NodeProto& node, const Values& operands,
+                               Scope& scope) {
   ForeignOp foreign{canonicalDomain(node.domain()), node.op_type(), node.overload()};
   if (!scope.opsets->contains(foreign.domain))
-    return refuse(Reason::MalformedModel, b.loc(), "the model does not import the domain {} of {}",
-                  foreign.domain, foreign.name);
+    reject(Reason::MalformedModel, b.loc(), "the model does not import the domain {} of {}",
+           foreign.domain, foreign.name);
   Regions regions;
   for (const AttributeProto& attribute : node.attribute()) {
     if (typeOf(attribute) != AttributeProto::GRAPH) continue;
     Region& region = *regions.emplace_back(b.newRegion());
     for (const auto& input : attribute.g().input()) region.addArgument(withoutSizes(input.type()));
     Builder inner(region, b.loc());
-    CF_ASSIGN(const Values results,
-              importSubgraph(inner, attribute.g(), region.arguments(), scope));
-    region.setResults(results);
+    region.setResults(importSubgraph(inner, attribute.g(), region.arguments(), scope));
     foreign.regionNames.push_back(attribute.name());
   }
-  CF_ASSIGN(Attributes attrs, attributesOf(node, b.loc()));
+  Attributes attrs = attributesOf(node, b.loc());
   Ints omitted;
   for (int i = 0; i < node.output_size(); ++i)
     if (node.output(i).empty()) omitted.push_back(i);
@@ -269,13 +260,13 @@ Result<Values> Importer::importForeign(Builder& b, const onnx::NodeProto& node,
   return added->results();
 }
 
-Result<Attributes> Importer::attributesOf(const onnx::NodeProto& node, const Location& where) {
+Attributes Importer::attributesOf(const onnx::NodeProto& node, const Location& where) {
   Attributes attrs;
   for (const AttributeProto& attribute : node.attribute()) {
     const std::string& name = attribute.name();
     if (!attribute.ref_attr_name().empty())
-      return refuse(Reason::MalformedModel, where,
-                    "its attribute {} refers to a function's, outside any function", name);
+      reject(Reason::MalformedModel, where,
+             "its attribute {} refers to a function's, outside any function", name);
     switch (typeOf(attribute)) {
       case AttributeProto::INT:
         attrs.set(name, attribute.i());
@@ -295,28 +286,23 @@ Result<Attributes> Importer::attributesOf(const onnx::NodeProto& node, const Loc
       case AttributeProto::STRINGS:
         attrs.set(name, Strings(attribute.strings().begin(), attribute.strings().end()));
         break;
-      case AttributeProto::TENSOR: {
-        CF_ASSIGN(const Tensor tensor, file_.load(attribute.t(), where));
-        attrs.set(name, tensor);
+      case AttributeProto::TENSOR:
+        attrs.set(name, file_.load(attribute.t(), where));
         break;
-      }
       case AttributeProto::GRAPH:
         break;  // It becomes a region.
       case AttributeProto::GRAPHS:
-        return refuse(Reason::UnsupportedFeature, where, "its attribute {} is a list of graphs",
-                      name);
-      default: {
-        CF_ASSIGN(std::string whole, file_.selfContained(attribute, where));
-        attrs.set(name, OpaqueAttribute{std::move(whole)});
-      }
+        reject(Reason::UnsupportedFeature, where, "its attribute {} is a list of graphs", name);
+      default:
+        attrs.set(name, OpaqueAttribute{file_.selfContained(attribute, where)});
     }
   }
   return attrs;
 }
 
-Result<Tensor> Importer::constantOf(const onnx::NodeProto& node, const Location& where) {
+Tensor Importer::constantOf(const onnx::NodeProto& node, const Location& where) {
   if (node.attribute_size() != 1)
-    return refuse(Reason::MalformedModel, where, "Constant needs exactly one value");
+    reject(Reason::MalformedModel, where, "Constant needs exactly one value");
   const AttributeProto& value = node.attribute(0);
   switch (typeOf(value)) {
     case AttributeProto::INT:
@@ -340,13 +326,13 @@ Result<Tensor> Importer::constantOf(const onnx::NodeProto& node, const Location&
   }
 }
 
-Status Importer::checkAllSupported() const {
-  if (unsupported_.empty()) return ok();
+void Importer::checkAllSupported() const {
+  if (unsupported_.empty()) return;
   Refusal refusal = refuse(Reason::UnsupportedOperator, {},
                            "the outputs need operators that claim to be ONNX's own, but are not");
   for (const auto& [op, where] : unsupported_)
     refusal.notes.push_back(fmt::format("{}, at {}", op, where));
-  return std::move(refusal).note("operators of any other domain are passed through");
+  reject(std::move(refusal).note("operators of any other domain are passed through"));
 }
 
 }  // namespace cellfuse::onnx_reader

@@ -42,29 +42,28 @@ class Importer {
       : file_(file), functions_(functions), graph_(graph) {}
 
   /// Reads a model's or a function's imports, and records those of other domains in the graph.
-  Result<Opsets> importOpsets(
-      const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports);
+  Opsets importOpsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports);
 
   /// Adds the nodes that `wanted` need, and returns the values of those names.
-  Result<Values> importNodes(Builder& b, const NodeProtos& nodes,
-                             const std::vector<std::string>& wanted, Scope& scope);
+  Values importNodes(Builder& b, const NodeProtos& nodes, const std::vector<std::string>& wanted,
+                     Scope& scope);
 
-  Result<Tensor> loadInitializer(const Scope& scope, const std::string& name);
+  Tensor loadInitializer(const Scope& scope, const std::string& name);
 
   /// Lists every operator so far that claims the default domain and is not in it.
-  Status checkAllSupported() const;
+  void checkAllSupported() const;
 
  private:
-  Result<Value*> resolve(const std::string& name, Scope& scope, const Location& user);
-  Result<Values> importSubgraph(Builder& b, const onnx::GraphProto& graph, const Values& inputs,
-                                Scope& outer);
-  Result<Values> importNode(Builder& b, const onnx::NodeProto& node, Scope& scope);
-  Result<Values> importCall(Builder& b, const onnx::NodeProto& call, const Values& operands,
-                            const Scope& scope);
-  Result<Values> importForeign(Builder& b, const onnx::NodeProto& node, const Values& operands,
-                               Scope& scope);
-  Result<Attributes> attributesOf(const onnx::NodeProto& node, const Location& where);
-  Result<Tensor> constantOf(const onnx::NodeProto& node, const Location& where);
+  Value* resolve(const std::string& name, Scope& scope, const Location& user);
+  Values importSubgraph(Builder& b, const onnx::GraphProto& graph, const Values& inputs,
+                        Scope& outer);
+  Values importNode(Builder& b, const onnx::NodeProto& node, Scope& scope);
+  Values importCall(Builder& b, const onnx::NodeProto& call, const Values& operands,
+                    const Scope& scope);
+  Values importForeign(Builder& b, const onnx::NodeProto& node, const Values& operands,
+                       Scope& scope);
+  Attributes attributesOf(const onnx::NodeProto& node, const Location& where);
+  Tensor constantOf(const onnx::NodeProto& node, const Location& where);
 
   ModelFile& file_;
   const Functions& functions_;

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "formats/onnx/types.h"
+#include "read/common/rejection.h"
 #include "read/onnx/reader.h"
 #include "support/wire.h"
 
@@ -195,33 +196,30 @@ bool climbsOut(const fs::path& relative) {
 
 }  // namespace
 
-Result<ModelFile> ModelFile::parse(const SharedBytes& file, FileTree* tree,
-                                   const std::string& path) {
+ModelFile ModelFile::parse(const SharedBytes& file, FileTree* tree, const std::string& path) {
   ModelFile parsed;
   const auto slim = withoutWeights(file.view, Message::Model, file.view, 0);
   if (slim && slim->size() > std::numeric_limits<int>::max())
-    return refuse(Reason::Limit, {}, "the model takes more than 2 GB even without its raw data");
+    reject(Reason::Limit, {}, "the model takes more than 2 GB even without its raw data");
   if (!slim || !parsed.model_.ParseFromString(*slim))
-    return refuse(Reason::MalformedModel, {}, "this ONNX model is cut short or damaged")
-        .note("subgraphs that are nested more than about 30 deep cannot be read either");
-  if (!parsed.model_.has_graph())
-    return refuse(Reason::MalformedModel, {}, "this ONNX model has no graph; it may be cut short");
+    reject(refuse(Reason::MalformedModel, {}, "this ONNX model is cut short or damaged")
+               .note("subgraphs that are nested more than about 30 deep cannot be read either"));
+  if (!parsed.model_.has_graph()) malformed("this ONNX model has no graph; it may be cut short");
   parsed.file_ = file;
   parsed.tree_ = tree;
   parsed.path_ = path;
   return parsed;
 }
 
-Result<SharedBytes> ModelFile::externalFile(const std::string& location, const Location& where) {
+SharedBytes ModelFile::externalFile(const std::string& location, const Location& where) {
   if (const auto known = externalFiles_.find(location); known != externalFiles_.end())
     return known->second;
-  if (!tree_)
-    return refuse(Reason::Io, where, "external data can only be read for a model in a file");
+  if (!tree_) reject(Reason::Io, where, "external data can only be read for a model in a file");
   if (location.empty() || location.find('\0') != std::string::npos)
-    return refuse(Reason::MalformedModel, where, "its external data has no valid location");
+    reject(Reason::MalformedModel, where, "its external data has no valid location");
   if (climbsOut(withSlashes(location)))
-    return refuse(Reason::MalformedModel, where,
-                  "its external data, '{}', lies outside the model's folder", location);
+    reject(Reason::MalformedModel, where,
+           "its external data, '{}', lies outside the model's folder", location);
 
   const fs::path folder = fs::path(path_).parent_path();
   const fs::path literal = fs::path(location).lexically_normal();
@@ -232,11 +230,10 @@ Result<SharedBytes> ModelFile::externalFile(const std::string& location, const L
   Refusal refusal = file.error();
   refusal.node = where;
   refusal.message = fmt::format("its external data, '{}': {}", location, refusal.message);
-  return refusal;
+  reject(refusal);
 }
 
-Result<SharedBytes> ModelFile::bytesOf(const TensorProto& proto, size_t size,
-                                       const Location& where) {
+SharedBytes ModelFile::bytesOf(const TensorProto& proto, size_t size, const Location& where) {
   const bool isExternal = proto.data_location() == TensorProto::EXTERNAL;
   if (!isExternal && !externalEntry(proto, kOwnOffset)) {
     const DType dtype = onnx_format::dtypeFromOnnx(proto.data_type());
@@ -246,70 +243,70 @@ Result<SharedBytes> ModelFile::bytesOf(const TensorProto& proto, size_t size,
   SharedBytes bytes = file_;
   if (isExternal) {
     const std::string* location = externalEntry(proto, "location");
-    CF_ASSIGN(bytes, externalFile(location ? *location : "", where));
+    bytes = externalFile(location ? *location : "", where);
   }
   const auto offset = externalNumber(proto, isExternal ? "offset" : kOwnOffset, 0);
   auto length = externalNumber(proto, isExternal ? "length" : kOwnLength, size);
   if (length == 0) length = size;  // As some exporters write for "not given".
   if (!offset || !length)
-    return refuse(Reason::MalformedModel, where, "its data's offset or length is not a number");
+    reject(Reason::MalformedModel, where, "its data's offset or length is not a number");
   if (*offset > bytes.view.size() || *length > bytes.view.size() - *offset)
-    return refuse(Reason::MalformedModel, where,
-                  "its {} bytes at offset {} lie past the end of a data file of {} bytes", *length,
-                  *offset, bytes.view.size());
+    reject(Reason::MalformedModel, where,
+           "its {} bytes at offset {} lie past the end of a data file of {} bytes", *length,
+           *offset, bytes.view.size());
   bytes.view = bytes.view.substr(*offset, *length);
   return bytes;
 }
 
-Result<Tensor> ModelFile::load(const TensorProto& proto, const Location& where) {
+Tensor ModelFile::load(const TensorProto& proto, const Location& where) {
   const DType dtype = onnx_format::dtypeFromOnnx(proto.data_type());
   if (dtype == DType::Unknown)
-    return refuse(Reason::MalformedModel, where, "{} is not an element type", proto.data_type());
+    reject(Reason::MalformedModel, where, "{} is not an element type", proto.data_type());
   Ints dims(proto.dims().begin(), proto.dims().end());
   const auto count = checkedElementCount(dims);
-  if (!count) return refuse(Reason::MalformedModel, where, "a size is negative or far too large");
+  if (!count) reject(Reason::MalformedModel, where, "a size is negative or far too large");
 
   if (dtype == DType::String) {
     if (proto.string_data_size() != *count)
-      return refuse(Reason::MalformedModel, where, "it holds {} strings, but its shape needs {}",
-                    proto.string_data_size(), *count);
+      reject(Reason::MalformedModel, where, "it holds {} strings, but its shape needs {}",
+             proto.string_data_size(), *count);
     return Tensor::ofStrings(dims, {proto.string_data().begin(), proto.string_data().end()});
   }
   const size_t size = byteSizeOf(dtype, *count);
-  CF_ASSIGN(const SharedBytes bytes, bytesOf(proto, size, where));
+  const SharedBytes bytes = bytesOf(proto, size, where);
   if (bytes.view.size() != size)
-    return refuse(Reason::MalformedModel, where, "it holds {} bytes, but its shape needs {}",
-                  bytes.view.size(), size);
+    reject(Reason::MalformedModel, where, "it holds {} bytes, but its shape needs {}",
+           bytes.view.size(), size);
   const Tensor tensor = Tensor::view(dtype, std::move(dims), bytes.view, bytes.owner);
   return dtype == DType::Bool ? withCanonicalBools(tensor) : tensor;
 }
 
-Result<Tensor> ModelFile::load(const onnx::SparseTensorProto& proto, const Location& where) {
+Tensor ModelFile::load(const onnx::SparseTensorProto& proto, const Location& where) {
   const Ints dims(proto.dims().begin(), proto.dims().end());
   const auto count = checkedElementCount(dims);
-  if (!count) return refuse(Reason::MalformedModel, where, "a size is negative or far too large");
+  if (!count) reject(Reason::MalformedModel, where, "a size is negative or far too large");
   if (*count > kLargestSparseTensor)
-    return refuse(Reason::Limit, where, "a sparse tensor may stand for at most {} elements",
-                  kLargestSparseTensor);
-  CF_ASSIGN(const Tensor values, load(proto.values(), where));
+    reject(Reason::Limit, where, "a sparse tensor may stand for at most {} elements",
+           kLargestSparseTensor);
+  const Tensor values = load(proto.values(), where);
   const int width = bitsOf(values.dtype()) / 8;
   if (width == 0)
-    return refuse(Reason::UnsupportedFeature, where, "a sparse tensor of {} cannot be read",
-                  nameOf(values.dtype()));
+    reject(Reason::UnsupportedFeature, where, "a sparse tensor of {} cannot be read",
+           nameOf(values.dtype()));
   Tensor dense = Tensor::zeros(values.dtype(), dims);
   if (values.size() == 0) return dense;
 
   // Each value has one flat index, or one index for each axis.
-  CF_ASSIGN(const Tensor indices, load(proto.indices(), where));
+  const Tensor indices = load(proto.indices(), where);
   const Ints limits = indices.rank() == 1 ? Ints{*count} : dims;
   if (!isInteger(indices.dtype()) || indices.size() != values.size() * std::ssize(limits))
-    return refuse(Reason::MalformedModel, where, "its sparse indices do not fit its values");
+    reject(Reason::MalformedModel, where, "its sparse indices do not fit its values");
   for (int64_t i = 0, next = 0; i < values.size(); ++i) {
     int64_t flat = 0;
     for (const int64_t limit : limits) {
       const int64_t index = indices.intAt(next++);
       if (index < 0 || index >= limit)
-        return refuse(Reason::MalformedModel, where, "sparse index {} is out of range", index);
+        reject(Reason::MalformedModel, where, "sparse index {} is out of range", index);
       flat = flat * limit + index;
     }
     std::memcpy(dense.mutableBytes() + flat * width, values.bytes().data() + i * width, width);
@@ -317,8 +314,7 @@ Result<Tensor> ModelFile::load(const onnx::SparseTensorProto& proto, const Locat
   return dense;
 }
 
-Result<std::string> ModelFile::selfContained(onnx::AttributeProto attribute,
-                                             const Location& where) {
+std::string ModelFile::selfContained(onnx::AttributeProto attribute, const Location& where) {
   // An attribute has one value, and these kinds are not passed through.
   attribute.clear_t();
   attribute.clear_g();
@@ -334,7 +330,7 @@ Result<std::string> ModelFile::selfContained(onnx::AttributeProto attribute,
 
   for (TensorProto* proto : tensors) {
     if (proto->data_location() != TensorProto::EXTERNAL && proto->external_data().empty()) continue;
-    CF_ASSIGN(const Tensor tensor, load(*proto, where));
+    const Tensor tensor = load(*proto, where);
     proto->clear_data_location();
     proto->clear_external_data();
     if (tensor.dtype() != DType::String) proto->set_raw_data(std::string(tensor.bytes()));

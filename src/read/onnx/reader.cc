@@ -5,10 +5,10 @@
 
 #include "formats/onnx/passthrough.h"
 #include "formats/onnx/types.h"
+#include "ops/infer/validate.h"
 #include "read/common/inputs.h"
 #include "read/onnx/cell_shapes.h"
 #include "read/onnx/importer.h"
-#include "shapes/validate.h"
 #include "support/suggest.h"
 
 namespace cellfuse {
@@ -36,7 +36,7 @@ Suggestions suggestionsFor(const std::string& typed, const onnx::GraphProto& gra
   return suggestions;
 }
 
-Status checkCuts(const onnx::GraphProto& graph, const ReadOptions& options) {
+void checkCuts(const onnx::GraphProto& graph, const ReadOptions& options) {
   std::unordered_set<std::string_view> names;
   for (const auto& input : graph.input()) names.insert(input.name());
   for (const auto& tensor : graph.initializer()) names.insert(tensor.name());
@@ -48,11 +48,10 @@ Status checkCuts(const onnx::GraphProto& graph, const ReadOptions& options) {
       for (const auto& node : graph.node())
         if (node.name() == name && node.output_size() > 0)
           refusal.notes.push_back(fmt::format("that node's output is '{}'", node.output(0)));
-      if (!refusal.notes.empty()) return refusal;
-      return suggestionsFor(name, graph).addTo(refusal);
+      if (!refusal.notes.empty()) reject(refusal);
+      reject(suggestionsFor(name, graph).addTo(refusal));
     }
   }
-  return ok();
 }
 
 /// A named size may differ from one entry of a sequence to the next.
@@ -88,77 +87,79 @@ class MainGraphReader {
         proto_(file.model().graph()),
         importer_(file, functions, *graph_) {}
 
-  Result<std::unique_ptr<Graph>> read() && {
-    CF_ASSIGN(const Opsets opsets, importer_.importOpsets(file_.model().opset_import()));
+  std::unique_ptr<Graph> read() && {
+    const Opsets opsets = importer_.importOpsets(file_.model().opset_import());
     scope_.opsets = &opsets;
     scope_.declare(proto_);
     copyDescription(file_.model(), *graph_);
-    CF_TRY(addInputs());
-    CF_TRY(addOutputs());
-    CF_TRY(importer_.checkAllSupported());
-    CF_TRY(dropInputsOutsideCuts());
+    addInputs();
+    addOutputs();
+    importer_.checkAllSupported();
+    dropInputsOutsideCuts();
     return std::move(graph_);
   }
 
  private:
-  Status addInputs() {
-    for (const std::string& name : options_.inputs)
-      CF_TRY(addInput(name, infoNamed(proto_.input(), name)));
+  void addInputs() {
+    for (const std::string& name : options_.inputs) addInput(name, infoNamed(proto_.input(), name));
     const bool keepsDefaults =
         file_.model().ir_version() >= kOverridableInitializersSince && options_.inputs.empty();
     for (const auto& info : proto_.input()) {
       if (std::ranges::count(options_.inputs, info.name()) > 0) continue;
-      if (keepsDefaults || !scope_.hasInitializer(info.name()))
-        CF_TRY(addInput(info.name(), &info));
+      if (keepsDefaults || !scope_.hasInitializer(info.name())) addInput(info.name(), &info);
     }
-    return ok();
   }
 
   /// `info` is null for a cut inside the graph.
-  Status addInput(const std::string& name, const onnx::ValueInfoProto* info) {
+  void addInput(const std::string& name, const onnx::ValueInfoProto* info) {
     if (name.empty() || scope_.values.contains(name))
-      return refuse(Reason::MalformedModel, name, "an input has no name, or is listed twice");
+      reject(Reason::MalformedModel, name, "an input has no name, or is listed twice");
     Type type = info ? onnx_format::typeFromOnnx(info->type()) : typeAtCut(name);
     std::optional<Tensor> defaultValue;
     if (info && scope_.hasInitializer(name)) {
-      CF_ASSIGN(defaultValue, importer_.loadInitializer(scope_, name));
+      defaultValue = importer_.loadInitializer(scope_, name);
       if (!info->has_type()) type = Type::of(*defaultValue);
       if (!type.shape.hasRank()) type.shape = Shape::ofRank(defaultValue->rank());
     }
     const bool isOtherKind = info && type.kind == Type::Kind::Opaque &&
                              info->type().value_case() != onnx::TypeProto::VALUE_NOT_SET;
     if (type.dtype == DType::Unknown && !isOtherKind)
-      return refuse(Reason::MalformedModel, name, "the element type of this input is not known");
-    type.shape = inputShape(options_, name, withOwnSymbols(type.shape, *graph_, options_));
+      reject(Reason::MalformedModel, name, "the element type of this input is not known");
+    type.shape = withOwnSymbols(type.shape, *graph_, options_);
+    type.shape = type.isTensor() && !defaultValue ? inputShape(options_, name, type)
+                                                  : requestedShape(options_, name, type.shape);
     if (type.kind == Type::Kind::Sequence || type.kind == Type::Kind::OptionalSequence)
       type.shape = sharedByEntries(type.shape);
     scope_.values[name] = graph_->addInput(name, type);
     Port& port = graph_->inputs.back();
     port.defaultValue = std::move(defaultValue);
     if (info) port.passthrough.emplace_back(onnx_format::kValueInfo, info->SerializeAsString());
-    return ok();
   }
 
   /// What the part that is cut away computes; failing that, what the file declares.
   Type typeAtCut(const std::string& name) {
     const ReadOptions upstream{.outputs = {name}};
     Type type = scope_.declaredType(name);
-    if (const auto graph = MainGraphReader(file_, functions_, upstream).read()) {
-      const Type& inferred = (*graph)->body().results()[0]->type();
-      // The round trip drops the sizes that only mean something in that graph.
-      if (inferred.dtype != DType::Unknown && (inferred.shape.hasRank() || !type.shape.hasRank()))
-        type = onnx_format::typeFromOnnx(onnx_format::typeToOnnx(inferred));
+    std::unique_ptr<Graph> graph;
+    try {
+      graph = MainGraphReader(file_, functions_, upstream).read();
+    } catch (const Rejected&) {
+      return type;
     }
+    const Type& inferred = graph->body().results()[0]->type();
+    // The round trip drops the sizes that only mean something in that graph.
+    if (inferred.dtype != DType::Unknown && (inferred.shape.hasRank() || !type.shape.hasRank()))
+      type = onnx_format::typeFromOnnx(onnx_format::typeToOnnx(inferred));
     return type;
   }
 
-  Status addOutputs() {
+  void addOutputs() {
     Names names = options_.outputs;
     if (names.empty())
       for (const auto& output : proto_.output()) names.push_back(output.name());
-    if (names.empty()) return refuse(Reason::MalformedModel, {}, "the graph has no outputs");
+    if (names.empty()) malformed("the graph has no outputs");
     Builder b(graph_->body());
-    CF_ASSIGN(const Values values, importer_.importNodes(b, proto_.node(), names, scope_));
+    const Values values = importer_.importNodes(b, proto_.node(), names, scope_);
     for (int i = 0; i < std::ssize(names); ++i) {
       graph_->addOutput(names[i], values[i]);
       Port& port = graph_->outputs.back();
@@ -167,22 +168,20 @@ class MainGraphReader {
           options_.outputs.empty() ? &proto_.output(i) : infoNamed(proto_.output(), names[i]);
       if (info) port.passthrough.emplace_back(onnx_format::kValueInfo, info->SerializeAsString());
     }
-    return ok();
   }
 
-  Status dropInputsOutsideCuts() {
-    if (options_.inputs.empty() && options_.outputs.empty()) return ok();
+  void dropInputsOutsideCuts() {
+    if (options_.inputs.empty() && options_.outputs.empty()) return;
     Region& body = graph_->body();
     for (auto i = static_cast<int>(graph_->inputs.size()); i-- > std::ssize(options_.inputs);) {
       if (!body.argument(i)->isUsed()) {
         body.eraseArgument(i);
         graph_->inputs.erase(graph_->inputs.begin() + i);
       } else if (!options_.inputs.empty()) {
-        return refuse(Reason::AmbiguousInterface, graph_->inputs[i].name,
-                      "the outputs need this input too; add it to --inputs");
+        reject(Reason::AmbiguousInterface, graph_->inputs[i].name,
+               "the outputs need this input too; add it to --inputs");
       }
     }
-    return ok();
   }
 
   ModelFile& file_;
@@ -194,29 +193,25 @@ class MainGraphReader {
   Scope scope_;
 };
 
-Result<Source> readParsed(ModelFile& model, const ReadOptions& options) {
-  CF_ASSIGN(const Functions functions, Functions::of(model.model()));
-  CF_TRY(checkCuts(model.model().graph(), options));
-  Source source{.format = "onnx"};
-  CF_ASSIGN(source.graph, MainGraphReader(model, functions, options).read());
-  CF_TRY(finishReading(*source.graph, options));
+Source readParsed(ModelFile model, const ReadOptions& options) {
+  const Functions functions = Functions::of(model.model());
+  checkCuts(model.model().graph(), options);
+  Source source{MainGraphReader(model, functions, options).read(), "onnx"};
+  finishReading(*source.graph, options);
   // Simplifying could drop the very operand that makes a node invalid.
-  CF_TRY(checkCellShapes(source.graph->body()));
-  CF_TRY(validate(*source.graph, /*withBranches=*/false));
+  checkCellShapes(source.graph->body());
+  orThrow(validate(*source.graph, /*withBranches=*/false));
   return source;
 }
 
 }  // namespace
 
-Result<Source> readOnnx(FileTree& tree, const std::string& path, const ReadOptions& options) {
-  CF_ASSIGN(const SharedBytes file, tree.read(path));
-  CF_ASSIGN(ModelFile model, ModelFile::parse(file, &tree, path));
-  return readParsed(model, options);
+Source readOnnx(FileTree& tree, const std::string& path, const ReadOptions& options) {
+  return readParsed(ModelFile::parse(orThrow(tree.read(path)), &tree, path), options);
 }
 
-Result<Source> readOnnx(const SharedBytes& file, const ReadOptions& options) {
-  CF_ASSIGN(ModelFile model, ModelFile::parse(file, nullptr, {}));
-  return readParsed(model, options);
+Source readOnnx(const SharedBytes& file, const ReadOptions& options) {
+  return readParsed(ModelFile::parse(file, nullptr, {}), options);
 }
 
 }  // namespace cellfuse

@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "files/file_tree.h"
 #include "read/source.h"
-#include "support/file_tree.h"
 
 namespace cellfuse {
 
@@ -14,10 +14,10 @@ bool looksLikeOnnx(std::string_view bytes);
 
 /// Reads an ONNX model. Weights are views of its file and of its external data, which is looked for
 /// in the same folder.
-Result<Source> readOnnx(FileTree& tree, const std::string& path, const ReadOptions& options);
+Source readOnnx(FileTree& tree, const std::string& path, const ReadOptions& options);
 
 /// The same from memory, where external data is refused.
-Result<Source> readOnnx(const SharedBytes& file, const ReadOptions& options);
+Source readOnnx(const SharedBytes& file, const ReadOptions& options);
 
 /// The paths of all the external data that a model at `path` names, even if it is cut short.
 std::vector<std::string> externalDataOfOnnx(std::string_view bytes, const std::string& path);

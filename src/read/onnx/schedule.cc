@@ -39,14 +39,14 @@ std::vector<std::string> freeNamesOf(const onnx::GraphProto& graph) {
   return names;
 }
 
-Result<std::vector<const onnx::NodeProto*>> schedule(
+std::vector<const onnx::NodeProto*> schedule(
     const NodeProtos& nodes, const std::vector<std::string>& wanted,
     const std::function<bool(const std::string&)>& isGiven) {
   std::unordered_map<std::string_view, int> producers;
   for (int i = 0; i < nodes.size(); ++i)
     for (const std::string& name : nodes[i].output())
       if (!name.empty() && !isGiven(name) && !producers.emplace(name, i).second)
-        return refuse(Reason::MalformedModel, labelOf(nodes[i]), "'{}' is defined twice", name);
+        reject(Reason::MalformedModel, labelOf(nodes[i]), "'{}' is defined twice", name);
 
   std::vector<bool> isNeeded(nodes.size());
   std::vector<int> needed;
@@ -83,7 +83,7 @@ Result<std::vector<const onnx::NodeProto*>> schedule(
   }
   for (int i = 0; i < nodes.size(); ++i)
     if (awaited[i] > 0)
-      return refuse(Reason::MalformedModel, labelOf(nodes[i]), "it depends on a cycle of nodes");
+      reject(Reason::MalformedModel, labelOf(nodes[i]), "it depends on a cycle of nodes");
   return order;
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "support/result.h"
+#include "read/common/rejection.h"
 
 namespace cellfuse::onnx_reader {
 
@@ -20,7 +20,7 @@ std::vector<std::string> freeNamesOf(const onnx::GraphProto& graph);
 
 /// The nodes that `wanted` are computed from, in an order in which they can run: their own, if it
 /// is one. The search stops at names that `isGiven` accepts.
-Result<std::vector<const onnx::NodeProto*>> schedule(
+std::vector<const onnx::NodeProto*> schedule(
     const NodeProtos& nodes, const std::vector<std::string>& wanted,
     const std::function<bool(const std::string&)>& isGiven);
 

@@ -5,6 +5,8 @@
 
 #include "formats/onnx/schema.h"
 #include "ir/indexing.h"
+#include "ir/size_names.h"
+#include "ops/traits.h"
 
 namespace cellfuse::onnx_reader {
 namespace {
@@ -81,18 +83,18 @@ Value* perChannel(Builder& b, Value* perGroup, Value* x, int64_t groups) {
 }
 
 // Since opset 29, Gemm's first operand may have any rank. The IR's Gemm multiplies matrices.
-Result<Values> gemmOfAnyRank(Builder& b, const SourceNode& node) {
+Values gemmOfAnyRank(Builder& b, const SourceNode& node) {
   Value* x = node.operands[0];
   Value* weights = node.operands[1];
   Value* bias = node.operands.size() > 2 ? node.operands[2] : nullptr;
   const float alpha = node.attrs.getFloat("alpha", 1);
   const float beta = bias ? node.attrs.getFloat("beta", 1) : 1;
   if (!isFloat(x->dtype()) && (alpha != std::trunc(alpha) || beta != std::trunc(beta)))
-    return refuse(Reason::UnsupportedFeature, b.loc(),
-                  "Gemm scales integers by a fraction, and its first operand is no matrix");
+    reject(Reason::UnsupportedFeature, b.loc(),
+           "Gemm scales integers by a fraction, and its first operand is no matrix");
   if (node.attrs.getInt("transA") != 0 && x->rank() != 1) {
     if (x->rank() < 2)
-      return refuse(Reason::UnknownRank, b.loc(), "Gemm transposes an operand of unknown rank");
+      reject(Reason::UnknownRank, b.loc(), "Gemm transposes an operand of unknown rank");
     x = b.moveAxis(x, x->rank() - 1, x->rank() - 2);
   }
   if (node.attrs.getInt("transB") != 0) weights = b.transpose(weights, {1, 0});
@@ -100,13 +102,13 @@ Result<Values> gemmOfAnyRank(Builder& b, const SourceNode& node) {
     return factor == 1 ? value : b.add(Op::Mul, {value, scalarLike(b, value, factor)});
   };
   Value* product = times(b.add(Op::MatMul, {x, weights}), alpha);
-  return Values{bias ? b.add(Op::Add, {product, times(bias, beta)}) : product};
+  return {bias ? b.add(Op::Add, {product, times(bias, beta)}) : product};
 }
 
-Result<Values> recurrent(Builder& b, Op op, SourceNode& node) {
+Values recurrent(Builder& b, Op op, SourceNode& node) {
   const int64_t layout = node.attrs.getInt("layout");
   if (layout != 0 && layout != 1)
-    return refuse(Reason::MalformedModel, b.loc(), "layout is {}, not 0 or 1", layout);
+    reject(Reason::MalformedModel, b.loc(), "layout is {}, not 0 or 1", layout);
   node.attrs.erase("layout");
   constexpr size_t kInitialH = 5;
   constexpr size_t kInitialC = 6;
@@ -120,21 +122,20 @@ Result<Values> recurrent(Builder& b, Op op, SourceNode& node) {
   return results;
 }
 
-Status upgradeSplit(Builder& b, SourceNode& node) {
+void upgradeSplit(Builder& b, SourceNode& node) {
   moveInts(b, node, "split", 1);
   const int64_t parts = node.attrs.getInt("num_outputs", node.resultCount);
   if (parts != node.resultCount)
-    return refuse(Reason::MalformedModel, b.loc(), "Split makes {} parts, but has {} outputs",
-                  parts, node.resultCount);
+    reject(Reason::MalformedModel, b.loc(), "Split makes {} parts, but has {} outputs", parts,
+           node.resultCount);
   node.attrs.erase("num_outputs");
-  const Dim size = node.operands[0]->shape()[node.attrs.getInt("axis")];
+  const Dim size = unpinned(node.operands[0]->shape()[node.attrs.getInt("axis")]);
   if (node.operands.size() == 1 && size.isConstant() && size.value() % parts != 0)
     setOperand(node, 1, b.ints(evenSplit(size.value(), node.resultCount)));
-  return ok();
 }
 
 /// Moves attributes to operands and spells out the defaults that have changed.
-Status respell(Builder& b, Op op, SourceNode& node) {
+void respell(Builder& b, Op op, SourceNode& node) {
   Attributes& attrs = node.attrs;
   if (isReduction(op)) moveInts(b, node, "axes", 1);
   switch (op) {
@@ -163,7 +164,7 @@ Status respell(Builder& b, Op op, SourceNode& node) {
       attrs.erase("pads");
       // ONNX Runtime also takes them as a matrix of one row.
       if (Value* pads = node.operands.size() > 1 ? node.operands[1] : nullptr;
-          pads && pads->rank() == 2 && pads->shape()[0].is(1))
+          pads && pads->rank() == 2 && unpinned(pads->shape()[0]).is(1))
         node.operands[1] = b.squeeze(pads, {0});
       moveScalar(b, node, "value", 2);
       break;
@@ -182,8 +183,8 @@ Status respell(Builder& b, Op op, SourceNode& node) {
     case Op::BatchNormalization:
       attrs.erase("spatial");
       if (node.opset < 14 && node.resultCount > 1)
-        return refuse(Reason::UnsupportedFeature, b.loc(),
-                      "BatchNormalization is in training mode; export the model for inference");
+        reject(Reason::UnsupportedFeature, b.loc(),
+               "BatchNormalization is in training mode; export the model for inference");
       break;
     case Op::DFT:
       if (node.opset < 20) setOperand(node, 2, b.intScalar(attrs.getInt("axis", 1)));
@@ -206,7 +207,7 @@ Status respell(Builder& b, Op op, SourceNode& node) {
     case Op::GroupNormalization:
       if (node.opset >= 21) break;
       if (attrs.getInt("num_groups") < 1)
-        return refuse(Reason::MalformedModel, b.loc(), "num_groups is not positive");
+        reject(Reason::MalformedModel, b.loc(), "num_groups is not positive");
       for (const int i : {1, 2})
         node.operands[i] =
             perChannel(b, node.operands[i], node.operands[0], attrs.getInt("num_groups"));
@@ -219,30 +220,28 @@ Status respell(Builder& b, Op op, SourceNode& node) {
     default:
       break;
   }
-  return ok();
 }
 
 }  // namespace
 
-Result<Values> addUpgraded(Builder& b, SourceNode node) {
+Values addUpgraded(Builder& b, SourceNode node) {
   if (node.op == "Upsample" || (node.op == "Resize" && node.opset < 11))
-    return Values{oldResize(b, node)};
+    return {oldResize(b, node)};
   const std::optional<Op> known = opNamed(node.op == "Scatter" ? "ScatterElements" : node.op);
-  if (!known)
-    return refuse(Reason::UnsupportedOperator, b.loc(), "{} cannot be converted", node.op);
+  if (!known) reject(Reason::UnsupportedOperator, b.loc(), "{} cannot be converted", node.op);
   const Op op = *known;
 
   if (op == Op::LSTM || op == Op::GRU || op == Op::RNN) return recurrent(b, op, node);
   if (node.opset < 13 && (op == Op::Softmax || op == Op::LogSoftmax || op == Op::Hardmax))
-    return Values{flattenedSoftmax(b, op, node)};
+    return {flattenedSoftmax(b, op, node)};
   if (op == Op::BatchNormalization && node.attrs.getInt("spatial", 1) == 0 && node.resultCount == 1)
-    return Values{elementwiseBatchNorm(b, node)};
+    return {elementwiseBatchNorm(b, node)};
   // With beta = 0 the third operand is not read, so a NaN in it does not spread.
   if (op == Op::Gemm && node.attrs.getFloat("beta", 1) == 0) node.operands.resize(2);
   if (op == Op::Gemm && node.opset >= 29 && node.operands[0]->rank() != 2)
     return gemmOfAnyRank(b, node);
 
-  CF_TRY(respell(b, op, node));
+  respell(b, op, node);
   while (!node.operands.empty() && !node.operands.back()) node.operands.pop_back();
   Values results = b.addMany(op, node.operands, node.resultCount, std::move(node.attrs));
   // The mask was once of the data's type.

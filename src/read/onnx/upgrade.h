@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "read/common/rejection.h"
 #include "rewrite/builder.h"
 
 namespace cellfuse::onnx_reader {
@@ -16,6 +17,6 @@ struct SourceNode {
 };
 
 /// Adds a node without subgraphs in the IR's form, which is that of the newest opset.
-Result<Values> addUpgraded(Builder& b, SourceNode node);
+Values addUpgraded(Builder& b, SourceNode node);
 
 }  // namespace cellfuse::onnx_reader

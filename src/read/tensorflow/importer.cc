@@ -4,14 +4,15 @@
 #include <ranges>
 #include <unordered_set>
 
-#include "ir/query.h"
+#include "ops/infer/infer.h"
+#include "ops/interpreter.h"
+#include "ops/query.h"
 #include "read/common/common_sizes.h"
 #include "read/common/demanded_rank.h"
 #include "read/common/tensorflow/ops/attributes.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 #include "read/tensorflow/unsupported.h"
-#include "shapes/infer.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -56,20 +57,19 @@ class Importer final : Surroundings {
         ++arrayUpdates_[user->inputs[0].from];
   }
 
-  Status run() {
+  void run() {
     Frame top{program_.structure->top(), nullptr, &graph_.body()};
     for (const TypedInput& input : program_.inputs)
       top.values[input.vertex] = {graph_.addInput(input.vertex->name, input.type)};
     inferGraph(graph_);
-    CF_ASSIGN(const Values results, compute(top, inputsAt(program_.outputs, 0)));
+    const Values results = compute(top, inputsAt(program_.outputs, 0));
     for (size_t i = 0; i < results.size(); ++i) {
       const std::string& name = program_.outputs[i]->name;
-      if (program_.outputs[i]->defect) return *program_.outputs[i]->defect;
+      if (program_.outputs[i]->defect) reject(*program_.outputs[i]->defect);
       if (!results[i]->type().isTensor())
-        return refuse(Reason::UnsupportedFeature, name, "a list of tensors cannot be an output");
+        reject(Reason::UnsupportedFeature, name, "a list of tensors cannot be an output");
       graph_.addOutput(name, results[i]);
     }
-    return ok();
   }
 
  private:
@@ -83,23 +83,30 @@ class Importer final : Surroundings {
     bool isWaiting = false;
   };
 
-  static Result<Value*> lookUp(const Frame& from, const Edge& edge) {
-    for (const Frame* frame = &from; frame; frame = frame->parent) {
-      const auto found = frame->values.find(edge.from);
-      if (found == frame->values.end()) continue;
-      if (edge.index < std::ssize(found->second)) return found->second[edge.index];
-      return refuse(Reason::UnknownTensor, edge.from->name, "{} has no result {} to convert",
-                    edge.from->op, edge.index);
-    }
-    return refuse(Reason::MalformedModel, edge.from->name, "it is read outside its loop or branch");
+  // Null if the vertex is not lowered here or in a frame around.
+  static const Values* resultsOf(const Frame& from, const Vertex* vertex) {
+    for (const Frame* frame = &from; frame; frame = frame->parent)
+      if (const auto found = frame->values.find(vertex); found != frame->values.end())
+        return &found->second;
+    return nullptr;
   }
 
-  static Result<Values> lookUp(const Frame& frame, const Edges& edges) {
+  static Value* find(const Frame& frame, const Edge& edge) {
+    const Values* results = resultsOf(frame, edge.from);
+    return results && edge.index < std::ssize(*results) ? (*results)[edge.index] : nullptr;
+  }
+
+  static Value* lookUp(const Frame& frame, const Edge& edge) {
+    if (Value* value = find(frame, edge)) return value;
+    if (!resultsOf(frame, edge.from))
+      reject(Reason::MalformedModel, edge.from->name, "it is read outside its loop or branch");
+    reject(Reason::UnknownTensor, edge.from->name, "{} has no result {} to convert", edge.from->op,
+           edge.index);
+  }
+
+  static Values lookUp(const Frame& frame, const Edges& edges) {
     Values values;
-    for (const Edge& edge : edges) {
-      CF_ASSIGN(Value * value, lookUp(frame, edge));
-      values.push_back(value);
-    }
+    for (const Edge& edge : edges) values.push_back(lookUp(frame, edge));
     return values;
   }
 
@@ -109,7 +116,7 @@ class Importer final : Surroundings {
 
   // Lowers, depth first, the vertices of the frame's scope behind `edges`. What they read from
   // outer scopes is lowered already.
-  Result<Values> compute(Frame& frame, const Edges& edges) {
+  Values compute(Frame& frame, const Edges& edges) {
     std::vector<Task> tasks;
     std::unordered_set<const Vertex*> waiting;
     for (const Edge& edge : std::views::reverse(edges)) tasks.push_back({edge.from});
@@ -117,10 +124,10 @@ class Importer final : Surroundings {
       Vertex* vertex = tasks.back().vertex;
       Vertices needed;
       if (isPending(frame, vertex)) {
-        CF_TRY(check(*vertex));
+        check(*vertex);
         needed = prerequisites(frame, *vertex);
         std::erase_if(needed, [&](const Vertex* other) { return !isPending(frame, other); });
-        if (needed.empty()) CF_TRY(emit(frame, *vertex));
+        if (needed.empty()) emit(frame, *vertex);
       }
       if (needed.empty()) {
         tasks.pop_back();
@@ -129,7 +136,7 @@ class Importer final : Surroundings {
       tasks.back().isWaiting = true;
       waiting.insert(vertex);
       if (std::ranges::any_of(needed, [&](Vertex* other) { return waiting.contains(other); })) {
-        CF_TRY(breakCycle(tasks, waiting));
+        breakCycle(tasks, waiting);
         continue;
       }
       for (Vertex* other : std::views::reverse(needed)) tasks.push_back({other});
@@ -139,7 +146,7 @@ class Importer final : Surroundings {
 
   // Conditionals that share work may feed each other, once an optimiser has merged their common
   // nodes. Each of their results then gets a conditional of its own.
-  static Status breakCycle(std::vector<Task>& tasks, std::unordered_set<const Vertex*>& waiting) {
+  static void breakCycle(std::vector<Task>& tasks, std::unordered_set<const Vertex*>& waiting) {
     const Location where = tasks.back().vertex->name;
     for (; !tasks.empty(); tasks.pop_back()) {
       const Vertex& vertex = *tasks.back().vertex;
@@ -148,22 +155,21 @@ class Importer final : Surroundings {
       if (vertex.role != Role::Choice || vertex.siblings->size() == 1) continue;
       for (Vertex* sibling : Vertices(*vertex.siblings))
         sibling->siblings = std::make_shared<Vertices>(1, sibling);
-      return ok();
+      return;
     }
-    return refuse(Reason::MalformedModel, where, "it depends on its own result");
+    reject(Reason::MalformedModel, where, "it depends on its own result");
   }
 
-  Status check(const Vertex& vertex) const {
-    if (vertex.defect) return *vertex.defect;
-    if (isUnsupported(vertex)) return listUnsupported(program_.outputs, takenBranches_);
-    return ok();
+  void check(const Vertex& vertex) const {
+    if (vertex.defect) reject(*vertex.defect);
+    if (isUnsupported(vertex)) reject(listUnsupported(program_.outputs, takenBranches_));
   }
 
   // The branch that a conditional takes, if its selector is a constant.
   static std::optional<int> takenBranch(const Frame& frame, const Vertex& choice) {
-    const Result<Value*> selector = lookUp(frame, choice.inputs[0]);
-    if (!selector || (*selector)->rank() != 0) return std::nullopt;
-    const std::optional<int64_t> value = constantInt(*selector);
+    const Value* selector = find(frame, choice.inputs[0]);
+    if (!selector || selector->rank() != 0) return std::nullopt;
+    const std::optional<int64_t> value = constantInt(selector);
     if (!value) return std::nullopt;
     if (choice.caseCount == 0) return *value != 0;
     return *value >= 0 && *value < choice.caseCount ? *value : choice.caseCount - 1;
@@ -188,38 +194,35 @@ class Importer final : Surroundings {
     return interiorBehind(values, *vertex.scope);
   }
 
-  Status emit(Frame& frame, Vertex& vertex) {
+  void emit(Frame& frame, Vertex& vertex) {
     if (!vertex.siblings) {
-      Result<Values> results = emitOperator(frame, vertex);
-      if (!results) return located(results.error(), vertex);
-      frame.values[&vertex] = *std::move(results);
-      return ok();
+      try {
+        frame.values[&vertex] = emitOperator(frame, vertex);
+      } catch (Rejected& rejected) {
+        if (rejected.refusal.node.empty()) rejected.refusal.node = vertex.name;
+        throw;
+      }
+      return;
     }
     const Vertices siblings = *vertex.siblings;
-    CF_ASSIGN(const Values results,
-              vertex.role == Role::Exit ? emitLoop(frame, siblings) : emitChoice(frame, siblings));
+    const Values results =
+        vertex.role == Role::Exit ? emitLoop(frame, siblings) : emitChoice(frame, siblings);
     for (size_t i = 0; i < siblings.size(); ++i) {
-      if (siblings[i]->defect) return *siblings[i]->defect;
+      if (siblings[i]->defect) reject(*siblings[i]->defect);
       frame.values[siblings[i]] = {results[i]};
     }
-    return ok();
   }
 
-  static Refusal located(Refusal refusal, const Vertex& vertex) {
-    if (refusal.node.empty()) refusal.node = vertex.name;
-    return refusal;
-  }
-
-  Result<Values> emitOperator(Frame& frame, Vertex& vertex) {
+  Values emitOperator(Frame& frame, Vertex& vertex) {
     if (vertex.role == Role::Variable || vertex.op == "Const") return emitTensor(vertex);
     if (vertex.role != Role::Operator)
-      return refuse(Reason::UnknownTensor, vertex.name, "a result is read that {} does not have",
-                    vertex.op);
-    CF_ASSIGN(const Values inputs, lookUp(frame, vertex.inputs));
+      reject(Reason::UnknownTensor, vertex.name, "a result is read that {} does not have",
+             vertex.op);
+    const Values inputs = lookUp(frame, vertex.inputs);
     Builder b(*frame.region, vertex.name);
     current_ = &frame;
-    CF_TRY(requireKnownAttributes(vertex.def, vertex.name));
-    CF_ASSIGN(const Values results, lower(b, TfNode(vertex, inputs, *this)));
+    requireKnownAttributes(vertex.def, vertex.name);
+    const Values results = lower(b, TfNode(vertex, inputs, *this));
     const auto list =
         std::ranges::find_if(inputs, [](const Value* input) { return !input->type().isTensor(); });
     for (int i = 0; i < std::ssize(results); ++i) {
@@ -235,39 +238,30 @@ class Importer final : Surroundings {
     return results;
   }
 
-  Result<Values> emitTensor(Vertex& vertex) {
+  Values emitTensor(Vertex& vertex) {
     const bool isVariable = vertex.role == Role::Variable;
-    if (!tensors_.contains(&vertex)) {
-      CF_ASSIGN(Tensor tensor,
-                isVariable ? program_.savedValue(vertex) : vertex.def.tensorAttr("value"));
-      tensors_[&vertex] = std::move(tensor);
-    }
+    if (!tensors_.contains(&vertex))
+      tensors_[&vertex] = isVariable ? program_.savedValue(vertex) : vertex.def.tensorAttr("value");
     Value* value = graph_.constant(tensors_[&vertex]);
     if (value->name.empty()) value->name = vertex.name;
-    return Values{value};
+    return {value};
   }
 
   // The values of `edges`, which lie in `loop`, when its variables have `values`.
-  Result<Values> computeInLoop(Frame& outer, Region& region, const Scope& loop,
-                               const Vertices& carried, const Values& values, const Edges& edges) {
+  Values computeInLoop(Frame& outer, Region& region, const Scope& loop, const Vertices& carried,
+                       const Values& values, const Edges& edges) {
     Frame frame{&loop, &outer, &region};
     for (size_t i = 0; i < carried.size(); ++i) frame.values[carried[i]] = {values[i]};
     return compute(frame, edges);
   }
 
-  // Widens the type that a loop variable is assumed to have, so that `value` has it too. A list
-  // that nothing was written to yet has no say in the shape of its entries.
   bool admit(const Vertex* variable, const Value* value) {
     Type& assumed = assumedTypes_.try_emplace(variable, value->type()).first->second;
-    const Type before = assumed;
-    if (assumed.isBlank && !value->type().isBlank) assumed = value->type();
-    const bool counts = assumed.isBlank || !value->type().isBlank;
-    if (counts) assumed.shape = commonSizes(assumed.shape, value->shape());
-    return assumed != before;
+    return widenState(assumed, value->type());
   }
 
   // Loop(no limit, condition(initial), initial...) { yield condition(next), next... }
-  Result<Values> emitLoop(Frame& frame, const Vertices& exits) {
+  Values emitLoop(Frame& frame, const Vertices& exits) {
     const Vertex& first = *exits.front();
     const Scope& loop = *first.loop;
     const Edges condition{first.inputs[1]};
@@ -276,9 +270,9 @@ class Importer final : Surroundings {
       return vertex->role != Role::Carried || vertex->scope != &loop;
     });
     std::ranges::sort(carried, {}, &Vertex::id);
-    CF_ASSIGN(const Values initial, lookUp(frame, inputsAt(carried, 0)));
+    const Values initial = lookUp(frame, inputsAt(carried, 0));
     for (size_t i = 0; i < carried.size(); ++i) {
-      CF_TRY(check(*carried[i]));
+      check(*carried[i]);
       admit(carried[i], initial[i]);
     }
 
@@ -295,20 +289,19 @@ class Importer final : Surroundings {
         arguments.push_back(body->addArgument(assumedTypes_[carried[i]]));
         inheritOrigin(arguments.back(), initial[i]);
       }
-      CF_ASSIGN(next, computeInLoop(frame, *body, loop, carried, arguments, inputsAt(carried, 1)));
+      next = computeInLoop(frame, *body, loop, carried, arguments, inputsAt(carried, 1));
       widened = false;
       for (size_t i = 0; i < carried.size(); ++i) {
-        CF_TRY(checkAlike(*carried[i], initial[i], next[i]));
+        checkAlike(*carried[i], initial[i], next[i]);
         widened |= admit(carried[i], next[i]);
       }
     }
-    CF_ASSIGN(const Values again, computeInLoop(frame, *body, loop, carried, next, condition));
+    const Values again = computeInLoop(frame, *body, loop, carried, next, condition);
     Builder inside(*body, b.loc());
     next.insert(next.begin(), truthOf(inside, again[0]));
     body->setResults(next);
 
-    CF_ASSIGN(const Values enter,
-              computeInLoop(frame, *frame.region, loop, carried, initial, condition));
+    const Values enter = computeInLoop(frame, *frame.region, loop, carried, initial, condition);
     Values operands{nullptr, truthOf(b, enter[0])};
     operands.insert(operands.end(), initial.begin(), initial.end());
     const Values last =
@@ -318,13 +311,13 @@ class Importer final : Surroundings {
     return computeInLoop(frame, *frame.region, loop, carried, last, inputsAt(exits, 0));
   }
 
-  static Status checkAlike(const Vertex& merge, const Value* a, const Value* b) {
-    if (a->dtype() == b->dtype() && a->type().kind == b->type().kind) return ok();
-    return refuse(Reason::MalformedModel, merge.name, "it joins {} with {}", a->type().str(),
-                  b->type().str());
+  static void checkAlike(const Vertex& merge, const Value* a, const Value* b) {
+    if (a->dtype() == b->dtype() && a->type().kind == b->type().kind) return;
+    reject(Reason::MalformedModel, merge.name, "it joins {} with {}", a->type().str(),
+           b->type().str());
   }
 
-  Result<Values> computeBranch(Frame& outer, Region& region, const Vertices& choices, int branch) {
+  Values computeBranch(Frame& outer, Region& region, const Vertices& choices, int branch) {
     const Edges edges = inputsAt(choices, 1 + branch);
     const auto inner = std::ranges::find_if(
         edges, [&](const Edge& edge) { return edge.from->scope->parent == outer.scope; });
@@ -333,11 +326,11 @@ class Importer final : Surroundings {
     return compute(frame, edges);
   }
 
-  Result<Values> emitChoice(Frame& frame, const Vertices& choices) {
+  Values emitChoice(Frame& frame, const Vertices& choices) {
     const Vertex& first = *choices.front();
     if (const std::optional<int> branch = takenBranch(frame, first))
       return computeBranch(frame, *frame.region, choices, *branch);
-    CF_ASSIGN(Value * selector, lookUp(frame, first.inputs[0]));
+    Value* selector = lookUp(frame, first.inputs[0]);
     if (first.caseCount > 0)
       return emitCases(frame, *frame.region, choices, selector, 0, first.caseCount);
 
@@ -348,8 +341,8 @@ class Importer final : Surroundings {
   }
 
   // Bisects the cases from `begin` up to `end`. An index out of range takes the last of all.
-  Result<Values> emitCases(Frame& frame, Region& region, const Vertices& choices, Value* selector,
-                           int begin, int end) {
+  Values emitCases(Frame& frame, Region& region, const Vertices& choices, Value* selector,
+                   int begin, int end) {
     if (end - begin == 1) return computeBranch(frame, region, choices, begin);
     Builder b(region, constructName(*choices.front()));
     const Term index(b, selector);
@@ -360,14 +353,13 @@ class Importer final : Surroundings {
     });
   }
 
-  Result<Values> emitIf(Builder& b, const Vertices& choices, Value* condition,
-                        const std::function<Result<Values>(Region&, bool then)>& fill) {
+  Values emitIf(Builder& b, const Vertices& choices, Value* condition,
+                const std::function<Values(Region&, bool then)>& fill) {
     std::unique_ptr<Region> then = b.newRegion();
     std::unique_ptr<Region> otherwise = b.newRegion();
-    CF_ASSIGN(const Values ifTrue, fill(*then, true));
-    CF_ASSIGN(const Values ifFalse, fill(*otherwise, false));
-    for (size_t i = 0; i < choices.size(); ++i)
-      CF_TRY(checkAlike(*choices[i], ifTrue[i], ifFalse[i]));
+    const Values ifTrue = fill(*then, true);
+    const Values ifFalse = fill(*otherwise, false);
+    for (size_t i = 0; i < choices.size(); ++i) checkAlike(*choices[i], ifTrue[i], ifFalse[i]);
     then->setResults(ifTrue);
     otherwise->setResults(ifFalse);
     const Values results = b.addIf(condition, std::move(then), std::move(otherwise))->results();
@@ -388,9 +380,10 @@ class Importer final : Surroundings {
   std::optional<TfNode> producer(const TfNode& node, int input) const override {
     const Vertex& from = *static_cast<const Vertex&>(node.operation()).inputs.at(input).from;
     if (from.role != Role::Operator) return std::nullopt;
-    Result<Values> inputs = lookUp(*current_, from.inputs);
-    if (!inputs) return std::nullopt;
-    return TfNode(from, *std::move(inputs), node.surroundings());
+    Values inputs;
+    for (const Edge& edge : from.inputs)
+      if (!inputs.emplace_back(find(*current_, edge))) return std::nullopt;
+    return TfNode(from, std::move(inputs), node.surroundings());
   }
 
   const ListOrigin* originOf(const Value* list) const override {
@@ -436,7 +429,7 @@ Refusal withShapeAdvice(Refusal refusal, const Program& program) {
   if (refusal.reason != Reason::UnknownRank) return refusal;
   for (const TypedInput& input : program.inputs)
     if (!input.type.shape.hasRank())
-      refusal.notes.push_back(fmt::format(
+      refusal.advise(fmt::format(
           "give the shape of {0}, as in --shape {0}=B,T,40, or --shape {0}= for a scalar",
           input.vertex->name));
   return refusal;
@@ -444,17 +437,19 @@ Refusal withShapeAdvice(Refusal refusal, const Program& program) {
 
 }  // namespace
 
-Result<std::unique_ptr<Graph>> importProgram(Program program) {
+std::unique_ptr<Graph> importProgram(Program program) {
   const Vertices live = verticesBehind(program.outputs, Follow::Data);
   groupResults(live);
   // Each further attempt knows the rank of one more input.
   for (TensorCache tensors;;) {
     auto graph = std::make_unique<Graph>();
     Importer importer(program, tensors, *graph);
-    const Status status = importer.run();
-    if (settleRanks(program, *graph, live)) continue;
-    if (!status) return withShapeAdvice(status.error(), program);
-    return graph;
+    try {
+      importer.run();
+      if (!settleRanks(program, *graph, live)) return graph;
+    } catch (const Rejected& rejected) {
+      if (!settleRanks(program, *graph, live)) reject(withShapeAdvice(rejected.refusal, program));
+    }
   }
 }
 

@@ -19,10 +19,10 @@ struct Program {
   const Structure* structure = nullptr;
   std::vector<TypedInput> inputs;
   Vertices outputs;
-  std::function<Result<Tensor>(const Vertex& variable)> savedValue;
+  std::function<Tensor(const Vertex& variable)> savedValue;
 };
 
 /// Lowers what the outputs need. An input of unknown rank gets the one that its uses demand.
-Result<std::unique_ptr<Graph>> importProgram(Program program);
+std::unique_ptr<Graph> importProgram(Program program);
 
 }  // namespace cellfuse::tf

@@ -63,7 +63,7 @@ bool hasOneResult(const Vertex& vertex) {
 }
 
 // Freezing keeps only what the outputs need, so in a frozen graph they are the loose ends.
-Result<Strings> guessOutputs(FlowGraph& graph) {
+Strings guessOutputs(FlowGraph& graph) {
   Vertices ends = looseEnds(graph);
   const bool isPruned = std::erase_if(ends, [](Vertex* end) { return isByProduct(*end); }) == 0 &&
                         std::ranges::none_of(ends, [](const Vertex* end) {
@@ -79,7 +79,7 @@ Result<Strings> guessOutputs(FlowGraph& graph) {
     return names;
   Refusal refusal = refuse(Reason::AmbiguousInterface, {}, "name the outputs with --outputs");
   if (!names.empty()) refusal.notes.push_back("nothing in the graph uses " + someOf(names));
-  return refusal;
+  reject(refusal);
 }
 
 Refusal unknownTensor(FlowGraph& graph, const std::string& name, const Ports& ports) {
@@ -102,20 +102,20 @@ Refusal unknownTensor(FlowGraph& graph, const std::string& name, const Ports& po
 }
 
 // A signature's key, or a tensor's name.
-Result<NamedTensor> lookUp(FlowGraph& graph, const std::string& name, const Ports& ports) {
+NamedTensor lookUp(FlowGraph& graph, const std::string& name, const Ports& ports) {
   const auto port = ports.find(name);
   if (port == ports.end()) {
     const std::optional<Edge> tensor = graph.findTensor(name);
-    if (!tensor) return unknownTensor(graph, name, ports);
-    return NamedTensor{tensor->name(), *tensor};
+    if (!tensor) reject(unknownTensor(graph, name, ports));
+    return {tensor->name(), *tensor};
   }
   if (port->second.tensor.empty())
-    return refuse(Reason::UnsupportedFeature, name, "the signature's tensor is sparse or ragged");
+    reject(Reason::UnsupportedFeature, name, "the signature's tensor is sparse or ragged");
   const std::optional<Edge> tensor = graph.findTensor(port->second.tensor);
   if (!tensor)
-    return refuse(Reason::MalformedModel, name, "the signature names {}, which is not in the graph",
-                  port->second.tensor);
-  return NamedTensor{name, *tensor, port->second.shape};
+    reject(Reason::MalformedModel, name, "the signature names {}, which is not in the graph",
+           port->second.tensor);
+  return {name, *tensor, port->second.shape};
 }
 
 void expandFor(FlowGraph& graph, const Strings& outputs, const Signature& signature) {
@@ -138,59 +138,55 @@ void expandFor(FlowGraph& graph, const Strings& outputs, const Signature& signat
   expandCalls(graph, roots);
 }
 
-Result<Edges> defaultsNamed(FlowGraph& graph, const Strings& names, const Ports& ports) {
+Edges defaultsNamed(FlowGraph& graph, const Strings& names, const Ports& ports) {
   Edges tensors;
   for (const std::string& name : names) {
-    CF_ASSIGN(const NamedTensor named, lookUp(graph, name, ports));
+    const NamedTensor named = lookUp(graph, name, ports);
     if (named.tensor.from->op != "PlaceholderWithDefault")
-      return refuse(Reason::UnknownTensor, name, "it is a {}, not a PlaceholderWithDefault",
-                    named.tensor.from->op);
+      reject(Reason::UnknownTensor, name, "it is a {}, not a PlaceholderWithDefault",
+             named.tensor.from->op);
     tensors.push_back(named.tensor);
   }
   return tensors;
 }
 
-Result<std::vector<NamedTensor>> chooseInputs(FlowGraph& graph, const Ports& ports,
-                                              const ReadOptions& options) {
-  CF_ASSIGN(Edges taken, defaultsNamed(graph, options.useDefault, ports));
-  CF_TRY(defaultsNamed(graph, options.ignoreDefault, ports));
+std::vector<NamedTensor> chooseInputs(FlowGraph& graph, const Ports& ports,
+                                      const ReadOptions& options) {
+  Edges taken = defaultsNamed(graph, options.useDefault, ports);
+  defaultsNamed(graph, options.ignoreDefault, ports);
   std::vector<NamedTensor> inputs;
-  const auto add = [&](const std::string& name, bool isOptional) -> Status {
-    CF_ASSIGN(NamedTensor input, lookUp(graph, name, ports));
-    if (std::ranges::count(taken, input.tensor) > 0) return ok();
+  const auto add = [&](const std::string& name, bool isOptional) {
+    NamedTensor input = lookUp(graph, name, ports);
+    if (std::ranges::count(taken, input.tensor) > 0) return;
     taken.push_back(input.tensor);
     input.isOptional = isOptional;
     inputs.push_back(std::move(input));
-    return ok();
   };
-  for (const std::string& name : options.inputs) CF_TRY(add(name, false));
+  for (const std::string& name : options.inputs) add(name, false);
   const bool isCut = !options.inputs.empty() || !options.outputs.empty();
   for (const auto& [key, port] : ports)
-    if (!isCut || !port.tensor.empty()) CF_TRY(add(key, isCut));
-  for (const std::string& name : options.ignoreDefault) CF_TRY(add(name, false));
+    if (!isCut || !port.tensor.empty()) add(key, isCut);
+  for (const std::string& name : options.ignoreDefault) add(name, false);
   return inputs;
 }
 
 }  // namespace
 
-Result<Interface> chooseInterface(FlowGraph& graph, const Model& model,
-                                  const ReadOptions& options) {
+Interface chooseInterface(FlowGraph& graph, const Model& model, const ReadOptions& options) {
   const Signature signature = model.signature.value_or(Signature());
   Strings outputs = options.outputs;
   if (outputs.empty())
     for (const auto& port : signature.outputs) outputs.push_back(port.first);
-  if (outputs.empty()) {
-    CF_ASSIGN(outputs, guessOutputs(graph));
-  }
+  if (outputs.empty()) outputs = guessOutputs(graph);
   expandFor(graph, outputs, signature);
 
   Interface interface;
   for (const std::string& name : outputs) {
-    CF_ASSIGN(NamedTensor output, lookUp(graph, name, signature.outputs));
+    NamedTensor output = lookUp(graph, name, signature.outputs);
     if (std::ranges::count(interface.outputs, output.name, &NamedTensor::name) == 0)
       interface.outputs.push_back(std::move(output));
   }
-  CF_ASSIGN(interface.inputs, chooseInputs(graph, signature.inputs, options));
+  interface.inputs = chooseInputs(graph, signature.inputs, options);
   return interface;
 }
 

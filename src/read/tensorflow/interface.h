@@ -25,7 +25,7 @@ struct Interface {
 };
 
 /// Also inlines the calls that the outputs need, so that tensors in functions can be named.
-Result<Interface> chooseInterface(FlowGraph& graph, const Model& model, const ReadOptions& options);
+Interface chooseInterface(FlowGraph& graph, const Model& model, const ReadOptions& options);
 
 bool isPlaceholder(const Vertex& vertex);
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/kept_state.h"
+#include "ir/size_names.h"
 #include "read/common/inputs.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/tensorflow/declared_type.h"
@@ -28,21 +29,19 @@ class Reading {
   Reading(const Model& model, SavedVariables& variables, ReadOptions options)
       : model_(model), variables_(variables), options_(std::move(options)) {}
 
-  Result<Source> read() {
-    CF_ASSIGN(const Interface interface, start());
-    Source source;
-    CF_ASSIGN(source.graph, import(interface));
-    CF_TRY(finishReading(*source.graph, options_));
+  Source read() {
+    Source source{import(start())};
+    finishReading(*source.graph, options_);
     return source;
   }
 
  private:
-  Result<Interface> start() {
-    CF_ASSIGN(graph_, FlowGraph::build(model_.graph));
+  Interface start() {
+    graph_ = FlowGraph::build(model_.graph);
     return chooseInterface(*graph_, model_, options_);
   }
 
-  Result<std::unique_ptr<Graph>> import(const Interface& interface) {
+  std::unique_ptr<Graph> import(const Interface& interface) {
     Program program{
         .savedValue = [&](const Vertex& variable) { return variables_.valueOf(variable); }};
     for (const NamedTensor& output : interface.outputs) {
@@ -55,12 +54,9 @@ class Reading {
       program.outputs.push_back(vertex);
     }
     std::vector<TypedInput> cuts;
-    for (const NamedTensor& input : interface.inputs) {
-      CF_ASSIGN(const TypedInput cut, cutAt(input));
-      cuts.push_back(cut);
-    }
+    for (const NamedTensor& input : interface.inputs) cuts.push_back(cutAt(input));
 
-    CF_ASSIGN(structure_, findStructure(*graph_, program.outputs));
+    structure_ = findStructure(*graph_, program.outputs);
     program.structure = structure_.get();
     writes_ = orderVariables(*graph_, *structure_);
     dropChangingSeeds(*structure_, writes_.vertices);
@@ -78,13 +74,13 @@ class Reading {
       vertex->name += ":0";
       vertex->scope = structure_->top();
     }
-    for (TypedInput& input : program.inputs) CF_TRY(applyOptions(input));
+    for (TypedInput& input : program.inputs) applyOptions(input);
     std::vector<Tensor> saved;
     for (const WrittenVariable* variable : kept) {
-      CF_ASSIGN(saved.emplace_back(), variables_.valueOf(*variable->handles.front()));
+      saved.push_back(variables_.valueOf(*variable->handles.front()));
       program.inputs.push_back({inputInPlaceOf(*variable), Type::of(saved.back())});
     }
-    CF_ASSIGN(std::unique_ptr<Graph> imported, importProgram(std::move(program)));
+    std::unique_ptr<Graph> imported = importProgram(std::move(program));
     for (size_t i = 0; i < kept.size(); ++i) {
       const auto fromEnd = std::ssize(kept) - static_cast<int64_t>(i);
       markKeptInput(imported->inputs.end()[-fromEnd], {kept[i]->handles.front()->name}, saved[i]);
@@ -134,49 +130,52 @@ class Reading {
   }
 
   // Puts an input in the place of a tensor.
-  Result<TypedInput> cutAt(const NamedTensor& cut) {
+  TypedInput cutAt(const NamedTensor& cut) {
     Vertex* input = graph_->add(cut.name, "_Input");
     input->role = Role::Input;
     Vertices users;
     for (Vertex& vertex : graph_->vertices())
       if (std::ranges::count(vertex.inputs, cut.tensor) > 0) users.push_back(&vertex);
-    CF_ASSIGN(Type type, typeOf(cut.tensor, users));
+    Type type = typeOf(cut.tensor, users);
     if (!type.shape.hasRank()) type.shape = cut.shape;
     for (Vertex* user : users) std::ranges::replace(user->inputs, cut.tensor, Edge{input, 0});
-    return TypedInput{input, type};
+    return {input, type};
   }
 
   // A graph does not say the types of its tensors. Where the part in front of a cut converts, that
   // tells; elsewhere the attributes around the cut do.
-  Result<Type> typeOf(const Edge& tensor, const Vertices& users) const {
+  Type typeOf(const Edge& tensor, const Vertices& users) const {
     if (isPlaceholder(*tensor.from)) return placeholderType(*tensor.from);
     Type declared = declaredType(tensor, users);
     if (tensor.from->op == "PlaceholderWithDefault" || tensor.from->role == Role::Variable)
       return declared;
     Reading front(model_, variables_, options_);
     front.options_.resetState = true;
-    const Result<Interface> whole = front.start();
-    const std::optional<Edge> same = whole ? front.graph_->findTensor(tensor.name()) : std::nullopt;
-    if (!same) return declared;
-    const auto imported = front.import({.outputs = {{tensor.name(), *same}}});
-    // What the tensor itself is to blame for rules out an input as it does an output.
-    if (!imported && imported.error().node == tensor.name()) return imported.error();
-    if (!imported) return declared;
-    const Value& value = *(*imported)->body().results().front();
-    Dims dims = value.shape().dims();
+    std::unique_ptr<Graph> imported;
+    try {
+      front.start();
+      const std::optional<Edge> same = front.graph_->findTensor(tensor.name());
+      if (!same) return declared;
+      imported = front.import({.outputs = {{tensor.name(), *same}}});
+    } catch (const Rejected& rejected) {
+      // What the tensor itself is to blame for rules out an input as it does an output.
+      if (rejected.refusal.node == tensor.name()) throw;
+      return declared;
+    }
+    const Value& value = *imported->body().results().front();
+    Dims dims = unpinned(value.shape()).dims();
     std::ranges::replace_if(dims, [](const Dim& dim) { return !dim.isConstant(); }, Dim());
     return Type{value.dtype(), value.rank() >= 0 ? Shape(dims) : declared.shape};
   }
 
-  Status applyOptions(TypedInput& input) {
+  void applyOptions(TypedInput& input) {
     const std::string& name = input.vertex->name;
     if (input.type.dtype == DType::Unknown || isComplex(input.type.dtype))
-      return refuse(Reason::UnsupportedFeature, name,
-                    "an input must be a tensor of real numbers, and this one is not known to be");
+      reject(Reason::UnsupportedFeature, name,
+             "an input must be a tensor of real numbers, and this one is not known to be");
     for (InputShape& requested : options_.shapes)
       if (requested.name + ":0" == name) requested.name = name;
-    input.type.shape = inputShape(options_, name, input.type.shape);
-    return ok();
+    input.type.shape = inputShape(options_, name, input.type);
   }
 
   const Model& model_;
@@ -196,7 +195,11 @@ const char* formatName(Container container) {
 }  // namespace tf
 
 bool isTensorFlowModel(FileTree& tree, const std::string& path) {
-  return tf::locateModel(tree, path).has_value();
+  try {
+    return tf::locateModel(tree, path).has_value();
+  } catch (const Rejected&) {
+    return true;  // readTensorFlow says what is wrong with it.
+  }
 }
 
 bool looksLikeTensorFlow(std::string_view bytes) { return tf::identify(bytes).has_value(); }
@@ -205,14 +208,13 @@ std::vector<std::string> pathsOfTensorFlow(FileTree& tree, const std::string& pa
   return tf::pathsOfModel(tree, path);
 }
 
-Result<Source> readTensorFlow(FileTree& tree, const std::string& path, const ReadOptions& options) {
-  const std::optional<Result<tf::ModelFiles>> located = tf::locateModel(tree, path);
-  if (!located) return refuse(Reason::UnknownFormat, {}, "it is not a TensorFlow model");
-  CF_ASSIGN(const tf::ModelFiles files, *located);
-  CF_ASSIGN(const tf::Model model, tf::loadModel(tree, files, options));
-  tf::SavedVariables variables(model, {&tree, files.checkpoint, files.graph});
-  CF_ASSIGN(Source source, tf::Reading(model, variables, options).read());
-  source.format = tf::formatName(files.container);
+Source readTensorFlow(FileTree& tree, const std::string& path, const ReadOptions& options) {
+  const std::optional<tf::ModelFiles> files = tf::locateModel(tree, path);
+  if (!files) reject(Reason::UnknownFormat, {}, "it is not a TensorFlow model");
+  const tf::Model model = tf::loadModel(tree, *files, options);
+  tf::SavedVariables variables(model, {&tree, files->checkpoint, files->graph});
+  Source source = tf::Reading(model, variables, options).read();
+  source.format = tf::formatName(files->container);
   return source;
 }
 

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "files/file_tree.h"
 #include "read/source.h"
-#include "support/file_tree.h"
 
 // Reads what TensorFlow saves: a GraphDef, a SavedModel or a checkpoint with its .meta file, each
 // in the binary or the text format.
@@ -22,7 +22,7 @@ bool looksLikeTensorFlow(std::string_view bytes);
 std::vector<std::string> pathsOfTensorFlow(FileTree& tree, const std::string& path);
 
 /// The weights stay views of the mapped files.
-Result<Source> readTensorFlow(FileTree& tree, const std::string& path, const ReadOptions& options);
+Source readTensorFlow(FileTree& tree, const std::string& path, const ReadOptions& options);
 
 /// Sorted.
 std::vector<std::string> supportedTensorFlowOps();

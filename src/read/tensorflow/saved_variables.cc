@@ -1,6 +1,6 @@
 #include "read/tensorflow/saved_variables.h"
 
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/tensorflow/flow/calls.h"
 #include "read/tensorflow/flow/variables.h"
 #include "read/tensorflow/importer.h"
@@ -17,7 +17,7 @@ bool isRestore(const Vertex& vertex) {
 }
 
 std::optional<std::string> stringAt(const Edge& strings, int index) {
-  const Result<Tensor> tensor = beforeIdentities(strings).from->def.tensorAttr("value");
+  const std::optional<Tensor> tensor = beforeIdentities(strings).from->def.findTensorAttr("value");
   if (!tensor || tensor->dtype() != DType::String || index >= tensor->size()) return std::nullopt;
   return tensor->strings()[index];
 }
@@ -57,25 +57,24 @@ bool fits(const Tensor& value, const Vertex& variable) {
 
 }  // namespace
 
-Status SavedVariables::open() {
-  CF_ASSIGN(restoration_, FlowGraph::build(model_.graph));
+void SavedVariables::open() {
+  restoration_ = FlowGraph::build(model_.graph);
   assigned_ = assignmentsOf(*restoration_, model_.restoreOp);
-  CF_ASSIGN(checkpoint_, Checkpoint::open(place_));
-  return ok();
+  checkpoint_ = Checkpoint::open(place_);
 }
 
-Result<Tensor> SavedVariables::restored(const Edge& result) {
+Tensor SavedVariables::restored(const Edge& result) {
   const std::optional<std::string> key = stringAt(result.from->inputs[1], result.index);
   const std::optional<std::string> slice =
       result.from->op == "Restore" ? "" : stringAt(result.from->inputs[2], result.index);
   if (key && slice && checkpoint_) return checkpoint_->read(*key, *slice);
-  return refuse(Reason::UnsupportedFeature, result.from->name, "its keys are not constants");
+  reject(Reason::UnsupportedFeature, result.from->name, "its keys are not constants");
 }
 
 // A variable may be saved in another form, as cuDNN's weights are. The nodes that turn it back are
 // converted like a model, which folds them.
-Result<Tensor> SavedVariables::computed(const std::string& key) {
-  CF_ASSIGN(const std::unique_ptr<FlowGraph> graph, FlowGraph::build(model_.graph));
+Tensor SavedVariables::computed(const std::string& key) {
+  const std::unique_ptr<FlowGraph> graph = FlowGraph::build(model_.graph);
   Vertex* output = graph->add({}, "_Output", {assignmentsOf(*graph, model_.restoreOp).at(key)});
   output->role = Role::Output;
   std::unordered_map<const Vertex*, Edge> sources;
@@ -88,41 +87,43 @@ Result<Tensor> SavedVariables::computed(const std::string& key) {
     }
   const Refusal unknown = refuse(Reason::UnsupportedFeature, {},
                                  "this variable is not restored from saved tensors alone");
-  CF_ASSIGN(const std::unique_ptr<Structure> structure, findStructure(*graph, {output}));
+  const std::unique_ptr<Structure> structure = findStructure(*graph, {output});
   const auto valueOf = [&](const Vertex& source) {
-    return sources.contains(&source) ? restored(sources[&source]) : unknown;
+    if (!sources.contains(&source)) reject(unknown);
+    return restored(sources[&source]);
   };
-  CF_ASSIGN(const auto imported, importProgram({structure.get(), {}, {output}, valueOf}));
+  const auto imported = importProgram({structure.get(), {}, {output}, valueOf});
   const Tensor* value = imported->body().results().front()->constant();
-  return value ? Result<Tensor>(*value) : unknown;
+  if (!value) reject(unknown);
+  return *value;
 }
 
 // A read after the initialising operation is converted like a model, which folds it.
-Result<Tensor> SavedVariables::initializedValueOf(const Vertex& variable) {
-  CF_ASSIGN(const std::unique_ptr<FlowGraph> graph, FlowGraph::build(model_.graph));
+Tensor SavedVariables::initializedValueOf(const Vertex& variable) {
+  const std::unique_ptr<FlowGraph> graph = FlowGraph::build(model_.graph);
   Vertex* output = graph->add({}, "_Output", {}, {initializer(*graph, model_)});
   output->role = Role::Output;
   for (Vertex& vertex : graph->vertices())
     if (vertex.role == Role::Variable && variableKey(vertex) == variableKey(variable))
       output->inputs = {{&vertex, 0}};
-  CF_ASSIGN(const std::unique_ptr<Structure> structure, findStructure(*graph, {output}));
+  const std::unique_ptr<Structure> structure = findStructure(*graph, {output});
   orderVariables(*graph, *structure);
   const auto valueOf = [&](const Vertex& source) { return restoredValueOf(source); };
-  CF_ASSIGN(const auto imported, importProgram({structure.get(), {}, {output}, valueOf}));
+  const auto imported = importProgram({structure.get(), {}, {output}, valueOf});
   if (const Tensor* value = imported->body().results().front()->constant()) return *value;
   const Value* value = imported->body().results().front();
   const std::optional<Ints> dims = value->shape().constant();
   if (const std::optional<double> splat = splatOf(value); splat && dims)
     return Tensor::filled(value->dtype(), *dims, *splat);
-  return refuse(Reason::UnsupportedFeature, variable.name,
+  reject(refuse(Reason::UnsupportedFeature, variable.name,
                 "{} gives this variable a value that is not a constant when the model is loaded",
                 model_.initOp)
-      .note(fmt::format("--inputs {}:0 makes it an input", variable.name));
+             .advise(fmt::format("--inputs {}:0 makes it an input", variable.name)));
 }
 
-Result<Tensor> SavedVariables::valueOf(const Vertex& variable) {
+Tensor SavedVariables::valueOf(const Vertex& variable) {
   if (!initialized_) {
-    CF_ASSIGN(const std::unique_ptr<FlowGraph> graph, FlowGraph::build(model_.graph));
+    const std::unique_ptr<FlowGraph> graph = FlowGraph::build(model_.graph);
     initialized_.emplace();
     if (Vertex* root = initializer(*graph, model_))
       for (const Vertex* vertex : verticesBehind({root}, Follow::DataAndControl))
@@ -132,30 +133,31 @@ Result<Tensor> SavedVariables::valueOf(const Vertex& variable) {
                                                        : restoredValueOf(variable);
 }
 
-Result<Tensor> SavedVariables::restoredValueOf(const Vertex& variable) {
+Tensor SavedVariables::restoredValueOf(const Vertex& variable) {
   const std::string advice = fmt::format("--inputs {}:0 makes it an input", variable.name);
   if (place_.prefix.empty())
-    return refuse(Reason::UnsupportedFeature, variable.name,
+    reject(refuse(Reason::UnsupportedFeature, variable.name,
                   "the graph is not frozen: it holds no value for this variable")
-        .note("convert the checkpoint (its .meta file) or the SavedModel instead")
-        .note(advice);
-  if (!checkpoint_) CF_TRY(open());
+               .note("convert the checkpoint (its .meta file) or the SavedModel instead")
+               .note(advice));
+  if (!checkpoint_) open();
 
   const auto assigned = assigned_.find(variableKey(variable));
-  Result<Tensor> value = refuse(Reason::UnsupportedFeature, variable.name,
-                                "the model does not restore this variable from its checkpoint")
-                             .note(advice);
+  Tensor value;
   if (assigned != assigned_.end()) {
     const Edge source = assigned->second;
     value = isRestore(*source.from) ? restored(source) : computed(assigned->first);
   } else if (model_.restoreOp.empty() && checkpoint_) {
     // Without a restore operation, TensorFlow builds one that goes by name.
     value = checkpoint_->read(variable.name, {});
+  } else {
+    reject(refuse(Reason::UnsupportedFeature, variable.name,
+                  "the model does not restore this variable from its checkpoint")
+               .note(advice));
   }
-  if (!value || fits(*value, variable)) return value;
-  return refuse(Reason::MalformedModel, variable.name,
-                "the checkpoint holds {} for this variable, which does not fit it",
-                Type::of(*value).str());
+  if (fits(value, variable)) return value;
+  reject(Reason::MalformedModel, variable.name,
+         "the checkpoint holds {} for this variable, which does not fit it", Type::of(value).str());
 }
 
 }  // namespace cellfuse::tf

@@ -19,14 +19,14 @@ class SavedVariables {
   SavedVariables(const Model& model, CheckpointPlace place)
       : model_(model), place_(std::move(place)) {}
 
-  Result<Tensor> valueOf(const Vertex& variable);
+  Tensor valueOf(const Vertex& variable);
 
  private:
-  Status open();
-  Result<Tensor> restoredValueOf(const Vertex& variable);
-  Result<Tensor> initializedValueOf(const Vertex& variable);
-  Result<Tensor> restored(const Edge& result);
-  Result<Tensor> computed(const std::string& key);
+  void open();
+  Tensor restoredValueOf(const Vertex& variable);
+  Tensor initializedValueOf(const Vertex& variable);
+  Tensor restored(const Edge& result);
+  Tensor computed(const std::string& key);
 
   const Model& model_;
   CheckpointPlace place_;

@@ -84,6 +84,7 @@ Refusal listUnsupported(const Vertices& outputs, const TakenBranches& taken) {
   Refusal refusal = refuse(Reason::UnsupportedOperator, first,
                            "the outputs need unsupported operators: {}", fmt::join(ops, ", "));
   refusal.notes = std::move(notes);
+  refusal.advisesOption = true;
   return refusal;
 }
 

@@ -1,3 +1,3 @@
 cellfuse_component(read_tflite USES
-  cellfuse_formats_tflite cellfuse_read_common cellfuse_rewrite cellfuse_shapes cellfuse_ir
-  cellfuse_support)
+  cellfuse_formats_tflite cellfuse_read_common cellfuse_rewrite cellfuse_ops cellfuse_ir
+  cellfuse_files cellfuse_support)

@@ -10,12 +10,12 @@ namespace {
 
 constexpr int64_t kLargestSparseTensor = int64_t{1} << 28;
 
-Refusal invalid(const TensorEntry& tensor, std::string_view what) {
-  return refuse(Reason::MalformedModel, tensor.name(), "invalid constant: {}", what);
+[[noreturn]] void invalid(const TensorEntry& tensor, std::string_view what) {
+  reject(Reason::MalformedModel, tensor.name(), "invalid constant: {}", what);
 }
 
-Refusal unsupported(const TensorEntry& tensor, std::string_view what) {
-  return refuse(Reason::UnsupportedFeature, tensor.name(), "a constant {} is not supported", what);
+[[noreturn]] void unsupportedConstant(const TensorEntry& tensor, std::string_view what) {
+  reject(Reason::UnsupportedFeature, tensor.name(), "a constant {} is not supported", what);
 }
 
 // Integers of fewer than 8 bits, from the low end of each byte.
@@ -31,7 +31,7 @@ Tensor unpacked(std::string_view bytes, Ints dims, int bits, bool isSigned) {
 }
 
 // The elements as the file lists them; those of a sparse tensor as a vector.
-Result<Tensor> storedElements(const Model& model, const TensorEntry& tensor, bool isSigned) {
+Tensor storedElements(const Model& model, const TensorEntry& tensor, bool isSigned) {
   const TensorType type = tensor.type();
   DType dtype = isSigned ? DType::I8 : tflite::dtypeOf(type);
   Ints dims = tensor.dims();
@@ -43,13 +43,13 @@ Result<Tensor> storedElements(const Model& model, const TensorEntry& tensor, boo
                    : type == TensorType::INT4 || type == TensorType::UINT4 ? 4
                                                                            : bitsOf(dtype);
   if (bits == 0)
-    return unsupported(tensor, fmt::format("of type {}", tflite::EnumNameTensorType(type)));
+    unsupportedConstant(tensor, fmt::format("of type {}", tflite::EnumNameTensorType(type)));
   const int64_t available = std::ssize(tensor.data) * 8 / bits;
   if (tensor.table->sparsity()) dims = {available};
   const std::optional<int64_t> count = checkedElementCount(dims);
   if (!count || *count > available)
-    return invalid(tensor, fmt::format("{} bytes do not fill the shape {}", tensor.data.size(),
-                                       Shape::of(dims).str()));
+    invalid(tensor, fmt::format("{} bytes do not fill the shape {}", tensor.data.size(),
+                                Shape::of(dims).str()));
   if (bits < 8) return unpacked(tensor.data, dims, bits, type != TensorType::UINT4);
   const std::string_view bytes = tensor.data.substr(0, byteSizeOf(dtype, *count));
   if (*count == 0) return Tensor::zeros(dtype, dims);
@@ -98,26 +98,27 @@ bool descend(Ints& offsets, const tflite::DimensionMetadata& level, int64_t size
 
 // Some axes are parted into blocks, whose inner axes come after all others. Each axis, in the order
 // of traversal, is dense or in compressed rows.
-Result<Tensor> densified(const TensorEntry& tensor, const Tensor& stored) {
+Tensor densified(const TensorEntry& tensor, const Tensor& stored) {
   const tflite::SparsityParameters& sparsity = *tensor.table->sparsity();
   const Ints dims = tensor.dims();
   const std::optional<int64_t> count = checkedElementCount(dims);
   if (!count || *count > kLargestSparseTensor)
-    return refuse(Reason::Limit, tensor.name(), "a sparse constant has over {} elements",
-                  kLargestSparseTensor);
-  const Refusal wrong = invalid(tensor, "its sparse indices do not fit its shape and data");
+    reject(Reason::Limit, tensor.name(), "a sparse constant has over {} elements",
+           kLargestSparseTensor);
+  constexpr std::string_view kMisfit = "its sparse indices do not fit its shape and data";
   const Ints order = intsOf(sparsity.traversal_order());
   const Ints blocked = intsOf(sparsity.block_map());
   const auto* levels = sparsity.dim_metadata();
   if (*count == 0 || blocked.size() > dims.size() || !levels || levels->size() != order.size() ||
       !std::ranges::is_permutation(order, countingFrom(0, std::ssize(dims) + std::ssize(blocked))))
-    return wrong;
+    invalid(tensor, kMisfit);
 
   Ints sizes = dims;
   Ints strides = stridesOf(dims);
   for (const int64_t axis : blocked) {
     const int64_t block = levels->Get(inversePermutation(order)[sizes.size()])->dense_size();
-    if (axis < 0 || axis >= std::ssize(dims) || block < 1 || sizes[axis] % block != 0) return wrong;
+    if (axis < 0 || axis >= std::ssize(dims) || block < 1 || sizes[axis] % block != 0)
+      invalid(tensor, kMisfit);
     sizes.push_back(block);
     strides.push_back(strides[axis]);
     sizes[axis] /= block;
@@ -126,8 +127,8 @@ Result<Tensor> densified(const TensorEntry& tensor, const Tensor& stored) {
   Ints offsets{0};
   for (size_t level = 0; level < order.size(); ++level)
     if (!descend(offsets, *levels->Get(level), sizes[order[level]], strides[order[level]]))
-      return wrong;
-  if (std::ssize(offsets) > stored.size()) return wrong;
+      invalid(tensor, kMisfit);
+  if (std::ssize(offsets) > stored.size()) invalid(tensor, kMisfit);
 
   Tensor dense = Tensor::zeros(stored.dtype(), dims);
   const size_t width = byteSizeOf(stored.dtype(), 1);
@@ -149,29 +150,28 @@ Tensor scaled(const Tensor& stored, int64_t run, const std::vector<double>& scal
   return real;
 }
 
-Result<Tensor> scaledByBlock(const Model& model, const Subgraph& graph, const TensorEntry& tensor,
-                             const Tensor& stored) {
+Tensor scaledByBlock(const Model& model, const Subgraph& graph, const TensorEntry& tensor,
+                     const Tensor& stored) {
   const auto* blocks = tensor.table->quantization()->details_as_BlockwiseQuantization();
   if (!blocks || !intsOf(blocks->block_shape()).empty())
-    return unsupported(tensor, "with this kind of quantisation");
+    unsupportedConstant(tensor, "with this kind of quantisation");
   const int64_t run = blocks->block_size();
   if (run < 1 || stored.rank() == 0 || stored.dim(-1) % run != 0)
-    return invalid(tensor, "its blocks do not divide its rows");
-  const auto listIn = [&](int index) -> Result<std::vector<double>> {
+    invalid(tensor, "its blocks do not divide its rows");
+  const auto listIn = [&](int index) {
     if (index < 0 || index >= std::ssize(graph.tensors))
-      return invalid(tensor, "the scales of its blocks are missing");
-    CF_ASSIGN(const Tensor list, storedElements(model, graph.tensors[index], false));
-    if (list.size() != stored.size() / run) return invalid(tensor, "each block needs one scale");
+      invalid(tensor, "the scales of its blocks are missing");
+    const Tensor list = storedElements(model, graph.tensors[index], false);
+    if (list.size() != stored.size() / run) invalid(tensor, "each block needs one scale");
     return list.toDoubles();
   };
-  CF_ASSIGN(const std::vector<double> scales, listIn(blocks->scales()));
+  const std::vector<double> scales = listIn(blocks->scales());
   if (blocks->zero_points() < 0)
     return scaled(stored, run, scales, std::vector(scales.size(), 0.0));
-  CF_ASSIGN(const std::vector<double> zeroPoints, listIn(blocks->zero_points()));
-  return scaled(stored, run, scales, zeroPoints);
+  return scaled(stored, run, scales, listIn(blocks->zero_points()));
 }
 
-Result<Tensor> scaledByChannel(const TensorEntry& tensor, const Tensor& stored, bool isSymmetric) {
+Tensor scaledByChannel(const TensorEntry& tensor, const Tensor& stored, bool isSymmetric) {
   const tflite::QuantizationParameters& parameters = *tensor.table->quantization();
   const std::vector<double> scales(parameters.scale()->begin(), parameters.scale()->end());
   std::vector<double> zeroPoints(scales.size());
@@ -181,19 +181,17 @@ Result<Tensor> scaledByChannel(const TensorEntry& tensor, const Tensor& stored, 
   // Some converters give a bias the axis of its filter.
   const int axis = stored.rank() == 1 ? 0 : parameters.quantized_dimension();
   if (axis < 0 || axis >= stored.rank() || stored.dim(axis) != std::ssize(scales))
-    return invalid(tensor, "its scales do not fit its shape");
+    invalid(tensor, "its scales do not fit its shape");
   return scaled(stored, stridesOf(stored.dims())[axis], scales, zeroPoints);
 }
 
 }  // namespace
 
-Result<Tensor> constantOf(const Model& model, const Subgraph& graph, const TensorEntry& tensor,
-                          bool isSigned) {
-  if (tensor.table->external_buffer() != 0) return unsupported(tensor, "in another file");
-  CF_ASSIGN(Tensor stored, storedElements(model, tensor, isSigned));
-  if (tensor.table->sparsity()) {
-    CF_ASSIGN(stored, densified(tensor, stored));
-  }
+Tensor constantOf(const Model& model, const Subgraph& graph, const TensorEntry& tensor,
+                  bool isSigned) {
+  if (tensor.table->external_buffer() != 0) unsupportedConstant(tensor, "in another file");
+  Tensor stored = storedElements(model, tensor, isSigned);
+  if (tensor.table->sparsity()) stored = densified(tensor, stored);
   if (!tensor.isQuantized) return stored;
   if (tensor.table->quantization()->details_type() != tflite::QuantizationDetails::NONE)
     return scaledByBlock(model, graph, tensor, stored);

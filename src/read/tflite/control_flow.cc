@@ -2,42 +2,32 @@
 
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/common/common_sizes.h"
 
 namespace cellfuse::lite {
 namespace {
 
-// Widens the type that a loop's state is assumed to have, so that `value` has it too. A list that
-// nothing was written to yet has no say in the shape of its entries.
-bool admit(Type& assumed, const Value* value) {
-  const Type before = assumed;
-  if (assumed.isBlank && !value->type().isBlank) assumed = value->type();
-  if (assumed.isBlank || !value->type().isBlank)
-    assumed.shape = commonSizes(assumed.shape, value->shape());
-  return assumed != before;
-}
-
-Status requireAlike(const Call& call, const Values& some, const Values& others) {
+void requireAlike(const Call& call, const Values& some, const Values& others) {
   const auto isAlike = [](const Value* a, const Value* b) {
     return a->dtype() == b->dtype() && a->type().kind == b->type().kind;
   };
-  if (std::ranges::equal(some, others, isAlike)) return ok();
-  return call.malformed("its subgraphs do not agree in the number and types of their tensors");
+  if (std::ranges::equal(some, others, isAlike)) return;
+  call.malformed("its subgraphs do not agree in the number and types of their tensors");
 }
 
-Result<Value*> conditionFrom(const Call& call, Builder& b, const Values& values) {
+Value* conditionFrom(const Call& call, Builder& b, const Values& values) {
   if (values.size() != 1 || !values[0]->type().isTensor() || values[0]->dtype() != DType::Bool)
-    return call.malformed("its condition is not one bool");
+    call.malformed("its condition is not one bool");
   return b.reshape(values[0], {});
 }
 
 }  // namespace
 
-Result<Values> ControlFlow::runIf(Call& call) {
+Values ControlFlow::runIf(Call& call) {
   Builder& b = call.b;
-  if (call.inputs.empty()) return call.malformed("it has no condition");
-  CF_ASSIGN(Value * condition, conditionFrom(call, b, {call.input(0)}));
+  if (call.inputs.empty()) call.malformed("it has no condition");
+  Value* condition = conditionFrom(call, b, {call.input(0)});
   const Values arguments(call.inputs.begin() + 1, call.inputs.end());
   if (const std::optional<int64_t> known = constantInt(condition))
     return runSubgraph_(call, *known == 0, b.region(), arguments);
@@ -45,10 +35,10 @@ Result<Values> ControlFlow::runIf(Call& call) {
   std::unique_ptr<Region> then = b.newRegion();
   std::unique_ptr<Region> otherwise = b.newRegion();
   Variables ifTrueVariables = variables_;
-  CF_ASSIGN(Values ifTrue, runSubgraph_(call, 0, *then, arguments));
+  Values ifTrue = runSubgraph_(call, 0, *then, arguments);
   std::swap(ifTrueVariables, variables_);
-  CF_ASSIGN(Values ifFalse, runSubgraph_(call, 1, *otherwise, arguments));
-  CF_TRY(requireAlike(call, ifTrue, ifFalse));
+  Values ifFalse = runSubgraph_(call, 1, *otherwise, arguments);
+  requireAlike(call, ifTrue, ifFalse);
 
   std::erase_if(variables_,
                 [&](const auto& entry) { return !ifTrueVariables.contains(entry.first); });
@@ -61,8 +51,8 @@ Result<Values> ControlFlow::runIf(Call& call) {
     ifTrue.push_back(other.value);
     ifFalse.push_back(variable.value);
   }
-  CF_TRY(requireAlike(call, ifTrue, ifFalse));
-  if (ifTrue.empty()) return Values{};
+  requireAlike(call, ifTrue, ifFalse);
+  if (ifTrue.empty()) return {};
   then->setResults(ifTrue);
   otherwise->setResults(ifFalse);
   Values results = b.addIf(condition, std::move(then), std::move(otherwise))->results();
@@ -91,11 +81,10 @@ Values ControlFlow::takeVariables(Values state, const Variables& before) {
 
 // Loop(no limit, condition(initial), initial...) { yield condition(next), next... }
 // What the body hands on unchanged is not carried, so weights and handles stay constants.
-Result<Values> ControlFlow::runWhile(Call& call) {
+Values ControlFlow::runWhile(Call& call) {
   Builder& b = call.b;
-  CF_ASSIGN(const Values enters, runSubgraph_(call, 0, b.region(), call.inputs));
-  Values operands{nullptr};
-  CF_ASSIGN(operands.emplace_back(), conditionFrom(call, b, enters));
+  const Values enters = runSubgraph_(call, 0, b.region(), call.inputs);
+  Values operands{nullptr, conditionFrom(call, b, enters)};
   const Variables before = variables_;
   const Values initial = withVariables(call.inputs, before);
 
@@ -108,7 +97,7 @@ Result<Values> ControlFlow::runWhile(Call& call) {
     if (step.inputs[i] != step.outputs[i] && !handleIn(initial[i]))
       carried.try_emplace(i, initial[i]->type());
   std::erase_if(carried, [&](const auto& entry) { return entry.first >= initial.size(); });
-  for (auto& [position, type] : carried) admit(type, initial[position]);
+  for (auto& [position, type] : carried) widenState(type, initial[position]->type());
 
   std::unique_ptr<Region> body;
   for (bool widened = true; widened;) {
@@ -117,20 +106,19 @@ Result<Values> ControlFlow::runWhile(Call& call) {
     body->addArgument({DType::Bool, Shape::scalar()});
     Values arguments = initial;
     for (const auto& [position, type] : carried) arguments[position] = body->addArgument(type);
-    CF_ASSIGN(Values next, runSubgraph_(call, 1, *body, takeVariables(arguments, before)));
-    CF_ASSIGN(const Values again, runSubgraph_(call, 0, *body, next));
+    Values next = runSubgraph_(call, 1, *body, takeVariables(arguments, before));
+    const Values again = runSubgraph_(call, 0, *body, next);
     next = withVariables(next, before);
-    CF_TRY(requireAlike(call, arguments, next));
+    requireAlike(call, arguments, next);
 
     widened = false;
     for (size_t i = 0; i < next.size(); ++i) {
       if (!carried.contains(i) && next[i] == initial[i]) continue;
       const auto [entry, isNew] = carried.try_emplace(i, initial[i]->type());
-      widened |= admit(entry->second, next[i]) || isNew;
+      widened |= widenState(entry->second, next[i]->type()) || isNew;
     }
     Builder inside(*body, b.loc());
-    Values results;
-    CF_ASSIGN(results.emplace_back(), conditionFrom(call, inside, again));
+    Values results{conditionFrom(call, inside, again)};
     for (const auto& entry : carried) results.push_back(next[entry.first]);
     body->setResults(results);
   }

@@ -11,14 +11,14 @@ namespace cellfuse::lite {
 class ControlFlow {
  public:
   /// Lowers the call's subgraph number `callee` into `region`.
-  using RunSubgraph = std::function<Result<Values>(const Call& call, int callee, Region& region,
-                                                   const Values& arguments)>;
+  using RunSubgraph =
+      std::function<Values(const Call& call, int callee, Region& region, const Values& arguments)>;
 
   ControlFlow(const Model& model, Variables& variables, RunSubgraph runSubgraph)
       : model_(model), variables_(variables), runSubgraph_(std::move(runSubgraph)) {}
 
-  Result<Values> runIf(Call& call);
-  Result<Values> runWhile(Call& call);
+  Values runIf(Call& call);
+  Values runWhile(Call& call);
 
  private:
   Values withVariables(Values tensors, const Variables& before);

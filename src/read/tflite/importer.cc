@@ -4,12 +4,12 @@
 #include <map>
 #include <set>
 
+#include "ops/infer/infer.h"
 #include "read/tflite/constants.h"
 #include "read/tflite/control_flow.h"
 #include "read/tflite/quantization.h"
 #include "read/tflite/schedule.h"
 #include "read/tflite/shared_variables.h"
-#include "shapes/infer.h"
 
 namespace cellfuse::lite {
 namespace {
@@ -36,25 +36,25 @@ struct Frame {
 };
 
 // Also keeps stored integers from being taken for the real numbers that they stand for.
-Status requireDeclaredTypes(const Call& call, const Values& results) {
+void requireDeclaredTypes(const Call& call, const Values& results) {
   for (size_t i = 0; i < results.size(); ++i) {
     const DType declared = call.resultType(i);
     if (isNumeric(declared) && results[i]->type().isTensor() && results[i]->dtype() != declared)
-      return call.unsupported(fmt::format("a result of type {} where its inputs give {}",
-                                          nameOf(declared), nameOf(results[i]->dtype())));
+      call.unsupported(fmt::format("a result of type {} where its inputs give {}", nameOf(declared),
+                                   nameOf(results[i]->dtype())));
   }
-  return ok();
 }
 
 Diagnostic approximatedKernels(const Location& first, const Source& source) {
   if (!source.integerKernels)
-    return refuse(Reason::Dequantized, first,
-                  "the weights are quantised; the result multiplies by them in float, so it rounds "
-                  "differently");
-  return refuse(Reason::Dequantized, first,
-                "the model runs on integers; the result rounds and saturates each tensor as it "
-                "does, but a kernel may round the other way")
-      .note("--dequantize gives the plain float model, in which recurrent layers can be fused");
+    return {Reason::Dequantized, first,
+            "the weights are quantised; the result multiplies by them in float, so it rounds "
+            "differently"};
+  return {Reason::Dequantized,
+          first,
+          "the model runs on integers; the result rounds and saturates each tensor as it "
+          "does, but a kernel may round the other way",
+          {"--dequantize gives the plain float model, in which recurrent layers can be fused"}};
 }
 
 class Importer {
@@ -71,30 +71,29 @@ class Importer {
       budget_ += kLoweringsPerOperator * std::ssize(graph.operators);
   }
 
-  Result<Values> import(const Interface& interface) {
+  Values import(const Interface& interface) {
     const Subgraph& graph = *interface.graph;
     const Schedule schedule = variables_.scheduleFor(graph, interface.inputs, interface.outputs);
-    CF_TRY(requireSupport(graph, schedule));
+    requireSupport(graph, schedule);
     variables_.resetStates();
-    CF_TRY(variables_.handOut());
+    variables_.handOut();
     Frame frame{graph, graph_.body()};
     for (size_t i = 0; i < interface.inputs.size(); ++i) {
       const TensorEntry& tensor = graph.tensors[interface.inputs[i]];
       Builder b(graph_.body(), tensor.name());
-      CF_ASSIGN(Value * real, dequantized(b, graph_.body().argument(static_cast<int>(i)), tensor));
+      Value* real = dequantized(b, graph_.body().argument(static_cast<int>(i)), tensor);
       write(frame, tensor.index, real);
     }
-    for (const OperatorEntry* op : schedule) CF_TRY(run(frame, *op, interface.inputs));
+    for (const OperatorEntry* op : schedule) run(frame, *op, interface.inputs);
     Values results;
     for (const int index : interface.outputs) {
       const TensorEntry& tensor = graph.tensors[index];
       Builder b(graph_.body(), tensor.name());
-      CF_ASSIGN(Value * real, read(frame, index));
-      CF_ASSIGN(results.emplace_back(), quantized(b, real, tensor));
+      results.push_back(quantized(b, read(frame, index), tensor));
     }
     variables_.noteSkippedWrites(graph, frame.values, schedule);
-    CF_TRY(reportInexactness());
-    CF_ASSIGN(const Values states, variables_.lastValues());
+    reportInexactness();
+    const Values states = variables_.lastValues();
     results.insert(results.end(), states.begin(), states.end());
     return results;
   }
@@ -103,7 +102,7 @@ class Importer {
 
  private:
   // Names all the unsupported operators at once.
-  Status requireSupport(const Subgraph& main, const Schedule& schedule) const {
+  void requireSupport(const Subgraph& main, const Schedule& schedule) const {
     std::vector<std::pair<const Subgraph*, Schedule>> pending{{&main, schedule}};
     std::set<int> seen;
     std::map<std::string, Location> missing;
@@ -119,15 +118,15 @@ class Importer {
         }
       }
     }
-    if (missing.empty()) return ok();
+    if (missing.empty()) return;
     Refusal refusal = refuse(Reason::UnsupportedOperator, missing.begin()->second,
                              "the outputs need operators that cellfuse cannot convert");
     for (const auto& [name, where] : missing)
       refusal.notes.push_back(fmt::format("{}, at {}", name, where));
-    return std::move(refusal).note("--inputs and --outputs can cut them off");
+    reject(std::move(refusal).advise("--inputs and --outputs can cut them off"));
   }
 
-  Result<Value*> read(Frame& frame, int index) {
+  Value* read(Frame& frame, int index) {
     const TensorEntry& tensor = frame.graph.tensors[index];
     if (tensor.isState) return variables_.read(handleOf(frame.graph, tensor));
     return frame.values[index] ? frame.values[index] : constant(frame.graph, tensor, false);
@@ -140,20 +139,19 @@ class Importer {
     frame.values[index] = value;
   }
 
-  Result<Value*> constant(const Subgraph& graph, const TensorEntry& tensor, bool isSigned) {
+  Value* constant(const Subgraph& graph, const TensorEntry& tensor, bool isSigned) {
     Value*& value = constants_[{&tensor, isSigned}];
     if (value) return value;
     if (tensor.data.empty() && tensor.table->external_buffer() == 0 && !tensor.table->sparsity() &&
         checkedElementCount(tensor.dims()) != 0) {
       if (std::ranges::count(graph.inputs, tensor.index) > 0)
-        return refuse(Reason::AmbiguousInterface, tensor.name(),
+        reject(refuse(Reason::AmbiguousInterface, tensor.name(),
                       "the outputs need this input of the model too")
-            .note("add it to --inputs");
-      return refuse(Reason::MalformedModel, tensor.name(),
-                    "it is read, but has no data and no operator before writes it");
+                   .advise("add it to --inputs"));
+      reject(Reason::MalformedModel, tensor.name(),
+             "it is read, but has no data and no operator before writes it");
     }
-    CF_ASSIGN(const Tensor elements, constantOf(model_, graph, tensor, isSigned));
-    value = graph_.constant(elements);
+    value = graph_.constant(constantOf(model_, graph, tensor, isSigned));
     if (value->name.empty()) value->name = tensor.name();
     if (tensor.isQuantized) {
       source_.weightStorage = Source::WeightStorage::Int8;
@@ -164,7 +162,7 @@ class Importer {
     return value;
   }
 
-  Result<Value*> operandOf(Frame& frame, const OperatorEntry& op, int index) {
+  Value* operandOf(Frame& frame, const OperatorEntry& op, int index) {
     if (index < 0) return nullptr;
     const TensorEntry& tensor = frame.graph.tensors[index];
     const bool isHybrid = op.code != DEQUANTIZE && op.callees.empty() && !op.outputs.empty() &&
@@ -176,54 +174,47 @@ class Importer {
   }
 
   // Tensors in `given` keep the values that they have.
-  Status run(Frame& frame, const OperatorEntry& op, const Indices& given = {}) {
+  void run(Frame& frame, const OperatorEntry& op, const Indices& given = {}) {
     const Subgraph& graph = frame.graph;
     Builder b(frame.region, graph.locationOf(op));
     if (--budget_ < 0)
-      return refuse(Reason::Limit, b.loc(), "the subgraphs run each other too often to be inlined");
+      reject(Reason::Limit, b.loc(), "the subgraphs run each other too often to be inlined");
     Call call{b, graph, op, options_, source_.warnings};
-    for (const int index : op.inputs) {
-      CF_ASSIGN(call.inputs.emplace_back(), operandOf(frame, op, index));
-    }
+    for (const int index : op.inputs) call.inputs.push_back(operandOf(frame, op, index));
     const bool isStructural = isAmong(op.code, kStructural);
-    CF_ASSIGN(const Values results, isStructural ? runStructural(call) : lower(call));
+    const Values results = isStructural ? runStructural(call) : lower(call);
     if (!isStructural) noteQuantization(call);
-    CF_TRY(requireDeclaredTypes(call, results));
+    requireDeclaredTypes(call, results);
     for (const auto& [position, value] : call.overwritten)
       if (graph.tensors[op.inputs[position]].isState) write(frame, op.inputs[position], value);
     // Results that are missing are scratch tensors, which must not be read.
     for (size_t i = 0; i < std::min(results.size(), op.outputs.size()); ++i) {
       if (std::ranges::count(given, op.outputs[i]) > 0) continue;
       const TensorEntry& tensor = graph.tensors[op.outputs[i]];
-      CF_ASSIGN(Value * held, isStructural ? results[i] : call.heldIn(tensor, results[i]));
-      write(frame, tensor.index, held);
+      write(frame, tensor.index, isStructural ? results[i] : call.heldIn(tensor, results[i]));
     }
-    return ok();
   }
 
-  Result<Values> runSubgraph(const Call& call, int callee, Region& region,
-                             const Values& arguments) {
+  Values runSubgraph(const Call& call, int callee, Region& region, const Values& arguments) {
     const Subgraph& graph = model_.subgraphs[call.op.callees[callee]];
     if (graph.inputs.size() != arguments.size())
-      return call.malformed(fmt::format("subgraph {} takes {} tensors, not {}", graph.index,
-                                        graph.inputs.size(), arguments.size()));
+      call.malformed(fmt::format("subgraph {} takes {} tensors, not {}", graph.index,
+                                 graph.inputs.size(), arguments.size()));
     if (++depth_ > kDeepestNesting)
-      return refuse(Reason::Limit, call.b.loc(), "subgraphs run themselves, or nest deeper than {}",
-                    kDeepestNesting);
+      reject(Reason::Limit, call.b.loc(), "subgraphs run themselves, or nest deeper than {}",
+             kDeepestNesting);
     Frame frame{graph, region};
     for (size_t i = 0; i < arguments.size(); ++i) write(frame, graph.inputs[i], arguments[i]);
-    for (const OperatorEntry* op : scheduleOfCallee(graph)) CF_TRY(run(frame, *op));
+    for (const OperatorEntry* op : scheduleOfCallee(graph)) run(frame, *op);
     Values results;
-    for (const int index : graph.outputs) {
-      CF_ASSIGN(results.emplace_back(), read(frame, index));
-    }
+    for (const int index : graph.outputs) results.push_back(read(frame, index));
     --depth_;
     return results;
   }
 
-  Result<Values> runStructural(Call& call) {
-    if (std::ranges::count(call.inputs, nullptr) > 0) return call.malformed("an input is missing");
-    CF_TRY(resetStatesOfCallees(call));
+  Values runStructural(Call& call) {
+    if (std::ranges::count(call.inputs, nullptr) > 0) call.malformed("an input is missing");
+    resetStatesOfCallees(call);
     switch (call.op.code) {
       case WHILE:
         return controlFlow_.runWhile(call);
@@ -234,45 +225,41 @@ class Importer {
       case CALL_ONCE:
         return runOnce(call);
       case VAR_HANDLE:
-        return Values{graph_.constant(Tensor::ofStrings({2}, handleOf(call.op)))};
+        return {graph_.constant(Tensor::ofStrings({2}, handleOf(call.op)))};
       default:
         return accessVariable(call);
     }
   }
 
-  Status resetStatesOfCallees(const Call& call) {
+  void resetStatesOfCallees(const Call& call) {
     for (const int index : call.op.callees) {
       const Subgraph& callee = model_.subgraphs[index];
       const TensorEntry* state = call.op.code == WHILE ? stateReadFirstIn(callee) : nullptr;
       if (state && !options_.resetState)
-        return cannotKeep(state->name(),
+        reject(cannotKeep(state->name(),
                           "it lies in a WHILE, where LiteRT's memory planning decides whether one "
-                          "step sees the last one's");
+                          "step sees the last one's"));
       variables_.resetStatesOf(callee, call.b);
     }
-    return ok();
   }
 
-  Result<Values> accessVariable(const Call& call) {
+  Values accessVariable(const Call& call) {
     const std::optional<Handle> handle = handleIn(call.input(0));
-    if (!handle) return call.unsupported("a variable that is chosen at run time");
-    if (call.op.code == READ_VARIABLE) {
-      CF_ASSIGN(Value * value, variables_.read(*handle));
-      return Values{value};
-    }
-    if (!call.input(1)) return call.malformed("it has no value to assign");
+    if (!handle) call.unsupported("a variable that is chosen at run time");
+    if (call.op.code == READ_VARIABLE) return {variables_.read(*handle)};
+    if (!call.input(1)) call.malformed("it has no value to assign");
     variables_.write(*handle, call.input(1));
-    return Values{};
+    return {};
   }
 
-  Result<Values> runOnce(const Call& call) {
-    if (depth_ > 0) return call.unsupported("a place inside another subgraph");
-    if (!initializers_.insert(call.op.callees[0]).second) return Values{};
+  Values runOnce(const Call& call) {
+    if (depth_ > 0) call.unsupported("a place inside another subgraph");
+    if (!initializers_.insert(call.op.callees[0]).second) return {};
     variables_.isInitializing = true;
-    CF_TRY(runSubgraph(call, 0, call.b.region(), {}));
+    runSubgraph(call, 0, call.b.region(), {});
     variables_.isInitializing = false;
-    CF_TRY(variables_.handOut());
-    return Values{};
+    variables_.handOut();
+    return {};
   }
 
   void noteQuantization(const Call& call) {
@@ -286,18 +273,19 @@ class Importer {
       firstQuantized_ = call.b.loc();
   }
 
-  Status reportInexactness() {
+  void reportInexactness() {
     std::vector<Diagnostic>& warnings = source_.warnings;
     std::set<Location> reported;  // A loop's body may have been lowered more than once.
     std::erase_if(warnings,
                   [&](const Diagnostic& warning) { return !reported.insert(warning.node).second; });
 
     if (firstQuantized_ && options_.strict)
-      return refuse(Reason::Dequantized, *firstQuantized_,
-                    "the model has quantised kernels, whose rounding the result only approximates")
-          .note("convert it without --strict, or with --dequantize for the plain float model");
+      reject(
+          refuse(Reason::Dequantized, *firstQuantized_,
+                 "the model has quantised kernels, whose rounding the result only approximates")
+              .advise(
+                  "convert it without --strict, or with --dequantize for the plain float model"));
     if (firstQuantized_) warnings.push_back(approximatedKernels(*firstQuantized_, source_));
-    return ok();
   }
 
   const Model& model_;
@@ -321,8 +309,8 @@ bool hasVariables(const Model& model) {
 
 }  // namespace
 
-Result<Values> importInterface(const Model& model, const Interface& interface,
-                               const ReadOptions& options, Source& source) {
+Values importInterface(const Model& model, const Interface& interface, const ReadOptions& options,
+                       Source& source) {
   KeptVariables kept;
   if (options.keepsOtherSignatures && !options.resetState)
     for (const Handle& handle : variablesSharedBy(model, *interface.graph))
@@ -335,7 +323,7 @@ Result<Values> importInterface(const Model& model, const Interface& interface,
       trial.graph->addInput({}, input->type());
     inferGraph(*trial.graph);
     Importer importer(model, options, trial, kept);
-    CF_TRY(importer.import(interface));
+    importer.import(interface);
     const size_t known = kept.size();
     kept.merge(importer.keptVariables());
     grew = kept.size() > known;

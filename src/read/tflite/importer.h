@@ -15,8 +15,8 @@ struct Interface {
 /// Lowers what the outputs need into `source.graph`, which has its inputs already, and returns the
 /// outputs' values, then those of the kept states. It fills in the warnings and what `source` says
 /// about quantisation.
-Result<Values> importInterface(const Model& model, const Interface& interface,
-                               const ReadOptions& options, Source& source);
+Values importInterface(const Model& model, const Interface& interface, const ReadOptions& options,
+                       Source& source);
 
 /// The operators that the importer handles itself.
 Strings structuralOperators();

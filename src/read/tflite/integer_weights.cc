@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/indexing.h"
+#include "ops/views.h"
 
 namespace cellfuse::lite {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 std::optional<int> channelAxisOf(const Node& node) {
   if (node.is(Op::Conv)) return 0;
   if (node.is(Op::ConvTranspose)) return 1;
-  if (node.is(Op::Gemm)) return node.attrs().getInt("transB") != 0 ? 0 : 1;
+  if (node.is(Op::Gemm)) return op::Gemm(node).transposesB() ? 0 : 1;
   if (node.is(Op::MatMul)) return node.operand(1)->rank() - 1;
   return std::nullopt;
 }

@@ -3,9 +3,11 @@
 #include <string_view>
 #include <vector>
 
+#include "files/mapped_file.h"
 #include "formats/tflite/types.h"
 #include "ir/type.h"
-#include "support/mapped_file.h"
+#include "ir/walk.h"
+#include "read/common/rejection.h"
 
 // A TFLite file in which every offset and index is checked. All of it points into the file.
 
@@ -87,6 +89,6 @@ struct Model {
   bool statesRanks = false;
 };
 
-Result<Model> loadModel(const SharedBytes& file);
+Model loadModel(const SharedBytes& file);
 
 }  // namespace cellfuse::lite

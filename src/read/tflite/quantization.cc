@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/query.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "ops/query.h"
+#include "ops/views.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::lite {
 namespace {
 
 using enum BuiltinOperator;
-using tf::Term;
 
 bool isAmong(const OperatorEntry& op, std::initializer_list<BuiltinOperator> codes) {
   return std::ranges::count(codes, op.code) > 0;
@@ -49,16 +49,15 @@ bool selectsOnOneGrid(const Subgraph& graph, const OperatorEntry& op) {
 
 }  // namespace
 
-Result<Grid> Grid::of(const TensorEntry& tensor) {
+Grid Grid::of(const TensorEntry& tensor) {
   const DType dtype = tflite::dtypeOf(tensor.type());
   const auto* scales = tensor.isQuantized ? tensor.table->quantization()->scale() : nullptr;
   if (!isInteger(dtype) || bitsOf(dtype) > 16 || !scales || scales->size() != 1)
-    return refuse(
-        Reason::UnsupportedFeature, tensor.name(),
-        "a quantised tensor that is not a constant must have one scale, and 8 or 16 bits");
+    reject(Reason::UnsupportedFeature, tensor.name(),
+           "a quantised tensor that is not a constant must have one scale, and 8 or 16 bits");
   const Grid grid(dtype, tensor.scale(), static_cast<double>(tensor.zeroPoint()));
   if (grid.zero_ >= grid.lowest() && grid.zero_ <= grid.highest()) return grid;
-  return refuse(Reason::MalformedModel, tensor.name(), "its type cannot hold its zero point");
+  reject(Reason::MalformedModel, tensor.name(), "its type cannot hold its zero point");
 }
 
 double Grid::lowest() const {
@@ -81,34 +80,31 @@ Value* Grid::quantize(Builder& b, Value* real) const {
   }
   const Node* before = real->producer(Op::DequantizeLinear);
   if (before && before->operand(0)->dtype() == dtype_ &&
-      constantScalar(before->operand(1)) == scale_ && constantScalar(before->operand(2)) == zero_)
+      constantScalar(op::Quantize(*before).scale()) == scale_ &&
+      constantScalar(op::Quantize(*before).zeroPoint()) == zero_)
     return before->operand(0);
   return b.add(Op::QuantizeLinear, {real, b.scalar(DType::F32, scale_), b.scalar(dtype_, zero_)});
 }
 
-Result<Value*> dequantized(Builder& b, Value* stored, const TensorEntry& tensor) {
+Value* dequantized(Builder& b, Value* stored, const TensorEntry& tensor) {
   if (!tensor.isQuantized) return stored;
-  CF_ASSIGN(const Grid grid, Grid::of(tensor));
-  return grid.dequantize(b, stored);
+  return Grid::of(tensor).dequantize(b, stored);
 }
 
-Result<Value*> quantized(Builder& b, Value* real, const TensorEntry& tensor) {
+Value* quantized(Builder& b, Value* real, const TensorEntry& tensor) {
   if (!tensor.isQuantized) return real;
-  CF_ASSIGN(const Grid grid, Grid::of(tensor));
-  return grid.quantize(b, real);
+  return Grid::of(tensor).quantize(b, real);
 }
 
-Result<Value*> rounded(Builder& b, Value* real, const TensorEntry& tensor) {
-  CF_ASSIGN(Value * stored, quantized(b, real, tensor));
-  return dequantized(b, stored, tensor);
+Value* rounded(Builder& b, Value* real, const TensorEntry& tensor) {
+  return dequantized(b, quantized(b, real, tensor), tensor);
 }
 
-Result<Value*> copied(Builder& b, Value* real, const TensorEntry& from, const TensorEntry& to) {
+Value* copied(Builder& b, Value* real, const TensorEntry& from, const TensorEntry& to) {
   if (!from.isQuantized || !to.isQuantized || haveOneScale(from, to)) return real;
   if (from.type() != to.type())
-    return refuse(Reason::MalformedModel, to.name(), "it is a copy of a tensor of another type");
-  CF_ASSIGN(Value * stored, quantized(b, real, from));
-  return dequantized(b, stored, to);
+    reject(Reason::MalformedModel, to.name(), "it is a copy of a tensor of another type");
+  return dequantized(b, quantized(b, real, from), to);
 }
 
 bool onlyMovesIntegers(const Subgraph& graph, const OperatorEntry& op) {
@@ -116,21 +112,26 @@ bool onlyMovesIntegers(const Subgraph& graph, const OperatorEntry& op) {
          selectsOnOneGrid(graph, op);
 }
 
-Result<Value*> asStored(Builder& b, Value* real, const Subgraph& graph, const OperatorEntry& op,
-                        const TensorEntry& tensor) {
+Value* asStored(Builder& b, Value* real, const Subgraph& graph, const OperatorEntry& op,
+                const TensorEntry& tensor) {
   if (const TensorEntry* source = copiedInput(graph, op)) return copied(b, real, *source, tensor);
   return selectsOnOneGrid(graph, op) ? real : rounded(b, real, tensor);
 }
 
 Value* withImpliedActivation(Builder& b, Value* real, const TensorEntry& tensor,
                              const OperatorEntry& op, const Values& inputs) {
-  const Result<Grid> grid = Grid::of(tensor);
   // A gated sum or product is a cell's, whose range may begin at 0 by chance.
   const auto isGate = [](Value* x) { return x && beforeReshapes(x)->producer(Op::Sigmoid); };
-  if (!grid || std::ranges::any_of(inputs, isGate) ||
+  if (std::ranges::any_of(inputs, isGate) ||
       !isAmong(op, {ADD, BATCH_MATMUL, CONV_2D, DEPTHWISE_CONV_2D, DIV, FULLY_CONNECTED, MUL, SUB,
                     TRANSPOSE_CONV}))
     return real;
+  std::optional<Grid> grid;
+  try {
+    grid = Grid::of(tensor);
+  } catch (const Rejected&) {
+    return real;  // The float model does not need the tensor's scale to be valid.
+  }
   const auto spans = [&](double low, double high) {
     return std::abs(grid->least() - low) <= grid->step() &&
            std::abs(grid->most() - high) <= grid->step();

@@ -10,7 +10,7 @@ namespace cellfuse::lite {
 /// The real numbers that a quantised tensor can hold.
 class Grid {
  public:
-  static Result<Grid> of(const TensorEntry& tensor);
+  static Grid of(const TensorEntry& tensor);
   bool operator==(const Grid&) const = default;
 
   Value* quantize(Builder& b, Value* real) const;
@@ -34,19 +34,19 @@ class Grid {
 
 // These leave a tensor that is not quantised alone.
 
-Result<Value*> dequantized(Builder& b, Value* stored, const TensorEntry& tensor);
-Result<Value*> quantized(Builder& b, Value* real, const TensorEntry& tensor);
+Value* dequantized(Builder& b, Value* stored, const TensorEntry& tensor);
+Value* quantized(Builder& b, Value* real, const TensorEntry& tensor);
 /// `real` as `tensor` holds it: rounded, and limited to its range.
-Result<Value*> rounded(Builder& b, Value* real, const TensorEntry& tensor);
+Value* rounded(Builder& b, Value* real, const TensorEntry& tensor);
 /// What the integers of `from` stand for once they are copied into `to`.
-Result<Value*> copied(Builder& b, Value* real, const TensorEntry& from, const TensorEntry& to);
+Value* copied(Builder& b, Value* real, const TensorEntry& from, const TensorEntry& to);
 
 /// Whether `op` computes nothing on quantised tensors, so that there is no kernel to approximate.
 bool onlyMovesIntegers(const Subgraph& graph, const OperatorEntry& op);
 
 /// What `tensor` holds after `op` has computed `real` for it.
-Result<Value*> asStored(Builder& b, Value* real, const Subgraph& graph, const OperatorEntry& op,
-                        const TensorEntry& tensor);
+Value* asStored(Builder& b, Value* real, const Subgraph& graph, const OperatorEntry& op,
+                const TensorEntry& tensor);
 
 /// For the plain float model. Converters leave out an activation that the range of `tensor`
 /// implies, and this puts it back.

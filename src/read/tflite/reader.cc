@@ -5,10 +5,10 @@
 
 #include "formats/tflite/passthrough.h"
 #include "ir/kept_state.h"
+#include "ops/infer/infer.h"
 #include "read/common/inputs.h"
 #include "read/tflite/importer.h"
 #include "read/tflite/ops/lowering.h"
-#include "shapes/infer.h"
 #include "support/suggest.h"
 
 namespace cellfuse {
@@ -18,7 +18,7 @@ namespace {
 using Entries = std::vector<Signature::Entry>;
 
 // Null for a file without signatures.
-Result<const Signature*> chooseSignature(const Model& model, const std::string& requested) {
+const Signature* chooseSignature(const Model& model, const std::string& requested) {
   const std::vector<Signature>& all = model.signatures;
   if (requested.empty() && all.size() <= 1) return all.empty() ? nullptr : all.data();
   const auto found =
@@ -34,8 +34,8 @@ Result<const Signature*> chooseSignature(const Model& model, const std::string& 
           : refuse(Reason::UnknownTensor, requested, "the model has no such signature");
   Suggestions suggestions(requested);
   for (const Signature& signature : all) suggestions.consider(signature.key);
-  return suggestions.addTo(refusal).note(keys.empty() ? "it has none"
-                                                      : "its signatures are " + keys);
+  reject(
+      suggestions.addTo(refusal).note(keys.empty() ? "it has none" : "its signatures are " + keys));
 }
 
 // By a tensor's name, or else its key in the signature.
@@ -54,20 +54,20 @@ Refusal unknownTensor(const Subgraph& graph, const Entries& entries, const std::
   return suggestions.addTo(refuse(Reason::UnknownTensor, name, "the model has no such tensor"));
 }
 
-Result<Indices> choose(const Subgraph& graph, const Entries& entries, const Strings& names,
-                       const Indices& own) {
+Indices choose(const Subgraph& graph, const Entries& entries, const Strings& names,
+               const Indices& own) {
   Indices chosen = names.empty() ? own : Indices();
   for (const std::string& name : names) {
     const std::optional<int> index = findTensor(graph, entries, name);
-    if (!index) return unknownTensor(graph, entries, name);
+    if (!index) reject(unknownTensor(graph, entries, name));
     chosen.push_back(*index);
   }
   for (const int index : chosen) {
     const TensorEntry& tensor = graph.tensors[index];
     if (!isNumeric(tflite::dtypeOf(tensor.type())))
-      return refuse(Reason::UnsupportedFeature, tensor.name(),
-                    "a tensor of type {} cannot be an input or an output",
-                    tflite::EnumNameTensorType(tensor.type()));
+      reject(Reason::UnsupportedFeature, tensor.name(),
+             "a tensor of type {} cannot be an input or an output",
+             tflite::EnumNameTensorType(tensor.type()));
   }
   return chosen;
 }
@@ -103,21 +103,20 @@ void keepKeys(std::vector<Port>& ports, const Indices& tensors, const Entries& e
 Refusal withShapeAdvice(Refusal refusal, const Graph& graph) {
   for (const Value* input : graph.body().arguments())
     if (refusal.reason == Reason::UnknownRank && input->rank() < 0)
-      refusal.notes.push_back(fmt::format("give the shape of {0}, as in --shape {0}=B,T,40",
-                                          graph.inputs[input->index()].name));
+      refusal.advise(fmt::format("give the shape of {0}, as in --shape {0}=B,T,40",
+                                 graph.inputs[input->index()].name));
   return refusal;
 }
 
-Result<Source> read(const Model& model, ReadOptions options) {
-  CF_ASSIGN(const Signature* chosen, chooseSignature(model, options.signature));
+Source read(const Model& model, ReadOptions options) {
+  const Signature* chosen = chooseSignature(model, options.signature);
   const Signature signature = chosen ? *chosen : Signature();
   const Subgraph& main = model.subgraphs[signature.subgraph];
   Interface interface{&main};
-  CF_ASSIGN(interface.inputs, choose(main, signature.inputs, options.inputs, main.inputs));
-  CF_ASSIGN(interface.outputs, choose(main, signature.outputs, options.outputs, main.outputs));
+  interface.inputs = choose(main, signature.inputs, options.inputs, main.inputs);
+  interface.outputs = choose(main, signature.outputs, options.outputs, main.outputs);
   if (interface.outputs.empty())
-    return refuse(Reason::AmbiguousInterface, {},
-                  "the model has no outputs; name some with --outputs");
+    reject(Reason::AmbiguousInterface, {}, "the model has no outputs; name some with --outputs");
   for (InputShape& shape : options.shapes)
     if (const std::optional<int> index = findTensor(main, signature.inputs, shape.name))
       shape.name = main.tensors[*index].name();
@@ -128,27 +127,31 @@ Result<Source> read(const Model& model, ReadOptions options) {
   for (const int index : interface.inputs) {
     const std::string name = portName(main.tensors[index], names);
     const Type type = declaredType(model, main.tensors[index]);
-    graph.addInput(name, {type.dtype, inputShape(options, name, type.shape)});
+    graph.addInput(name, {type.dtype, inputShape(options, name, type)});
   }
-  CF_TRY(checkShapeNames(graph, options));
+  checkShapeNames(graph, options);
   inferGraph(graph);
-  const Result<Values> results = importInterface(model, interface, options, source);
-  if (!results) return withShapeAdvice(results.error(), graph);
+  Values results;
+  try {
+    results = importInterface(model, interface, options, source);
+  } catch (const Rejected& rejected) {
+    reject(withShapeAdvice(rejected.refusal, graph));
+  }
   for (size_t i = 0; i < interface.outputs.size(); ++i) {
     const TensorEntry& tensor = main.tensors[interface.outputs[i]];
-    Value* result = (*results)[i];
+    Value* result = results[i];
     if (!result->type().isTensor() || result->dtype() != tflite::dtypeOf(tensor.type()))
-      return refuse(Reason::MalformedModel, tensor.name(),
-                    "this output is declared as {}, but computed as {}",
-                    tflite::EnumNameTensorType(tensor.type()), result->type().str());
+      reject(Reason::MalformedModel, tensor.name(),
+             "this output is declared as {}, but computed as {}",
+             tflite::EnumNameTensorType(tensor.type()), result->type().str());
     graph.addOutput(portName(tensor, names), result);
   }
   if (chosen) graph.passthrough.emplace_back(tflite::kSignatureKey, signature.key);
   keepKeys(graph.inputs, interface.inputs, signature.inputs);
   keepKeys(graph.outputs, interface.outputs, signature.outputs);
-  for (size_t i = interface.outputs.size(); i < results->size(); ++i)
-    addKeptOutput(graph, (*results)[i]);
-  CF_TRY(finishReading(graph, options));
+  for (size_t i = interface.outputs.size(); i < results.size(); ++i)
+    addKeptOutput(graph, results[i]);
+  finishReading(graph, options);
   return source;
 }
 
@@ -159,16 +162,19 @@ bool looksLikeTflite(std::string_view bytes) {
   return bytes.size() >= 8 && tflite::ModelBufferHasIdentifier(bytes.data());
 }
 
-Result<Source> readTflite(const SharedBytes& file, const ReadOptions& options) {
-  CF_ASSIGN(const lite::Model model, lite::loadModel(file));
-  return lite::read(model, options);
+Source readTflite(const SharedBytes& file, const ReadOptions& options) {
+  return lite::read(lite::loadModel(file), options);
 }
 
 std::vector<std::string> tfliteSignatures(const SharedBytes& file) {
-  Strings keys;
-  if (const Result<lite::Model> model = lite::loadModel(file))
-    for (const lite::Signature& signature : model->signatures) keys.emplace_back(signature.key);
-  return keys;
+  try {
+    const lite::Model model = lite::loadModel(file);
+    Strings keys;
+    for (const lite::Signature& signature : model.signatures) keys.emplace_back(signature.key);
+    return keys;
+  } catch (const Rejected&) {
+    return {};
+  }
 }
 
 std::vector<std::string> supportedTfliteOps() {

@@ -3,15 +3,15 @@
 #include <string>
 #include <vector>
 
+#include "files/mapped_file.h"
 #include "read/source.h"
-#include "support/mapped_file.h"
 
 namespace cellfuse {
 
 bool looksLikeTflite(std::string_view bytes);
 
 /// Weights that need no rearranging stay views of `file`.
-Result<Source> readTflite(const SharedBytes& file, const ReadOptions& options);
+Source readTflite(const SharedBytes& file, const ReadOptions& options);
 
 /// The keys of the model's signatures, in order; none if the file cannot be read.
 std::vector<std::string> tfliteSignatures(const SharedBytes& file);

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ir/size_names.h"
+#include "ops/query.h"
 
 namespace cellfuse::lite {
 namespace {
@@ -97,15 +98,15 @@ void VariableStore::resetStatesOf(const Subgraph& graph, Builder& b) {
   }
 }
 
-Status VariableStore::handOut() {
+void VariableStore::handOut() {
   for (const auto& [handle, variable] : handedOut_) {
     const auto found = current.find(handle);
     if (found == current.end() || std::ranges::count(inputOrder_, handle) > 0) continue;
     Value*& value = found->second.value;
-    const std::optional<Ints> dims = value->shape().constant();
+    const std::optional<Ints> dims = unpinned(value->shape()).constant();
     const std::optional<double> element = splatOf(value);
     if (!value->constant() && !(dims && element))
-      return cannotKeep(handle[1], "its first value is not a constant");
+      reject(cannotKeep(handle[1], "its first value is not a constant"));
     const Tensor saved =
         value->constant() ? *value->constant() : Tensor::filled(value->dtype(), *dims, *element);
     value = variable.shape.hasRank()
@@ -113,25 +114,22 @@ Status VariableStore::handOut() {
                 : addKeptInput(graph_, variable.keeper, Type::of(saved), saved);
     inputOrder_.push_back(handle);
   }
-  return ok();
 }
 
-Result<Values> VariableStore::lastValues() {
+Values VariableStore::lastValues() {
   for (const auto& [handle, variable] : handedOut_)
     if (std::ranges::count(inputOrder_, handle) == 0)
-      return cannotKeep(handle[1], "signatures share it, and this one gives it no first value");
+      reject(cannotKeep(handle[1], "signatures share it, and this one gives it no first value"));
   Values values;
-  for (const Handle& handle : inputOrder_) {
-    CF_ASSIGN(values.emplace_back(), read(handle));
-  }
+  for (const Handle& handle : inputOrder_) values.push_back(read(handle));
   return values;
 }
 
-Result<Value*> VariableStore::read(const Handle& handle) {
+Value* VariableStore::read(const Handle& handle) {
   const auto found = current.find(handle);
   if (found == current.end())
-    return refuse(Reason::UnsupportedFeature, handle[1],
-                  "this variable may be read before it has a value");
+    reject(Reason::UnsupportedFeature, handle[1],
+           "this variable may be read before it has a value");
   if (found->second.isFromLastCall) readFromLastCall_.insert(handle);
   return found->second.value;
 }
@@ -170,7 +168,8 @@ Shape VariableStore::keptShapeOf(const Value* last) const {
               return std::ranges::count(input->shape().dims(), size) > 0;
             }));
   };
-  return std::ranges::all_of(last->shape().dims(), isSteady) ? last->shape() : Shape();
+  const Shape shape = unpinned(last->shape());
+  return std::ranges::all_of(shape.dims(), isSteady) ? shape : Shape();
 }
 
 KeptVariables VariableStore::kept() const {

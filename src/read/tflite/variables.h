@@ -57,11 +57,11 @@ class VariableStore {
   /// LiteRT clears those of a subgraph each time that an operator starts to run it.
   void resetStatesOf(const Subgraph& graph, Builder& b);
   /// Makes inputs of those that have just been given their first value.
-  Status handOut();
+  void handOut();
   /// At the end: what they hold, in the order of the inputs.
-  Result<Values> lastValues();
+  Values lastValues();
 
-  Result<Value*> read(const Handle& handle);
+  Value* read(const Handle& handle);
   void write(const Handle& handle, Value* value);
   /// A last write is not lowered, but the next call would see it. `values` are by tensor.
   void noteSkippedWrites(const Subgraph& graph, const Values& values, const Schedule& schedule);

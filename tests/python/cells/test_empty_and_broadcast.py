@@ -258,7 +258,7 @@ def test_previous_state_that_has_one_row_at_first(mixes_rows, batch):
     _, ys = g.loop(step, g.size(xs, 0), None, [g.input("h", [1, UNITS])])
     g.output("y", ys, ["T", None, UNITS])
     result = agree(g, {"T": 3, "B": 3})
-    assert bool(result.fused) == (batch == "B" and not mixes_rows)
+    assert bool(result.fused) == (not mixes_rows)
 
 
 def test_previous_state_that_is_stacked():

@@ -1,6 +1,7 @@
 """Each limit of docs/limits.md that no reader's own tests meet."""
 
 import numpy as np
+import onnx
 import pytest
 
 from limits.harness import (
@@ -12,7 +13,7 @@ from limits.harness import (
     text_input,
     text_node,
 )
-from support import Graph, assert_same, convert
+from support import Graph, assert_same, convert, run
 from support.tflite_model import Model
 
 
@@ -189,7 +190,7 @@ def test_keras_wrappers_that_double_what_they_wrap():
     expect("limit", keras_file([layer]), mentions="layers")
 
 
-def test_batch_too_large_to_check():
+def test_batch_too_large_to_check(tmp_path):
     def model(batch):
         g = Graph()
         x, h = g.input("x", ["T", batch, 3]), g.input("h", [batch, 4])
@@ -198,4 +199,9 @@ def test_batch_too_large_to_check():
         return g.model()
 
     assert convert(model(4096)).fused == {"RNN": 1}
-    assert convert(model(1 << 25)).reasons == ["check-inconclusive"]
+    # An ONNX result's batch is open until the end, so only TFLite's is checked at its size.
+    assert convert(model(1 << 25)).fused == {"RNN": 1}
+    onnx.save(model(1 << 25), tmp_path / "model.onnx")
+    assert (
+        "[check-inconclusive]" in run("inspect", tmp_path / "model.onnx", "--target=tflite").stdout
+    )

@@ -17,7 +17,7 @@ from support.program import ROOT
 from tensorflow_reader.harness import new_graph, v1
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -69,7 +69,7 @@ def test_paths_exist(page):
 
 
 def test_readme_leads_to_every_page():
-    assert {README.parent / path for path, _ in links(README)} >= set(PAGES[1:])
+    assert {README.parent / path for path, _ in links(README)} >= set((ROOT / "docs").glob("*.md"))
 
 
 def test_every_reason_code_is_explained():
@@ -93,8 +93,7 @@ def test_every_extra_is_explained():
 
 
 def test_excerpts_are_from_the_sources():
-    sources = text_of("src/passes/arithmetic.cc")
-    sources += text_of("src/read/common/tensorflow/ops/network.cc")
+    sources = "".join(p.read_text() for p in (ROOT / "src").rglob("*") if p.suffix in (".h", ".cc"))
     excerpts = blocks(ROOT / "docs/extending.md", "cpp")
     assert excerpts and all(excerpt in sources for excerpt in excerpts)
 

@@ -165,4 +165,4 @@ def test_an_opset_that_the_runtime_lacks_is_written_only_if_needed():
 def test_the_table_is_the_installed_runtimes():
     script = [sys.executable, ROOT / "scripts/list_kernels.py"]
     printed = subprocess.run(script, capture_output=True, text=True, check=True).stdout
-    assert printed == (ROOT / "src/write/onnx/kernels.inc").read_text()
+    assert printed == (ROOT / "src/targets/onnx/kernels.inc").read_text()

@@ -179,7 +179,7 @@ def test_progress_and_dumps(tagger, tmp_path, capsys):
     stages = []
     cellfuse.inspect(tagger, progress=lambda *x: stages.append(x), verbose=True, dump_ir=tmp_path)
     assert capsys.readouterr().err == run("inspect", tagger, "-v").stderr
-    assert stages[0][0] == "read" and len(stages) == len(list(tmp_path.iterdir()))
+    assert stages[0][0] == "read" and len(stages) == len(list(tmp_path.glob("*.cfir")))
 
 
 @pytest.mark.parametrize(

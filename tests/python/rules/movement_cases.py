@@ -107,7 +107,7 @@ TRANSPOSES = [
         lambda g, x, y: g.Concat(turn(g, x), turn(g, y), axis=-1), CUBE, CUBE, fires=ELEMENTWISE
     ),
     case(lambda g, x, y: turn(g, x) + y, CUBE, f32("A"), stays=ELEMENTWISE),
-    case(lambda g, x: g.Pad(turn(g, x), [0, 1, 2, 1, 0, 0], 7.0), CUBE, fires="sink-past-pad"),
+    case(lambda g, x: g.Pad(turn(g, x), [0, 1, 2, 1, 0, 0], 7.0), CUBE, fires=ELEMENTWISE),
     case(lambda g, x: g.squeeze(turn(g, x), 1), f32("A", "B", 1), fires="sink-past-dropped-axes"),
     case(
         lambda g, x, i: g.Gather(turn(g, x), i, axis=1), CUBE, COUNT, fires="sink-past-dropped-axes"

@@ -9,8 +9,8 @@ from rules.harness import applied_rules, check
 from support.program import ROOT
 
 CASES = [*arithmetic_cases.CASES, *movement_cases.CASES]
-# Only TensorFlow's lists lead to it: see test_lists.py.
-WITHOUT_ONNX_SOURCE = {"stack-in-branches"}
+# No ONNX graph with open sizes leads to these: see test_lists.py and tests/ir/simplify.
+WITHOUT_ONNX_SOURCE = {"stack-in-branches", "drop-flip-of-one"}
 
 
 @pytest.mark.default_seeds(1)
@@ -24,6 +24,6 @@ def test_result_agrees_with_its_source(case, random_seed):
 
 def test_every_rule_has_a_case_in_which_it_fires():
     sources = "".join(path.read_text() for path in (ROOT / "src/passes").glob("*.cc"))
-    rules = set(re.findall(r'(?:\{|note\()"([a-z]+(?:-[a-z]+)+)"', sources))
+    rules = set(re.findall(r'(?:\{|notePatch\()"([a-z]+(?:-[a-z]+)+)"', sources))
     assert rules == {rule for case in CASES for rule in case.fires} | WITHOUT_ONNX_SOURCE
     assert {rule for case in CASES for rule in case.stays} <= rules

@@ -1,1 +1,1 @@
-cellfuse_test(USES cellfuse_cells cellfuse_eval cellfuse_shapes cellfuse_ir cellfuse_support)
+cellfuse_test(USES cellfuse_convert cellfuse_check cellfuse_cells cellfuse_rewrite cellfuse_ops cellfuse_ir)

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "cells/step.h"
+#include "cells/match/step.h"
 #include "graph_text.h"
 
 namespace cellfuse::testing {
@@ -45,7 +45,7 @@ TEST_F(NumericCheck, SeesAnotherActivation) {
 }
 
 TEST_F(NumericCheck, SaysSoIfItCannotRunTheSource) {
-  EXPECT_EQ(check("Mish").error().reason, Reason::CheckInconclusive);
+  EXPECT_EQ(check("Foreign \"local\" \"Mystery\"").error().reason, Reason::CheckInconclusive);
 }
 
 }  // namespace

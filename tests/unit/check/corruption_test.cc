@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "cells/cells.h"
-#include "cells/step.h"
+#include "cells/match/step.h"
 #include "graph_text.h"
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ir/walk.h"
+#include "ops/interpreter.h"
+#include "ops/query.h"
+#include "test_pipeline.h"
 
 // Real fusions, spoilt on purpose: the numeric check must reject each.
 
@@ -52,7 +55,7 @@ constexpr std::string_view kGru = R"(graph(%x: f32[B,3], %h: f32[B,4]) {
 class Corruption : public ::testing::TestWithParam<std::string_view> {
  protected:
   void SetUp() override {
-    ASSERT_TRUE(fuseUnrolled(*fused_, Extras::Without));
+    ASSERT_TRUE(fuseUnrolled(*fused_, *TestPipeline().target));
     walk(fused_->body(), [&](const Node& node) { cell = isCell(node.op()) ? &node : cell; });
     ASSERT_NE(cell, nullptr);
     spec = Cell::of(*cell).spec;
@@ -92,7 +95,7 @@ TEST_P(Corruption, AnyTwoGatesSwapped) {
       std::swap_ranges(&rows[first * kUnits], &rows[(first + 1) * kUnits], &rows[second * kUnits]);
       CellSpec swapped = spec;
       for (Tensor* part : {&swapped.w, &swapped.r, &swapped.bias.value()})
-        *part = cells::compute(Op::Gather, {*part, Tensor::ofInts(rows)});
+        *part = compute(Op::Gather, {*part, Tensor::ofInts(rows)});
       EXPECT_TRUE(isRejected(swapped)) << "gates " << first << " and " << second;
     }
   }

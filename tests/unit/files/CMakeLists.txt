@@ -1,1 +1,1 @@
-cellfuse_test(USES cellfuse_read_keras cellfuse_support)
+cellfuse_test(USES cellfuse_read_keras cellfuse_files cellfuse_support)

@@ -1,4 +1,4 @@
-#include "support/file_pair.h"
+#include "files/file_pair.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>

@@ -1,1 +1,1 @@
-cellfuse_test(USES cellfuse_shapes cellfuse_ir cellfuse_support)
+cellfuse_test(USES cellfuse_ops cellfuse_ir cellfuse_support)

@@ -1,4 +1,4 @@
-#include "shapes/validate.h"
+#include "ops/infer/validate.h"
 
 #include <gtest/gtest.h>
 

@@ -1,2 +1,2 @@
 cellfuse_test(USES
-  cellfuse_convert cellfuse_read_onnx cellfuse_write_onnx cellfuse_rewrite cellfuse_ir cellfuse_support)
+  cellfuse_convert cellfuse_read_onnx cellfuse_targets_onnx cellfuse_rewrite cellfuse_ir cellfuse_support)

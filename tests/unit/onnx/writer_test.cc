@@ -1,4 +1,4 @@
-#include "write/onnx/writer.h"
+#include "targets/onnx/writer.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
@@ -8,10 +8,10 @@
 #include <filesystem>
 
 #include "convert/overwriting.h"
+#include "files/disk_tree.h"
 #include "ir/indexing.h"
 #include "read/onnx/reader.h"
 #include "rewrite/builder.h"
-#include "support/disk_tree.h"
 
 namespace cellfuse {
 namespace {
@@ -29,9 +29,8 @@ void addTwoWeights(Graph& graph) {
   graph.addOutput("y", b.add(Op::Mul, {sum, b.constant(weights(7))}));
 }
 
-void expectTwoWeights(const Result<Source>& source) {
-  ASSERT_TRUE(source) << source.error().message;
-  const auto nodes = source->graph->body().nodes();
+void expectTwoWeights(const Source& source) {
+  const auto nodes = source.graph->body().nodes();
   ASSERT_EQ(nodes.size(), 2U);
   EXPECT_TRUE(*nodes[0]->operand(1)->constant() == weights(0));
   EXPECT_TRUE(*nodes[1]->operand(1)->constant() == weights(7));
@@ -44,7 +43,7 @@ TEST(OnnxWriter, KeepsWeightsInASecondFilePastTheLimit) {
   Graph graph;
   addTwoWeights(graph);
 
-  const auto written = writeOnnx(graph, path, {.largestFile = 3000});
+  const auto written = writeOnnx(graph, &path, {.largestFile = 3000});
   ASSERT_TRUE(written) << written.error().message;
   EXPECT_EQ(written->externalData, path + ".data");
   EXPECT_LT(fs::file_size(path), 1000U);
@@ -60,7 +59,7 @@ TEST(OnnxWriter, ReplacesAModelAndItsSecondFile) {
   for (int round = 0; round < 2; ++round) {
     Graph graph;
     addTwoWeights(graph);
-    ASSERT_TRUE(writeOnnx(graph, path, {.largestFile = 3000, .dataPath = folder + "/weights"}));
+    ASSERT_TRUE(writeOnnx(graph, &path, {.largestFile = 3000, .dataPath = folder + "/weights"}));
   }
   DiskTree disk;
   EXPECT_EQ(disk.namesIn(folder), (Strings{"model.onnx", "weights"}));
@@ -75,7 +74,7 @@ TEST(OnnxWriter, IsGivenASecondFileThatIsNotTheSources) {
   const std::string source = folder + "/source";
   Graph graph;
   addTwoWeights(graph);
-  ASSERT_TRUE(writeOnnx(graph, source, {.largestFile = 3000, .dataPath = folder + "/a.data"}));
+  ASSERT_TRUE(writeOnnx(graph, &source, {.largestFile = 3000, .dataPath = folder + "/a.data"}));
   EXPECT_EQ(planOutput(source, folder + "/a", Target::Onnx)->dataPath, folder + "/a.1.data");
   EXPECT_EQ(planOutput(source, folder + "/b", Target::Onnx)->dataPath, folder + "/b.data");
   fs::remove_all(folder);
@@ -86,27 +85,11 @@ TEST(OnnxWriter, PutsNoSecondFileBesideAStream) {
   ASSERT_EQ(pipe(ends.data()), 0);
   Graph graph;
   addTwoWeights(graph);
-  const auto written = writeOnnx(graph, fmt::format("/dev/fd/{}", ends[1]), {.largestFile = 3000});
+  const std::string path = fmt::format("/dev/fd/{}", ends[1]);
+  const auto written = writeOnnx(graph, &path, {.largestFile = 3000});
   ASSERT_FALSE(written);
   EXPECT_NE(written.error().message.find("two files"), std::string::npos);
   std::ranges::for_each(ends, close);
-}
-
-TEST(OnnxWriter, SerializesIntoMemory) {
-  Graph graph;
-  addTwoWeights(graph);
-  const auto written = serializeOnnx(graph);
-  ASSERT_TRUE(written) << written.error().message;
-  EXPECT_EQ(written->opset, 17);
-  expectTwoWeights(readOnnx(SharedBytes::fromString(written->bytes), {}));
-}
-
-TEST(OnnxWriter, RefusesMemoryPastTheLimit) {
-  Graph graph;
-  addTwoWeights(graph);
-  const auto written = serializeOnnx(graph, {.largestFile = 3000});
-  ASSERT_FALSE(written);
-  EXPECT_EQ(written.error().reason, Reason::Limit);
 }
 
 TEST(OnnxWriter, RaisesTheOpsetOnlyAsFarAsNeeded) {
@@ -114,7 +97,7 @@ TEST(OnnxWriter, RaisesTheOpsetOnlyAsFarAsNeeded) {
   Builder b(graph.body());
   Value* x = graph.addInput("x", {DType::I32, Shape::of({2})});
   graph.addOutput("y", b.add(Op::BitwiseNot, {x}));
-  const auto written = serializeOnnx(graph);
+  const auto written = writeOnnx(graph, nullptr);
   ASSERT_TRUE(written) << written.error().message;
   EXPECT_EQ(written->opset, 18);
 }

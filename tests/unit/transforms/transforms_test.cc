@@ -3,19 +3,15 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <map>
-#include <random>
 #include <sstream>
 
-#include "cells/cells.h"
-#include "cells/onnx_cell.h"
-#include "eval/eval.h"
+#include <ranges>
+#include "check/check.h"
 #include "graph_text.h"
 #include "ir/verify.h"
-#include "loops/loops.h"
-#include "passes/simplify.h"
+#include "test_pipeline.h"
 
-// Runs the files in tests/ir. docs/ir.md describes them.
+// Runs the files in tests/ir. docs/internals/ir.md describes them.
 
 namespace cellfuse::testing {
 namespace {
@@ -38,49 +34,21 @@ std::string directive(const std::string& text, const std::string& name) {
   return text.substr(start, text.find('\n', start) - start);
 }
 
-void run(const std::string& pass, Graph& graph) {
-  ASSERT_TRUE(pass == "simplify" || pass == "raise" || pass == "fuse") << pass;
-  const auto step = [&] {
-    if (pass == "simplify") return false;
-    if (raiseLoops(graph)) return true;
-    return pass == "fuse" &&
-           (fuseScans(graph, Extras::Without) || fuseUnrolled(graph, Extras::Without) ||
-            hoistStatelessWork(graph) || tidyCells(graph, InputScales::Fold));
-  };
-  simplify(graph);
-  while (step()) simplify(graph);
+Options optionsOf(const std::string& text) {
+  return {.target = directive(text, "TARGET") == "tflite" ? Target::Tflite : Target::Onnx,
+          .stream = directive(text, "OPTIONS") == "stream"};
 }
 
-// Sizes differ from each other, so that a swapped axis shows.
-Tensors randomInputs(const Graph& graph) {
-  std::mt19937 random(7);  // NOLINT(cert-*): the test must repeat.
-  std::map<std::string, int64_t> sizes;
-  Tensors inputs;
-  for (const Value* input : graph.body().arguments()) {
-    Ints dims;
-    for (const Dim& size : input->shape().dims())
-      dims.push_back(size.isConstant()
-                         ? size.value()
-                         : sizes.try_emplace(size.str(), 7 - std::ssize(sizes)).first->second);
-    Tensor& tensor = inputs.emplace_back(Tensor::zeros(input->dtype(), dims));
-    for (int64_t i = 0; i < tensor.size(); ++i)
-      tensor.setDouble(i, isFloat(input->dtype()) ? static_cast<double>(random() % 2001) / 1000 - 1
-                                                  : static_cast<double>(random() % 3 * 3));
-  }
-  return inputs;
-}
-
-void expectSameResults(const Graph& before, const Graph& after) {
-  const Tensors inputs = randomInputs(before);
-  const Result<Tensors> want = evaluateGraph(before, inputs);
-  const Result<Tensors> got = evaluateGraph(after, inputs);
-  ASSERT_TRUE(want) << want.error().message;
-  ASSERT_TRUE(got) << got.error().message;
-  for (size_t output = 0; output < want->size(); ++output) {
-    ASSERT_EQ(got->at(output).dims(), want->at(output).dims());
-    for (int64_t i = 0; i < want->at(output).size(); ++i)
-      ASSERT_NEAR(got->at(output).doubleAt(i), want->at(output).doubleAt(i), 1e-5);
-  }
+// The whole pipeline checks its result itself.
+Status run(const std::string& passes, TestPipeline& test, Graph& graph) {
+  if (passes == "lower") return test.convert(graph);
+  std::vector<std::string_view> names;
+  for (const auto word : std::views::split(passes, ' '))
+    names.emplace_back(word.begin(), word.end());
+  const std::unique_ptr<Graph> before = graph.clone();
+  CF_TRY(test.pipeline.settle(graph, names));
+  CF_ASSIGN(test.report.check, checkModel(*before, graph));
+  return verify(graph);
 }
 
 class Transform : public ::testing::TestWithParam<std::string> {};
@@ -90,19 +58,22 @@ TEST_P(Transform, GivesWhatTheFileSays) {
   contents << std::ifstream(fs::path(CELLFUSE_IR_TESTS) / GetParam()).rdbuf();
   const std::string text = contents.str();
   const size_t split = text.find("// AFTER\n");
-  const std::unique_ptr<Graph> before = graphOf(text.substr(0, split));
-  const std::unique_ptr<Graph> after = graphOf(text.substr(0, split));
-  run(directive(text, "PASS"), *after);
-  ASSERT_TRUE(verify(*after)) << verify(*after).error().message;
-  if (directive(text, "RUN") != "no") expectSameResults(*before, *after);
+  const std::unique_ptr<Graph> graph = graphOf(text.substr(0, split));
+  TestPipeline test(optionsOf(text));
+  const Status status = run(directive(text, "PASS"), test, *graph);
+  ASSERT_TRUE(status) << status.error().message;
+  const ModelCheck check = test.report.check.value_or(ModelCheck());
+  if (directive(text, "RUN") != "no") {
+    EXPECT_LT(check.error.value_or(1), 1e-5) << check.limitation;
+  }
 
   if (const std::string reason = directive(text, "REASON"); !reason.empty()) {
-    const std::vector<Layer> layers = legalizeCells(*after, *onnxCells({}));
-    ASSERT_EQ(layers.size(), 1);
-    EXPECT_EQ(codeOf(layers[0].refusal.value_or(Diagnostic()).reason), reason);
+    ASSERT_TRUE(test.pipeline.runEach(*graph, {"legalize-cells"}));
+    ASSERT_EQ(test.pipeline.layers.size(), 1);
+    EXPECT_EQ(codeOf(test.pipeline.layers[0].refusal.value_or(Diagnostic()).reason), reason);
   } else {
-    EXPECT_EQ(structureOf(*after),
-              structureOf(split == std::string::npos ? *before : *graphOf(text.substr(split))));
+    EXPECT_EQ(structureOf(*graph),
+              structureOf(*graphOf(text.substr(split == std::string::npos ? 0 : split))));
   }
 }
 

@@ -1,5 +1,5 @@
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/cntk/ops/lowering.h"
 
 namespace cellfuse::cntk {
@@ -8,12 +8,12 @@ namespace {
 using Formula = Value* (*)(Call&, const Values&);
 
 template <Formula formula>
-Result<Flows> elementwise(Call& call) {
-  CF_ASSIGN(const Values operands, aligned(call.b, call.operands));
-  return Flows{resultOf(call.operands, formula(call, operands))};
+Flows elementwise(Call& call) {
+  const Values operands = aligned(call.b, call.operands);
+  return {resultOf(call.operands, formula(call, operands))};
 }
 
-Result<Flows> lowerIdentity(Call& call) { return Flows{call[0]}; }
+Flows lowerIdentity(Call& call) { return {call[0]}; }
 
 template <Op op>
 Value* plain(Call& call, const Values& x) {
@@ -112,24 +112,24 @@ Value* straightThrough(Call& call, const Values& x) {
   return call.b.add(Op::Where, {isPositive, call.number(1), call.number(-1)});
 }
 
-Result<Flows> lowerCast(Call& call) {
-  CF_ASSIGN(const int64_t code, call.integer("newDataType"));
+Flows lowerCast(Call& call) {
+  const int64_t code = call.integer("newDataType");
   const DType dtype = dtypeOfCode(code);
-  if (dtype == DType::Unknown) return call.unsupported("the data type {} is not a real one", code);
-  return Flows{call[0].with(call.b.cast(call[0].value, dtype))};
+  if (dtype == DType::Unknown) call.unsupported("the data type {} is not a real one", code);
+  return {call[0].with(call.b.cast(call[0].value, dtype))};
 }
 
-Result<Flows> lowerConstantOp(Call& call) {
-  CF_ASSIGN(const double fill, call.real("fillValue"));
+Flows lowerConstantOp(Call& call) {
+  const double fill = call.real("fillValue");
   Value* x = call[0].value;
-  return Flows{call[0].with(call.b.fill(call.b.shapeOf(x), x->dtype(), fill))};
+  return {call[0].with(call.b.fill(call.b.shapeOf(x), x->dtype(), fill))};
 }
 
 // The operands are x, scale, bias, running mean, running variance and, since CNTK 2.0, a count.
-Result<Flows> lowerBatchNormalization(Call& call) {
+Flows lowerBatchNormalization(Call& call) {
   Builder& b = call.b;
   const Flow& x = call[0];
-  CF_ASSIGN(const double epsilon, call.real("epsilon"));
+  const double epsilon = call.real("epsilon");
   // The statistics are for each channel, which is the slowest axis, or for each element.
   Values sizes = sizesOf(b, x.value, x.dynamicRank, x.value->rank());
   Dims dims = x.staticDims();
@@ -142,14 +142,14 @@ Result<Flows> lowerBatchNormalization(Call& call) {
     Value* part = call[i].value;
     if (call[i].dynamicRank != kNoBatch ||
         !part->shape().elementCount().sameAs(Shape(dims).elementCount()))
-      return call.malformed("statistics of shape {} do not fit {}", part->shape().str(),
-                            x.value->shape().str());
+      call.malformed("statistics of shape {} do not fit {}", part->shape().str(),
+                     x.value->shape().str());
     parts.push_back(regroup(b, part, 0, part->rank(), sizes));
   }
   Value* deviation = b.add(Op::Sqrt, {b.add(Op::Add, {parts[3], call.number(epsilon)})});
   Value* factor = b.add(Op::Div, {parts[0], deviation});
   Value* centred = b.add(Op::Sub, {x.value, parts[2]});
-  return Flows{x.with(b.add(Op::Add, {b.add(Op::Mul, {centred, factor}), parts[1]}))};
+  return {x.with(b.add(Op::Add, {b.add(Op::Mul, {centred, factor}), parts[1]}))};
 }
 
 constexpr Lowering kElementwiseLowerings[] = {

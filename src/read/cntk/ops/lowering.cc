@@ -40,55 +40,56 @@ Refusal Call::refusal(Reason reason, const std::string& what) const {
 }
 
 template <class T>
-Result<T> Call::attribute(std::string_view key, std::optional<T> found,
-                          std::optional<T> otherwise) const {
+T Call::attribute(std::string_view key, std::optional<T> found, std::optional<T> otherwise) const {
   if (found) return std::move(*found);
   if (otherwise && !has(key)) return std::move(*otherwise);
-  return malformed("the attribute '{}' is missing or damaged", key);
+  malformed("the attribute '{}' is missing or damaged", key);
 }
 
 bool Call::flag(std::string_view key, bool otherwise) const {
   return function.attributes[key].integer().value_or(otherwise) != 0;
 }
 
-Result<int64_t> Call::integer(std::string_view key, std::optional<int64_t> otherwise) const {
+int64_t Call::integer(std::string_view key, std::optional<int64_t> otherwise) const {
   return attribute(key, smallInteger(function.attributes[key]), otherwise);
 }
 
-Result<double> Call::real(std::string_view key) const {
+double Call::real(std::string_view key) const {
   return attribute(key, function.attributes[key].real(), {});
 }
 
-Result<std::string> Call::text(std::string_view key) const {
+std::string Call::text(std::string_view key) const {
   return attribute(key, function.attributes[key].text(), {});
 }
 
-Result<Ints> Call::shape(std::string_view key, std::optional<Ints> otherwise) const {
+Ints Call::shape(std::string_view key, std::optional<Ints> otherwise) const {
   return attribute(key, function.attributes[key].shape(), std::move(otherwise));
 }
 
-Result<Ints> Call::integers(std::string_view key, std::optional<Ints> otherwise) const {
+Ints Call::integers(std::string_view key, std::optional<Ints> otherwise) const {
   return attribute(key, each<int64_t>(function.attributes[key], smallInteger),
                    std::move(otherwise));
 }
 
-Result<std::vector<Axis>> Call::axes(std::string_view key) const {
-  const auto read = [](const Entry& entry) { return entry.axis(); };
-  return attribute(key, each<Axis>(function.attributes[key], read), {});
+std::vector<Axis> Call::axes(std::string_view key) const {
+  return attribute(key, findAxes(key), {});
 }
 
-Result<int> Call::staticIndex(const Axis& axis, int rank) const {
+std::optional<std::vector<Axis>> Call::findAxes(std::string_view key) const {
+  return each<Axis>(function.attributes[key], [](const Entry& entry) { return entry.axis(); });
+}
+
+int Call::staticIndex(const Axis& axis, int rank) const {
   constexpr int kMostAxes = 32;
   if (axis.kind == Axis::Kind::PastLastStatic) return rank;
-  if (axis.kind != Axis::Kind::Static) return malformed("the axis {} is not static", axis.name);
+  if (axis.kind != Axis::Kind::Static) malformed("the axis {} is not static", axis.name);
   const int64_t index = axis.index < 0 ? axis.index + rank : axis.index;
-  if (index < 0 || index >= kMostAxes) return malformed("there is no axis {}", axis.index);
+  if (index < 0 || index >= kMostAxes) malformed("there is no axis {}", axis.index);
   return static_cast<int>(index);
 }
 
-Result<int> Call::staticIndex(std::string_view key, int rank) const {
-  CF_ASSIGN(const Axis axis, attribute(key, function.attributes[key].axis(), {}));
-  return staticIndex(axis, rank);
+int Call::staticIndex(std::string_view key, int rank) const {
+  return staticIndex(attribute(key, function.attributes[key].axis(), {}), rank);
 }
 
 const Lowering* findLowering(Primitive op) {
@@ -100,19 +101,19 @@ const Lowering* findLowering(Primitive op) {
   return nullptr;
 }
 
-Result<Flows> lower(Call call) {
+Flows lower(Call call) {
   const Lowering* lowering = findLowering(call.function.op);
   CF_ASSERT(lowering);
   const size_t count = call.operands.size();
   if (count < lowering->fewestOperands || count > lowering->mostOperands)
-    return call.malformed("it cannot take {} operands", count);
+    call.malformed("it cannot take {} operands", count);
   call.b.setLoc(call.function.location());
   const DType dtype = commonType(call.operands);
   for (Flow& x : call.operands) x.value = call.b.cast(x.value, dtype);
-  CF_ASSIGN(Flows results, lowering->lower(call));
+  Flows results = lowering->lower(call);
   CF_ASSERT(results.size() >= call.function.results.size());
   for (const Flow& result : results)
-    if (result.staticRank() < 0) return call.malformed("its operands' shapes do not fit");
+    if (result.staticRank() < 0) call.malformed("its operands' shapes do not fit");
   return results;
 }
 

@@ -31,31 +31,32 @@ class Call {
   bool has(std::string_view key) const { return static_cast<bool>(function.attributes[key]); }
   bool flag(std::string_view key, bool otherwise = false) const;
   /// It fits 32 bits.
-  Result<int64_t> integer(std::string_view key, std::optional<int64_t> otherwise = {}) const;
-  Result<double> real(std::string_view key) const;
-  Result<std::string> text(std::string_view key) const;
-  Result<Ints> shape(std::string_view key, std::optional<Ints> otherwise = {}) const;
+  int64_t integer(std::string_view key, std::optional<int64_t> otherwise = {}) const;
+  double real(std::string_view key) const;
+  std::string text(std::string_view key) const;
+  Ints shape(std::string_view key, std::optional<Ints> otherwise = {}) const;
   /// Of a list, or of a lone value.
-  Result<Ints> integers(std::string_view key, std::optional<Ints> otherwise = {}) const;
-  Result<std::vector<Axis>> axes(std::string_view key) const;
+  Ints integers(std::string_view key, std::optional<Ints> otherwise = {}) const;
+  std::vector<Axis> axes(std::string_view key) const;
+  /// Like axes, but gives nothing instead of refusing.
+  std::optional<std::vector<Axis>> findAxes(std::string_view key) const;
   /// A static axis in CNTK's order, fastest first, among `rank`. It may lie past them.
-  Result<int> staticIndex(const Axis& axis, int rank) const;
-  Result<int> staticIndex(std::string_view key, int rank) const;
+  int staticIndex(const Axis& axis, int rank) const;
+  int staticIndex(std::string_view key, int rank) const;
 
   template <class... Args>
-  Refusal malformed(fmt::format_string<Args...> what, Args&&... args) const {
-    return refusal(Reason::MalformedModel, fmt::format(what, std::forward<Args>(args)...));
+  [[noreturn]] void malformed(fmt::format_string<Args...> what, Args&&... args) const {
+    reject(refusal(Reason::MalformedModel, fmt::format(what, std::forward<Args>(args)...)));
   }
   template <class... Args>
-  Refusal unsupported(fmt::format_string<Args...> what, Args&&... args) const {
-    return refusal(Reason::UnsupportedFeature, fmt::format(what, std::forward<Args>(args)...));
+  [[noreturn]] void unsupported(fmt::format_string<Args...> what, Args&&... args) const {
+    reject(refusal(Reason::UnsupportedFeature, fmt::format(what, std::forward<Args>(args)...)));
   }
+  Refusal refusal(Reason reason, const std::string& what) const;
 
  private:
-  Refusal refusal(Reason reason, const std::string& what) const;
   template <class T>
-  Result<T> attribute(std::string_view key, std::optional<T> found,
-                      std::optional<T> otherwise) const;
+  T attribute(std::string_view key, std::optional<T> found, std::optional<T> otherwise) const;
 };
 
 struct Lowering {
@@ -64,7 +65,7 @@ struct Lowering {
   Primitive op;
   size_t fewestOperands;
   size_t mostOperands;
-  Result<Flows> (*lower)(Call&);
+  Flows (*lower)(Call&);
 };
 
 using Lowerings = std::span<const Lowering>;
@@ -81,6 +82,6 @@ Lowerings windowLowerings();
 const Lowering* findLowering(Primitive op);
 
 /// Checks the operands' count, gives them one type, lowers the function and checks its results.
-Result<Flows> lower(Call call);
+Flows lower(Call call);
 
 }  // namespace cellfuse::cntk

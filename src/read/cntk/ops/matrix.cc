@@ -17,12 +17,11 @@ Value* lookUp(Call& call, Value* table, Value* classes) {
 }
 
 // x: [kept..., summed...] times w: [summed..., made...] is [kept..., made...].
-Result<Flow> product(Call& call, const Flow& x, const Flow& w) {
+Flow product(Call& call, const Flow& x, const Flow& w) {
   Builder& b = call.b;
-  CF_ASSIGN(const int64_t made, call.integer("outputRank"));
+  const int64_t made = call.integer("outputRank");
   if (made < 0 || made > w.staticRank() || w.staticRank() - made > x.staticRank())
-    return call.malformed("{} and {} have too few axes", x.value->shape().str(),
-                          w.value->shape().str());
+    call.malformed("{} and {} have too few axes", x.value->shape().str(), w.value->shape().str());
   const int summed = w.staticRank() - static_cast<int>(made);
   const int firstSummed = x.value->rank() - summed;
   const int firstMade = w.dynamicRank + summed;
@@ -32,8 +31,7 @@ Result<Flow> product(Call& call, const Flow& x, const Flow& w) {
   const Dim depth = right->shape()[-2];
   const Dim width = right->shape()[-1];
   if (depth.isConstant() && left->shape()[-1].isConstant() && !left->shape()[-1].sameAs(depth))
-    return call.malformed("{} cannot be multiplied by {}", x.value->shape().str(),
-                          w.value->shape().str());
+    call.malformed("{} cannot be multiplied by {}", x.value->shape().str(), w.value->shape().str());
 
   Value* y = nullptr;
   if (w.dynamicRank != kNoBatch) {
@@ -46,65 +44,62 @@ Result<Flow> product(Call& call, const Flow& x, const Flow& w) {
   } else {
     y = b.add(Op::MatMul, {left, right});
   }
-  if (y->rank() < 1) return call.malformed("its operands' dynamic axes do not fit");
+  if (y->rank() < 1) call.malformed("its operands' dynamic axes do not fit");
   return resultOf({x, w}, regroup(b, y, y->rank() - 1, y->rank(),
                                   sizesOf(b, w.value, firstMade, w.value->rank())));
 }
 
 // The file has the operands in the reverse of Python's order.
-Result<Flows> lowerTimes(Call& call) {
+Flows lowerTimes(Call& call) {
   constexpr int64_t kSumsOverSteps = -2;
-  CF_ASSIGN(const Flow y, product(call, call[1], call[0]));
-  CF_ASSIGN(const int64_t mode, call.integer("inferInputRankToMap", -1));
-  if (mode != kSumsOverSteps) return Flows{y};
-  if (!y.isSequence()) return call.malformed("there is no sequence to sum over");
+  const Flow y = product(call, call[1], call[0]);
+  if (call.integer("inferInputRankToMap", -1) != kSumsOverSteps) return {y};
+  if (!y.isSequence()) call.malformed("there is no sequence to sum over");
   Value* sum =
       call.b.add(Op::ReduceSum, {padded(call.b, y, 0), call.b.ints({0})}, {{"keepdims", 0}});
-  return Flows{{sum, kBatch}};
+  return {{sum, kBatch}};
 }
 
-Result<Flows> lowerTransposeTimes(Call& call) {
+Flows lowerTransposeTimes(Call& call) {
   const Flow& w = call[0];
-  if (w.staticRank() > 2) return call.malformed("the transposed operand has more than two axes");
+  if (w.staticRank() > 2) call.malformed("the transposed operand has more than two axes");
   Value* matrix = withStaticRank(call.b, w, 2);
   matrix = call.b.moveAxis(matrix, w.dynamicRank, w.dynamicRank + 1);
-  CF_ASSIGN(const Flow y, product(call, call[1], w.with(matrix)));
-  return Flows{y};
+  return {product(call, call[1], w.with(matrix))};
 }
 
-Result<Flows> lowerOneHot(Call& call) {
+Flows lowerOneHot(Call& call) {
   Builder& b = call.b;
   const Flow& x = call[0];
-  CF_ASSIGN(const int64_t count, call.integer("numClass"));
-  CF_ASSIGN(const int index, call.staticIndex("onehotAxis", x.staticRank() + 1));
-  if (count < 1 || index > x.staticRank())
-    return call.malformed("its classes or axis are impossible");
+  const int64_t count = call.integer("numClass");
+  const int index = call.staticIndex("onehotAxis", x.staticRank() + 1);
+  if (count < 1 || index > x.staticRank()) call.malformed("its classes or axis are impossible");
   // Not ONNX's OneHot, which counts negative classes from the end.
   Value* classes = b.cast(b.add(Op::Floor, {x.value}), DType::I64);
   Value* all = b.unsqueeze(b.iota(b.intScalar(count)), countingFrom(1, index));
   Value* isHot = b.add(Op::Equal, {b.unsqueeze(classes, {x.value->rank() - index}), all});
   Flow y = x.with(b.cast(isHot, x.value->dtype()));
   if (index == 0) y.classes = classes;
-  return Flows{y};
+  return {y};
 }
 
 // Picks along the slowest static axis of the second operand.
-Result<Flows> lowerGather(Call& call) {
+Flows lowerGather(Call& call) {
   const Flow& indices = call[0];
   const Flow& table = call[1];
-  if (table.staticRank() == 0) return call.malformed("a scalar has nothing to pick from");
+  if (table.staticRank() == 0) call.malformed("a scalar has nothing to pick from");
   if (table.dynamicRank != kNoBatch)
-    return call.unsupported("the table that it picks from has dynamic axes");
+    call.unsupported("the table that it picks from has dynamic axes");
   Value* positions = call.b.cast(indices.value, DType::I64);
-  return Flows{indices.with(call.b.add(Op::Gather, {table.value, positions}, {{"axis", 0}}))};
+  return {indices.with(call.b.add(Op::Gather, {table.value, positions}, {{"axis", 0}}))};
 }
 
-Result<Flows> lowerCosDistance(Call& call) {
+Flows lowerCosDistance(Call& call) {
   Builder& b = call.b;
   Flows vectors;
   for (const Flow& x : call.operands)
     vectors.push_back(x.with(flatten(b, x.value, x.dynamicRank, x.value->rank())));
-  CF_ASSIGN(const Values x, aligned(b, vectors));
+  const Values x = aligned(b, vectors);
   const auto dot = [&](Value* left, Value* right) {
     return b.add(Op::ReduceSum, {b.add(Op::Mul, {left, right}), b.ints({-1})}, {{"keepdims", 0}});
   };
@@ -115,7 +110,7 @@ Result<Flows> lowerCosDistance(Call& call) {
     Value* norm = b.add(Op::Sqrt, {dot(vector, vector)});
     cosine = b.add(Op::Div, {cosine, b.add(Op::Max, {norm, call.number(kSmallestNorm)})});
   }
-  return Flows{resultOf(call.operands, cosine)};
+  return {resultOf(call.operands, cosine)};
 }
 
 constexpr Lowering kMatrixLowerings[] = {

@@ -29,8 +29,8 @@ constexpr Reduction kReductions[] = {
 };
 
 // Dynamic axes that are reduced always disappear.
-Result<Flows> reduce(Call& call, const Reduction& reduction, const std::vector<Axis>& axes,
-                     bool keepsAxes) {
+Flows reduce(Call& call, const Reduction& reduction, const std::vector<Axis>& axes,
+             bool keepsAxes) {
   Builder& b = call.b;
   const Flow& x = call[0];
   const int rank = x.value->rank();
@@ -42,19 +42,19 @@ Result<Flows> reduce(Call& call, const Reduction& reduction, const std::vector<A
       if (axis.kind == Axis::Kind::All) dynamicCount = x.dynamicRank;
     } else if (axis.kind == Axis::Kind::Batch || axis.kind == Axis::Kind::Sequence) {
       if (x.dynamicRank != (axis.kind == Axis::Kind::Batch ? kBatch : kSequence))
-        return call.unsupported("{} is not the first dynamic axis of its operand", axis.name);
+        call.unsupported("{} is not the first dynamic axis of its operand", axis.name);
       dynamicCount = std::max(dynamicCount, 1);
     } else {
-      CF_ASSIGN(const int index, call.staticIndex(axis, x.staticRank()));
+      const int index = call.staticIndex(axis, x.staticRank());
       if (index < x.staticRank()) reduced.insert(rank - 1 - index);
     }
   }
   if (dynamicCount > 0 && call.isStep)
-    return call.unsupported("it reduces a dynamic axis inside a recurrence");
+    call.unsupported("it reduces a dynamic axis inside a recurrence");
   Value* y = x.value;
   if (dynamicCount > 0 && x.lengths) {
     if (!reduction.neutral)
-      return call.unsupported("{} over sequences whose lengths the data decides", reduction.name);
+      call.unsupported("{} over sequences whose lengths the data decides", reduction.name);
     y = padded(b, x, *reduction.neutral);
   }
   Ints dropped = countingFrom(0, dynamicCount);
@@ -62,7 +62,7 @@ Result<Flows> reduce(Call& call, const Reduction& reduction, const std::vector<A
   all.insert(all.end(), reduced.begin(), reduced.end());
   if (reduction.op == Op::ArgMax || reduction.op == Op::ArgMin) {
     if (all.empty() || all.back() - all.front() + 1 != std::ssize(all))
-      return call.unsupported("{} over axes that are not neighbours", reduction.name);
+      call.unsupported("{} over axes that are not neighbours", reduction.name);
     const int first = static_cast<int>(all.front());
     y = flatten(b, y, first, static_cast<int>(all.back()) + 1);
     y = b.cast(b.add(reduction.op, {y}, {{"axis", first}}), x.value->dtype());
@@ -72,40 +72,37 @@ Result<Flows> reduce(Call& call, const Reduction& reduction, const std::vector<A
     y = b.add(reduction.op, {y, b.ints(all)}, {{"keepdims", keepsAxes ? 1 : 0}});
     if (keepsAxes) y = b.squeeze(y, dropped);
   }
-  return Flows{dynamicCount == 0 ? x.with(y) : Flow{y, x.dynamicRank - dynamicCount}};
+  return {dynamicCount == 0 ? x.with(y) : Flow{y, x.dynamicRank - dynamicCount}};
 }
 
-Result<Flows> lowerReduceElements(Call& call) {
-  CF_ASSIGN(const std::string name, call.text("reductionOpName"));
+Flows lowerReduceElements(Call& call) {
+  const std::string name = call.text("reductionOpName");
   const Reduction* reduction = std::ranges::find(kReductions, name, &Reduction::name);
-  if (reduction == std::end(kReductions)) return call.unsupported("there is no reduction {}", name);
-  CF_ASSIGN(const auto axes, call.axes(call.has("axisVec") ? "axisVec" : "axis"));
+  if (reduction == std::end(kReductions)) call.unsupported("there is no reduction {}", name);
+  const auto axes = call.axes(call.has("axisVec") ? "axisVec" : "axis");
   return reduce(call, *reduction, axes, call.flag("reductionKeepDimensions", true));
 }
 
-Result<Flows> lowerSumAll(Call& call) {
-  return reduce(call, kReductions[0], {{Axis::Kind::All}}, false);
-}
+Flows lowerSumAll(Call& call) { return reduce(call, kReductions[0], {{Axis::Kind::All}}, false); }
 
 // These treat all static axes as one.
 template <Op op>
-Result<Flows> overSample(Call& call) {
+Flows overSample(Call& call) {
   Builder& b = call.b;
   const Flow& x = call[0];
   const int first = x.dynamicRank;
   Value* y = b.add(op, {flatten(b, x.value, first, x.value->rank())}, {{"axis", first}});
-  return Flows{
-      x.with(regroup(b, y, first, first + 1, sizesOf(b, x.value, first, x.value->rank())))};
+  return {x.with(regroup(b, y, first, first + 1, sizesOf(b, x.value, first, x.value->rank())))};
 }
 
-Result<Flows> lowerTopK(Call& call) {
+Flows lowerTopK(Call& call) {
   Builder& b = call.b;
   const Flow& x = call[0];
-  CF_ASSIGN(const int64_t count, call.integer("numItems"));
+  const int64_t count = call.integer("numItems");
   if (x.staticRank() == 0 || count < 1 || provenAtMost(x.value->shape()[-1], count - 1))
-    return call.malformed("it cannot take {} from {}", count, x.value->shape().str());
+    call.malformed("it cannot take {} from {}", count, x.value->shape().str());
   const Values top = b.addMany(Op::TopK, {x.value, b.ints({count})}, 2);
-  return Flows{x.with(top[0]), x.with(b.cast(top[1], x.value->dtype()))};
+  return {x.with(top[0]), x.with(b.cast(top[1], x.value->dtype()))};
 }
 
 constexpr Lowering kReductionLowerings[] = {

@@ -67,20 +67,20 @@ void setBiases(CellSpec& spec, const Tensor& first, const Tensor& second) {
         Tensor::fromDoubles(first.dtype(), {spec.units()}, {others.begin() + summed, others.end()});
 }
 
-Result<Flows> lowerRnnStack(Call& call) {
+Flows lowerRnnStack(Call& call) {
   Builder& b = call.b;
   const Flow& x = call[0];
-  CF_ASSIGN(const std::string name, call.text("recurrentOp"));
-  CF_ASSIGN(const int64_t units, call.integer("hiddenSize"));
-  CF_ASSIGN(const int64_t layers, call.integer("numLayers"));
+  const std::string name = call.text("recurrentOp");
+  const int64_t units = call.integer("hiddenSize");
+  const int64_t layers = call.integer("numLayers");
   const int64_t directions = call.flag("bidirectional") ? 2 : 1;
   const std::optional<StackKind> kind = stackKindNamed(name);
-  if (!kind) return call.unsupported("there is no recurrentOp {}", name);
+  if (!kind) call.unsupported("there is no recurrentOp {}", name);
   if (!x.isSequence() || x.staticRank() != 1 || !x.value->shape()[-1].isConstant())
-    return call.unsupported("its input, {}, is not a sequence of vectors of a fixed size",
-                            x.value->shape().str());
+    call.unsupported("its input, {}, is not a sequence of vectors of a fixed size",
+                     x.value->shape().str());
   const Tensor* blob = call[1].value->constant();
-  if (!blob) return call.unsupported("its weights are not constant");
+  if (!blob) call.unsupported("its weights are not constant");
 
   // Dim's arithmetic cannot overflow.
   const Dim rows = Dim(directions * std::ssize(kind->gates)) * units;
@@ -88,7 +88,7 @@ Result<Flows> lowerRnnStack(Call& call) {
       x.value->shape()[-1] + Dim(layers - 1) * directions * units + Dim(layers) * units;
   const Dim needed = rows * (columns + 2 * layers);
   if (units < 1 || layers < 1 || !needed.is(blob->size()))
-    return call.malformed("it has {} weights, and its sizes need {}", blob->size(), needed.str());
+    call.malformed("it has {} weights, and its sizes need {}", blob->size(), needed.str());
   BlobReader matrices(*blob, *kind, units, 0);
   BlobReader biases(*blob, *kind, units, (rows * columns).value());
 
@@ -112,7 +112,7 @@ Result<Flows> lowerRnnStack(Call& call) {
     }
     y = b.concat(outputs, 2);
   }
-  return Flows{x.with(y)};
+  return {x.with(y)};
 }
 
 constexpr Lowering kRnnStackLowerings[] = {{Primitive::OptimizedRNNStack, 2, 2, lowerRnnStack}};

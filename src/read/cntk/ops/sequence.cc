@@ -2,47 +2,45 @@
 #include <limits>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/cntk/ops/lowering.h"
 
 namespace cellfuse::cntk {
 namespace {
 
-Status requireSequence(const Call& call, size_t operand) {
-  if (call[operand].isSequence()) return ok();
-  if (call.isStep)
-    return call.unsupported("it needs a whole sequence, but lies inside a recurrence");
-  return call.malformed("operand {} is not a sequence", operand);
+void requireSequence(const Call& call, size_t operand) {
+  if (call[operand].isSequence()) return;
+  if (call.isStep) call.unsupported("it needs a whole sequence, but lies inside a recurrence");
+  call.malformed("operand {} is not a sequence", operand);
 }
 
 // A delay that is in no cycle shifts the sequence.
-Result<Flows> lowerDelay(Call& call) {
+Flows lowerDelay(Call& call) {
   Builder& b = call.b;
-  CF_TRY(requireSequence(call, 0));
-  CF_ASSIGN(const int64_t offset, call.integer("offset"));
-  if (offset < 1) return call.malformed("the offset is {}", offset);
+  requireSequence(call, 0);
+  const int64_t offset = call.integer("offset");
+  if (offset < 1) call.malformed("the offset is {}", offset);
   if (offset > 1 && call[1].isSequence())
-    return call.unsupported("the offset is above 1, and the initial state is a sequence");
+    call.unsupported("the offset is above 1, and the initial state is a sequence");
   const bool looksBack = call.function.op == Primitive::PastValue;
-  CF_ASSIGN(const Values operands, aligned(b, {call[0], boundaryState(b, call[1], looksBack)}));
+  const Values operands = aligned(b, {call[0], boundaryState(b, call[1], looksBack)});
   Value* x = operands[0];
   Value* initial = operands[1];
   Values sizes = sizesOf(b, x, 0, x->rank());
   Value* steps = std::exchange(sizes[0], b.intScalar(offset));
   Value* edge = b.add(Op::Expand, {initial, b.shapeFrom(sizes)});
   if (!Shape(call[0].with(edge).staticDims()).sameAs(call[0].with(x).staticDims()))
-    return call.unsupported("the initial state is larger than a step");
+    call.unsupported("the initial state is larger than a step");
   if (looksBack)
-    return Flows{call[0].with(b.sliceBetween(b.concat({edge, x}, 0), 0, b.intScalar(0), steps))};
+    return {call[0].with(b.sliceBetween(b.concat({edge, x}, 0), 0, b.intScalar(0), steps))};
   Flow y = call[0].with(b.slice(b.concat({x, edge}, 0), 0, offset, kFarIndex));
   if (y.lengths) y.value = b.add(Op::Where, {insideRows(b, y, offset), y.value, initial});
-  return Flows{y};
+  return {y};
 }
 
-Result<Flows> lowerReconcileDynamicAxis(Call& call) {
-  if (call[0].dynamicRank > call[1].dynamicRank)
-    return call.unsupported("it takes a dynamic axis away");
-  return Flows{spreadLike(call.b, call[0], call[1])};
+Flows lowerReconcileDynamicAxis(Call& call) {
+  if (call[0].dynamicRank > call[1].dynamicRank) call.unsupported("it takes a dynamic axis away");
+  return {spreadLike(call.b, call[0], call[1])};
 }
 
 const Function* producerOf(const Variable* variable, Primitive op, size_t operandCount) {
@@ -112,15 +110,15 @@ Flow listSteps(Builder& b, const Flow& counts, bool areFlags, bool listsOne) {
   return {firstAbove(b.unsqueeze(b.iota(longest), {1, 2}), 1), kSequence, lengths};
 }
 
-Result<Flows> lowerWhere(Call& call) {
+Flows lowerWhere(Call& call) {
   Builder& b = call.b;
-  CF_TRY(requireSequence(call, 0));
+  requireSequence(call, 0);
   if (!Shape(call[0].staticDims()).elementCount().is(1))
-    return call.malformed("the condition is not one number for each step");
+    call.malformed("the condition is not one number for each step");
   const Flow flags =
       call[0].with(b.squeeze(call[0].value, countingFrom(kSequence, call[0].staticRank())));
   // A slice of one step has no sequence axis.
-  const Result<std::vector<Axis>> axes = call.axes("newDynamicAxes");
+  const std::optional<std::vector<Axis>> axes = call.findAxes("newDynamicAxes");
   const Dictionary& attributes = call.function.attributes;
   const bool listsOne = axes ? axes->size() == 1
                              : attributes["newSequenceAxisLengthScalingFactor"].integer() == 0 &&
@@ -135,38 +133,37 @@ Result<Flows> lowerWhere(Call& call) {
     index = listSteps(b, flags, steps || isZeroOrOne(call[0].value), listsOne);
   }
   index.value = b.cast(index.value, flags.value->dtype());
-  return Flows{index};
+  return {index};
 }
 
 // CNTK turns step numbers into places in its own packing here. We keep the step numbers.
-Result<Flows> lowerPackedIndex(Call& call) { return Flows{call[1]}; }
+Flows lowerPackedIndex(Call& call) { return {call[1]}; }
 
 /// i64[steps, batch]
-Result<Value*> stepNumbers(Call& call) {
+Value* stepNumbers(Call& call) {
   const Flow& index = call[1];
   if (!producerOf(call.function.operand(1), Primitive::PackedIndex, 2) || index.staticRank() != 0 ||
       index.dynamicRank == kNoBatch)
-    return call.unsupported("its indices do not come from a condition on a sequence");
+    call.unsupported("its indices do not come from a condition on a sequence");
   return call.b.unsqueeze(call.b.cast(index.value, DType::I64),
                           countingFrom(0, kSequence - index.dynamicRank));
 }
 
-Result<Flows> lowerGatherPacked(Call& call) {
+Flows lowerGatherPacked(Call& call) {
   Builder& b = call.b;
   const Flow& index = call[1];
-  CF_TRY(requireSequence(call, 0));
-  if (index.steps) return Flows{index.with(takeSteps(b, call[0].value, index))};
-  CF_ASSIGN(Value* const numbers, stepNumbers(call));
-  Value* y = gatherSteps(b, call[0].value, numbers);
-  return Flows{index.with(index.isSequence() ? y : b.squeeze(y, {0}))};
+  requireSequence(call, 0);
+  if (index.steps) return {index.with(takeSteps(b, call[0].value, index))};
+  Value* y = gatherSteps(b, call[0].value, stepNumbers(call));
+  return {index.with(index.isSequence() ? y : b.squeeze(y, {0}))};
 }
 
-Result<Flows> lowerScatterPacked(Call& call) {
+Flows lowerScatterPacked(Call& call) {
   Builder& b = call.b;
-  CF_TRY(requireSequence(call, 2));
-  CF_ASSIGN(Value* const numbers, stepNumbers(call));
+  requireSequence(call, 2);
+  Value* numbers = stepNumbers(call);
   if (call[0].dynamicRank != call[1].dynamicRank)
-    return call.unsupported("its data and its indices have different dynamic axes");
+    call.unsupported("its data and its indices have different dynamic axes");
   Value* x = padded(b, call[1].with(call[0].value), 0);
   if (!call[0].isSequence()) x = b.unsqueeze(x, {0});
   Values sizes = sizesOf(b, x, 0, x->rank());
@@ -174,51 +171,49 @@ Result<Flows> lowerScatterPacked(Call& call) {
       spread(b, b.unsqueeze(numbers, countingFrom(kSequence, call[0].staticRank())), sizes);
   sizes[0] = b.sizeOf(call[2].value, 0);
   Value* zeros = b.fill(b.shapeFrom(sizes), x->dtype(), 0);
-  return Flows{call[2].with(
+  return {call[2].with(
       b.add(Op::ScatterElements, {zeros, places, x}, {{"axis", 0}, {"reduction", "add"}}))};
 }
 
 // The sequence axis becomes the slowest static one. The second result marks the real steps.
-Result<Flows> lowerUnpackSequence(Call& call) {
+Flows lowerUnpackSequence(Call& call) {
   Builder& b = call.b;
-  CF_TRY(requireSequence(call, 0));
-  CF_ASSIGN(const double padding, call.real("sequenceUnpackPaddingValue"));
+  requireSequence(call, 0);
+  const double padding = call.real("sequenceUnpackPaddingValue");
   const Flow ones = spreadLike(b, {call.number(1)}, call[0]);
-  return Flows{{b.moveAxis(padded(b, call[0], padding), 0, 1), kBatch},
-               {b.moveAxis(padded(b, ones, 0), 0, 1), kBatch}};
+  return {{b.moveAxis(padded(b, call[0], padding), 0, 1), kBatch},
+          {b.moveAxis(padded(b, ones, 0), 0, 1), kBatch}};
 }
 
-Result<Flow> asSequence(Call& call) {
+Flow asSequence(Call& call) {
   if (call[0].dynamicRank != kBatch || call[0].staticRank() == 0 || call.isStep)
-    return call.malformed(
-        "its operand must have the batch axis, a static axis and no sequence axis");
-  return Flow{call.b.moveAxis(call[0].value, 1, 0), kSequence};
+    call.malformed("its operand must have the batch axis, a static axis and no sequence axis");
+  return {call.b.moveAxis(call[0].value, 1, 0), kSequence};
 }
 
-Result<Flows> lowerToSequence(Call& call) {
+Flows lowerToSequence(Call& call) {
   Builder& b = call.b;
-  CF_ASSIGN(Flow y, asSequence(call));
-  if (call.operands.size() == 1) return Flows{y};
+  Flow y = asSequence(call);
+  if (call.operands.size() == 1) return {y};
   if (call[1].dynamicRank != kBatch || !Shape(call[1].staticDims()).elementCount().is(1))
-    return call.malformed("the lengths are not one number for each row");
+    call.malformed("the lengths are not one number for each row");
   // A convolution along the sequence gives the length of its own result here.
   const Variable* source = call.function.operand(1);
   if (const Function* stop = producerOf(source, Primitive::StopGradient, 1))
     source = stop->operand(0);
-  if (producerOf(source, Primitive::ConvolutionSequenceShape, 2)) return Flows{y};
+  if (producerOf(source, Primitive::ConvolutionSequenceShape, 2)) return {y};
   y.lengths =
       b.cast(b.squeeze(call[1].value, countingFrom(kBatch, call[1].staticRank())), DType::I64);
   Value* longest = b.add(Op::ReduceMax, {y.lengths, b.ints({0})}, {{"keepdims", 0}});
   y.value = b.sliceBetween(y.value, 0, b.intScalar(0), b.add(Op::Max, {longest, b.intScalar(1)}));
-  return Flows{y};
+  return {y};
 }
 
-Result<Flows> lowerToSequenceLike(Call& call) {
+Flows lowerToSequenceLike(Call& call) {
   Builder& b = call.b;
-  CF_TRY(requireSequence(call, 1));
-  CF_ASSIGN(const Flow y, asSequence(call));
-  return Flows{
-      call[1].with(b.sliceBetween(y.value, 0, b.intScalar(0), b.sizeOf(call[1].value, 0)))};
+  requireSequence(call, 1);
+  const Flow y = asSequence(call);
+  return {call[1].with(b.sliceBetween(y.value, 0, b.intScalar(0), b.sizeOf(call[1].value, 0)))};
 }
 
 constexpr Lowering kSequenceLowerings[] = {

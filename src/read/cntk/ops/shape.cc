@@ -8,33 +8,32 @@ namespace cellfuse::cntk {
 namespace {
 
 /// Where a static axis that must exist lies in the value.
-Result<int> positionOf(const Call& call, const Axis& axis) {
+int positionOf(const Call& call, const Axis& axis) {
   const Flow& x = call[0];
-  CF_ASSIGN(const int index, call.staticIndex(axis, x.staticRank()));
+  const int index = call.staticIndex(axis, x.staticRank());
   if (index < x.staticRank()) return x.value->rank() - 1 - index;
-  return call.malformed("{} has no static axis {}", x.value->shape().str(), index);
+  call.malformed("{} has no static axis {}", x.value->shape().str(), index);
 }
 
-Result<Flows> lowerReshape(Call& call) {
+Flows lowerReshape(Call& call) {
   Builder& b = call.b;
   const Flow& x = call[0];
   const int rank = x.staticRank();
-  CF_ASSIGN(const Ints shape, call.shape("newShape"));
-  CF_ASSIGN(const int begin, call.has("beginAxis") ? call.staticIndex("beginAxis", rank) : 0);
-  CF_ASSIGN(const int end, call.has("endAxis") ? call.staticIndex("endAxis", rank) : rank);
+  const Ints shape = call.shape("newShape");
+  const int begin = call.has("beginAxis") ? call.staticIndex("beginAxis", rank) : 0;
+  const int end = call.has("endAxis") ? call.staticIndex("endAxis", rank) : rank;
   Ints fixed = shape;
   const size_t openCount = std::erase(fixed, kOpenSize);
   const int64_t fixedCount = checkedElementCount(fixed).value_or(0);
   if (begin > end || end > rank || openCount > 1 || fixedCount == 0)
-    return call.malformed("its axes or its new shape are impossible");
+    call.malformed("its axes or its new shape are impossible");
   const int first = x.value->rank() - end;
   const int last = x.value->rank() - begin;
   const Dims& dims = x.value->shape().dims();
   const Dim count = Shape(Dims(dims.begin() + first, dims.begin() + last)).elementCount();
   if (count.isConstant() &&
       (openCount > 0 ? count.value() % fixedCount != 0 : !count.is(fixedCount)))
-    return call.malformed("{} elements cannot take the shape {}", count.value(),
-                          Shape::of(shape).str());
+    call.malformed("{} elements cannot take the shape {}", count.value(), Shape::of(shape).str());
   Values sizes;
   for (const int64_t size : shape) {
     if (size != kOpenSize) {
@@ -52,76 +51,74 @@ Result<Flows> lowerReshape(Call& call) {
     if (begin == 0) sizes.pop_back();
     y.classes = regroup(b, x.classes, first, std::min(last, x.classes->rank()), sizes);
   }
-  return Flows{y};
+  return {y};
 }
 
-Result<Flows> lowerSqueeze(Call& call) {
+Flows lowerSqueeze(Call& call) {
   const Flow& x = call[0];
   Ints positions;
   if (call.has("axisVec")) {
-    CF_ASSIGN(const auto axes, call.axes("axisVec"));
-    for (const Axis& axis : axes) {
-      CF_ASSIGN(positions.emplace_back(), positionOf(call, axis));
+    for (const Axis& axis : call.axes("axisVec")) {
+      positions.push_back(positionOf(call, axis));
       if (provenAtMost(2, x.value->shape()[positions.back()]))
-        return call.malformed("axis {} of {} is not of size 1", axis.index, x.value->shape().str());
+        call.malformed("axis {} of {} is not of size 1", axis.index, x.value->shape().str());
     }
   } else {
     for (int i = x.dynamicRank; i < x.value->rank(); ++i)
       if (x.value->shape()[i].is(1)) positions.push_back(i);
   }
-  return Flows{x.with(call.b.squeeze(x.value, positions))};
+  return {x.with(call.b.squeeze(x.value, positions))};
 }
 
-Result<Flows> lowerTransposeAxes(Call& call) {
+Flows lowerTransposeAxes(Call& call) {
   Flow x = call[0];
   if (call.has("axisVec")) {
-    CF_ASSIGN(const auto axes, call.axes("axisVec"));
+    const auto axes = call.axes("axisVec");
     Ints perm = countingFrom(0, x.dynamicRank);
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-      CF_ASSIGN(perm.emplace_back(), positionOf(call, *axis));
-    }
+    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis)
+      perm.push_back(positionOf(call, *axis));
     if (!std::ranges::is_permutation(perm, countingFrom(0, x.value->rank())))
-      return call.malformed("its axes are not a permutation");
-    return Flows{x.with(call.b.transpose(x.value, perm))};
+      call.malformed("its axes are not a permutation");
+    return {x.with(call.b.transpose(x.value, perm))};
   }
-  CF_ASSIGN(const int first, call.staticIndex("axis1", x.staticRank()));
-  CF_ASSIGN(const int second, call.staticIndex("axis2", x.staticRank()));
+  const int first = call.staticIndex("axis1", x.staticRank());
+  const int second = call.staticIndex("axis2", x.staticRank());
   Value* y = withStaticRank(call.b, x, std::max(first, second) + 1);
   Ints perm = countingFrom(0, y->rank());
   std::swap(perm.rbegin()[first], perm.rbegin()[second]);
-  return Flows{x.with(call.b.transpose(y, perm))};
+  return {x.with(call.b.transpose(y, perm))};
 }
 
 // An end of 0 is the axis's end. A negative stride walks the same range backwards.
-Result<Flows> lowerSlice(Call& call) {
+Flows lowerSlice(Call& call) {
   Builder& b = call.b;
   const std::string suffix = call.has("axisVec") ? "Vec" : "";
-  CF_ASSIGN(const auto axes, call.axes("axis" + suffix));
-  CF_ASSIGN(const Ints begins, call.integers("beginIndex" + suffix));
-  CF_ASSIGN(const Ints ends, call.integers("endIndex" + suffix));
-  CF_ASSIGN(const Ints strides, call.integers("sliceStrides" + suffix, Ints(axes.size(), 1)));
+  const auto axes = call.axes("axis" + suffix);
+  const Ints begins = call.integers("beginIndex" + suffix);
+  const Ints ends = call.integers("endIndex" + suffix);
+  const Ints strides = call.integers("sliceStrides" + suffix, Ints(axes.size(), 1));
   if (begins.size() != axes.size() || ends.size() != axes.size() || strides.size() != axes.size() ||
       contains(strides, 0))
-    return call.malformed("its axes, bounds and strides do not fit each other");
+    call.malformed("its axes, bounds and strides do not fit each other");
   constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
   Value* y = call[0].value;
   for (size_t i = 0; i < axes.size(); ++i) {
-    CF_ASSIGN(const int position, positionOf(call, axes[i]));
+    const int position = positionOf(call, axes[i]);
     y = b.slice(y, position, begins[i], ends[i] == 0 ? kEnd : ends[i]);
     if (strides[i] < 0) y = b.flip(y, position);
     if (std::abs(strides[i]) > 1)
       y = b.add(Op::Slice, {y, b.ints({0}), b.ints({kEnd}), b.ints({position}),
                             b.ints({std::abs(strides[i])})});
   }
-  return Flows{call[0].with(y)};
+  return {call[0].with(y)};
 }
 
 // The operands broadcast along all other axes, and the axis may be a new one.
-Result<Flows> lowerSplice(Call& call) {
+Flows lowerSplice(Call& call) {
   Builder& b = call.b;
   int rank = 0;
   for (const Flow& x : call.operands) rank = std::max(rank, x.staticRank());
-  CF_ASSIGN(const int index, call.staticIndex("axis", rank));
+  const int index = call.staticIndex("axis", rank);
   rank = std::max(rank, index + 1);
   Flow y = resultOf(call.operands, nullptr);
   const int position = y.dynamicRank + rank - 1 - index;
@@ -142,8 +139,7 @@ Result<Flows> lowerSplice(Call& call) {
       const Dim size = parts[i]->shape()[axis];
       if (size.isConstant() && !size.is(1) && model->shape()[axis].isConstant() &&
           !size.sameAs(model->shape()[axis]))
-        return call.malformed("{} and {} do not fit", model->shape().str(),
-                              parts[i]->shape().str());
+        call.malformed("{} and {} do not fit", model->shape().str(), parts[i]->shape().str());
       const bool lacksAxis = axis < y.dynamicRank - call[i].dynamicRank;
       if (!lacksAxis && (!size.is(1) || isOne(model))) continue;
       Values sizes(parts[i]->rank(), b.intScalar(1));
@@ -152,30 +148,30 @@ Result<Flows> lowerSplice(Call& call) {
     }
   }
   y.value = b.concat(parts, position);
-  return Flows{y};
+  return {y};
 }
 
-Result<Flows> lowerPad(Call& call) {
+Flows lowerPad(Call& call) {
   enum Mode : uint8_t { kConstant, kReflect, kSymmetric };
   Builder& b = call.b;
   const Flow& x = call[0];
-  CF_ASSIGN(const Ints heads, call.integers("paddingHead"));
-  CF_ASSIGN(const Ints feet, call.integers("paddingFoot"));
-  CF_ASSIGN(const int64_t mode, call.integer("paddingMode"));
+  const Ints heads = call.integers("paddingHead");
+  const Ints feet = call.integers("paddingFoot");
+  const int64_t mode = call.integer("paddingMode");
   if (std::ssize(heads) != x.staticRank() || feet.size() != heads.size() || mode < kConstant ||
       mode > kSymmetric)
-    return call.malformed("its amounts or its mode are impossible");
+    call.malformed("its amounts or its mode are impossible");
   Ints pads;
   for (const Ints* side : {&heads, &feet}) {
     pads.insert(pads.end(), x.dynamicRank, 0);
     pads.insert(pads.end(), side->rbegin(), side->rend());
   }
   if (mode == kConstant) {
-    CF_ASSIGN(const double fill, call.real("paddingConstantValue"));
-    return Flows{x.with(b.add(Op::Pad, {x.value, b.ints(pads), call.number(fill)}))};
+    const double fill = call.real("paddingConstantValue");
+    return {x.with(b.add(Op::Pad, {x.value, b.ints(pads), call.number(fill)}))};
   }
   if (mode == kReflect)
-    return Flows{x.with(b.add(Op::Pad, {x.value, b.ints(pads)}, {{"mode", "reflect"}}))};
+    return {x.with(b.add(Op::Pad, {x.value, b.ints(pads)}, {{"mode", "reflect"}}))};
   Value* y = x.value;
   for (int axis = x.dynamicRank; axis < x.value->rank(); ++axis) {
     const int64_t head = pads[axis];
@@ -185,19 +181,19 @@ Result<Flows> lowerPad(Call& call) {
     if (foot > 0) parts.push_back(b.flip(b.slice(y, axis, -foot, kFarIndex), axis));
     y = b.concat(parts, axis);
   }
-  return Flows{x.with(y)};
+  return {x.with(y)};
 }
 
-Result<Flows> lowerToBatch(Call& call) {
+Flows lowerToBatch(Call& call) {
   if (call[0].dynamicRank != kNoBatch || call[0].staticRank() == 0)
-    return call.malformed("its operand must have static axes and no others");
-  return Flows{{call[0].value, kBatch}};
+    call.malformed("its operand must have static axes and no others");
+  return {{call[0].value, kBatch}};
 }
 
-Result<Flows> lowerUnpackBatch(Call& call) {
+Flows lowerUnpackBatch(Call& call) {
   if (call[0].dynamicRank != kBatch || call.isStep)
-    return call.malformed("its operand must have the batch axis and no sequence axis");
-  return Flows{{call[0].value, kNoBatch}};
+    call.malformed("its operand must have the batch axis and no sequence axis");
+  return {{call[0].value, kNoBatch}};
 }
 
 constexpr Lowering kShapeLowerings[] = {

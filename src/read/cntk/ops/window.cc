@@ -33,52 +33,50 @@ Ints extended(Ints fastestFirst, size_t windowRank, size_t rank, int64_t otherwi
   return {fastestFirst.rbegin(), fastestFirst.rend()};
 }
 
-Result<Slides> readSlides(const Call& call, const Ints& window, size_t rank) {
-  if (window.size() > rank) return call.malformed("the window has more axes than the operand");
-  const auto read = [&](std::string_view key, int64_t otherwise) -> Result<Ints> {
-    CF_ASSIGN(const Ints sizes, call.shape(key, Ints{otherwise}));
+Slides readSlides(const Call& call, const Ints& window, size_t rank) {
+  if (window.size() > rank) call.malformed("the window has more axes than the operand");
+  const auto read = [&](std::string_view key, int64_t otherwise) {
+    const Ints sizes = call.shape(key, Ints{otherwise});
     return extended({sizes.rbegin(), sizes.rend()}, window.size(), rank, otherwise);
   };
-  CF_ASSIGN(const Ints strides, read("strides", 1));
-  CF_ASSIGN(const Ints dilations, read("dilation", 1));
-  CF_ASSIGN(const Ints before, read("lowerPad", 0));
-  CF_ASSIGN(const Ints after, read("upperPad", 0));
-  CF_ASSIGN(Ints centred, call.integers("autoPadding"));
-  centred = extended(centred, window.size(), rank, 0);
+  const Ints strides = read("strides", 1);
+  const Ints dilations = read("dilation", 1);
+  const Ints before = read("lowerPad", 0);
+  const Ints after = read("upperPad", 0);
+  const Ints centred = extended(call.integers("autoPadding"), window.size(), rank, 0);
   const Ints windows = extended({window.rbegin(), window.rend()}, 0, rank, 1);
   Slides slides;
   for (size_t i = 0; i < rank; ++i) {
     if (std::min({windows[i], strides[i], dilations[i]}) < 1 || std::min(before[i], after[i]) < 0)
-      return call.malformed("its window, strides or padding are impossible");
+      call.malformed("its window, strides or padding are impossible");
     slides.push_back({windows[i], strides[i], dilations[i], centred[i] != 0, before[i], after[i]});
   }
   return slides;
 }
 
 /// Settles the padding for an axis of `size`.
-Status fit(const Call& call, Slide& slide, const Dim& size) {
+void fit(const Call& call, Slide& slide, const Dim& size) {
   const bool roundsUp = call.flag("ceilOutDim");
   if (slide.isCentred) {
     slide.before = (slide.reach() - 1) / 2;
     slide.after = slide.reach() - 1 - slide.before;
   }
   if (!size.isConstant()) {
-    if (slide.stride <= (roundsUp ? 1 : 2) || !(slide.isCentred || roundsUp)) return ok();
-    return call.unsupported("its padding depends on a size that is not fixed")
-        .note("fix the input's sizes with --shape");
+    if (slide.stride <= (roundsUp ? 1 : 2) || !(slide.isCentred || roundsUp)) return;
+    reject(
+        call.refusal(Reason::UnsupportedFeature, "its padding depends on a size that is not fixed")
+            .advise("fix the input's sizes with --shape"));
   }
   const int64_t room = size.value() + slide.before + slide.after - slide.reach();
-  if (room < 0) return call.malformed("the window is larger than the operand");
+  if (room < 0) call.malformed("the window is larger than the operand");
   const int64_t span = (room + (roundsUp ? slide.stride - 1 : 0)) / slide.stride * slide.stride;
   // The windows' centres leave as much out at one end as at the other.
   if (slide.isCentred) slide.before -= (size.value() - 1 - span) / 2;
   slide.after = span + slide.reach() - slide.before - size.value();
-  return ok();
 }
 
-Status fitAll(const Call& call, Slides& slides, const Dims& sizes) {
-  for (size_t i = 0; i < slides.size(); ++i) CF_TRY(fit(call, slides[i], sizes[i]));
-  return ok();
+void fitAll(const Call& call, Slides& slides, const Dims& sizes) {
+  for (size_t i = 0; i < slides.size(); ++i) fit(call, slides[i], sizes[i]);
 }
 
 Attributes attributesOf(const Slides& slides) {
@@ -113,45 +111,42 @@ Flow fromRows(Builder& b, Value* rows, const Flow& x) {
   return x.with(regroup(b, rows, 0, 1, sizesOf(b, x.value, 0, x.dynamicRank)));
 }
 
-Result<Flows> lowerPooling(Call& call) {
+Flows lowerPooling(Call& call) {
   constexpr int kMostPooledAxes = 3;
   Builder& b = call.b;
   const Flow& x = call[0];
-  if (x.staticRank() == 0) return call.malformed("a scalar cannot be pooled");
-  CF_ASSIGN(const int64_t type, call.integer("poolingType"));
-  const bool takesMaximum = type == 0;
-  CF_ASSIGN(const Ints window, call.shape("poolingWindowShape"));
-  CF_ASSIGN(Slides slides, readSlides(call, window, x.staticRank()));
-  CF_TRY(fitAll(call, slides, x.staticDims()));
+  if (x.staticRank() == 0) call.malformed("a scalar cannot be pooled");
+  const bool takesMaximum = call.integer("poolingType") == 0;
+  Slides slides = readSlides(call, call.shape("poolingWindowShape"), x.staticRank());
+  fitAll(call, slides, x.staticDims());
   const auto firstMoving = std::ranges::find_if_not(slides, &Slide::isIdle);
   const int idle = static_cast<int>(firstMoving - slides.begin());
   slides.erase(slides.begin(), firstMoving);
-  if (slides.empty()) return Flows{x};
-  if (slides.size() > kMostPooledAxes)
-    return call.unsupported("it pools over more than three axes");
+  if (slides.empty()) return {x};
+  if (slides.size() > kMostPooledAxes) call.unsupported("it pools over more than three axes");
   if (std::ranges::any_of(slides,
                           [](const Slide& s) { return std::max(s.before, s.after) >= s.window; }))
-    return call.unsupported("a window lies wholly in the padding");
+    call.unsupported("a window lies wholly in the padding");
 
   Value* rows = toRows(b, x);
   Attributes attrs = attributesOf(slides);
   if (!takesMaximum && call.flag("includePad")) attrs.set("count_include_pad", 1);
   Value* y = b.add(takesMaximum ? Op::MaxPool : Op::AveragePool,
                    {cropped(b, flatten(b, rows, 1, 1 + idle), slides)}, attrs);
-  if (y->rank() < 2) return call.malformed("the window does not fit the operand");
-  return Flows{fromRows(b, regroup(b, y, 1, 2, sizesOf(b, rows, 1, 1 + idle)), x)};
+  if (y->rank() < 2) call.malformed("the window does not fit the operand");
+  return {fromRows(b, regroup(b, y, 1, 2, sizesOf(b, rows, 1, 1 + idle)), x)};
 }
 
 // x: [rows, maps, axes...] and w: [maps, channels, window...]. It is the gradient of the
 // convolution that makes x.
-Result<Value*> convolveBackwards(Call& call, Value* x, Value* w, Slides slides) {
+Value* convolveBackwards(Call& call, Value* x, Value* w, Slides slides) {
   Builder& b = call.b;
   const Ints wanted = call.function.attributes["outputShape"].shape().value_or(Ints{0});
   const bool isGiven = wanted.size() == slides.size() && !contains(wanted, 0);
   slides.erase(slides.begin());
   if (slides.empty() || !x->shape()[1].sameAs(w->shape()[0]))
-    return call.unsupported("the kernel {} does not cover the channels of {}", w->shape().str(),
-                            x->shape().str());
+    call.unsupported("the kernel {} does not cover the channels of {}", w->shape().str(),
+                     x->shape().str());
   Ints uncovered(2 * size_t{2 + slides.size()});
   for (int64_t i = 0; i < std::ssize(slides); ++i) {
     Slide& slide = slides[i];
@@ -159,8 +154,8 @@ Result<Value*> convolveBackwards(Call& call, Value* x, Value* w, Slides slides) 
     const Dim size = isGiven           ? Dim(wanted[1 + i])
                      : slide.isCentred ? span + 1
                                        : span + (slide.window - slide.before - slide.after);
-    if (slide.dilation != 1) return call.unsupported("it is both transposed and dilated");
-    CF_TRY(fit(call, slide, size));
+    if (slide.dilation != 1) call.unsupported("it is both transposed and dilated");
+    fit(call, slide, size);
     uncovered[2 + i] = std::max<int64_t>(-slide.before, 0);
     uncovered[2 + i + x->rank()] = std::max<int64_t>(-slide.after, 0);
   }
@@ -169,13 +164,13 @@ Result<Value*> convolveBackwards(Call& call, Value* x, Value* w, Slides slides) 
 }
 
 // x: [rows, channels, axes...] and w: [maps, channels, window...].
-Result<Value*> convolve(Call& call, Value* x, Value* w, Slides slides) {
+Value* convolve(Call& call, Value* x, Value* w, Slides slides) {
   Builder& b = call.b;
-  CF_ASSIGN(const int64_t groups, call.integer("groups", 1));
+  const int64_t groups = call.integer("groups", 1);
   const Dims sizes(x->shape().dims().begin() + 1, x->shape().dims().end());
-  if (groups < 1) return call.malformed("it has {} groups", groups);
+  if (groups < 1) call.malformed("it has {} groups", groups);
   slides.front().window *= groups;
-  CF_TRY(fitAll(call, slides, sizes));
+  fitAll(call, slides, sizes);
   const Slide channels = slides.front();
   if (slides.size() > 1 && sizes.front().is(channels.window) && channels.before == 0 &&
       channels.after == 0) {
@@ -184,48 +179,47 @@ Result<Value*> convolve(Call& call, Value* x, Value* w, Slides slides) {
     if (groups > 1) attrs.set("group", groups);
     return b.add(Op::Conv, {cropped(b, x, slides), w}, attrs);
   }
-  if (groups > 1) return call.unsupported("the groups do not cover the channels");
+  if (groups > 1) call.unsupported("the groups do not cover the channels");
   // The window moves along the channels too, and each map's results lie together there.
   Value* y = b.add(Op::Conv, {cropped(b, b.unsqueeze(x, {1}), slides), b.unsqueeze(w, {1})},
                    attributesOf(slides));
   return y->rank() < 3 ? y : flatten(b, y, 1, 3);
 }
 
-Result<Flows> lowerConvolution(Call& call) {
+Flows lowerConvolution(Call& call) {
   Builder& b = call.b;
   const Flow& x = call[1];
   const int rank = x.staticRank();
   const std::optional<Ints> kernel = call[0].value->shape().constant();
   if (call[0].dynamicRank != kNoBatch || !kernel)
-    return call.unsupported("its kernel has dynamic axes or free sizes");
+    call.unsupported("its kernel has dynamic axes or free sizes");
   if (rank == 0 || std::ssize(*kernel) < rank)
-    return call.malformed("the kernel {} does not fit {}", call[0].value->shape().str(),
-                          x.value->shape().str());
-  if (std::ssize(*kernel) > rank + 1) return call.unsupported("its maps have several axes");
-  CF_ASSIGN(const Ints sharing, call.integers("sharing"));
-  if (contains(sharing, 0)) return call.unsupported("its weights are not shared between positions");
-  CF_ASSIGN(const Slides slides, readSlides(call, {kernel->end() - rank, kernel->end()}, rank));
+    call.malformed("the kernel {} does not fit {}", call[0].value->shape().str(),
+                   x.value->shape().str());
+  if (std::ssize(*kernel) > rank + 1) call.unsupported("its maps have several axes");
+  if (contains(call.integers("sharing"), 0))
+    call.unsupported("its weights are not shared between positions");
+  const Slides slides = readSlides(call, {kernel->end() - rank, kernel->end()}, rank);
   Value* w = withStaticRank(b, call[0], rank + 1);
-  CF_ASSIGN(Value* const y,
-            (call.flag("transpose") ? convolveBackwards : convolve)(call, toRows(b, x), w, slides));
-  return Flows{fromRows(b, y, x)};
+  Value* y = (call.flag("transpose") ? convolveBackwards : convolve)(call, toRows(b, x), w, slides);
+  return {fromRows(b, y, x)};
 }
 
 // The number of steps that a convolution along the sequence leaves. That axis follows the channels.
-Result<Flows> lowerConvolutionSequenceShape(Call& call) {
+Flows lowerConvolutionSequenceShape(Call& call) {
   Builder& b = call.b;
   const Flow& x = call[1];
   const int rank = x.staticRank() + 1;
   const std::optional<Ints> kernel = call[0].value->shape().constant();
   if (!x.isSequence() || rank < 2 || !kernel || std::ssize(*kernel) < rank)
-    return call.malformed("its kernel does not fit its sequence");
-  if (x.lengths) return call.unsupported("the data decides the lengths of its sequences");
-  CF_ASSIGN(const Slides slides, readSlides(call, {kernel->end() - rank, kernel->end()}, rank));
+    call.malformed("its kernel does not fit its sequence");
+  if (x.lengths) call.unsupported("the data decides the lengths of its sequences");
+  const Slides slides = readSlides(call, {kernel->end() - rank, kernel->end()}, rank);
   const Slide& time = slides[1];
   const int64_t lost = time.isCentred ? 1 : time.reach() - time.before - time.after;
   Value* steps = b.add(Op::Add, {b.sizeOf(x.value, 0), b.intScalar(time.stride - lost)});
   steps = b.cast(b.add(Op::Div, {steps, b.intScalar(time.stride)}), x.value->dtype());
-  return Flows{{spread(b, steps, {b.sizeOf(x.value, 1), b.intScalar(1)}), kBatch}};
+  return {{spread(b, steps, {b.sizeOf(x.value, 1), b.intScalar(1)}), kBatch}};
 }
 
 constexpr Lowering kWindowLowerings[] = {

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "read/common/rejection.h"
 #include "read/keras/files/rehearsal.h"
-#include "read/keras/rejection.h"
 
 namespace cellfuse::keras {
 namespace {
@@ -70,11 +70,10 @@ void refuseFilterPlugins(hid_t creation, const std::string& path) {
     const H5Z_filter_t filter =
         H5Pget_filter2(creation, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
     if (filter >= H5Z_FILTER_RESERVED)
-      throw Rejection(
-          refuse(Reason::UnsupportedFeature, {},
-                 "the weight {} needs the HDF5 filter plugin {}, and no plugin is loaded", path,
-                 filter)
-              .note("save it again without compression, or with gzip"));
+      reject(refuse(Reason::UnsupportedFeature, {},
+                    "the weight {} needs the HDF5 filter plugin {}, and no plugin is loaded", path,
+                    filter)
+                 .note("save it again without compression, or with gzip"));
   }
 }
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "files/mapped_file.h"
 #include "ir/tensor.h"
-#include "support/mapped_file.h"
 
 namespace cellfuse::keras {
 

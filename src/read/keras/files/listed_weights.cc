@@ -2,8 +2,8 @@
 #include <unordered_set>
 
 #include "ir/attributes.h"
+#include "read/common/rejection.h"
 #include "read/keras/files/weights.h"
-#include "read/keras/rejection.h"
 
 namespace cellfuse::keras {
 namespace {
@@ -153,8 +153,8 @@ void bindListedWeights(LayerSpec& model, const Hdf5File& file) {
     LayerSpec& layer = *child.layer;
     try {
       bindLayer(layer, "model_weights/" + layer.name, file);
-    } catch (const Rejection& rejection) {
-      layer.weightProblem = rejection.refusal;
+    } catch (const Refused& refused) {
+      layer.weightProblem = refused.refusal;
     }
   }
 }

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "read/keras/rejection.h"
+#include "read/common/rejection.h"
 
 namespace cellfuse::keras {
 namespace {

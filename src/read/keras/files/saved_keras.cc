@@ -1,11 +1,11 @@
 #include "read/keras/files/saved_keras.h"
 
+#include "files/lookalikes.h"
+#include "read/common/rejection.h"
 #include "read/keras/files/keras1.h"
 #include "read/keras/files/merged_models.h"
 #include "read/keras/files/weights.h"
 #include "read/keras/reader.h"
-#include "read/keras/rejection.h"
-#include "support/lookalikes.h"
 
 namespace cellfuse {
 namespace keras {
@@ -32,7 +32,7 @@ Refusal withoutDescription(const Hdf5File& file) {
 
 SavedKeras loadH5(const Hdf5File& file) {
   const auto json = rootText(file, "model_config");
-  if (!json) throw Rejection(withoutDescription(file));
+  if (!json) reject(withoutDescription(file));
   SavedKeras saved{.format = "keras-h5",
                    .version = Version::parse(rootText(file, "keras_version").value_or("1.0")),
                    .description = std::make_unique<Config>(Config::parse(*json))};
@@ -55,8 +55,7 @@ struct Archive {
     if (!has(member)) malformed("the Keras archive has no {}", member);
     const std::string description = tree.spellingOf(folder + '/' + kDescription);
     SharedBytes bytes = orThrow(tree.readPart(folder + '/' + member, description));
-    if (bytes.view.empty())
-      throw Rejection(lookalikeOf({})->refusal(Reason::MalformedModel, member));
+    if (bytes.view.empty()) reject(lookalikeOf({})->refusal(Reason::MalformedModel, member));
     return bytes;
   }
   Config json(const char* member) const {

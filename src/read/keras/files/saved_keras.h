@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "files/file_tree.h"
 #include "read/keras/spec.h"
-#include "support/file_tree.h"
 
 namespace cellfuse::keras {
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <unordered_set>
 
+#include "read/common/rejection.h"
 #include "read/keras/files/weights.h"
-#include "read/keras/rejection.h"
 
 namespace cellfuse::keras {
 namespace {
@@ -101,8 +101,8 @@ class Binder {
         if (dataset.empty()) malformed("the weight {} is missing", slot.path);
         layer.weights.push_back(file_.tensor(dataset));
       }
-    } catch (const Rejection& rejection) {
-      layer.weightProblem = rejection.refusal;
+    } catch (const Refused& refused) {
+      layer.weightProblem = refused.refusal;
     }
     if (!layer.children.empty() && layer.children[0].isInList) {
       bindList(layer, below(group, layer.children[0].attribute));

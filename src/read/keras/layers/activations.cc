@@ -21,22 +21,22 @@ Term swish(In x) { return x * x.apply(Op::Sigmoid); }
 Term hardSwish(In x) { return x * hardSigmoid(x, 1.0F / 6); }
 
 Term glu(In x) {
-  const Values halves = x.b.addMany(Op::Split, {x}, 2, {{"axis", -1}});
+  const Values halves = x.builder().addMany(Op::Split, {x}, 2, {{"axis", -1}});
   return x.with(halves[0]) * x.with(halves[1]).apply(Op::Sigmoid);
 }
 
 Term sparsePlus(In x) {
   const Term shifted = x.clip(-1, 1) + 1.0;
-  return (shifted * shifted * 0.25).where(x.apply(Op::Less, 1.0), x);
+  return (shifted * shifted * 0.25).keptWhere(x.apply(Op::Less, 1.0), x);
 }
 
 // The threshold is the largest of (sum of the k greatest entries - 1) / k.
 Term sparsemax(In x) {
-  Builder& b = x.b;
+  Builder& b = x.builder();
   Value* size = b.sizeOf(x, -1);
   Value* sorted = b.addMany(Op::TopK, {x, b.shapeFrom({size})}, 2)[0];
-  const Term sums = x.with(sorted).apply(Op::CumSum, b.intScalar(x.value->rank() - 1));
-  const Term counts = x.with(b.cast(b.iota(size), x.value->dtype())) + 1.0;
+  const Term sums = x.with(sorted).apply(Op::CumSum, b.intScalar(x->rank() - 1));
+  const Term counts = x.with(b.cast(b.iota(size), x->dtype())) + 1.0;
   return (x - ((sums - 1.0) / counts).reduce(Op::ReduceMax, {-1})).apply(Op::Relu);
 }
 
@@ -88,7 +88,7 @@ constexpr NamedActivation kActivations[] = {
   Refusal refusal =
       refuse(Reason::UnsupportedOperator, {}, "the activation {} is not built in", name);
   if (!why.empty()) refusal.notes.emplace_back(why);
-  throw Rejection(
+  reject(
       std::move(refusal).note("cellfuse never runs a model's code; export a SavedModel with "
                               "model.export() and convert that"));
 }
@@ -112,8 +112,8 @@ Term relu(In x, const Config& config) {
   const double threshold = config["threshold"].real(0);
   const Config& limit = config["max_value"];
   if (limit.isNull() && threshold == 0) return slope == 0 ? x.apply(Op::Relu) : leakyRelu(x, slope);
-  Term y = threshold == 0 ? x : x.where(x.apply(Op::Greater, threshold), 0.0);
-  if (!limit.isNull()) y.value = y.clip(0, limit.real());
+  Term y = threshold == 0 ? x : x.keptWhere(x.apply(Op::Greater, threshold), 0.0);
+  if (!limit.isNull()) y = y.clip(0, limit.real());
   return slope == 0 ? y : y - (threshold - x).apply(Op::Relu) * slope;
 }
 
@@ -155,7 +155,7 @@ KerasTensors lowerActivation(Call& call) {
 
 KerasTensors lowerPRelu(Call& call) {
   const Term x{call.b, call.floats(1)};
-  Value* slopes = call.b.constant(call.weight(0, Ints(x.value->rank() - 1, -1)));
+  Value* slopes = call.b.constant(call.weight(0, Ints(x->rank() - 1, -1)));
   checkBroadcast(x, slopes);
   return call.keepingMask(x.apply(Op::PRelu, slopes));
 }
@@ -163,7 +163,7 @@ KerasTensors lowerPRelu(Call& call) {
 KerasTensors lowerSoftmax(Call& call) {
   const Term x{call.b, call.floats(1)};
   const Config& axis = call.config["axis"];
-  const Ints axes = checkedAxes(axis.isNull() ? Ints{-1} : axis.integers(), x.value->rank());
+  const Ints axes = checkedAxes(axis.isNull() ? Ints{-1} : axis.integers(), x->rank());
   const KerasTensors second = call.argument(1, {}).flattened();
   Value* mask = second.empty() ? call.mask() : call.b.cast(second[0].value, DType::Bool);
   if (mask) checkBroadcast(x, mask);
@@ -215,17 +215,17 @@ Term maskedSoftmax(const Term& x, const Ints& axes, Value* mask, Version version
   constexpr double kVeryNegative = -1e9;
   Term y = x;
   if (mask && (selects || version >= Version{3, 13})) {
-    y.value = x.where(mask, kVeryNegative);
+    y = x.keptWhere(mask, kVeryNegative);
   } else if (mask) {
-    y.value = x + x.number(0).where(mask, kVeryNegative);
+    y = x + x.number(0).keptWhere(mask, kVeryNegative);
   }
   if (axes.size() == 1) {
-    y.value = y.apply(Op::Softmax, {{"axis", axes[0]}});
+    y = y.apply(Op::Softmax, {{"axis", axes[0]}});
   } else {
     const Term powers = (y - y.reduce(Op::ReduceMax, axes)).apply(Op::Exp);
-    y.value = powers / powers.reduce(Op::ReduceSum, axes);
+    y = powers / powers.reduce(Op::ReduceSum, axes);
   }
-  return mask && version >= Version{3, 10} ? y.where(mask, 0.0) : y;
+  return mask && version >= Version{3, 10} ? y.keptWhere(mask, 0.0) : y;
 }
 
 Strings activationNames() {

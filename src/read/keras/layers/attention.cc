@@ -78,7 +78,7 @@ KerasTensors lowerAttention(Call& call) {
   const Term weights = maskedSoftmax(
       scores, {2}, mask, call.since(3, 16) ? call.context.version : Version{2, 0}, false);
   Term output = weights.apply(Op::MatMul, value);
-  if (inputs[0].mask) output.value = output.where(spread(b, inputs[0].mask, 2), 0.0);
+  if (inputs[0].mask) output = output.keptWhere(spread(b, inputs[0].mask, 2), 0.0);
   KerasTensors results{{output, call.context.listLayersKeepMasks() ? inputs[0].mask : nullptr}};
   if (flagOf(call, 3, "return_attention_scores")) results.push_back({weights});
   return results;
@@ -202,8 +202,7 @@ KerasTensors lowerMultiAxis(Call& call, const KerasTensor& query, const KerasTen
       maskedSoftmax(scores, countingFrom(firstAsking + std::ssize(axes), std::ssize(axes)), mask,
                     call.context.version, call.config["softmax_robust_masking"].flag());
   Term heads = einsum(pairs + "," + source + "->" + target, weights, projected(value, "value"));
-  if (call.config["use_gate"].flag())
-    heads.value = heads * projected(query, "gate").apply(Op::Sigmoid);
+  if (call.config["use_gate"].flag()) heads = heads * projected(query, "gate").apply(Op::Sigmoid);
   KerasTensors results{{project(call, heads, "output", 2)}};
   if (flagOf(call, Call::kKeywordOnly, "return_attention_scores")) results.push_back({weights});
   return results;
@@ -242,7 +241,7 @@ KerasTensors lowerMultiHead(Call& call) {
                     isFused || call.config["softmax_robust_masking"].flag());
   Term heads = q.with(b.transpose(weights.apply(Op::MatMul, v), {0, 2, 1, 3}));
   if (call.config["use_gate"].flag())
-    heads.value = heads * project(call, queries, "gate", 1).apply(Op::Sigmoid);
+    heads = heads * project(call, queries, "gate", 1).apply(Op::Sigmoid);
   KerasTensors results{{project(call, heads, "output", 2), query.mask}};
   if (returnsScores) results.push_back({weights});
   if (call.since(3, 8) && call.layer.className == "MultiHeadAttention")

@@ -100,7 +100,7 @@ Term affine(Builder& b, Value* x, Value* kernel, Value* bias) {
 
 std::vector<Term> gatesOf(const Term& packed, int count) {
   std::vector<Term> gates;
-  for (Value* part : packed.b.addMany(Op::Split, {packed}, count, {{"axis", 1}}))
+  for (Value* part : packed.builder().addMany(Op::Split, {packed}, count, {{"axis", 1}}))
     gates.push_back(packed.with(part));
   return gates;
 }
@@ -116,7 +116,7 @@ Values lstmStep(const Term& sums, const Term& c, const Values& peepholes, const 
 
 Value* gruStep(const Term& input, const Term& h, const Weights& w, bool resetAfter,
                const Activations& f) {
-  Builder& b = h.b;
+  Builder& b = h.builder();
   const std::vector<Term> x = gatesOf(input, kGruGates);
   const int64_t units = staticSize(w.recurrent, 0);
   const auto fromState = [&](Value* state, int64_t gate) {

@@ -1,6 +1,7 @@
 #include "ir/indexing.h"
 
 #include <cmath>
+#include "ops/views.h"
 #include "read/keras/layers/activations.h"
 #include "read/keras/layers/table.h"
 
@@ -12,7 +13,7 @@ KerasTensors lowerDense(Call& call) {
   const Term x{b, call.floats(1)};
   const int64_t units = call.config.at("units").integer();
   Term y = x.apply(Op::MatMul, b.constant(call.weight(0, {staticSize(x, -1), units})));
-  if (call.config["use_bias"].flag(true)) y.value = y + b.constant(call.weight(1, {units}));
+  if (call.config["use_bias"].flag(true)) y = y + b.constant(call.weight(1, {units}));
   return call.keepingMask(activate(y, call.config["activation"], call.context.version));
 }
 
@@ -31,7 +32,7 @@ KerasTensors lowerTernaryDense(Call& call) {
     weight = std::abs(weight) > threshold ? std::copysign(given.isNull() ? mean : 1, weight) : 0;
   Term y =
       x.apply(Op::MatMul, b.constant(Tensor::fromDoubles(call.dtype(), stored.dims(), kernel)));
-  if (call.config["use_bias"].flag(true)) y.value = y + b.constant(call.weight(1, {units}));
+  if (call.config["use_bias"].flag(true)) y = y + b.constant(call.weight(1, {units}));
   return call.keepingMask(activate(y, call.config["activation"], call.context.version));
 }
 
@@ -60,7 +61,7 @@ KerasTensors lowerMaxoutDense(Call& call) {
   const Tensor kernels = call.weight(0, {-1, staticSize(x, 1), -1});
   Term pieces = x.apply(Op::MatMul, b.constant(kernels));  // [pieces, B, units]
   if (call.layer.slots.size() > 1)
-    pieces.value =
+    pieces =
         pieces + b.unsqueeze(b.constant(call.weight(1, {kernels.dim(0), kernels.dim(2)})), {1});
   return Call::droppingMask(pieces.reduce(Op::ReduceMax, {0}, false));
 }
@@ -77,7 +78,7 @@ KerasTensors lowerEinsumDense(Call& call) {
   if (!parseEinsum(equation, {x->rank(), kernel->rank()}))
     malformed("the equation {} does not fit the layer's input and kernel", equation);
   Term y{b, b.add(Op::Einsum, {x, kernel}, {{"equation", equation}})};
-  if (call.layer.slots.size() > 1) y.value = y + b.constant(call.weight(1));
+  if (call.layer.slots.size() > 1) y = y + b.constant(call.weight(1));
   return Call::droppingMask(activate(y, call.config["activation"], call.context.version));
 }
 
@@ -113,10 +114,10 @@ KerasTensors lowerReversibleEmbedding(Call& call) {
 
 KerasTensors lowerMasking(Call& call) {
   const Term x{call.b, call.input().value};
-  if (x.value->rank() < 1) malformed("Masking needs an axis of features");
+  if (x->rank() < 1) malformed("Masking needs an axis of features");
   Value* differs = notEqual(call.b, x, x.number(call.config["mask_value"].real(0)));
   Value* mask = anyAlong(call.b, differs, {-1});
-  return {{x.where(call.b.unsqueeze(mask, {-1}), 0.0), mask}};
+  return {{x.keptWhere(call.b.unsqueeze(mask, {-1}), 0.0), mask}};
 }
 
 KerasTensors lowerIdentity(Call& call) {

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "read/keras/rejection.h"
+#include "ir/size_names.h"
+#include "read/common/rejection.h"
 
 namespace cellfuse::keras {
 namespace {
@@ -40,7 +41,7 @@ void checkBroadcast(const Value* x, const Value* y) {
 }
 
 int64_t staticSize(const Value* x, int64_t axis) {
-  const Dim size = x->shape()[axis];
+  const Dim size = unpinned(x->shape()[axis]);
   return size.isConstant() ? size.value() : -1;
 }
 

@@ -2,6 +2,7 @@
 #include <cctype>
 
 #include "ir/indexing.h"
+#include "ops/views.h"
 #include "read/keras/layers/activations.h"
 #include "read/keras/layers/operands.h"
 #include "read/keras/layers/table.h"
@@ -36,7 +37,7 @@ Term rsqrt(In x) { return x.apply(Op::Sqrt).apply(Op::Reciprocal); }
 // Kahan's correction keeps the precision near 0.
 Term log1p(In x) {
   const Term u = x + 1.0;
-  return x.where(u.apply(Op::Equal, 1.0), u.apply(Op::Log) * (x / (u - 1.0)));
+  return x.keptWhere(u.apply(Op::Equal, 1.0), u.apply(Op::Log) * (x / (u - 1.0)));
 }
 
 KerasTensors absolute(Call& call) {
@@ -79,7 +80,7 @@ KerasTensors softmax(Call& call) {
   const Term x = floatOperand(call);
   const Config& axis = optionOf(call, {"axis"});
   if (call.since(3) && axis.isNull()) unsupported("it works on all axes at once");
-  return {{x.apply(kOp, {{"axis", checkedAxis(axis.integer(-1), x.value->rank())}})}};
+  return {{x.apply(kOp, {{"axis", checkedAxis(axis.integer(-1), x->rank())}})}};
 }
 
 Values pairOf(Call& call) {
@@ -178,14 +179,13 @@ bool keepsDims(const Call& call) { return optionOf(call, {"keepdims"}).flag(); }
 template <Op kOp>
 KerasTensors reduction(Call& call) {
   Term x{call.b, operandOf(call, 0)};
-  if (kOp == Op::ReduceLogSumExp || (kOp == Op::ReduceMean && call.since(3)))
-    x.value = asFloat(call, x);
+  if (kOp == Op::ReduceLogSumExp || (kOp == Op::ReduceMean && call.since(3))) x = asFloat(call, x);
   const bool counts = kOp == Op::ReduceSum || kOp == Op::ReduceProd;
-  const DType dtype = x.value->dtype();
+  const DType dtype = x->dtype();
   if (counts && call.since(3) && !isFloat(dtype) && bitsOf(dtype) < 32)
-    x.value = call.b.cast(x, dtype == DType::U8 || dtype == DType::U16 ? DType::U32 : DType::I32);
+    x = call.b.cast(x, dtype == DType::U8 || dtype == DType::U16 ? DType::U32 : DType::I32);
   if (const Config& wanted = optionOf(call, {"dtype"}); !wanted.isNull())
-    x.value = call.b.cast(x.value, dtypeNamedInKeras(wanted.text()));
+    x = call.b.cast(x, dtypeNamedInKeras(wanted.text()));
   return {{x.reduce(kOp, reducedAxes(call, x), keepsDims(call))}};
 }
 
@@ -209,8 +209,8 @@ KerasTensors position(Call& call) {
   const Term x{call.b, operandOf(call, 0)};
   const Config& axis = optionOf(call, {"axis"});
   if (axis.isNull() && call.since(3)) unsupported("it works on all axes at once");
-  Value* index = x.apply(kOp, {{"axis", checkedAxis(axis.integer(0), x.value->rank())},
-                               {"keepdims", keepsDims(call)}});
+  Value* index = x.apply(
+      kOp, {{"axis", checkedAxis(axis.integer(0), x->rank())}, {"keepdims", keepsDims(call)}});
   const std::string dtype = optionOf(call, {"output_type"}).text(call.since(3) ? "int32" : "int64");
   return {{call.b.cast(index, dtypeNamedInKeras(dtype))}};
 }

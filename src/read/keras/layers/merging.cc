@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
+#include "ir/walk.h"
 #include "read/keras/layers/math.h"
 #include "read/keras/layers/table.h"
 
@@ -48,7 +49,7 @@ KerasTensors alignedInputs(Call& call) {
 
 Term fold(Call& call, Op op, const KerasTensors& inputs) {
   Term total{call.b, inputs[0].value};
-  for (size_t i = 1; i < inputs.size(); ++i) total.value = total.apply(op, inputs[i].value);
+  for (size_t i = 1; i < inputs.size(); ++i) total = total.apply(op, inputs[i].value);
   return total;
 }
 
@@ -76,9 +77,10 @@ KerasTensors lowerMultiply(Call& call) {
   Value* mask = mergedMask(call, inputs);
   if (!anyInputSuffices(call)) return {{fold(call, Op::Mul, inputs), mask}};
   for (KerasTensor& input : inputs)
-    if (input.mask) input.value = Term{b, input.value}.where(maskOfElements(b, input.mask), 1.0);
+    if (input.mask)
+      input.value = Term{b, input.value}.keptWhere(maskOfElements(b, input.mask), 1.0);
   const Term product = fold(call, Op::Mul, inputs);
-  return {{mask ? product.where(maskOfElements(b, mask), 0.0) : product, mask}};
+  return {{mask ? product.keptWhere(maskOfElements(b, mask), 0.0) : product, mask}};
 }
 
 /// Since Keras 3.4, each side stands in for the other where that is masked.
@@ -91,8 +93,8 @@ KerasTensors lowerExtremum(Call& call) {
   for (size_t i = 1; i < inputs.size(); ++i) {
     Term left{b, total.value};
     Term right{b, inputs[i].value};
-    if (inputs[i].mask) right.value = right.where(maskOfElements(b, inputs[i].mask), left);
-    if (total.mask) left.value = left.where(maskOfElements(b, total.mask), right);
+    if (inputs[i].mask) right = right.keptWhere(maskOfElements(b, inputs[i].mask), left);
+    if (total.mask) left = left.keptWhere(maskOfElements(b, total.mask), right);
     total = {left.apply(kOp, right), mergedMask(call, {total, inputs[i]})};
   }
   return {total};
@@ -139,12 +141,12 @@ KerasTensors dot(Call& call, const Ints& axes, bool normalizes) {
   char label = 'c';
   for (const int i : {0, 1}) {
     const Term x{b, b.cast(inputs[i].value, call.dtype())};
-    const int axis = checkedAxis(i == 0 ? axes.front() : axes.back(), x.value->rank());
-    if (axis == 0 || x.value->rank() > 10)
-      malformed("Dot cannot take axis {} of {}", axis, x.value->shape().str());
+    const int axis = checkedAxis(i == 0 ? axes.front() : axes.back(), x->rank());
+    if (axis == 0 || x->rank() > 10)
+      malformed("Dot cannot take axis {} of {}", axis, x->shape().str());
     operands.push_back(normalizes ? unitLength(x, {axis}, call.since(3) ? 1e-30 : 1e-12) : x);
     equation += i == 0 ? "a" : ",a";
-    for (int k = 1; k < x.value->rank(); ++k) {
+    for (int k = 1; k < x->rank(); ++k) {
       equation += k == axis ? 'b' : label;
       if (k != axis) result += label++;
     }

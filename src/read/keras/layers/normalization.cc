@@ -43,8 +43,8 @@ Slots affineSlots(const LayerSpec& layer, Version /*version*/) {
 
 Term applyAffine(Call& call, Term y, const Value* x, const Ints& axes) {
   size_t slot = 0;
-  if (scales(call.config)) y.value = y * weightAlong(call, slot++, x, axes);
-  if (centres(call.config)) y.value = y + weightAlong(call, slot, x, axes);
+  if (scales(call.config)) y = y * weightAlong(call, slot++, x, axes);
+  if (centres(call.config)) y = y + weightAlong(call, slot, x, axes);
   return y;
 }
 
@@ -77,7 +77,7 @@ KerasTensors lowerLayerNorm(Call& call) {
   const Ints axes = axesOf(call, x);
   if (axes.empty()) malformed("it has no axis");
   const double epsilon = call.config["epsilon"].real(1e-3);
-  const bool isTrailing = axes[0] + std::ssize(axes) == x.value->rank();
+  const bool isTrailing = axes[0] + std::ssize(axes) == x->rank();
   const bool onlyScales = call.config["rms_scaling"].flag();
   if (isTrailing && scales(call.config) && !onlyScales) {
     Values operands{x, weightAlong(call, 0, x, axes)};
@@ -141,10 +141,10 @@ KerasTensors lowerNormalization(Call& call) {
     std::vector<double> numbers;
     flattenNumbers(call.config.at(key), numbers);
     if (numbers.size() == 1) return x.number(numbers[0]);
-    Ints shape(x.value->rank(), 1);
+    Ints shape(x->rank(), 1);
     for (const int64_t axis : axes) shape[axis] = staticSize(x, axis);
     if (checkedElementCount(shape) != std::ssize(numbers))
-      malformed("its {} does not fit the input {}", key, x.value->shape().str());
+      malformed("its {} does not fit the input {}", key, x->shape().str());
     return x.with(call.b.constant(Tensor::fromDoubles(call.dtype(), shape, numbers)));
   };
   const Term mean = statistic(0, "mean");

@@ -35,7 +35,7 @@ KerasTensors lowerGlobal(Call& call) {
   if (mask->rank() != 2) malformed("its mask has the shape {}", mask->shape().str());
   mask = b.unsqueeze(mask, {call.channelsFirst() ? 1 : 2});
   const Term count = x.with(b.cast(mask, call.dtype())).reduce(Op::ReduceSum, axes, keepDims);
-  return Call::droppingMask(x.where(mask, 0.0).reduce(Op::ReduceSum, axes, keepDims) / count);
+  return Call::droppingMask(x.keptWhere(mask, 0.0).reduce(Op::ReduceSum, axes, keepDims) / count);
 }
 
 /// Output i of n covers the inputs from floor(i * length / n) up to ceil((i + 1) * length / n).
@@ -56,7 +56,7 @@ KerasTensors lowerAdaptive(Call& call) {
       Value* part = b.sliceBetween(x, axis, length * i / n, (length * (i + 1) + (n - 1)) / n);
       parts.push_back(x.with(part).reduce(kOp, {axis}));
     }
-    x.value = b.concat(parts, axis++);
+    x = b.concat(parts, axis++);
   }
   return Call::droppingMask(x);
 }

@@ -4,7 +4,7 @@
 #include <limits>
 #include <map>
 
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/common/tensorflow/ops/search.h"
 #include "read/keras/layers/math.h"
 #include "read/keras/layers/table.h"
@@ -45,8 +45,8 @@ Extent proportioned(const Extent& given, const Extent& wanted) {
   const auto fitted = [](const Term& ideal, Value* most) {
     return ideal.apply(Op::Min, most).apply(Op::Max, 1.0);
   };
-  return {fitted(given.width * wanted.height.value / wanted.width.value, given.height),
-          fitted(given.height * wanted.width.value / wanted.height.value, given.width)};
+  return {fitted(given.width * wanted.height / wanted.width, given.height),
+          fitted(given.height * wanted.width / wanted.height, given.width)};
 }
 
 Value* centreOf(Builder& b, Value* x, const Extent& part) {
@@ -84,12 +84,11 @@ KerasTensors lowerCenterCrop(Call& call) {
   return Call::droppingMask(onImages(call, call.floats(), [&](Value* x) {
     const Extent given = Extent::of(b, x);
     const Extent other = proportioned(given, wanted);
-    Value* fits =
-        given.height.apply(Op::GreaterOrEqual, wanted.height.value)
-            .apply(Op::And, given.width.apply(Op::GreaterOrEqual, wanted.width.value).value);
-    Value* part = centreOf(b, x,
-                           {wanted.height.where(fits, other.height.value),
-                            wanted.width.where(fits, other.width.value)});
+    Value* fits = given.height.apply(Op::GreaterOrEqual, wanted.height)
+                      .apply(Op::And, given.width.apply(Op::GreaterOrEqual, wanted.width));
+    Value* part = centreOf(
+        b, x,
+        {wanted.height.keptWhere(fits, other.height), wanted.width.keptWhere(fits, other.width)});
     return constantInt(fits) == 1
                ? part
                : resizeImages(call, part, wanted.height, wanted.width, "bilinear");
@@ -109,7 +108,7 @@ KerasTensors lowerAugmentation(Call& call) {
 // Categories.
 
 std::string outputModeOf(const Call& call, std::string_view otherwise) {
-  if (call.config["sparse"].flag()) unsupported("ONNX has no sparse outputs");
+  if (call.config["sparse"].flag()) unsupported("sparse outputs cannot be converted");
   const std::string mode = call.config["output_mode"].text(otherwise);
   return mode == "binary" ? "multi_hot" : mode;
 }
@@ -128,7 +127,7 @@ KerasTensors encode(Call& call, Value* indices, const std::string& mode, int64_t
       mode == "one_hot" && staticSize(indices, -1) == 1 && (rank > 1 || !call.since(3));
   const Term column{b, b.cast(endsInOne ? indices : b.unsqueeze(indices, {rank}), DType::I64)};
   Term hot{b, b.cast(column.apply(Op::Equal, b.iota(b.intScalar(depth))), dtype)};
-  if (mode != "one_hot") hot.value = hot.reduce(Op::ReduceSum, {rank - 1}, false);
+  if (mode != "one_hot") hot = hot.reduce(Op::ReduceSum, {rank - 1}, false);
   return Call::droppingMask(mode == "multi_hot" ? hot.apply(Op::Min, 1.0) : hot);
 }
 
@@ -208,7 +207,7 @@ KerasTensors lowerIntegerLookup(Call& call) {
   };
   Value* outside = b.intScalar(buckets == 0 ? -1 : firstBucket);
   if (buckets > 1) outside = x.apply(Op::Mod, b.intScalar(buckets)) + outside;
-  Value* found = at(indices).where(at(tokens).apply(Op::Equal, x.value), outside);
+  Value* found = at(indices).keptWhere(at(tokens).apply(Op::Equal, x), outside);
   const int64_t depth =
       config["pad_to_max_tokens"].flag() ? config.at("max_tokens").integer() : next;
   return encode(call, found, mode, depth,

@@ -38,7 +38,7 @@ Value* swapBatchAndTime(Builder& b, const LayerSpec& layer, Value* x) {
 /// The layer's cells from the first to the last; each feeds the next.
 void collectCells(Call& call, int64_t inputSize, std::vector<StepCell>& cells) {
   const LayerSpec& layer = call.layer;
-  if (layer.weightProblem) throw Rejection(*layer.weightProblem);
+  if (layer.weightProblem) reject(*layer.weightProblem);
   if (layer.className == "RNN" || layer.className == "StackedRNNCells") {
     if (layer.children.empty()) malformed("it has no cells");
     for (const auto& child : layer.children) {
@@ -101,11 +101,11 @@ Values scan(Builder& b, const std::vector<StepCell>& cells, const Values& initia
     const Values before(first, first + std::ssize(cell.stateSizes));
     const Values after = cell.step(inner, x, before);
     for (size_t i = 0; i < after.size(); ++i)
-      results.push_back(counts ? Term{inner, after[i]}.where(counts, before[i]) : after[i]);
+      results.push_back(counts ? Term{inner, after[i]}.keptWhere(counts, before[i]) : after[i]);
     x = after[0];
     output = results[results.size() - after.size()];
   }
-  results.push_back(counts && zeroWhereMasked ? Term{inner, x}.where(counts, 0.0) : output);
+  results.push_back(counts && zeroWhereMasked ? Term{inner, x}.keptWhere(counts, 0.0) : output);
   body->setResults(results);
   return b.addScan(initial, mask ? Values{steps, mask} : Values{steps}, std::move(body))->results();
 }
@@ -175,22 +175,22 @@ Outcome runLayer(Call& call, const Run& run) {
   const bool startsFromZero =
       mask && (isStateful || !run.initialStates.empty()) && !call.context.maskedStepsOutputState();
   if (!returnsSequences(layer)) {
-    output.value = states[states.size() - cells.back().stateSizes.size()];
+    output = states[states.size() - cells.back().stateSizes.size()];
     if (mask && run.zeroWhereMasked) {
-      output.value = output.where(b.pick(mask, 0, -1), 0.0);
+      output = output.keptWhere(b.pick(mask, 0, -1), 0.0);
     } else if (startsFromZero) {
-      output.value = output.where(anyAlong(b, mask, {0}), 0.0);
+      output = output.keptWhere(anyAlong(b, mask, {0}), 0.0);
     }
   } else {
     if (startsFromZero && !zeroesInStep) {
       const Term seen = output.with(b.cast(mask, DType::F32)).apply(Op::CumSum, b.intScalar(0));
-      output.value = output.where(seen.apply(Op::Greater, 0.0), 0.0);
+      output = output.keptWhere(seen.apply(Op::Greater, 0.0), 0.0);
     }
-    if (zeroesOutOfStep) output.value = output.where(forwardMask, 0.0);
-    output.value = swapBatchAndTime(b, layer, output);
+    if (zeroesOutOfStep) output = output.keptWhere(forwardMask, 0.0);
+    output = swapBatchAndTime(b, layer, output);
   }
   if (isConvolutional(layer)) {
-    output.value = fromChannelsFirst(call, output, returnsSequences(layer) ? 2 : 1);
+    output = fromChannelsFirst(call, output, returnsSequences(layer) ? 2 : 1);
     for (Value*& state : states) state = fromChannelsFirst(call, state);
   }
   return {output, call.context.reversesStackedStates() ? reversedByCell(states, cells) : states};
@@ -231,7 +231,7 @@ KerasTensors lowerRecurrent(Call& call) {
 Values mergeDirections(Call& call, const Term& forward, Value* backward) {
   const Config& mode = call.config["merge_mode"];
   if (mode.says("concat") || !call.config.has("merge_mode"))
-    return {call.b.concat({forward, backward}, forward.value->rank() - 1)};
+    return {call.b.concat({forward, backward}, forward->rank() - 1)};
   if (mode.isNull()) return {forward, backward};
   checkBroadcast(forward, backward);
   if (mode.says("sum")) return {forward + backward};

@@ -241,7 +241,7 @@ Value* sliced(Builder& b, Value* x, int axis, const Argument& bounds) {
   // Backwards from before the beginning, Python takes nothing, where ONNX takes the first entry.
   if (step < 0) {
     const Term from = Term{b, start} + b.sizeOf(x, axis);
-    stop = from.with(stop).where(from.apply(Op::GreaterOrEqual, 0.0), 0.0);
+    stop = from.with(stop).keptWhere(from.apply(Op::GreaterOrEqual, 0.0), 0.0);
   }
   return b.add(Op::Slice, {x, start, stop, b.ints({axis}), b.ints({step})});
 }

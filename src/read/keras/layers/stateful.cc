@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "ir/kept_state.h"
-#include "ir/query.h"
+#include "ir/walk.h"
+#include "ops/query.h"
 #include "read/keras/layers/math.h"
 
 namespace cellfuse::keras {
 namespace {
 
 [[noreturn]] void rejectState(const Call& call, const std::string& why) {
-  throw Rejection(cannotKeep(call.b.loc(), why));
+  reject(cannotKeep(call.b.loc(), why));
 }
 
 // What the layer holds at this point of a call.

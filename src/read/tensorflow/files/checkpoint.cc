@@ -107,21 +107,35 @@ void copyBlock(const Tensor& from, const Ints& fromStarts, Tensor& to, const Int
   }
 }
 
-Refusal badEntry(const std::string& name, std::string_view what) {
-  return refuse(Reason::MalformedModel, {}, "the checkpoint's tensor '{}' {}", name, what);
+[[noreturn]] void badEntry(const std::string& name, std::string_view what) {
+  malformed("the checkpoint's tensor '{}' {}", name, what);
 }
 
-Result<proto::BundleEntry> entryAt(const SortedTable& index, const std::string& key,
-                                   const std::string& name) {
+// The header is the entry with the empty key.
+SortedTable tableWithHeader(const SharedBytes& file, const std::string& path,
+                            google::protobuf::Message& header) {
+  SortedTable table;
+  try {
+    table = readSortedTable(file.view);
+  } catch (const Rejected& rejected) {
+    malformed("{} {}", path, rejected.refusal.message);
+  }
+  if (!table.contains("") || !header.ParseFromString(table.at("")))
+    malformed("{} has no header", path);
+  return table;
+}
+
+proto::BundleEntry entryAt(const SortedTable& index, const std::string& key,
+                           const std::string& name) {
   const auto found = index.find(key);
   proto::BundleEntry entry;
-  if (found == index.end()) return badEntry(name, "is missing");
+  if (found == index.end()) badEntry(name, "is missing");
   if (!entry.ParseFromString(found->second) || !shapeFrom(entry.shape()).constant())
-    return badEntry(name, "has a damaged description");
+    badEntry(name, "has a damaged description");
   const DType dtype = dtypeFromCode(entry.dtype());
   if (!isNumeric(dtype) && !isComplex(dtype))
-    return refuse(Reason::UnsupportedFeature, {}, "the checkpoint's tensor '{}' has the type {}",
-                  name, proto::ElementType_Name(entry.dtype()));
+    unsupported("the checkpoint's tensor '{}' has the type {}", name,
+                proto::ElementType_Name(entry.dtype()));
   return entry;
 }
 
@@ -153,20 +167,16 @@ std::string withoutShardSuffix(const std::string& path) {
   return std::ranges::equal(path.substr(stem), kShardSuffix, matches) ? path.substr(0, stem) : path;
 }
 
-Result<SharedBytes> Checkpoint::readPart(std::string_view kind, const std::string& path) const {
+SharedBytes Checkpoint::readPart(std::string_view kind, const std::string& path) const {
   if (!place_.tree->hasPart(path))
-    return refuse(Reason::Io, {}, "the checkpoint's {} {} is missing", kind, path);
-  return place_.tree->readPart(path, place_.graph);
+    reject(Reason::Io, {}, "the checkpoint's {} {} is missing", kind, path);
+  return orThrow(place_.tree->readPart(path, place_.graph));
 }
 
-Status Checkpoint::addOneFile(const std::string& path) {
-  CF_ASSIGN(const SharedBytes file, readPart("shard", path));
-  Result<SortedTable> table = readSortedTable(file.view);
-  if (!table) return refuse(Reason::MalformedModel, {}, "{} {}", path, table.error().message);
+void Checkpoint::addOneFile(const std::string& path) {
   proto::SavedSlices header;
-  if (!table->contains("") || !header.ParseFromString(table->at("")))
-    return refuse(Reason::MalformedModel, {}, "{} has no header", path);
-  table->erase("");
+  SortedTable table = tableWithHeader(readPart("shard", path), path, header);
+  table.erase("");
   for (const auto& tensor : header.meta().tensor()) {
     proto::BundleEntry entry;
     entry.set_dtype(tensor.type());
@@ -176,30 +186,28 @@ Status Checkpoint::addOneFile(const std::string& path) {
     if (index_.contains(tensor.name())) entry.clear_shape();
     index_[tensor.name()] += entry.SerializeAsString();
   }
-  index_.merge(*table);
-  return ok();
+  index_.merge(table);
 }
 
-Result<Tensor> Checkpoint::readListed(const std::string& key, const std::string& name, int dtype,
-                                      const Ints& dims) const {
+Tensor Checkpoint::readListed(const std::string& key, const std::string& name, int dtype,
+                              const Ints& dims) const {
   proto::SavedSlices entry;
   const auto found = index_.find(key);
   if (found == index_.end() || !entry.ParseFromString(found->second))
-    return badEntry(name, "lacks some of its slices");
+    badEntry(name, "lacks some of its slices");
   // The slice's type and shape are only in the header.
   proto::Tensor& tensor = *entry.mutable_data()->mutable_data();
   const int64_t listed = tensor.float_val_size() + tensor.double_val_size() +
                          tensor.int_val_size() + tensor.int64_val_size() + tensor.bool_val_size() +
                          tensor.half_val_size();
-  if (listed != checkedElementCount(dims))
-    return badEntry(name, "has a slice that does not fit it");
+  if (listed != checkedElementCount(dims)) badEntry(name, "has a slice that does not fit it");
   tensor.set_dtype(static_cast<proto::ElementType>(dtype));
   tensor.clear_tensor_shape();
   for (const int64_t size : dims) tensor.mutable_tensor_shape()->add_dim()->set_size(size);
   return tensorFrom(tensor, {});
 }
 
-Result<Checkpoint> Checkpoint::open(const CheckpointPlace& place) {
+Checkpoint Checkpoint::open(const CheckpointPlace& place) {
   FileTree& tree = *place.tree;
   Checkpoint checkpoint;
   checkpoint.place_ = place;
@@ -208,34 +216,28 @@ Result<Checkpoint> Checkpoint::open(const CheckpointPlace& place) {
     std::vector<std::string> files = oneFileCheckpointAt(tree, place.prefix);
     if (files.empty() && tree.hasPart(place.prefix)) files = {place.prefix};
     checkpoint.isOneFile_ = !files.empty();
-    for (const std::string& file : files) CF_TRY(checkpoint.addOneFile(file));
+    for (const std::string& file : files) checkpoint.addOneFile(file);
     if (checkpoint.isOneFile_) return checkpoint;
   }
-  CF_ASSIGN(const SharedBytes file, checkpoint.readPart("index", path));
-  Result<SortedTable> index = readSortedTable(file.view);
-  if (!index) return refuse(Reason::MalformedModel, {}, "{} {}", path, index.error().message);
   proto::BundleHeader header;
-  if (!index->contains("") || !header.ParseFromString(index->at("")))
-    return refuse(Reason::MalformedModel, {}, "{} has no header", path);
-  if (header.endianness() != 0)
-    return refuse(Reason::UnsupportedFeature, {}, "{} was saved on a big-endian machine", path);
-  checkpoint.index_ = *std::move(index);
+  checkpoint.index_ = tableWithHeader(checkpoint.readPart("index", path), path, header);
+  if (header.endianness() != 0) unsupported("{} was saved on a big-endian machine", path);
   checkpoint.shardCount_ = header.num_shards();
   return checkpoint;
 }
 
-Result<Tensor> Checkpoint::read(const std::string& key, const std::string& slice) {
-  CF_ASSIGN(const Tensor whole, readWhole(key));
+Tensor Checkpoint::read(const std::string& key, const std::string& slice) {
+  const Tensor whole = readWhole(key);
   if (slice.empty()) return whole;
   Box box = parseSlice(slice);
-  if (!box.fit(whole.dims())) return badEntry(key, fmt::format("has no slice '{}'", slice));
+  if (!box.fit(whole.dims())) badEntry(key, fmt::format("has no slice '{}'", slice));
   Tensor part = Tensor::uninitialized(whole.dtype(), box.sizes);
   copyBlock(whole, box.starts, part, Ints(box.sizes.size()), box.sizes);
   return part;
 }
 
-Result<Tensor> Checkpoint::readWhole(const std::string& key) {
-  CF_ASSIGN(const proto::BundleEntry entry, entryAt(index_, key, key));
+Tensor Checkpoint::readWhole(const std::string& key) {
+  const proto::BundleEntry entry = entryAt(index_, key, key);
   if (entry.slices().empty()) return readStored(key, key);
   if (assembled_.contains(key)) return assembled_[key];
 
@@ -249,40 +251,39 @@ Result<Tensor> Checkpoint::readWhole(const std::string& key) {
       box.sizes.push_back(extent.has_length() ? extent.length() : kWholeAxis);
     }
     const std::string stored = sliceKey(key, box);
-    if (!box.fit(dims)) return badEntry(key, "has a slice that does not fit it");
-    CF_ASSIGN(const Tensor part, isOneFile_ ? readListed(stored, key, entry.dtype(), box.sizes)
-                                            : readStored(stored, key));
+    if (!box.fit(dims)) badEntry(key, "has a slice that does not fit it");
+    const Tensor part =
+        isOneFile_ ? readListed(stored, key, entry.dtype(), box.sizes) : readStored(stored, key);
     if (part.dims() != box.sizes || part.dtype() != dtype)
-      return badEntry(key, "has a slice that does not fit it");
+      badEntry(key, "has a slice that does not fit it");
     if (part.size() > 0) parts[box.starts] = part;
   }
   int64_t covered = 0;
   for (const auto& part : parts) covered += part.second.size();
-  if (covered != checkedElementCount(dims)) return badEntry(key, "lacks some of its slices");
+  if (covered != checkedElementCount(dims)) badEntry(key, "lacks some of its slices");
   Tensor whole = Tensor::zeros(dtype, dims);
   for (const auto& [starts, part] : parts)
     copyBlock(part, Ints(dims.size()), whole, starts, part.dims());
   return assembled_[key] = whole;
 }
 
-Result<Tensor> Checkpoint::readStored(const std::string& key, const std::string& name) {
-  CF_ASSIGN(const proto::BundleEntry entry, entryAt(index_, key, name));
-  CF_ASSIGN(SharedBytes bytes, shard(entry.shard_id()));
+Tensor Checkpoint::readStored(const std::string& key, const std::string& name) {
+  const proto::BundleEntry entry = entryAt(index_, key, name);
+  SharedBytes bytes = shard(entry.shard_id());
   if (entry.offset() < 0 || entry.size() < 0 ||
       entry.offset() > std::ssize(bytes.view) - entry.size())
-    return badEntry(name, "lies past the end of its shard, which is cut short");
+    badEntry(name, "lies past the end of its shard, which is cut short");
   bytes.view = bytes.view.substr(entry.offset(), entry.size());
-  if (maskedChecksum(bytes.view) != entry.crc32c()) return badEntry(name, "fails its checksum");
+  if (maskedChecksum(bytes.view) != entry.crc32c()) badEntry(name, "fails its checksum");
   return viewElements(dtypeFromCode(entry.dtype()),
                       shapeFrom(entry.shape()).constant().value_or(Ints()), bytes);
 }
 
-Result<SharedBytes> Checkpoint::shard(int number) {
+SharedBytes Checkpoint::shard(int number) {
   if (shards_.contains(number)) return shards_[number];
   const std::string path =
       fmt::format("{}.data-{:05}-of-{:05}", place_.prefix, number, shardCount_);
-  CF_ASSIGN(const SharedBytes file, readPart("shard", path));
-  return shards_[number] = file;
+  return shards_[number] = readPart("shard", path);
 }
 
 }  // namespace cellfuse::tf

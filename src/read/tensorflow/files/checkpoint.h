@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "files/file_tree.h"
 #include "ir/tensor.h"
 #include "read/tensorflow/files/sorted_table.h"
-#include "support/file_tree.h"
 
 namespace cellfuse::tf {
 
@@ -29,20 +29,20 @@ struct CheckpointPlace {
 /// A data shard is opened only if a tensor in it is read.
 class Checkpoint {
  public:
-  static Result<Checkpoint> open(const CheckpointPlace& place);
+  static Checkpoint open(const CheckpointPlace& place);
 
   /// Verifies the tensor's checksum. `slice` is empty for all of it, or else gives the whole shape
   /// and a part of each axis, as RestoreV2 takes them: "4 6 0,2:-".
-  Result<Tensor> read(const std::string& key, const std::string& slice);
+  Tensor read(const std::string& key, const std::string& slice);
 
  private:
-  Result<SharedBytes> readPart(std::string_view kind, const std::string& path) const;
-  Status addOneFile(const std::string& path);
-  Result<Tensor> readWhole(const std::string& key);
-  Result<Tensor> readListed(const std::string& key, const std::string& name, int dtype,
-                            const Ints& dims) const;
-  Result<Tensor> readStored(const std::string& key, const std::string& name);
-  Result<SharedBytes> shard(int number);
+  SharedBytes readPart(std::string_view kind, const std::string& path) const;
+  void addOneFile(const std::string& path);
+  Tensor readWhole(const std::string& key);
+  Tensor readListed(const std::string& key, const std::string& name, int dtype,
+                    const Ints& dims) const;
+  Tensor readStored(const std::string& key, const std::string& name);
+  SharedBytes shard(int number);
 
   CheckpointPlace place_;
   SortedTable index_;

@@ -4,17 +4,17 @@
 #include <cctype>
 #include <filesystem>
 
+#include "files/lookalikes.h"
 #include "read/common/tensorflow/schema/messages.pb.h"
 #include "read/common/tensorflow/schema/parse.h"
 #include "read/tensorflow/files/checkpoint.h"
-#include "support/lookalikes.h"
 #include "support/wire.h"
 
 namespace cellfuse::tf {
 namespace {
 
 namespace fs = std::filesystem;
-using Located = std::optional<Result<ModelFiles>>;
+using Located = std::optional<ModelFiles>;
 
 fs::path folderOf(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
@@ -70,16 +70,16 @@ Located locateGraph(FileTree& tree, const fs::path& path) {
   if (!files) return std::nullopt;
   files->graph = path;
   files->checkpoint = checkpointBeside(tree, path, files->container);
-  return *files;
+  return files;
 }
 
-Result<ModelFiles> requireGraph(FileTree& tree, const fs::path& expected) {
+ModelFiles requireGraph(FileTree& tree, const fs::path& expected) {
   const std::string path = tree.spellingOf(expected);
-  CF_ASSIGN(const SharedBytes file, tree.read(path));
+  const SharedBytes file = orThrow(tree.read(path));
   if (Located files = locateGraph(tree, path)) return *files;
   if (const Lookalike* found = lookalikeOf(file.view))
-    return found->refusal(Reason::MalformedModel, path);
-  return refuse(Reason::MalformedModel, {}, "{} holds no TensorFlow graph", path);
+    reject(found->refusal(Reason::MalformedModel, path));
+  malformed("{} holds no TensorFlow graph", path);
 }
 
 Located locateSavedModel(FileTree& tree, const fs::path& folder) {
@@ -88,7 +88,7 @@ Located locateSavedModel(FileTree& tree, const fs::path& folder) {
   return std::nullopt;
 }
 
-Result<ModelFiles> locateCheckpoint(FileTree& tree, const std::string& prefix) {
+ModelFiles locateCheckpoint(FileTree& tree, const std::string& prefix) {
   fs::path graph = prefix + ".meta";
   if (!tree.hasPart(graph)) {
     if (lowerCase(fs::path(prefix).filename().native()) == "variables")
@@ -96,12 +96,13 @@ Result<ModelFiles> locateCheckpoint(FileTree& tree, const std::string& prefix) {
         return *files;
     const std::vector<fs::path> graphs = filesIn(tree, folderOf(prefix), ".meta");
     if (graphs.size() != 1)
-      return refuse(Reason::UnsupportedFeature, {},
-                    "the checkpoint holds weights but no graph: {} is missing", graph.string())
-          .note("TensorFlow 2 saves no graph with a checkpoint; export a SavedModel instead");
+      reject(
+          refuse(Reason::UnsupportedFeature, {},
+                 "the checkpoint holds weights but no graph: {} is missing", graph.string())
+              .note("TensorFlow 2 saves no graph with a checkpoint; export a SavedModel instead"));
     graph = graphs.front();
   }
-  CF_ASSIGN(ModelFiles files, requireGraph(tree, graph));
+  ModelFiles files = requireGraph(tree, graph);
   files.checkpoint = prefix;
   return files;
 }
@@ -114,10 +115,13 @@ bool hasIndexOrGraph(FileTree& tree, const std::string& prefix) {
 // the last name of that path is used, so it cannot lead out of the folder.
 Located locateNewest(FileTree& tree, const fs::path& state) {
   const Result<SharedBytes> file = tree.read(state);
+  if (!file || firstTextField(file->view) != "model_checkpoint_path") return std::nullopt;
   proto::CheckpointState parsed;
-  if (!file || firstTextField(file->view) != "model_checkpoint_path" ||
-      !parseText(file->view, parsed))
+  try {
+    parseText(file->view, parsed);
+  } catch (const Rejected&) {
     return std::nullopt;
+  }
   const std::string& newest = parsed.model_checkpoint_path();
   const std::string prefix =
       withoutShardSuffix(state.parent_path() / newest.substr(newest.find_last_of("/\\") + 1));
@@ -135,7 +139,7 @@ Located locateInFolder(FileTree& tree, const fs::path& folder) {
   if (indices.size() == 1) return locateCheckpoint(tree, indices.front().replace_extension());
   Refusal refusal = refuse(Reason::AmbiguousInterface, {}, "name one of the folder's checkpoints");
   for (fs::path& index : indices) refusal.notes.push_back(index.replace_extension());
-  return refusal;
+  reject(refusal);
 }
 
 void addCheckpointFiles(FileTree& tree, const fs::path& prefix, std::vector<std::string>& paths) {
@@ -185,10 +189,12 @@ Located locateModel(FileTree& tree, const std::string& path) {
 }
 
 std::vector<std::string> pathsOfModel(FileTree& tree, const std::string& path) {
-  const Located located = locateModel(tree, path);
-  const ModelFiles* files = located && *located ? &**located : nullptr;
+  Located files;
+  try {
+    files = locateModel(tree, path);
+  } catch (const Rejected&) {  // A model that leads to no graph still has files to lose.
+  }
   if (files && files->container == Container::GraphDef) return {files->graph};
-  // A model that leads to no graph still has files to lose.
   const fs::path folder = files                 ? fs::path(files->graph).parent_path()
                           : tree.isFolder(path) ? fs::path(path)
                                                 : fs::path(path).parent_path();

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "support/file_tree.h"
+#include "files/file_tree.h"
 
 // From whatever the user names to the files of a model.
 
@@ -23,8 +23,8 @@ struct ModelFiles {
 /// The container and the format of a graph, without the paths.
 std::optional<ModelFiles> identify(std::string_view bytes);
 
-/// Nothing if `path` is not TensorFlow's; a refusal if it is, but leads to no graph.
-std::optional<Result<ModelFiles>> locateModel(FileTree& tree, const std::string& path);
+/// Nothing if `path` is not TensorFlow's. It refuses one that is, but leads to no graph.
+std::optional<ModelFiles> locateModel(FileTree& tree, const std::string& path);
 
 /// The files and folders that the model at `path` has or may have.
 std::vector<std::string> pathsOfModel(FileTree& tree, const std::string& path);

@@ -24,7 +24,7 @@ google::protobuf::Message& messageFor(Container container, proto::SavedModel& sa
   return *meta.mutable_graph_def();
 }
 
-Result<const proto::MetaGraph*> chooseGraph(const proto::SavedModel& saved, const Strings& tags) {
+const proto::MetaGraph* chooseGraph(const proto::SavedModel& saved, const Strings& tags) {
   if (tags.empty() && saved.meta_graphs_size() == 1) return &saved.meta_graphs(0);
   std::set<std::string> wanted(tags.begin(), tags.end());
   if (tags.empty()) wanted.insert("serve");
@@ -36,10 +36,10 @@ Result<const proto::MetaGraph*> chooseGraph(const proto::SavedModel& saved, cons
     const auto& list = meta.meta_info_def().tags();
     const std::set<std::string> present(list.begin(), list.end());
     if (present == wanted) return &meta;
-    refusal.notes.push_back(fmt::format("there is one for --tag '{}'", fmt::join(present, ",")));
+    refusal.advise(fmt::format("there is one for --tag '{}'", fmt::join(present, ",")));
     suggestions.consider(fmt::to_string(fmt::join(present, ",")));
   }
-  return suggestions.addTo(refusal);
+  reject(suggestions.addTo(refusal));
 }
 
 Signature signatureFrom(const proto::Signature& signature) {
@@ -55,8 +55,7 @@ Signature signatureFrom(const proto::Signature& signature) {
   return {portsOf(signature.inputs()), portsOf(signature.outputs())};
 }
 
-Result<std::optional<Signature>> chooseSignature(const proto::MetaGraph& meta,
-                                                 const ReadOptions& options) {
+std::optional<Signature> chooseSignature(const proto::MetaGraph& meta, const ReadOptions& options) {
   std::map<std::string, const proto::Signature*> signatures;
   for (const auto& entry : meta.signature_def())
     if (!entry.key().starts_with("__saved_model_")) signatures[entry.key()] = &entry.value();
@@ -64,20 +63,19 @@ Result<std::optional<Signature>> chooseSignature(const proto::MetaGraph& meta,
   const bool isNamed = !options.signature.empty();
   auto found = signatures.find(isNamed ? options.signature : "serving_default");
   if (!isNamed && signatures.size() == 1) found = signatures.begin();
-  if (found != signatures.end()) return std::optional(signatureFrom(*found->second));
-  if (!isNamed && (signatures.empty() || !options.outputs.empty()))
-    return std::optional<Signature>();
+  if (found != signatures.end()) return signatureFrom(*found->second);
+  if (!isNamed && (signatures.empty() || !options.outputs.empty())) return std::nullopt;
 
   Strings names;
   Suggestions suggestions(options.signature);
   for (const auto& entry : signatures) suggestions.consider(names.emplace_back(entry.first));
-  return suggestions
-      .addTo(isNamed ? refuse(Reason::UnknownTensor, {}, "the model has no signature '{}'",
-                              options.signature)
-                     : refuse(Reason::AmbiguousInterface, {},
-                              "choose a signature with --signature_def"))
-      .note(names.empty() ? "it has no signatures"
-                          : fmt::format("its signatures are {}", fmt::join(names, ", ")));
+  reject(suggestions
+             .addTo(isNamed ? refuse(Reason::UnknownTensor, {}, "the model has no signature '{}'",
+                                     options.signature)
+                            : refuse(Reason::AmbiguousInterface, {},
+                                     "choose a signature with --signature_def"))
+             .note(names.empty() ? "it has no signatures"
+                                 : fmt::format("its signatures are {}", fmt::join(names, ", "))));
 }
 
 std::string initOpOf(const proto::MetaGraph& meta) {
@@ -93,19 +91,23 @@ std::string initOpOf(const proto::MetaGraph& meta) {
 
 }  // namespace
 
-Result<Model> loadModel(FileTree& tree, const ModelFiles& files, const ReadOptions& options) {
+Model loadModel(FileTree& tree, const ModelFiles& files, const ReadOptions& options) {
   auto storage = std::make_shared<Storage>();
-  CF_ASSIGN(storage->file, tree.read(files.graph));
+  storage->file = orThrow(tree.read(files.graph));
   google::protobuf::Message& message = messageFor(files.container, storage->saved);
-  CF_TRY(files.isText ? parseText(storage->file.view, message)
-                      : parseBinary(storage->file.view, message));
+  if (files.isText) {
+    parseText(storage->file.view, message);
+  } else if (!parseBinary(storage->file.view, message)) {
+    malformed("the file is cut short or damaged");
+  }
   const bool hasTags = files.container == Container::SavedModel;
-  CF_ASSIGN(const proto::MetaGraph* meta,
-            chooseGraph(storage->saved, hasTags ? options.tags : Strings()));
-  CF_ASSIGN(std::optional<Signature> signature, chooseSignature(*meta, options));
+  const proto::MetaGraph* meta = chooseGraph(storage->saved, hasTags ? options.tags : Strings());
+  std::optional<Signature> signature = chooseSignature(*meta, options);
   if (hasTags && !signature && options.outputs.empty())
-    return refuse(Reason::AmbiguousInterface, {}, "the SavedModel has no signature")
-        .note("save it with one (tf.saved_model.save(..., signatures=...)), or give --outputs");
+    reject(
+        refuse(Reason::AmbiguousInterface, {}, "the SavedModel has no signature")
+            .advise(
+                "save it with one (tf.saved_model.save(..., signatures=...)), or give --outputs"));
   return Model{storage, GraphDef(meta->graph_def(), storage->file), std::move(signature),
                meta->saver_def().restore_op_name(), hasTags ? initOpOf(*meta) : ""};
 }

@@ -31,6 +31,6 @@ struct Model {
   std::string initOp;
 };
 
-Result<Model> loadModel(FileTree& tree, const ModelFiles& files, const ReadOptions& options);
+Model loadModel(FileTree& tree, const ModelFiles& files, const ReadOptions& options);
 
 }  // namespace cellfuse::tf

@@ -23,34 +23,32 @@ T lastOf(std::string_view bytes) {
   return value;
 }
 
-Refusal damaged(std::string_view how = "is cut short or damaged") {
-  return refuse(Reason::MalformedModel, {}, "{}", how);
-}
+[[noreturn]] void damaged() { malformed("is cut short or damaged"); }
 
-Result<std::string> blockAt(std::string_view file, std::string_view handle) {
+std::string blockAt(std::string_view file, std::string_view handle) {
   const std::optional<uint64_t> offset = takeVarint(handle);
   const std::optional<uint64_t> size = takeVarint(handle);
   if (!offset || !size || *offset > file.size() || *size > file.size() ||
       *offset + *size + kTrailerSize > file.size())
-    return damaged();
+    damaged();
   const std::string_view stored = file.substr(*offset, *size + kTrailerSize);
   if (maskedChecksum(stored.substr(0, *size + 1)) != lastOf<uint32_t>(stored))
-    return damaged("fails its checksum");
+    malformed("fails its checksum");
   if (stored[*size] == 0) return std::string(stored.substr(0, *size));
   std::string block;
   if (stored[*size] != 1 || !snappy::IsValidCompressedBuffer(stored.data(), *size) ||
       !snappy::Uncompress(stored.data(), *size, &block))
-    return damaged();
+    damaged();
   return block;
 }
 
 // A block holds entries whose keys share a start with the key before, then an array of offsets
 // for searching, then that array's length.
-Status readBlock(std::string_view file, std::string_view handle, SortedTable& table) {
-  CF_ASSIGN(const std::string block, blockAt(file, handle));
-  if (block.size() < sizeof(uint32_t)) return damaged();
+void readBlock(std::string_view file, std::string_view handle, SortedTable& table) {
+  const std::string block = blockAt(file, handle);
+  if (block.size() < sizeof(uint32_t)) damaged();
   const uint64_t tail = (uint64_t{lastOf<uint32_t>(block)} + 1) * sizeof(uint32_t);
-  if (tail > block.size()) return damaged();
+  if (tail > block.size()) damaged();
   std::string key;
   for (std::string_view rest(block.data(), block.size() - tail); !rest.empty();) {
     const std::optional<uint64_t> shared = takeVarint(rest);
@@ -58,13 +56,12 @@ Status readBlock(std::string_view file, std::string_view handle, SortedTable& ta
     const std::optional<uint64_t> size = takeVarint(rest);
     if (!shared || !own || !size || *shared > key.size() || *own > rest.size() ||
         *size > rest.size() - *own || *shared + *own > kLongestKey)
-      return damaged();
+      damaged();
     key.resize(*shared);
     key += rest.substr(0, *own);
-    if (!table.emplace(key, rest.substr(*own, *size)).second) return damaged();
+    if (!table.emplace(key, rest.substr(*own, *size)).second) damaged();
     rest.remove_prefix(*own + *size);
   }
-  return ok();
 }
 
 }  // namespace
@@ -73,15 +70,15 @@ bool looksLikeSortedTable(std::string_view file) {
   return file.size() >= kFooterSize && lastOf<uint64_t>(file) == kMagic;
 }
 
-Result<SortedTable> readSortedTable(std::string_view file) {
-  if (!looksLikeSortedTable(file)) return damaged();
+SortedTable readSortedTable(std::string_view file) {
+  if (!looksLikeSortedTable(file)) damaged();
   std::string_view footer = file.substr(file.size() - kFooterSize);
   // The first handle leads to metadata, the second to the handles of all blocks.
-  if (!takeVarint(footer) || !takeVarint(footer)) return damaged();
+  if (!takeVarint(footer) || !takeVarint(footer)) damaged();
   SortedTable handles;
-  CF_TRY(readBlock(file, footer, handles));
+  readBlock(file, footer, handles);
   SortedTable table;
-  for (const auto& entry : handles) CF_TRY(readBlock(file, entry.second, table));
+  for (const auto& entry : handles) readBlock(file, entry.second, table);
   return table;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "support/result.h"
+#include "read/common/rejection.h"
 
 // The format of a checkpoint's index, which TensorFlow took from LevelDB.
 
@@ -16,7 +16,7 @@ using SortedTable = std::map<std::string, std::string>;
 bool looksLikeSortedTable(std::string_view file);
 
 /// Reads all entries, and verifies the checksum of each block.
-Result<SortedTable> readSortedTable(std::string_view file);
+SortedTable readSortedTable(std::string_view file);
 
 /// CRC32C in the form in which tables and checkpoints store it.
 uint32_t maskedChecksum(std::string_view bytes);

@@ -8,31 +8,27 @@ namespace {
 
 constexpr int kCallDepthLimit = 100;
 
-Result<const FunctionDef*> functionNamed(const FlowGraph& graph, const Vertex& call,
-                                         const std::string& name) {
-  if (const FunctionDef* function = graph.function(name)) return function;
-  return refuse(Reason::MalformedModel, call.name, "it calls '{}', which is not in the file", name);
-}
-
 std::string functionIn(const Vertex& call, std::string_view attribute) {
   const Strings names = call.def.functionsAttr(attribute);
   return names.empty() ? std::string() : names.front();
 }
 
-Result<Vertex*> inlineFunction(FlowGraph& graph, const Vertex& call, const std::string& name,
-                               const Edges& arguments, Vertex* start) {
-  CF_ASSIGN(const FunctionDef* function, functionNamed(graph, call, name));
+Vertex* inlineFunction(FlowGraph& graph, const Vertex& call, const std::string& name,
+                       const Edges& arguments, Vertex* start) {
+  const FunctionDef* function = graph.function(name);
+  if (!function)
+    reject(Reason::MalformedModel, call.name, "it calls '{}', which is not in the file", name);
   return graph.instantiate(*function, call, arguments, start);
 }
 
 // Each expansion returns an IdentityN of the call's results. `start` runs after all its inputs.
 
-Result<Vertex*> expandCall(FlowGraph& graph, const Vertex& call, Vertex* start) {
+Vertex* expandCall(FlowGraph& graph, const Vertex& call, Vertex* start) {
   const std::string name = graph.function(call.op) ? call.op : functionIn(call, "f");
   return inlineFunction(graph, call, name, call.inputs, start);
 }
 
-Result<Vertex*> expandWhile(FlowGraph& graph, const Vertex& call, Vertex* start) {
+Vertex* expandWhile(FlowGraph& graph, const Vertex& call, Vertex* start) {
   const auto add = [&](const char* op, Edges inputs) {
     return Edge{graph.add(call.name, op, std::move(inputs)), 0};
   };
@@ -45,8 +41,8 @@ Result<Vertex*> expandWhile(FlowGraph& graph, const Vertex& call, Vertex* start)
     enter.from->frame = fmt::format("#{}", call.id);
     merges.push_back(add("Merge", {enter}));
   }
-  CF_ASSIGN(Vertex * test, inlineFunction(graph, call, functionIn(call, "cond"),
-                                          {merges.begin(), merges.end() - 1}, merges.back().from));
+  Vertex* test = inlineFunction(graph, call, functionIn(call, "cond"),
+                                {merges.begin(), merges.end() - 1}, merges.back().from);
   const Edge condition = add("LoopCond", {{test, 0}});
 
   Edges arguments;
@@ -56,11 +52,10 @@ Result<Vertex*> expandWhile(FlowGraph& graph, const Vertex& call, Vertex* start)
     exits.push_back(add("Exit", {{gate, 0}}));
     arguments.push_back(add("Identity", {{gate, 1}}));
   }
-  CF_ASSIGN(Vertex * step,
-            inlineFunction(graph, call, functionIn(call, "body"),
-                           {arguments.begin(), arguments.end() - 1}, arguments.back().from));
+  Vertex* step = inlineFunction(graph, call, functionIn(call, "body"),
+                                {arguments.begin(), arguments.end() - 1}, arguments.back().from);
   if (step->inputs.size() != call.inputs.size() || test->inputs.size() != 1)
-    return refuse(Reason::MalformedModel, call.name, "the loop's functions do not fit its inputs");
+    reject(Reason::MalformedModel, call.name, "the loop's functions do not fit its inputs");
   for (int i = 0; i < std::ssize(merges); ++i) {
     const Edge next = i < std::ssize(call.inputs)
                           ? Edge{step, i}
@@ -70,10 +65,10 @@ Result<Vertex*> expandWhile(FlowGraph& graph, const Vertex& call, Vertex* start)
   return graph.add(call.name, "IdentityN", {exits.begin(), exits.end() - 1}, {exits.back().from});
 }
 
-Result<Vertex*> expandBranches(FlowGraph& graph, const Vertex& call, Vertex* start,
-                               const Strings& functions, int caseCount) {
+Vertex* expandBranches(FlowGraph& graph, const Vertex& call, Vertex* start,
+                       const Strings& functions, int caseCount) {
   if (call.inputs.empty() || functions.empty())
-    return refuse(Reason::MalformedModel, call.name, "it has no selector or no branches");
+    reject(Reason::MalformedModel, call.name, "it has no selector or no branches");
   const Edge selector = call.inputs.front();
   Vertex* gate = graph.add(call.name, "Switch", {selector, selector}, {start});
   gate->caseCount = caseCount;
@@ -81,11 +76,11 @@ Result<Vertex*> expandBranches(FlowGraph& graph, const Vertex& call, Vertex* sta
   Vertices branches;
   Vertex* done = graph.add(call.name, "Merge");
   for (int i = 0; i < std::ssize(functions); ++i) {
-    CF_ASSIGN(Vertex * branch, inlineFunction(graph, call, functions[i],
-                                              {call.inputs.begin() + 1, call.inputs.end()},
-                                              graph.add(call.name, "Identity", {{gate, i}})));
+    Vertex* branch =
+        inlineFunction(graph, call, functions[i], {call.inputs.begin() + 1, call.inputs.end()},
+                       graph.add(call.name, "Identity", {{gate, i}}));
     if (i > 0 && branch->inputs.size() != branches.front()->inputs.size())
-      return refuse(Reason::MalformedModel, call.name, "its branches differ in their results");
+      reject(Reason::MalformedModel, call.name, "its branches differ in their results");
     branches.push_back(branch);
     done->inputs.push_back({graph.add(call.name, "NoOp", {}, {branch}), 0});
   }
@@ -98,17 +93,17 @@ Result<Vertex*> expandBranches(FlowGraph& graph, const Vertex& call, Vertex* sta
   return results;
 }
 
-Result<Vertex*> expandIf(FlowGraph& graph, const Vertex& call, Vertex* start) {
+Vertex* expandIf(FlowGraph& graph, const Vertex& call, Vertex* start) {
   return expandBranches(graph, call, start,
                         {functionIn(call, "else_branch"), functionIn(call, "then_branch")}, 0);
 }
 
-Result<Vertex*> expandCase(FlowGraph& graph, const Vertex& call, Vertex* start) {
+Vertex* expandCase(FlowGraph& graph, const Vertex& call, Vertex* start) {
   const Strings functions = call.def.functionsAttr("branches");
   return expandBranches(graph, call, start, functions, static_cast<int>(functions.size()));
 }
 
-using Expansion = Result<Vertex*> (*)(FlowGraph&, const Vertex&, Vertex*);
+using Expansion = Vertex* (*)(FlowGraph&, const Vertex&, Vertex*);
 
 constexpr std::pair<std::string_view, Expansion> kExpansions[] = {
     {"Case", expandCase},
@@ -128,15 +123,14 @@ Expansion expansionOf(const FlowGraph& graph, const Vertex& vertex) {
   return graph.function(vertex.op) ? expandCall : nullptr;
 }
 
-Status expand(FlowGraph& graph, Vertex& call, Expansion expansion, int depth) {
+void expand(FlowGraph& graph, Vertex& call, Expansion expansion, int depth) {
   if (depth >= kCallDepthLimit)
-    return refuse(Reason::Limit, call.name, "calls are recursive, or nested over {} deep", depth);
+    reject(Reason::Limit, call.name, "calls are recursive, or nested over {} deep", depth);
   Vertex* start = graph.add(call.name, "NoOp", call.inputs, call.after);
-  CF_ASSIGN(Vertex * results, expansion(graph, call, start));
+  Vertex* results = expansion(graph, call, start);
   call.op = "IdentityN";
   call.inputs = results->inputs;
   call.after = {results};
-  return ok();
 }
 
 }  // namespace
@@ -154,8 +148,11 @@ void expandCalls(FlowGraph& graph, const Vertices& roots) {
     if (const Expansion expansion = expansionOf(graph, vertex)) {
       depths.resize(graph.vertices().size());
       const int depth = depths[vertex.id];
-      if (const Status status = expand(graph, vertex, expansion, depth); !status)
-        vertex.defect = status.error();
+      try {
+        expand(graph, vertex, expansion, depth);
+      } catch (const Rejected& rejected) {
+        vertex.defect = rejected.refusal;
+      }
       depths.resize(graph.vertices().size(), depth + 1);
     }
     for (const Edge& input : vertex.inputs) visit(input.from);

@@ -83,12 +83,12 @@ class FunctionNames {
 
 std::string Edge::name() const { return fmt::format("{}:{}", from->name, index); }
 
-Result<std::unique_ptr<FlowGraph>> FlowGraph::build(const GraphDef& graph) {
+std::unique_ptr<FlowGraph> FlowGraph::build(const GraphDef& graph) {
   auto flow = std::make_unique<FlowGraph>();
   for (const FunctionDef& function : graph.functions) flow->functions_[function.name] = &function;
   for (const NodeDef& def : graph.nodes) {
     if (flow->find(def.name()))
-      return refuse(Reason::MalformedModel, def.name(), "two nodes have this name");
+      reject(Reason::MalformedModel, def.name(), "two nodes have this name");
     flow->addNode(def, def.name());
   }
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
@@ -154,14 +154,14 @@ Edge FlowGraph::missing(const Vertex& user, std::string_view input) {
   return {vertex, 0};
 }
 
-Result<Vertex*> FlowGraph::instantiate(const FunctionDef& function, const Vertex& call,
-                                       const Edges& arguments, Vertex* start) {
+Vertex* FlowGraph::instantiate(const FunctionDef& function, const Vertex& call,
+                               const Edges& arguments, Vertex* start) {
   if (arguments.size() != function.arguments.size())
-    return refuse(Reason::MalformedModel, call.name, "it passes {} arguments to {}, which takes {}",
-                  arguments.size(), function.name, function.arguments.size());
+    reject(Reason::MalformedModel, call.name, "it passes {} arguments to {}, which takes {}",
+           arguments.size(), function.name, function.arguments.size());
   if (vertices_.size() > kVertexLimit)
-    return refuse(Reason::Limit, call.name, "the graph has over {} nodes with its calls inlined",
-                  kVertexLimit);
+    reject(Reason::Limit, call.name, "the graph has over {} nodes with its calls inlined",
+           kVertexLimit);
 
   const std::string prefix = shortPrefix(call.name);
   const auto nameOf = [&](const std::string& name) {

@@ -64,7 +64,7 @@ struct Vertex : Operation {
 
 class FlowGraph {
  public:
-  static Result<std::unique_ptr<FlowGraph>> build(const GraphDef& graph);
+  static std::unique_ptr<FlowGraph> build(const GraphDef& graph);
 
   std::deque<Vertex>& vertices() { return vertices_; }
   Vertex* find(const std::string& name) const;
@@ -76,8 +76,8 @@ class FlowGraph {
   Vertex* add(std::string name, std::string op, Edges inputs = {}, Vertices after = {});
   /// Adds a copy of a function's nodes, named after `call`. They all run after `start`. Returns an
   /// IdentityN of the results, which runs after the function's effects.
-  Result<Vertex*> instantiate(const FunctionDef& function, const Vertex& call,
-                              const Edges& arguments, Vertex* start);
+  Vertex* instantiate(const FunctionDef& function, const Vertex& call, const Edges& arguments,
+                      Vertex* start);
 
  private:
   Vertex* addNode(const NodeDef& def, std::string name);

@@ -5,15 +5,15 @@ namespace {
 
 bool isOne(const Edge& edge) {
   if (edge.from->op != "Const") return false;
-  const Result<Tensor> value = edge.from->def.tensorAttr("value");
+  const std::optional<Tensor> value = edge.from->def.findTensorAttr("value");
   return value && value->rank() == 0 && value->splat() == 1.0;
 }
 
 // Each function holds its own copy of a constant.
 bool isSame(const Edge& a, const Edge& b) {
   if (a == b || a.from->op != "Const" || b.from->op != "Const") return a == b;
-  const Result<Tensor> first = a.from->def.tensorAttr("value");
-  const Result<Tensor> second = b.from->def.tensorAttr("value");
+  const std::optional<Tensor> first = a.from->def.findTensorAttr("value");
+  const std::optional<Tensor> second = b.from->def.findTensorAttr("value");
   return first && second && *first == *second;
 }
 

@@ -33,7 +33,7 @@ void addFrames(FlowGraph& graph, const Vertices& needed) {
   }
 }
 
-Result<Vertices> sortTopologically(const Vertices& needed) {
+Vertices sortTopologically(const Vertices& needed) {
   std::unordered_map<const Vertex*, int> waiting;
   std::unordered_map<const Vertex*, Vertices> users;
   Vertices order;
@@ -50,7 +50,7 @@ Result<Vertices> sortTopologically(const Vertices& needed) {
       if (--waiting[user] == 0) order.push_back(user);
   for (const Vertex* vertex : needed)
     if (waiting[vertex] > 0)
-      return refuse(Reason::MalformedModel, vertex->name, "it depends on a cycle that is no loop");
+      reject(Reason::MalformedModel, vertex->name, "it depends on a cycle that is no loop");
   return order;
 }
 
@@ -60,21 +60,19 @@ class ScopeFinder {
  public:
   explicit ScopeFinder(Structure& structure) : structure_(structure) {}
 
-  Status visit(Vertex& vertex) {
+  void visit(Vertex& vertex) {
     if (vertex.op == "Merge" && vertex.inputs.size() > 1) {
-      CF_TRY(visitMerge(vertex));
+      visitMerge(vertex);
     } else {
-      CF_ASSIGN(vertex.scope, innermostScope(vertex));
-      CF_TRY(visitOther(vertex));
+      vertex.scope = innermostScope(vertex);
+      visitOther(vertex);
     }
     if (vertex.scope->depth > kNestingLimit)
-      return refuse(Reason::Limit, vertex.name, "control flow is nested over {} deep",
-                    kNestingLimit);
+      reject(Reason::Limit, vertex.name, "control flow is nested over {} deep", kNestingLimit);
     for (Edge& input : vertex.inputs) {
       if (input.from->role == Role::Alias) vertex.after.push_back(input.from);
       input = beforeAliases(input);
     }
-    return ok();
   }
 
  private:
@@ -101,66 +99,63 @@ class ScopeFinder {
     return branch;
   }
 
-  Result<const Scope*> innermostScope(const Vertex& vertex) {
+  const Scope* innermostScope(const Vertex& vertex) {
     std::vector<const Scope*> scopes{structure_.top()};
     for (const Edge& input : vertex.inputs) scopes.push_back(scopeOf(input));
     for (const Vertex* earlier : vertex.after) scopes.push_back(earlier->scope);
     const Scope* innermost = *std::ranges::max_element(scopes, {}, &Scope::depth);
     for (const Scope* scope : scopes)
       if (!scope->contains(innermost))
-        return irregular(vertex, "its inputs come from different loops or branches");
+        reject(irregular(vertex, "its inputs come from different loops or branches"));
     return innermost;
   }
 
-  Status visitOther(Vertex& vertex) {
+  void visitOther(Vertex& vertex) {
     const std::string& op = vertex.op;
     const bool passesOn = op == "Identity" || op == "Enter" || op == "NextIteration" ||
                           op == "Switch" || op == "Merge";
     if ((passesOn || op == "Exit" || op == "LoopCond") &&
         vertex.inputs.size() != (op == "Switch" ? 2U : 1U))
-      return refuse(Reason::MalformedModel, vertex.name, "{} cannot have {} inputs", op,
-                    vertex.inputs.size());
+      reject(Reason::MalformedModel, vertex.name, "{} cannot have {} inputs", op,
+             vertex.inputs.size());
     if (passesOn || op == "IdentityN") vertex.role = Role::Alias;
     if (op == kFrame) vertex.scope = newScope({.parent = vertex.scope, .isLoop = true});
     if (op == "LoopCond" &&
         (!vertex.scope->isLoop || !conditions_.emplace(vertex.scope, vertex.inputs[0]).second))
-      return irregular(vertex, "it is not the one condition of a loop");
+      reject(irregular(vertex, "it is not the one condition of a loop"));
     if (op == "Exit") return visitExit(vertex);
     if (vertex.role == Role::Output && vertex.scope != structure_.top())
-      return refuse(Reason::UnsupportedFeature, vertex.name,
-                    "the graph cannot be cut inside a loop or a branch");
-    return ok();
+      reject(Reason::UnsupportedFeature, vertex.name,
+             "the graph cannot be cut inside a loop or a branch");
   }
 
-  Status visitExit(Vertex& exit) {
+  void visitExit(Vertex& exit) {
     const Edge source = exit.inputs[0];
     if (!isLoopSwitch(*source.from) || source.index != 0 || !conditions_.contains(exit.scope))
-      return irregular(exit, "it leaves a loop, but not when the loop's condition fails");
+      reject(irregular(exit, "it leaves a loop, but not when the loop's condition fails"));
     exit.role = Role::Exit;
     exit.inputs.push_back(conditions_[exit.scope]);
     exit.loop = exit.scope;
     exit.scope = exit.scope->parent;
-    return ok();
   }
 
   // Optimisers leave such merges where they only order other nodes, and there they do no harm.
-  Status giveUpOn(Vertex& merge) {
+  void giveUpOn(Vertex& merge) {
     merge.defect = irregular(merge, "it does not join the branches of one conditional");
     merge.scope = scopeOf(merge.inputs[0]);
     for (const Edge& input : merge.inputs)
       while (!merge.scope->contains(scopeOf(input))) merge.scope = merge.scope->parent;
-    return ok();
   }
 
-  Status visitMerge(Vertex& merge) {
+  void visitMerge(Vertex& merge) {
     Edges& inputs = merge.inputs;
     if (isBackEdge(merge, inputs[0])) std::swap(inputs[0], inputs[1]);
     if (std::ranges::any_of(inputs, [&](const Edge& edge) { return isBackEdge(merge, edge); })) {
       if (inputs.size() != 2 || inputs[0].from->op != "Enter")
-        return irregular(merge, "it does not join an Enter with a NextIteration");
+        reject(irregular(merge, "it does not join an Enter with a NextIteration"));
       merge.role = Role::Carried;
       merge.scope = inputs[0].from->scope;
-      return ok();
+      return;
     }
 
     const Scope& first = *scopeOf(inputs[0]);
@@ -178,7 +173,6 @@ class ScopeFinder {
     merge.scope = first.parent;
     merge.caseCount = first.caseCount;
     inputs = std::move(sorted);
-    return ok();
   }
 
   Structure& structure_;
@@ -252,17 +246,17 @@ bool Scope::contains(const Scope* other) const {
   return other != nullptr;
 }
 
-Result<std::unique_ptr<Structure>> findStructure(FlowGraph& graph, const Vertices& outputs) {
+std::unique_ptr<Structure> findStructure(FlowGraph& graph, const Vertices& outputs) {
   auto structure = std::make_unique<Structure>();
   structure->scopes.emplace_back();
   addFrames(graph, verticesBehind(outputs, Follow::DataAndControl));
-  CF_ASSIGN(structure->order, sortTopologically(verticesBehind(outputs, Follow::DataAndControl)));
+  structure->order = sortTopologically(verticesBehind(outputs, Follow::DataAndControl));
 
   ScopeFinder finder(*structure);
-  for (Vertex* vertex : structure->order) CF_TRY(finder.visit(*vertex));
+  for (Vertex* vertex : structure->order) finder.visit(*vertex);
   for (Vertex* vertex : structure->order) {
     if (vertex->role == Role::Carried && vertex->inputs[1].from->scope != vertex->scope)
-      return irregular(*vertex, "its next value comes from another loop or from a branch");
+      reject(irregular(*vertex, "its next value comes from another loop or from a branch"));
   }
   for (Vertex* vertex : structure->order) {
     const bool isFixed = vertex->op == "Const" || vertex->role == Role::Variable;

@@ -33,7 +33,7 @@ struct Structure {
 
 /// Gives a scope and a role to every vertex that `outputs` need, and bypasses those that only pass
 /// a value on, loop variables that never change included.
-Result<std::unique_ptr<Structure>> findStructure(FlowGraph& graph, const Vertices& outputs);
+std::unique_ptr<Structure> findStructure(FlowGraph& graph, const Vertices& outputs);
 
 /// The edge before the vertices that findStructure() has bypassed.
 Edge beforeAliases(Edge edge);

@@ -18,22 +18,22 @@ constexpr std::string_view kListOperators[] = {
     "TensorListPushBack",   "TensorListReserve", "TensorListSetItem", "TensorListStack"};
 
 // The options are a FlexBuffer: the operator's name, then its serialised node.
-Result<Values> lowerFlex(Call& call) {
+Values lowerFlex(Call& call) {
   const std::vector<uint8_t> aligned(call.op.customOptions.begin(), call.op.customOptions.end());
   if (!flexbuffers::VerifyBuffer(aligned.data(), aligned.size()))
-    return call.malformed("its options are damaged");
+    call.malformed("its options are damaged");
   const flexbuffers::String bytes = flexbuffers::GetRoot(aligned).AsVector()[1].AsString();
-  const Result<tf::OwnedNodeDef> def = tf::OwnedNodeDef::parse({bytes.c_str(), bytes.size()});
+  const auto def = tf::OwnedNodeDef::parse({bytes.c_str(), bytes.size()});
   if (!def || def->view().op() != call.op.customCode.substr(kFlex.size()))
-    return call.malformed("its options do not hold such a node");
-  CF_TRY(tf::requireKnownAttributes(def->view(), call.b.loc()));
+    call.malformed("its options do not hold such a node");
+  tf::requireKnownAttributes(def->view(), call.b.loc());
   return call.tensorFlow(def->view(), call.inputs);
 }
 
-Result<Values> lowerListOperator(Call& call) {
+Values lowerListOperator(Call& call) {
   DType dtype = call.input(0) ? call.input(0)->dtype() : DType::Unknown;
   if (call.op.customCode == "TensorListReserve") {
-    if (call.op.customOptions.empty()) return call.malformed("it names no element type");
+    if (call.op.customOptions.empty()) call.malformed("it names no element type");
     dtype = tflite::dtypeOf(static_cast<TensorType>(call.op.customOptions[0]));
   }
   return call.tensorFlow(call.op.customCode, call.inputs,
@@ -51,7 +51,7 @@ bool isKnownCustomOperator(std::string_view name) {
   return !usesVariable && tf::findLowering(name);
 }
 
-Result<Values> lowerCustomOperator(Call& call) {
+Values lowerCustomOperator(Call& call) {
   return call.op.customCode.starts_with(kFlex) ? lowerFlex(call) : lowerListOperator(call);
 }
 

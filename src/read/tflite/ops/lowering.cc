@@ -44,32 +44,34 @@ bool Call::runsOnIntegers() const {
   return !readOptions.dequantize && input(0) && inputTensor(0).isQuantized;
 }
 
-Result<Value*> Call::heldIn(const TensorEntry& tensor, Value* real) const {
+Value* Call::heldIn(const TensorEntry& tensor, Value* real) const {
   if (!tensor.isQuantized) return real;
   if (readOptions.dequantize) return withImpliedActivation(b, real, tensor, op, inputs);
   return asStored(b, real, graph, op, tensor);
 }
 
-Status Call::requireRank(size_t index, int rank) const {
-  if (!input(index)) return malformed(fmt::format("input {} is missing", index));
+void Call::requireRank(size_t index, int rank) const {
+  if (!input(index)) malformed(fmt::format("input {} is missing", index));
   if (input(index)->rank() < 0)
-    return refuse(Reason::UnknownRank, b.loc(), "{} needs the rank of its input {}", op.name(),
-                  index);
-  if (input(index)->rank() == rank) return ok();
-  return malformed(fmt::format("its input {} must have rank {}", input(index)->type().str(), rank));
+    reject(Reason::UnknownRank, b.loc(), "{} needs the rank of its input {}", op.name(), index);
+  if (input(index)->rank() == rank) return;
+  malformed(fmt::format("its input {} must have rank {}", input(index)->type().str(), rank));
 }
 
-Result<Values> Call::tensorFlow(const tf::NodeDef& def, const Values& operands) const {
-  if (std::ranges::count(operands, nullptr) > 0) return malformed("an input is missing");
+Values Call::tensorFlow(const tf::NodeDef& def, const Values& operands) const {
+  if (std::ranges::count(operands, nullptr) > 0) malformed("an input is missing");
   const tf::Operation operation{b.loc(), def.op(), def};
   NoSurroundings surroundings;
-  Result<Values> results = tf::lower(b, tf::TfNode(operation, operands, surroundings));
-  if (results) return results;
-  return Refusal(results.error()).note(fmt::format("the file calls this operator {}", op.name()));
+  try {
+    return tf::lower(b, tf::TfNode(operation, operands, surroundings));
+  } catch (Rejected& rejected) {
+    rejected.refusal.notes.push_back(fmt::format("the file calls this operator {}", op.name()));
+    throw;
+  }
 }
 
-Result<Values> Call::tensorFlow(std::string_view name, const Values& operands,
-                                tf::NodeAttributes attributes) const {
+Values Call::tensorFlow(std::string_view name, const Values& operands,
+                        tf::NodeAttributes attributes) const {
   for (const int index : op.inputs) {
     const DType dtype = index < 0 ? DType::Unknown : tflite::dtypeOf(graph.tensors[index].type());
     if (tf::isComplex(dtype)) attributes.emplace_back("T", dtype);
@@ -77,31 +79,31 @@ Result<Values> Call::tensorFlow(std::string_view name, const Values& operands,
   return tensorFlow(tf::OwnedNodeDef(name, attributes).view(), operands);
 }
 
-Result<Values> Call::activated(Value* x, ActivationFunctionType activation, Value* bias) const {
+Values Call::activated(Value* x, ActivationFunctionType activation, Value* bias) const {
   const Term y(b, bias ? b.add(Op::Add, {x, b.cast(bias, x->dtype())}) : x);
   switch (activation) {
     case ActivationFunctionType::NONE:
-      return Values{y};
+      return {y};
     case ActivationFunctionType::RELU:
       return tensorFlow("Relu", {y});
     case ActivationFunctionType::RELU_N1_TO_1:
-      return Values{y.clip(-1, 1)};
+      return {y.clip(-1, 1)};
     case ActivationFunctionType::RELU6:
-      return Values{y.clip(0, 6)};
+      return {y.clip(0, 6)};
     default:
       // Outside recurrent layers, runtimes disagree: some refuse these, and some ignore them.
-      return unsupported(fmt::format("the fused activation {}",
-                                     tflite::EnumNameActivationFunctionType(activation)));
+      unsupported(fmt::format("the fused activation {}",
+                              tflite::EnumNameActivationFunctionType(activation)));
   }
 }
 
-Refusal Call::unsupported(std::string_view what) const {
-  return refuse(Reason::UnsupportedFeature, b.loc(), "{} is not supported with {}", op.name(),
-                what);
+void Call::unsupported(std::string_view what, Strings notes) const {
+  reject(Diagnostic{Reason::UnsupportedFeature, b.loc(),
+                    fmt::format("{} is not supported with {}", op.name(), what), std::move(notes)});
 }
 
-Refusal Call::malformed(std::string_view what) const {
-  return refuse(Reason::MalformedModel, b.loc(), "invalid {}: {}", op.name(), what);
+void Call::malformed(std::string_view what) const {
+  reject(Reason::MalformedModel, b.loc(), "invalid {}: {}", op.name(), what);
 }
 
 bool hasLowering(const OperatorEntry& op) {
@@ -115,19 +117,19 @@ Strings loweredOperators() {
   return names;
 }
 
-Result<Values> lower(Call& call) {
+Values lower(Call& call) {
   if (call.op.code == BuiltinOperator::CUSTOM) return lowerCustomOperator(call);
   const Lowering& row = *table().at(call.op.code);
   for (int i = 0; i < row.inputs; ++i)
-    if (!call.input(i)) return call.malformed(fmt::format("input {} is missing", i));
-  if (call.op.outputs.empty()) return call.malformed("it has no result");
+    if (!call.input(i)) call.malformed(fmt::format("input {} is missing", i));
+  if (call.op.outputs.empty()) call.malformed("it has no result");
   for (const Value* input : call.inputs)
     if (input && (!input->type().isTensor() || !isNumeric(input->dtype())))
-      return call.unsupported(fmt::format("an input of type {}", input->type().str()));
+      call.unsupported(fmt::format("an input of type {}", input->type().str()));
   const Region& region = call.b.region();
   const Node* before = region.terminator().previous();
-  Result<Values> results = row.lower ? row.lower(call) : call.tensorFlow(row.same, call.inputs);
-  if (results && !call.readOptions.dequantize && call.graph.tensors[call.op.outputs[0]].isQuantized)
+  Values results = row.lower ? row.lower(call) : call.tensorFlow(row.same, call.inputs);
+  if (!call.readOptions.dequantize && call.graph.tensors[call.op.outputs[0]].isQuantized)
     restoreIntegerWeights(call, before ? before->next() : region.front());
   return results;
 }

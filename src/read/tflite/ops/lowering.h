@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 #include "read/common/tensorflow/schema/owned_node_def.h"
 #include "read/source.h"
 #include "read/tflite/model.h"
@@ -12,7 +12,6 @@
 
 namespace cellfuse::lite {
 
-using tf::Term;
 using tflite::ActivationFunctionType;
 
 /// A table in which every field has its default.
@@ -48,20 +47,19 @@ struct Call {
   /// Whether the first input is quantised, and the result is to round and saturate as it does.
   bool runsOnIntegers() const;
   /// What the result `tensor` holds, if the operator computes `real` for it.
-  Result<Value*> heldIn(const TensorEntry& tensor, Value* real) const;
+  Value* heldIn(const TensorEntry& tensor, Value* real) const;
 
   /// Refuses unless the input has this rank.
-  Status requireRank(size_t index, int rank) const;
-  Result<Values> tensorFlow(const tf::NodeDef& def, const Values& operands) const;
+  void requireRank(size_t index, int rank) const;
+  Values tensorFlow(const tf::NodeDef& def, const Values& operands) const;
   /// Lowers TensorFlow's operator `name` in this one's place.
-  Result<Values> tensorFlow(std::string_view name, const Values& operands,
-                            tf::NodeAttributes attributes = {}) const;
+  Values tensorFlow(std::string_view name, const Values& operands,
+                    tf::NodeAttributes attributes = {}) const;
   /// The one result of an operator with a fused activation, and perhaps a bias before that.
-  Result<Values> activated(Value* x, ActivationFunctionType activation,
-                           Value* bias = nullptr) const;
+  Values activated(Value* x, ActivationFunctionType activation, Value* bias = nullptr) const;
 
-  Refusal unsupported(std::string_view what) const;
-  Refusal malformed(std::string_view what) const;
+  [[noreturn]] void unsupported(std::string_view what, Strings notes = {}) const;
+  [[noreturn]] void malformed(std::string_view what) const;
 };
 
 struct Lowering {
@@ -69,7 +67,7 @@ struct Lowering {
   /// How many of the first inputs must be present.
   int inputs = 0;
   /// If null, it is the TensorFlow operator `same`, with these inputs and no attributes.
-  Result<Values> (*lower)(Call&) = nullptr;
+  Values (*lower)(Call&) = nullptr;
   std::string_view same = {};
 };
 
@@ -82,11 +80,11 @@ Lowerings shapeLowerings();
 
 /// Flex operators, and TFLite's own operators on lists.
 bool isKnownCustomOperator(std::string_view name);
-Result<Values> lowerCustomOperator(Call& call);
+Values lowerCustomOperator(Call& call);
 
 bool hasLowering(const OperatorEntry& op);
 Strings loweredOperators();
 /// Checks the operator against its row of the tables, and lowers it.
-Result<Values> lower(Call& call);
+Values lower(Call& call);
 
 }  // namespace cellfuse::lite

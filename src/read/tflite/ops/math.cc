@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/tflite/ops/lowering.h"
 #include "read/tflite/quantization.h"
 
@@ -12,58 +12,54 @@ namespace {
 using enum BuiltinOperator;
 
 template <class Options>
-Result<Values> arithmetic(Call& call, std::string_view name) {
-  CF_ASSIGN(const Values results, call.tensorFlow(name, call.inputs));
+Values arithmetic(Call& call, std::string_view name) {
+  const Values results = call.tensorFlow(name, call.inputs);
   return call.activated(results[0], call.options<Options>().fused_activation_function());
 }
 
-Result<Values> lowerAdd(Call& call) { return arithmetic<tflite::AddOptions>(call, "Add"); }
-Result<Values> lowerSub(Call& call) { return arithmetic<tflite::SubOptions>(call, "Sub"); }
-Result<Values> lowerMul(Call& call) { return arithmetic<tflite::MulOptions>(call, "Mul"); }
-Result<Values> lowerDiv(Call& call) { return arithmetic<tflite::DivOptions>(call, "Div"); }
+Values lowerAdd(Call& call) { return arithmetic<tflite::AddOptions>(call, "Add"); }
+Values lowerSub(Call& call) { return arithmetic<tflite::SubOptions>(call, "Sub"); }
+Values lowerMul(Call& call) { return arithmetic<tflite::MulOptions>(call, "Mul"); }
+Values lowerDiv(Call& call) { return arithmetic<tflite::DivOptions>(call, "Div"); }
 
 template <int low, int high>
-Result<Values> lowerClamp(Call& call) {
-  return Values{call.term(0).clip(low, high)};
+Values lowerClamp(Call& call) {
+  return {call.term(0).clip(low, high)};
 }
 
-Result<Values> lowerLeakyRelu(Call& call) {
+Values lowerLeakyRelu(Call& call) {
   return call.tensorFlow("LeakyRelu", call.inputs,
                          {{"alpha", call.options<tflite::LeakyReluOptions>().alpha()}});
 }
 
-Result<Values> lowerPrelu(Call& call) {
-  return Values{call.term(0).apply(Op::PRelu, call.input(1))};
-}
+Values lowerPrelu(Call& call) { return {call.term(0).apply(Op::PRelu, call.input(1))}; }
 
-Result<Values> lowerHardSwish(Call& call) { return Values{call.term(0).apply(Op::HardSwish)}; }
+Values lowerHardSwish(Call& call) { return {call.term(0).apply(Op::HardSwish)}; }
 
-Result<Values> lowerGelu(Call& call) {
-  if (!call.options<tflite::GeluOptions>().approximate())
-    return Values{call.term(0).apply(Op::Gelu)};
-  return Values{call.term(0).apply(Op::Gelu, {{"approximate", std::string("tanh")}})};
+Values lowerGelu(Call& call) {
+  if (!call.options<tflite::GeluOptions>().approximate()) return {call.term(0).apply(Op::Gelu)};
+  return {call.term(0).apply(Op::Gelu, {{"approximate", std::string("tanh")}})};
 }
 
 // It casts the stored integers, whatever they stand for.
-Result<Values> lowerCast(Call& call) {
+Values lowerCast(Call& call) {
   const TensorEntry& from = call.graph.tensors[call.op.inputs[0]];
   const TensorEntry& to = call.graph.tensors[call.op.outputs[0]];
-  CF_ASSIGN(Value * stored, quantized(call.b, call.input(0), from));
-  CF_ASSIGN(const Values results, call.tensorFlow("Cast", {stored},
-                                                  {{"SrcT", tflite::dtypeOf(from.type())},
-                                                   {"DstT", tflite::dtypeOf(to.type())}}));
-  CF_ASSIGN(Value * real, dequantized(call.b, results[0], to));
-  return Values{real};
+  Value* stored = quantized(call.b, call.input(0), from);
+  const Values results = call.tensorFlow(
+      "Cast", {stored},
+      {{"SrcT", tflite::dtypeOf(from.type())}, {"DstT", tflite::dtypeOf(to.type())}});
+  return {dequantized(call.b, results[0], to)};
 }
 
 // QUANTIZE, DEQUANTIZE and DENSIFY change only how the numbers are stored.
-Result<Values> lowerStorageChange(Call& call) {
+Values lowerStorageChange(Call& call) {
   if (!isFloat(call.input(0)->dtype()) || !isFloat(call.resultType()))
-    return call.unsupported("integers that have no scale");
-  return Values{call.term(0).cast(call.resultType())};
+    call.unsupported("integers that have no scale");
+  return {call.term(0).cast(call.resultType())};
 }
 
-Result<Values> lowerFakeQuant(Call& call) {
+Values lowerFakeQuant(Call& call) {
   const auto& options = call.options<tflite::FakeQuantOptions>();
   return call.tensorFlow("FakeQuantWithMinMaxArgs", {call.input(0)},
                          {{"min", options.min()},
@@ -73,23 +69,23 @@ Result<Values> lowerFakeQuant(Call& call) {
 }
 
 // Counts the boundaries that x has reached.
-Result<Values> lowerBucketize(Call& call) {
+Values lowerBucketize(Call& call) {
   const auto* given = call.options<tflite::BucketizeOptions>().boundaries();
-  if (!given) return call.malformed("it has no boundaries");
+  if (!given) call.malformed("it has no boundaries");
   Builder& b = call.b;
   const DType dtype = call.input(0)->dtype() == DType::F32 ? DType::F32 : DType::F64;
   const Term boundaries(
       b, b.constant(Tensor::fromDoubles(dtype, {given->size()},
                                         std::vector<double>(given->begin(), given->end()))));
   const Term x(b, b.unsqueeze(call.term(0).cast(dtype), {-1}));
-  return Values{(x < boundaries)
-                    .apply(Op::Not)
-                    .cast(DType::I32)
-                    .apply(Op::ReduceSum, b.ints({-1}), {{"keepdims", 0}})};
+  return {(x < boundaries)
+              .apply(Op::Not)
+              .cast(DType::I32)
+              .apply(Op::ReduceSum, b.ints({-1}), {{"keepdims", 0}})};
 }
 
 // An axis may be listed twice.
-Result<Values> reduce(Call& call, std::string_view name) {
+Values reduce(Call& call, std::string_view name) {
   Value* axes = call.input(1);
   if (std::optional<Ints> known = constantAxes(axes, call.input(0)->rank())) {
     std::ranges::sort(*known);
@@ -100,50 +96,50 @@ Result<Values> reduce(Call& call, std::string_view name) {
                          {{"keep_dims", call.options<tflite::ReducerOptions>().keep_dims()}});
 }
 
-Result<Values> lowerArg(Call& call) {
+Values lowerArg(Call& call) {
   return call.tensorFlow(call.op.code == ARG_MAX ? "ArgMax" : "ArgMin", call.inputs,
                          {{"output_type", call.resultType()}});
 }
 
-Result<Values> lowerTopK(Call& call) {
+Values lowerTopK(Call& call) {
   return call.tensorFlow("TopKV2", call.inputs, {{"index_type", call.resultType(1)}});
 }
 
-Result<Values> lowerCumsum(Call& call) {
+Values lowerCumsum(Call& call) {
   const auto& options = call.options<tflite::CumsumOptions>();
   return call.tensorFlow("Cumsum", call.inputs,
                          {{"exclusive", options.exclusive()}, {"reverse", options.reverse()}});
 }
 
 // The ids are sorted, so the last is the largest.
-Result<Values> lowerSegmentSum(Call& call) {
+Values lowerSegmentSum(Call& call) {
   const Term count = Term(call.b, call.b.pick(call.input(1), 0, -1)) + 1;
   return call.tensorFlow("UnsortedSegmentSum", {call.input(0), call.input(1), count});
 }
 
 // TensorFlow's converter multiplies the sizes of an Einsum's axes with it.
-Result<Values> lowerSegmentProduct(Call& call) {
+Values lowerSegmentProduct(Call& call) {
   constexpr int64_t kMostSegments = 64;
   const std::optional<Ints> ids = constantInts(call.input(1));
   const std::optional<int64_t> count = constantInt(call.input(2));
   if (!ids || call.input(1)->rank() != 1 || call.input(0)->rank() < 1 || !count || *count < 1 ||
       *count > kMostSegments)
-    return call.unsupported("segments that are many, or are not a constant vector");
+    call.unsupported("segments that are many, or are not a constant vector");
   Builder& b = call.b;
   Value* ones = b.fill(b.shapeOf(b.pick(call.input(0), 0, 0)), call.input(0)->dtype(), 1);
   Values products(*count, ones);
   for (int64_t row = 0; row < std::ssize(*ids); ++row) {
     const int64_t id = (*ids)[row];
-    if (id >= *count) return call.malformed("a segment's number is past their count");
+    if (id >= *count) call.malformed("a segment's number is past their count");
     if (id >= 0) products[id] = b.add(Op::Mul, {products[id], b.pick(call.input(0), 0, row)});
   }
   for (Value*& product : products) product = b.unsqueeze(product, {0});
-  return Values{b.concat(products, 0)};
+  return {b.concat(products, 0)};
 }
 
-Result<Values> lowerSegmentMaximum(Call& call) {
+Values lowerSegmentMaximum(Call& call) {
   Value* x = call.input(0);
-  if (x->rank() != 1 || call.input(1)->rank() != 1) return call.unsupported("more than one axis");
+  if (x->rank() != 1 || call.input(1)->rank() != 1) call.unsupported("more than one axis");
   Builder& b = call.b;
   Value* count = b.reshape(b.cast(call.input(2), DType::I64), {});
   // A negative id means no segment, so its elements go to a further one.
@@ -154,24 +150,23 @@ Result<Values> lowerSegmentMaximum(Call& call) {
       b.add(Op::ScatterND,
             {b.fill(b.shapeFrom({b.plus(count, 1)}), x->dtype(), lowest), b.unsqueeze(ids, {1}), x},
             {{"reduction", std::string("max")}});
-  return Values{b.slice(segments, 0, 0, -1)};
+  return {b.slice(segments, 0, 0, -1)};
 }
 
-Result<Values> lowerMultinomial(Call& call) {
+Values lowerMultinomial(Call& call) {
   return call.tensorFlow("Multinomial", call.inputs, {{"output_dtype", call.resultType()}});
 }
 
 // TensorFlow's one-dimensional transforms get here with an axis of size 1 in front.
-Result<Values> lowerRfft2d(Call& call) {
+Values lowerRfft2d(Call& call) {
   Builder& b = call.b;
-  CF_ASSIGN(const Values rows,
-            call.tensorFlow("RFFT", {call.input(0), b.slice(call.input(1), 0, 1, 2)}));
+  const Values rows = call.tensorFlow("RFFT", {call.input(0), b.slice(call.input(1), 0, 1, 2)});
   const int axis = rows[0]->rank() - 3;
-  if (axis < 0) return call.malformed("its input has fewer than two axes");
+  if (axis < 0) call.malformed("its input has fewer than two axes");
   Value* spectrum = tf::fitAxis(b, rows[0], axis, tf::elementOf(b, call.input(1), 0));
-  if (spectrum->shape()[axis].is(1)) return Values{spectrum};
-  CF_ASSIGN(const Values columns, call.tensorFlow("FFT", {b.moveAxis(spectrum, axis, axis + 1)}));
-  return Values{b.moveAxis(columns[0], axis, axis + 1)};
+  if (spectrum->shape()[axis].is(1)) return {spectrum};
+  const Values columns = call.tensorFlow("FFT", {b.moveAxis(spectrum, axis, axis + 1)});
+  return {b.moveAxis(columns[0], axis, axis + 1)};
 }
 
 constexpr Lowering kMathLowerings[] = {

@@ -8,13 +8,13 @@ namespace {
 using enum BuiltinOperator;
 
 // (x, weights: [out, in], bias?)
-Result<Values> lowerFullyConnected(Call& call) {
+Values lowerFullyConnected(Call& call) {
   const auto& options = call.options<tflite::FullyConnectedOptions>();
   if (options.weights_format() != tflite::FullyConnectedOptionsWeightsFormat::DEFAULT)
-    return call.unsupported("shuffled weights");
+    call.unsupported("shuffled weights");
   if (!isFloat(call.input(0)->dtype()) || !isFloat(call.resultType()))
-    return call.unsupported("integers that have no scale");
-  CF_TRY(call.requireRank(1, 2));
+    call.unsupported("integers that have no scale");
+  call.requireRank(1, 2);
   Builder& b = call.b;
   Value* x = call.input(0);
   Value* weights = b.cast(call.input(1), x->dtype());
@@ -29,7 +29,7 @@ Result<Values> lowerFullyConnected(Call& call) {
   return call.activated(y, options.fused_activation_function(), call.input(2));
 }
 
-Result<Values> lowerBatchMatMul(Call& call) {
+Values lowerBatchMatMul(Call& call) {
   const auto& options = call.options<tflite::BatchMatMulOptions>();
   return call.tensorFlow("BatchMatMulV2", call.inputs,
                          {{"adj_x", options.adj_x()}, {"adj_y", options.adj_y()}});
@@ -52,78 +52,79 @@ tf::NodeAttributes windowOf(const Options& options) {
 
 // The bias is the input after `operands`.
 template <class Options>
-Result<Values> convolve(Call& call, std::string_view name, const Values& operands) {
+Values convolve(Call& call, std::string_view name, const Values& operands) {
   const auto& options = call.options<Options>();
-  CF_ASSIGN(const Values y, call.tensorFlow(name, operands, windowOf(options)));
+  const Values y = call.tensorFlow(name, operands, windowOf(options));
   return call.activated(y[0], options.fused_activation_function(), call.input(operands.size()));
 }
 
 // The filter is [out, height, width, in].
-Result<Values> lowerConv(Call& call) {
-  CF_TRY(call.requireRank(1, 4));
+Values lowerConv(Call& call) {
+  call.requireRank(1, 4);
   return convolve<tflite::Conv2DOptions>(
       call, "Conv2D", {call.input(0), call.b.transpose(call.input(1), {1, 2, 3, 0})});
 }
 
-Result<Values> lowerTransposedConv(Call& call) {
-  CF_TRY(call.requireRank(1, 4));
-  CF_TRY(call.requireRank(2, 4));
+Values lowerTransposedConv(Call& call) {
+  call.requireRank(1, 4);
+  call.requireRank(2, 4);
   return convolve<tflite::TransposeConvOptions>(
       call, "Conv2DBackpropInput",
       {call.input(0), call.b.transpose(call.input(1), {1, 2, 0, 3}), call.input(2)});
 }
 
 // The filter is [1, height, width, out]. The option depth_multiplier may be wrong.
-Result<Values> lowerDepthwiseConv(Call& call) {
-  CF_TRY(call.requireRank(1, 4));
+Values lowerDepthwiseConv(Call& call) {
+  call.requireRank(1, 4);
   const Shape& shape = call.input(1)->shape();
   Dim channels = call.input(0)->shape()[3];
   if (!channels.isConstant()) {
     const Ints declared = call.graph.tensors[call.op.inputs[0]].dims();
     if (declared.size() == 4) channels = declared[3];
   }
-  if (!shape.constant() || !channels.isConstant()) return call.unsupported("unknown sizes");
+  if (!shape.constant() || !channels.isConstant()) call.unsupported("unknown sizes");
   Value* filter =
       call.b.reshape(call.input(1), {shape[1].value(), shape[2].value(), channels.value(), -1});
   return convolve<tflite::DepthwiseConv2DOptions>(call, "DepthwiseConv2dNative",
                                                   {call.input(0), filter});
 }
 
-Result<Values> lowerConv3d(Call& call) {
+Values lowerConv3d(Call& call) {
   return convolve<tflite::Conv3DOptions>(call, "Conv3D", {call.input(0), call.input(1)});
 }
 
-Result<Values> lowerTransposedConv3d(Call& call) {
-  CF_TRY(call.requireRank(2, 5));
+Values lowerTransposedConv3d(Call& call) {
+  call.requireRank(2, 5);
   return convolve<tflite::Conv3DOptions>(call, "Conv3DBackpropInputV2",
                                          {call.input(0), call.input(1), call.input(2)});
 }
 
-Result<Values> lowerPool(Call& call) {
+Values lowerPool(Call& call) {
   const auto& options = call.options<tflite::Pool2DOptions>();
   tf::NodeAttributes window = windowOf(options);
   window.push_back({"ksize", Ints{1, options.filter_height(), options.filter_width(), 1}});
   const bool isL2 = call.op.code == L2_POOL_2D;
   const Term x = call.term(0);
-  CF_ASSIGN(const Values y, call.tensorFlow(call.op.code == MAX_POOL_2D ? "MaxPool" : "AvgPool",
-                                            {isL2 ? x * x : x}, window));
+  const Values y = call.tensorFlow(call.op.code == MAX_POOL_2D ? "MaxPool" : "AvgPool",
+                                   {isL2 ? x * x : x}, window);
   return call.activated(isL2 ? call.b.add(Op::Sqrt, y) : y[0], options.fused_activation_function());
 }
 
-Result<Values> lowerSoftmax(Call& call) {
+Values lowerSoftmax(Call& call) {
   const float beta = call.options<tflite::SoftmaxOptions>().beta();
   return call.tensorFlow("Softmax", {beta == 1 ? call.term(0) : call.term(0) * beta});
 }
 
-Result<Values> lowerL2Normalization(Call& call) {
+Values lowerL2Normalization(Call& call) {
   constexpr double kSmallestNorm = 1e-6;
   const Term x = call.term(0);
-  const Term norm = x.apply(Op::ReduceL2, call.b.ints({-1})).apply(Op::Max, x.like(kSmallestNorm));
+  const Term norm =
+      x.apply(Op::ReduceL2, call.b.ints({-1})).apply(Op::Max, x.number(kSmallestNorm));
   return call.activated(x / norm,
                         call.options<tflite::L2NormOptions>().fused_activation_function());
 }
 
-Result<Values> lowerLrn(Call& call) {
+Values lowerLrn(Call& call) {
   const auto& options = call.options<tflite::LocalResponseNormalizationOptions>();
   return call.tensorFlow("LRN", call.inputs,
                          {{"depth_radius", options.radius()},
@@ -133,7 +134,7 @@ Result<Values> lowerLrn(Call& call) {
 }
 
 template <class Options>
-Result<Values> lowerResize(Call& call) {
+Values lowerResize(Call& call) {
   const auto& options = call.options<Options>();
   return call.tensorFlow(
       call.op.code == RESIZE_BILINEAR ? "ResizeBilinear" : "ResizeNearestNeighbor", call.inputs,

@@ -4,7 +4,8 @@
 #include <array>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ir/size_names.h"
+#include "ops/query.h"
 #include "read/tflite/ops/layer.h"
 
 namespace cellfuse::lite {
@@ -22,147 +23,139 @@ struct Places {
 
 // Joins the tensors of the gates, which the file lists from `first` on as i f g o, in the IR's
 // order. Without an input gate i = 1 - f, which is the forget gate of the negated sum.
-Result<Value*> joinGates(const Call& call, int first, const Ints& order, const Dims& shape,
-                         bool isCoupled, bool negates = true) {
+Value* joinGates(const Call& call, int first, const Ints& order, const Dims& shape, bool isCoupled,
+                 bool negates = true) {
   Values parts;
   for (const int64_t gate : order) {
     const bool isBorrowed = gate == 0 && isCoupled;
     const size_t position = first + gate + isBorrowed;
     Value* part = call.input(position);
     if (!part || part->dtype() != DType::F32 || !part->shape().sameAs(shape))
-      return call.malformed(
+      call.malformed(
           fmt::format("input {} must be real numbers of shape {}", position, Shape(shape).str()));
     parts.push_back(isBorrowed && negates ? call.b.add(Op::Neg, {part}) : part);
   }
   return call.b.concat(parts, 0);
 }
 
-Result<Value*> operand(const Call& call, int position, const Dims& shape) {
+Value* operand(const Call& call, int position, const Dims& shape) {
   return joinGates(call, position, {0}, shape, false);
 }
 
 // The sizes of a matrix of weights.
-Result<Ints> sizesOf(const Call& call, int position) {
-  CF_TRY(call.requireRank(position, 2));
+Ints sizesOf(const Call& call, int position) {
+  call.requireRank(position, 2);
   const std::optional<Ints> sizes = call.input(position)->shape().constant();
-  if (!sizes || contains(*sizes, 0)) return call.unsupported("weights without a constant size");
+  if (!sizes || contains(*sizes, 0)) call.unsupported("weights without a constant size");
   return *sizes;
 }
 
 // `order` and `isCoupled` are as for joinGates.
-Result<IntegerLstm> integerLstmAt(const Call& call, const Places& at, const Layer& layer,
-                                  const Ints& order, bool isCoupled) {
+IntegerLstm integerLstmAt(const Call& call, const Places& at, const Layer& layer, const Ints& order,
+                          bool isCoupled) {
   constexpr double kGateLimit = 8;  // The sums have 16 bits, 12 of them after the point.
   const Indices& inside = call.op.intermediates;
   const bool needsInside = layer.projection || layer.layerNorm;
   if (inside.size() != 5 && (needsInside || !inside.empty()))
-    return call.unsupported(fmt::format("integers and {} intermediate tensors", inside.size()))
-        .note("--dequantize gives the plain float model");
-  if (!call.input(at.state) || !call.input(at.state + 1)) return call.malformed("it lacks a state");
-  CF_ASSIGN(const Grid h, Grid::of(call.inputTensor(at.state)));
-  CF_ASSIGN(const Grid c, Grid::of(call.inputTensor(at.state + 1)));
+    call.unsupported(fmt::format("integers and {} intermediate tensors", inside.size()),
+                     {"--dequantize gives the plain float model"});
+  if (!call.input(at.state) || !call.input(at.state + 1)) call.malformed("it lacks a state");
+  const Grid h = Grid::of(call.inputTensor(at.state));
+  const Grid c = Grid::of(call.inputTensor(at.state + 1));
   IntegerLstm kernel{h, c, h, std::vector(order.size(), kGateLimit)};
   if (inside.empty()) return kernel;
   const TensorEntry& hidden = call.graph.tensors[inside[4]];
-  if (hidden.isQuantized && hidden.type() == call.inputTensor(at.state).type()) {
-    CF_ASSIGN(kernel.hidden, Grid::of(hidden));
-  }
+  if (hidden.isQuantized && hidden.type() == call.inputTensor(at.state).type())
+    kernel.hidden = Grid::of(hidden);
   for (size_t i = 0; layer.layerNorm && i < order.size(); ++i) {
     const int64_t gate = order[i] == 0 && isCoupled ? 1 : order[i];
-    CF_ASSIGN(const Grid sums, Grid::of(call.graph.tensors[inside[gate]]));
-    kernel.gateLimits[i] = sums.most();
+    kernel.gateLimits[i] = Grid::of(call.graph.tensors[inside[gate]]).most();
   }
   return kernel;
 }
 
 template <class Options>
-Result<Layer> lstmAt(Call& call, const Places& at, const Options& options) {
+Layer lstmAt(Call& call, const Places& at, const Options& options) {
   const Ints order{0, 3, 1, 2};
   const int first = at.weights;
   const bool isCoupled = !call.input(first);
-  CF_ASSIGN(const Ints sizes, sizesOf(call, first + 3));
+  const Ints sizes = sizesOf(call, first + 3);
   const int64_t units = sizes[0];
   Layer layer{.kind = CellKind::Lstm, .activation = options.fused_activation_function()};
   if (layer.activation == ActivationFunctionType::NONE)
-    return call.unsupported("no activation, for which TFLite's own results are undefined");
-  CF_ASSIGN(layer.w, joinGates(call, first, order, {units, sizes[1]}, isCoupled));
-  CF_ASSIGN(layer.bias, joinGates(call, first + 11, order, {units}, isCoupled));
+    call.unsupported("no activation, for which TFLite's own results are undefined");
+  layer.w = joinGates(call, first, order, {units, sizes[1]}, isCoupled);
+  layer.bias = joinGates(call, first + 11, order, {units}, isCoupled);
 
   int64_t width = units;
   if (call.input(first + 15)) {
-    CF_ASSIGN(const Ints projected, sizesOf(call, first + 15));
-    width = projected[0];
-    CF_ASSIGN(layer.projection, operand(call, first + 15, {width, units}));
-    if (call.input(first + 16)) {
-      CF_ASSIGN(layer.projectionBias, operand(call, first + 16, {width}));
-    }
+    width = sizesOf(call, first + 15)[0];
+    layer.projection = operand(call, first + 15, {width, units});
+    if (call.input(first + 16)) layer.projectionBias = operand(call, first + 16, {width});
     if (options.proj_clip() > 0) layer.projectionClip = options.proj_clip();
   }
   // Vectors in the place of the recurrent matrices are their diagonals.
   for (int position = first + 4; position < first + 8; ++position) {
     if (!call.input(position) || call.input(position)->rank() != 1) continue;
-    if (units != width) return call.malformed("a diagonal matrix must be square");
-    CF_ASSIGN(Value * diagonal, operand(call, position, {units}));
+    if (units != width) call.malformed("a diagonal matrix must be square");
+    Value* diagonal = operand(call, position, {units});
     Tensor identity = Tensor::zeros(DType::F32, {units, units});
     for (int64_t i = 0; i < units; ++i) identity.setDouble(i * units + i, 1);
     call.inputs[position] = call.b.add(Op::Mul, {call.b.constant(identity), diagonal});
   }
-  CF_ASSIGN(layer.r, joinGates(call, first + 4, order, {units, width}, isCoupled));
-  if (call.input(first + 10)) {
-    CF_ASSIGN(layer.peepholes, joinGates(call, first + 8, {0, 2, 1}, {units}, isCoupled));
-  }
-  if (at.layerNorm >= 0 && call.input(at.layerNorm + 1)) {
-    CF_ASSIGN(layer.layerNorm, joinGates(call, at.layerNorm, order, {units}, isCoupled, false));
-  }
+  layer.r = joinGates(call, first + 4, order, {units, width}, isCoupled);
+  if (call.input(first + 10))
+    layer.peepholes = joinGates(call, first + 8, {0, 2, 1}, {units}, isCoupled);
+  if (at.layerNorm >= 0 && call.input(at.layerNorm + 1))
+    layer.layerNorm = joinGates(call, at.layerNorm, order, {units}, isCoupled, false);
   if (at.auxiliaryWeights >= 0) {
-    CF_ASSIGN(const Ints more, sizesOf(call, at.auxiliaryWeights + 3));
-    CF_ASSIGN(Value * w, joinGates(call, at.auxiliaryWeights, order, {units, more[1]}, isCoupled));
+    const Ints more = sizesOf(call, at.auxiliaryWeights + 3);
+    Value* w = joinGates(call, at.auxiliaryWeights, order, {units, more[1]}, isCoupled);
     layer.w = call.b.concat({layer.w, w}, 1);
   }
 
   if (options.cell_clip() > 0) layer.cellClip = options.cell_clip();
   if (call.runsOnIntegers()) {
-    CF_ASSIGN(layer.integers, integerLstmAt(call, at, layer, order, isCoupled));
+    layer.integers = integerLstmAt(call, at, layer, order, isCoupled);
     layer.activation = ActivationFunctionType::TANH;  // That kernel has no other.
   }
   return layer;
 }
 
-Result<Layer> rnnAt(Call& call, const Places& at, ActivationFunctionType activation) {
-  CF_ASSIGN(const Ints sizes, sizesOf(call, at.weights));
+Layer rnnAt(Call& call, const Places& at, ActivationFunctionType activation) {
+  const Ints sizes = sizesOf(call, at.weights);
   Layer layer{.kind = CellKind::Rnn, .activation = activation};
-  CF_ASSIGN(layer.w, operand(call, at.weights, {sizes[0], sizes[1]}));
-  CF_ASSIGN(layer.r, operand(call, at.weights + 1, {sizes[0], sizes[0]}));
-  CF_ASSIGN(layer.bias, operand(call, at.weights + 2, {sizes[0]}));
+  layer.w = operand(call, at.weights, {sizes[0], sizes[1]});
+  layer.r = operand(call, at.weights + 1, {sizes[0], sizes[0]});
+  layer.bias = operand(call, at.weights + 2, {sizes[0]});
   if (at.auxiliaryWeights >= 0) {
-    CF_ASSIGN(const Ints more, sizesOf(call, at.auxiliaryWeights));
-    CF_ASSIGN(Value * w, operand(call, at.auxiliaryWeights, {sizes[0], more[1]}));
+    const Ints more = sizesOf(call, at.auxiliaryWeights);
+    Value* w = operand(call, at.auxiliaryWeights, {sizes[0], more[1]});
     layer.w = call.b.concat({layer.w, w}, 1);
   }
   return layer;
 }
 
 // Runs a layer over x: [T,B,I] from the states at `positions`, and overwrites them.
-Result<Value*> run(Call& call, const Layer& layer, Value* x, const Ints& positions,
-                   bool reverse = false) {
+Value* run(Call& call, const Layer& layer, Value* x, const Ints& positions, bool reverse = false) {
   Builder& b = call.b;
   if (layer.activation < ActivationFunctionType::NONE ||
       layer.activation > ActivationFunctionType::TANH)
-    return call.unsupported("this activation");
+    call.unsupported("this activation");
   if (x->dtype() != DType::F32 ||
       (x->shape()[2].isConstant() && x->shape()[2] != layer.w->shape()[1]))
-    return call.malformed(fmt::format("its weights do not fit the input {}", x->type().str()));
+    call.malformed(fmt::format("its weights do not fit the input {}", x->type().str()));
   Values states;
   for (const int64_t position : positions) {
     Value* state = call.input(position);
     const Dim width = states.empty() ? layer.r->shape()[1] : Dim(layer.units());
-    const Dim count = state ? state->shape().elementCount() : Dim();
-    const Dim wanted = x->shape()[1] * width;
+    const Dim count = state ? unpinned(state->shape().elementCount()) : Dim();
+    const Dim wanted = unpinned(x->shape()[1]) * width;
     // Zeros serve any batch size, whichever the file gives them.
     const bool fits =
         isZeros(state) || !count.isConstant() || !wanted.isConstant() || count == wanted;
     if (!state || state->dtype() != DType::F32 || !fits)
-      return call.malformed(fmt::format("input {} is not a state of its size", position));
+      call.malformed(fmt::format("input {} is not a state of its size", position));
     const bool isMatrix = state->rank() == 2 && state->shape()[1] == width;
     states.push_back(isZeros(state) ? nullptr
                      : isMatrix     ? state
@@ -187,28 +180,27 @@ Value* swapped(Builder& b, Value* x, bool isTimeMajor) {
   return isTimeMajor ? x : b.transpose(x, {1, 0, 2});
 }
 
-Result<Values> oneWay(Call& call, const Layer& layer, const Places& at, bool isTimeMajor) {
+Values oneWay(Call& call, const Layer& layer, const Places& at, bool isTimeMajor) {
   Builder& b = call.b;
   const bool isOneStep = call.input(0)->rank() == 2;
-  if (!isOneStep) CF_TRY(call.requireRank(0, 3));
+  if (!isOneStep) call.requireRank(0, 3);
   Value* x = isOneStep ? b.unsqueeze(call.input(0), {0}) : swapped(b, call.input(0), isTimeMajor);
-  CF_ASSIGN(Value * y, run(call, layer, x, statesAt(layer, at)));
-  if (layer.integers) {
-    CF_ASSIGN(y, copied(b, y, call.inputTensor(at.state), call.graph.tensors[call.op.outputs[0]]));
-  }
-  return Values{isOneStep ? b.squeeze(y, {0}) : swapped(b, y, isTimeMajor)};
+  Value* y = run(call, layer, x, statesAt(layer, at));
+  if (layer.integers)
+    y = copied(b, y, call.inputTensor(at.state), call.graph.tensors[call.op.outputs[0]]);
+  return {isOneStep ? b.squeeze(y, {0}) : swapped(b, y, isTimeMajor)};
 }
 
 // With weights of its own, the auxiliary input is more input for both directions. Without, it is
 // the backward direction's input.
 template <class Options, class LayerAt>
-Result<Values> bothWays(Call& call, const Options& options, std::array<Places, 2> places,
-                        int auxiliary, int lastWeight, LayerAt layerAt) {
+Values bothWays(Call& call, const Options& options, std::array<Places, 2> places, int auxiliary,
+                int lastWeight, LayerAt layerAt) {
   Builder& b = call.b;
-  CF_TRY(call.requireRank(0, 3));
+  call.requireRank(0, 3);
   std::array<Value*, 2> inputs{call.input(0), call.input(0)};
   if (call.input(auxiliary)) {
-    CF_TRY(call.requireRank(auxiliary, 3));
+    call.requireRank(auxiliary, 3);
     inputs[1] = call.input(auxiliary);
   }
   const bool joins = call.input(auxiliary) && call.input(lastWeight);
@@ -217,86 +209,83 @@ Result<Values> bothWays(Call& call, const Options& options, std::array<Places, 2
   for (const int direction : {0, 1}) {
     Places& at = places[direction];
     if (!joins) at.auxiliaryWeights = -1;
-    CF_ASSIGN(const Layer layer, layerAt(at));
-    CF_ASSIGN(Value * y, run(call, layer, swapped(b, inputs[direction], options.time_major()),
-                             statesAt(layer, at), direction == 1));
+    const Layer layer = layerAt(at);
+    Value* y = run(call, layer, swapped(b, inputs[direction], options.time_major()),
+                   statesAt(layer, at), direction == 1);
     results.push_back(swapped(b, y, options.time_major()));
   }
   return options.merge_outputs() ? Values{b.concat(results, 2)} : results;
 }
 
 // (x, h, weights: [4H, I + H] in the order i g f o, bias, c) -> (h, c, and two scratch tensors)
-Result<Values> lowerBasicLstm(Call& call) {
+Values lowerBasicLstm(Call& call) {
   Builder& b = call.b;
-  CF_TRY(call.requireRank(0, 2));
-  CF_ASSIGN(const Ints sizes, sizesOf(call, 2));
+  call.requireRank(0, 2);
+  const Ints sizes = sizesOf(call, 2);
   const int64_t units = sizes[0] / 4;
-  if (units == 0 || sizes[1] <= units) return call.malformed("its weights are too small");
+  if (units == 0 || sizes[1] <= units) call.malformed("its weights are too small");
   const auto reordered = [&](Value* gates) {
     Values parts;
     for (const int gate : {0, 3, 2, 1})
       parts.push_back(b.slice(gates, 0, gate * units, (gate + 1) * units));
     return b.concat(parts, 0);
   };
-  CF_ASSIGN(Value * weights, operand(call, 2, {4 * units, sizes[1]}));
-  CF_ASSIGN(Value * bias, operand(call, 3, {4 * units}));
+  Value* weights = operand(call, 2, {4 * units, sizes[1]});
+  Value* bias = operand(call, 3, {4 * units});
   weights = reordered(weights);
   const Layer layer{.kind = CellKind::Lstm,
                     .activation = ActivationFunctionType::TANH,
                     .w = b.slice(weights, 1, 0, sizes[1] - units),
                     .r = b.slice(weights, 1, sizes[1] - units, sizes[1]),
                     .bias = reordered(bias)};
-  CF_TRY(run(call, layer, b.unsqueeze(call.input(0), {0}), {1, 4}));
-  for (auto& [position, state] : call.overwritten) {
-    CF_ASSIGN(state, call.heldIn(call.inputTensor(position), state));
-  }
-  return Values{call.overwritten[0].second, call.overwritten[1].second};
+  run(call, layer, b.unsqueeze(call.input(0), {0}), {1, 4});
+  for (auto& [position, state] : call.overwritten)
+    state = call.heldIn(call.inputTensor(position), state);
+  return {call.overwritten[0].second, call.overwritten[1].second};
 }
 
 constexpr Places kLstm{.weights = 1, .state = 18, .layerNorm = 20};
 constexpr Places kRnn{.weights = 1, .state = 4};
 
-Result<Values> lowerLstm(Call& call) {
+Values lowerLstm(Call& call) {
   const auto& options = call.options<tflite::LSTMOptions>();
   if (options.kernel_type() == tflite::LSTMKernelType::BASIC) return lowerBasicLstm(call);
-  CF_ASSIGN(const Layer layer, lstmAt(call, kLstm, options));
-  return oneWay(call, layer, kLstm, true);
+  return oneWay(call, lstmAt(call, kLstm, options), kLstm, true);
 }
 
-Result<Values> lowerSequenceLstm(Call& call) {
+Values lowerSequenceLstm(Call& call) {
   const auto& options = call.options<tflite::UnidirectionalSequenceLSTMOptions>();
-  CF_ASSIGN(const Layer layer, lstmAt(call, kLstm, options));
-  return oneWay(call, layer, kLstm, options.time_major());
+  return oneWay(call, lstmAt(call, kLstm, options), kLstm, options.time_major());
 }
 
-Result<Values> lowerBidirectionalLstm(Call& call) {
+Values lowerBidirectionalLstm(Call& call) {
   const auto& options = call.options<tflite::BidirectionalSequenceLSTMOptions>();
-  CF_TRY(call.requireRank(0, 3));
+  call.requireRank(0, 3);
   if (options.merge_outputs() && !options.time_major() && !call.input(0)->shape()[0].is(1))
-    return call.unsupported("merged outputs and several rows, if the batch comes first")
-        .note("LiteRT then takes the states of all rows but the first from the wrong place")
-        .note("give the model's input a batch size of 1 with --shape");
+    call.unsupported("merged outputs and several rows, if the batch comes first",
+                     {"LiteRT then takes the states of all rows but the first from the wrong place",
+                      "give the model's input a batch size of 1 with --shape"});
   return bothWays(call, options, {Places{1, 35, 40}, Places{18, 37, 44}}, 39, 47,
                   [&](const Places& at) { return lstmAt(call, at, options); });
 }
 
-Result<Values> lowerRnn(Call& call) {
-  CF_ASSIGN(const Layer layer,
-            rnnAt(call, kRnn, call.options<tflite::RNNOptions>().fused_activation_function()));
+Values lowerRnn(Call& call) {
+  const Layer layer =
+      rnnAt(call, kRnn, call.options<tflite::RNNOptions>().fused_activation_function());
   return oneWay(call, layer, kRnn, true);
 }
 
-Result<Values> lowerSequenceRnn(Call& call) {
+Values lowerSequenceRnn(Call& call) {
   const auto& options = call.options<tflite::SequenceRNNOptions>();
-  CF_ASSIGN(const Layer layer, rnnAt(call, kRnn, options.fused_activation_function()));
+  const Layer layer = rnnAt(call, kRnn, options.fused_activation_function());
   return oneWay(call, layer, kRnn, options.time_major());
 }
 
-Result<Values> lowerBidirectionalRnn(Call& call) {
+Values lowerBidirectionalRnn(Call& call) {
   const auto& options = call.options<tflite::BidirectionalSequenceRNNOptions>();
   // Here LiteRT ignores the auxiliary input, against the operator's definition.
   if (call.input(9) && !call.input(11) && !options.time_major())
-    return call.unsupported("the batch first and an input for each direction");
+    call.unsupported("the batch first and an input for each direction");
   return bothWays(
       call, options, {Places{1, 4, 10}, Places{5, 8, 11}}, 9, 11,
       [&](const Places& at) { return rnnAt(call, at, options.fused_activation_function()); });
@@ -304,17 +293,17 @@ Result<Values> lowerBidirectionalRnn(Call& call) {
 
 // (x, features: [F,I], taps: [F,M], bias?, state: [B,F*M]). The state holds each feature's last M
 // values, and a unit sums `rank` filtered features.
-Result<Values> lowerSvdf(Call& call) {
+Values lowerSvdf(Call& call) {
   Builder& b = call.b;
   const auto& options = call.options<tflite::SVDFOptions>();
-  CF_TRY(call.requireRank(0, 2));
-  CF_TRY(call.requireRank(1, 2));
-  CF_TRY(call.requireRank(4, 2));
-  CF_ASSIGN(const Ints taps, sizesOf(call, 2));
+  call.requireRank(0, 2);
+  call.requireRank(1, 2);
+  call.requireRank(4, 2);
+  const Ints taps = sizesOf(call, 2);
   if (options.rank() < 1 || taps[0] % options.rank() != 0)
-    return call.malformed("its rank does not divide its filters");
+    call.malformed("its rank does not divide its filters");
   Value* newest = b.unsqueeze(call.term(0).apply(Op::Gemm, call.input(1), {{"transB", 1}}), {2});
-  CF_ASSIGN(newest, call.heldIn(call.inputTensor(4), newest));
+  newest = call.heldIn(call.inputTensor(4), newest);
   Value* older = b.slice(b.reshape(call.input(4), {-1, taps[0], taps[1]}), 2, 1, taps[1]);
   const Term memory(b, b.concat({older, newest}, 2));
   call.overwritten.emplace_back(4, b.reshape(memory, {0, -1}));

@@ -8,11 +8,11 @@ namespace {
 
 using enum BuiltinOperator;
 
-Result<Values> lowerShape(Call& call) {
+Values lowerShape(Call& call) {
   return call.tensorFlow("Shape", call.inputs, {{"out_type", call.resultType()}});
 }
 
-Result<Values> lowerReshape(Call& call) {
+Values lowerReshape(Call& call) {
   Value* shape = call.input(1);
   if (!shape || shape->rank() == 0 || shape->rank() > 1) {
     const Ints sizes = intsOf(call.options<tflite::ReshapeOptions>().new_shape());
@@ -21,16 +21,16 @@ Result<Values> lowerReshape(Call& call) {
   return call.tensorFlow("Reshape", {call.input(0), shape});
 }
 
-Result<Values> lowerSqueeze(Call& call) {
+Values lowerSqueeze(Call& call) {
   return call.tensorFlow(
       "Squeeze", call.inputs,
       {{"squeeze_dims", intsOf(call.options<tflite::SqueezeOptions>().squeeze_dims())}});
 }
 
-Result<Values> lowerConcatenation(Call& call) {
+Values lowerConcatenation(Call& call) {
   const auto& options = call.options<tflite::ConcatenationOptions>();
   if (options.fused_activation_function() != ActivationFunctionType::NONE)
-    return call.unsupported("a fused activation");
+    call.unsupported("a fused activation");
   Values operands = call.inputs;
   // Scalars are joined into a vector.
   for (Value*& part : operands)
@@ -39,53 +39,53 @@ Result<Values> lowerConcatenation(Call& call) {
   return call.tensorFlow("ConcatV2", operands);
 }
 
-Result<Values> lowerPack(Call& call) {
+Values lowerPack(Call& call) {
   return call.tensorFlow("Pack", call.inputs,
                          {{"axis", call.options<tflite::PackOptions>().axis()}});
 }
 
-Result<Values> lowerUnpack(Call& call) {
+Values lowerUnpack(Call& call) {
   return call.tensorFlow("Unpack", call.inputs,
                          {{"axis", call.options<tflite::UnpackOptions>().axis()},
                           {"num", std::ssize(call.op.outputs)}});
 }
 
-Result<Values> lowerSplit(Call& call) {
+Values lowerSplit(Call& call) {
   return call.tensorFlow(call.op.code == SPLIT ? "Split" : "SplitV", call.inputs,
                          {{"num_split", std::ssize(call.op.outputs)}});
 }
 
-Result<Values> lowerPad(Call& call) {
+Values lowerPad(Call& call) {
   Values operands{call.input(0), call.input(1)};
   if (call.input(2)) operands.push_back(call.b.reshape(call.input(2), {}));
   return call.tensorFlow("Pad", operands);
 }
 
-Result<Values> lowerMirrorPad(Call& call) {
+Values lowerMirrorPad(Call& call) {
   return call.tensorFlow(
       "MirrorPad", call.inputs,
       {{"mode", tflite::EnumNameMirrorPadMode(call.options<tflite::MirrorPadOptions>().mode())}});
 }
 
-Result<Values> lowerReverseSequence(Call& call) {
+Values lowerReverseSequence(Call& call) {
   const auto& options = call.options<tflite::ReverseSequenceOptions>();
   return call.tensorFlow("ReverseSequence", call.inputs,
                          {{"seq_dim", options.seq_dim()}, {"batch_dim", options.batch_dim()}});
 }
 
-Result<Values> lowerDepthToSpace(Call& call) {
+Values lowerDepthToSpace(Call& call) {
   return call.tensorFlow(
       "DepthToSpace", call.inputs,
       {{"block_size", call.options<tflite::DepthToSpaceOptions>().block_size()}});
 }
 
-Result<Values> lowerSpaceToDepth(Call& call) {
+Values lowerSpaceToDepth(Call& call) {
   return call.tensorFlow(
       "SpaceToDepth", call.inputs,
       {{"block_size", call.options<tflite::SpaceToDepthOptions>().block_size()}});
 }
 
-Result<Values> lowerStridedSlice(Call& call) {
+Values lowerStridedSlice(Call& call) {
   const auto& options = call.options<tflite::StridedSliceOptions>();
   Values operands = call.inputs;
   if (options.offset()) operands[2] = call.term(1) + call.term(2);
@@ -97,23 +97,23 @@ Result<Values> lowerStridedSlice(Call& call) {
                           {"shrink_axis_mask", options.shrink_axis_mask()}});
 }
 
-Result<Values> lowerGather(Call& call) {
+Values lowerGather(Call& call) {
   const auto& options = call.options<tflite::GatherOptions>();
   return call.tensorFlow("GatherV2",
                          {call.input(0), call.input(1), call.b.intScalar(options.axis())},
                          {{"batch_dims", options.batch_dims()}});
 }
 
-Result<Values> lowerEmbeddingLookup(Call& call) {
+Values lowerEmbeddingLookup(Call& call) {
   return call.tensorFlow("Gather", {call.input(1), call.input(0)});
 }
 
-Result<Values> lowerOneHot(Call& call) {
+Values lowerOneHot(Call& call) {
   return call.tensorFlow("OneHot", call.inputs,
                          {{"axis", call.options<tflite::OneHotOptions>().axis()}});
 }
 
-Result<Values> lowerUnique(Call& call) {
+Values lowerUnique(Call& call) {
   return call.tensorFlow("Unique", call.inputs, {{"out_idx", call.resultType(1)}});
 }
 
@@ -123,19 +123,19 @@ Value* spliced(Builder& b, Value* x, Value* update, Value* starts, int axis) {
   if (axis == x->rank()) return update;
   const Term length(b, b.sizeOf(update, axis));
   const Term start = tf::elementOf(b, starts, axis)
-                         .apply(Op::Max, length.like(0))
+                         .apply(Op::Max, length.number(0))
                          .apply(Op::Min, Term(b, b.sizeOf(x, axis)) - length);
   const Term end = start + length;
   Value* inner = spliced(b, b.sliceBetween(x, axis, start, end), update, starts, axis + 1);
-  return b.concat({b.sliceBetween(x, axis, length.like(0), start), inner,
+  return b.concat({b.sliceBetween(x, axis, length.number(0), start), inner,
                    b.sliceBetween(x, axis, end, b.intScalar(kFarIndex))},
                   axis);
 }
 
-Result<Values> lowerDynamicUpdateSlice(Call& call) {
-  CF_TRY(call.requireRank(0, call.input(0)->rank()));
-  CF_TRY(call.requireRank(1, call.input(0)->rank()));
-  return Values{spliced(call.b, call.input(0), call.input(1), call.input(2), 0)};
+Values lowerDynamicUpdateSlice(Call& call) {
+  call.requireRank(0, call.input(0)->rank());
+  call.requireRank(1, call.input(0)->rank());
+  return {spliced(call.b, call.input(0), call.input(1), call.input(2), 0)};
 }
 
 constexpr Lowering kShapeLowerings[] = {

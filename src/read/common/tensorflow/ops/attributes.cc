@@ -85,14 +85,13 @@ bool isKnown(std::string_view op, std::string_view attribute) {
 
 }  // namespace
 
-Status requireKnownAttributes(const NodeDef& def, const Location& where) {
+void requireKnownAttributes(const NodeDef& def, const Location& where) {
   for (const std::string& attribute : def.attrNames())
     if (!isKnown(def.op(), attribute))
-      return refuse(Reason::UnsupportedFeature, where,
+      reject(refuse(Reason::UnsupportedFeature, where,
                     "{} has the unknown attribute {}, which may change its result", def.op(),
                     attribute)
-          .note("--inputs and --outputs can cut the graph to leave the node out");
-  return ok();
+                 .advise("--inputs and --outputs can cut the graph to leave the node out"));
 }
 
 }  // namespace cellfuse::tf

@@ -6,6 +6,6 @@ namespace cellfuse::tf {
 
 /// Refuses a node of a file that has an attribute which its lowering does not know of, and which
 /// might therefore change its result.
-Status requireKnownAttributes(const NodeDef& def, const Location& where);
+void requireKnownAttributes(const NodeDef& def, const Location& where);
 
 }  // namespace cellfuse::tf

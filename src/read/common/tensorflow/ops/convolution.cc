@@ -4,9 +4,10 @@
 #include <limits>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ir/size_names.h"
+#include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -31,31 +32,31 @@ struct Window {
 };
 
 // The entries for the spatial axes in a list for all axes, whose others must be 1.
-Result<Ints> spatialPart(const TfNode& node, const Window& window, const Ints& all) {
+Ints spatialPart(const TfNode& node, const Window& window, const Ints& all) {
   if (all.empty()) return Ints(window.rank, 1);
   const auto isSane = [](int64_t size) { return size > 0 && size < kFarIndex; };
   if (std::ssize(all) != window.rank + 2 || !std::ranges::all_of(all, isSane))
-    return node.malformed("its window does not fit its input");
+    node.malformed("its window does not fit its input");
   if (all[0] != 1 || all[window.channelsFirst ? 1 : window.rank + 1] != 1)
-    return node.unsupported("a window over the batch or the channels");
+    node.unsupported("a window over the batch or the channels");
   const auto first = all.begin() + (window.channelsFirst ? 2 : 1);
   return Ints(first, first + window.rank);
 }
 
 // All but the kernel's size.
-Result<Window> windowOf(const TfNode& node, int rank, const Ints& strides) {
+Window windowOf(const TfNode& node, int rank, const Ints& strides) {
   const std::string format = node.stringAttr("data_format");
-  if (format.find("VECT") != std::string::npos) return node.unsupported("the format " + format);
+  if (format.find("VECT") != std::string::npos) node.unsupported("the format " + format);
   Window window{.rank = rank,
                 .channelsFirst = format.starts_with("NC") || format == "CHANNELS_FIRST",
                 .isSame = node.stringAttr("padding") == "SAME",
                 .pads = Ints(2 * static_cast<size_t>(rank))};
-  CF_ASSIGN(window.strides, spatialPart(node, window, strides));
-  CF_ASSIGN(window.dilations, spatialPart(node, window, node.intsAttr("dilations")));
+  window.strides = spatialPart(node, window, strides);
+  window.dilations = spatialPart(node, window, node.intsAttr("dilations"));
   if (node.stringAttr("padding") != "EXPLICIT") return window;
   const Ints pairs = node.intsAttr("explicit_paddings");
   if (std::ssize(pairs) != 2 * (int64_t{rank} + 2))
-    return node.malformed("explicit_paddings does not fit its input");
+    node.malformed("explicit_paddings does not fit its input");
   for (int axis = 0; axis < rank; ++axis) {
     const size_t pair = axis + (window.channelsFirst ? 2 : 1);
     window.pads[axis] = pairs[2 * pair];
@@ -65,13 +66,13 @@ Result<Window> windowOf(const TfNode& node, int rank, const Ints& strides) {
 }
 
 // A filter is [spatial..., in, out].
-Result<Window> filterWindow(const TfNode& node) {
-  CF_ASSIGN(const int rank, node.rank(1));
-  if (rank < 3) return node.malformed("the filter has too few axes");
-  CF_ASSIGN(Window window, windowOf(node, rank - 2, node.intsAttr("strides")));
+Window filterWindow(const TfNode& node) {
+  const int rank = node.rank(1);
+  if (rank < 3) node.malformed("the filter has too few axes");
+  Window window = windowOf(node, rank - 2, node.intsAttr("strides"));
   const std::optional<Ints> sizes = node.input(1)->shape().constant();
-  if (!sizes) return node.unsupported("a filter whose shape is not constant");
-  if (contains(*sizes, 0)) return node.malformed("the filter is empty");
+  if (!sizes) node.unsupported("a filter whose shape is not constant");
+  if (contains(*sizes, 0)) node.malformed("the filter is empty");
   window.kernel.assign(sizes->begin(), sizes->end() - 2);
   return window;
 }
@@ -80,8 +81,9 @@ Result<Window> filterWindow(const TfNode& node) {
 Term samePadding(const Window& window, int axis, Term size) {
   const auto stride = static_cast<double>(window.strides[axis]);
   const auto extent = static_cast<double>(window.extent(axis));
-  if (stride == 1 || extent == 1) return size.like(extent - 1);
-  return (extent - 1 - (size - 1).apply(Op::Mod, size.like(stride))).apply(Op::Max, size.like(0));
+  if (stride == 1 || extent == 1) return size.number(extent - 1);
+  return (extent - 1 - (size - 1).apply(Op::Mod, size.number(stride)))
+      .apply(Op::Max, size.number(0));
 }
 
 // Says the padding of `x` in attributes if it can. Otherwise it returns the operand of a Pad that
@@ -97,7 +99,9 @@ Value* describe(Builder& b, const Window& window, Value* x, Attributes& attrs) {
     // Runtimes get auto_pad wrong with dilations, and where the windows leave gaps.
     bool isPlain = !attrs.has("dilations");
     for (int axis = 0; axis < window.rank; ++axis) {
-      const Term total = samePadding(window, axis, {b, b.sizeOf(x, axis + 2)});
+      const Dim size = unpinned(x->shape()[axis + 2]);
+      const Term total = samePadding(
+          window, axis, {b, size.isConstant() ? b.intScalar(size.value()) : b.sizeOf(x, axis + 2)});
       bounds[axis + 2] = total / 2;
       bounds[window.rank + axis + 4] = total - total / 2;
       const std::optional<int64_t> known = constantInt(total);
@@ -124,12 +128,12 @@ Value* filterFrom(Builder& b, Value* filter, int rank) {
   return b.transpose(filter, perm);
 }
 
-Result<Value*> convolve(Builder& b, const TfNode& node, const Window& window, Value* x) {
-  if (x->rank() >= 0 && x->rank() != window.rank + 2) return node.unsupported("several batch axes");
+Value* convolve(Builder& b, const TfNode& node, const Window& window, Value* x) {
+  if (x->rank() >= 0 && x->rank() != window.rank + 2) node.unsupported("several batch axes");
   x = window.toChannelsFirst(b, x);
   Value* filter = node.input(1);
   const int64_t perGroup = filter->shape()[-2].value();
-  const Dim channels = x->shape()[1];
+  const Dim channels = unpinned(x->shape()[1]);
   int64_t groups = channels.isConstant() ? channels.value() / perGroup : node.intAttr("groups", 1);
   if (node.op().starts_with("Depthwise")) {
     Ints sizes = window.kernel;
@@ -143,16 +147,14 @@ Result<Value*> convolve(Builder& b, const TfNode& node, const Window& window, Va
   return window.toSourceLayout(b, b.add(Op::Conv, {x, filterFrom(b, filter, window.rank)}, attrs));
 }
 
-Result<Values> lowerConv(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const Window window, filterWindow(node));
-  CF_ASSIGN(Value * y, convolve(b, node, window, node.input(0)));
-  return Values{y};
+Values lowerConv(Builder& b, const TfNode& node) {
+  return {convolve(b, node, filterWindow(node), node.input(0))};
 }
 
 // (sizes of the result, filter, x). The full transposed convolution is cropped by what the forward
 // one would pad, and extended over the positions that no window of it would reach.
-Result<Values> lowerConvTranspose(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const Window window, filterWindow(node));
+Values lowerConvTranspose(Builder& b, const TfNode& node) {
+  const Window window = filterWindow(node);
   Value* x = window.toChannelsFirst(b, node.input(2));
   const int firstSize = node.input(0)->shape()[0].is(window.rank) ? 0
                         : window.channelsFirst                    ? 2
@@ -165,7 +167,7 @@ Result<Values> lowerConvTranspose(Builder& b, const TfNode& node) {
         static_cast<double>(window.extent(axis));
     const Dim excess = scalarContents(full - size);
     Term before(b, b.intScalar(window.pads[axis]));
-    if (window.isSame) before = (full - size).apply(Op::Max, size.like(0)) / 2;
+    if (window.isSame) before = (full - size).apply(Op::Max, size.number(0)) / 2;
     if (window.isSame && excess.isConstant())
       before = {b, b.intScalar(std::max<int64_t>(excess.value(), 0) / 2)};
     changes[axis + 2] = -before;
@@ -176,9 +178,8 @@ Result<Values> lowerConvTranspose(Builder& b, const TfNode& node) {
   if (std::ranges::max(window.dilations) > 1) attrs.set("dilations", window.dilations);
   const int channelAxis = window.channelsFirst ? 1 : window.rank + 1;
   const Dim channels =
-      firstSize > 0 ? scalarContents(elementOf(b, node.input(0), channelAxis)) : Dim();
-  if (channels.isConstant() && channels != node.input(1)->shape()[-2])
-    return node.unsupported("groups");
+      firstSize > 0 ? unpinned(scalarContents(elementOf(b, node.input(0), channelAxis))) : Dim();
+  if (channels.isConstant() && channels != node.input(1)->shape()[-2]) node.unsupported("groups");
 
   Value* change = b.shapeFrom(changes);
   const std::optional<Ints> known = constantInts(change);
@@ -190,20 +191,20 @@ Result<Values> lowerConvTranspose(Builder& b, const TfNode& node) {
     if (std::ranges::max(pads) > 0) attrs.set("pads", pads);
   }
   Value* y = b.add(Op::ConvTranspose, {x, filterFrom(b, node.input(1), window.rank)}, attrs);
-  return Values{window.toSourceLayout(b, onlyCrops ? y : b.add(Op::Pad, {y, change}))};
+  return {window.toSourceLayout(b, onlyCrops ? y : b.add(Op::Pad, {y, change}))};
 }
 
 template <Op op, int rank>
-Result<Values> lowerPool(Builder& b, const TfNode& node) {
+Values lowerPool(Builder& b, const TfNode& node) {
   const bool hasOperands = node.inputCount() == 3;
-  CF_ASSIGN(const Ints kernel, hasOperands ? node.ints(1) : node.intsAttr("ksize"));
-  CF_ASSIGN(const Ints strides, hasOperands ? node.ints(2) : node.intsAttr("strides"));
-  CF_ASSIGN(Window window, windowOf(node, rank, strides));
-  CF_ASSIGN(window.kernel, spatialPart(node, window, kernel));
+  const Ints kernel = hasOperands ? node.ints(1) : node.intsAttr("ksize");
+  const Ints strides = hasOperands ? node.ints(2) : node.intsAttr("strides");
+  Window window = windowOf(node, rank, strides);
+  window.kernel = spatialPart(node, window, kernel);
   Value* x = window.toChannelsFirst(b, node.input(0));
   Attributes attrs;
   Value* pads = describe(b, window, x, attrs);
-  if (!pads) return Values{window.toSourceLayout(b, b.add(op, {x}, attrs))};
+  if (!pads) return {window.toSourceLayout(b, b.add(op, {x}, attrs))};
 
   // Padding takes no part in a maximum or a mean.
   const auto pool = [&](Value* values, double padding) {
@@ -212,7 +213,7 @@ Result<Values> lowerPool(Builder& b, const TfNode& node) {
   };
   Value* y = op == Op::MaxPool ? pool(x, -std::numeric_limits<double>::infinity())
                                : pool(x, 0) / pool(b.fill(b.shapeOf(x), x->dtype(), 1), 0);
-  return Values{window.toSourceLayout(b, y)};
+  return {window.toSourceLayout(b, y)};
 }
 
 // Pads the axes after the batch by the rows of `pairs`, or crops them.
@@ -227,18 +228,18 @@ Value* padSpatial(Builder& b, Value* x, int rank, Value* pairs, int count, bool 
   return isZeros(pads) ? x : b.add(Op::Pad, {x, pads});
 }
 
-Result<Ints> blockShape(const TfNode& node) {
-  CF_ASSIGN(const int rank, node.rank(0));
-  CF_ASSIGN(const Ints blocks, node.ints(1));
+Ints blockShape(const TfNode& node) {
+  const int rank = node.rank(0);
+  const Ints blocks = node.ints(1);
   if (blocks.empty() || std::ssize(blocks) >= rank || std::ranges::min(blocks) < 1 ||
       !checkedElementCount(blocks))
-    return node.malformed("the block shape does not fit its input");
+    node.malformed("the block shape does not fit its input");
   return blocks;
 }
 
 // [batch, n * block..., rest...] -> [block... * batch, n..., rest...]
-Result<Values> lowerSpaceToBatch(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const Ints blocks, blockShape(node));
+Values lowerSpaceToBatch(Builder& b, const TfNode& node) {
+  const Ints blocks = blockShape(node);
   const int rank = node.input(0)->rank();
   const int count = static_cast<int>(blocks.size());
   Value* x = padSpatial(b, node.input(0), rank, node.input(2), count, false);
@@ -258,7 +259,7 @@ Result<Values> lowerSpaceToBatch(Builder& b, const TfNode& node) {
   }
   joined.insert(joined.begin(), batch);
   x = b.transpose(reshapeTo(b, x, b.shapeFrom(parted)), perm);
-  return Values{reshapeTo(b, x, b.shapeFrom(joined))};
+  return {reshapeTo(b, x, b.shapeFrom(joined))};
 }
 
 // Padding up to a multiple of the blocks is cropped again. What is left of it, if that is constant.
@@ -276,7 +277,7 @@ Value* netPadding(Builder& b, const Value* paddings, const Value* crops) {
 
 // BatchToSpace(Conv(SpaceToBatch(x))) is how TensorFlow spells a dilated convolution; one in a
 // single dimension has an ExpandDims before the Conv2D and a Squeeze after it. Null for all else.
-Result<Value*> dilatedConvolution(Builder& b, const TfNode& node, const Ints& blocks) {
+Value* dilatedConvolution(Builder& b, const TfNode& node, const Ints& blocks) {
   const auto behind = [](const std::optional<TfNode>& user) {
     return user && user->inputCount() > 0 ? user->producer(0) : std::nullopt;
   };
@@ -293,7 +294,7 @@ Result<Value*> dilatedConvolution(Builder& b, const TfNode& node, const Ints& bl
        normalizeAxis(constantInt(before->input(1)).value_or(0), 4) != 1 ||
        (after->intsAttr("squeeze_dims") != Ints{1} && after->intsAttr("squeeze_dims") != Ints{-3})))
     return nullptr;
-  CF_ASSIGN(Window window, filterWindow(*conv));
+  Window window = filterWindow(*conv);
   if (window.channelsFirst || conv->stringAttr("padding") != "VALID" ||
       window.rank != std::ssize(blocks) + is1d || std::ranges::max(window.strides) > 1 ||
       std::ranges::max(window.dilations) > 1)
@@ -304,7 +305,7 @@ Result<Value*> dilatedConvolution(Builder& b, const TfNode& node, const Ints& bl
   const int count = static_cast<int>(blocks.size());
   Value* net = netPadding(b, parting->input(2), node.input(2));
   x = padSpatial(b, x, x->rank(), net ? net : parting->input(2), count, false);
-  CF_ASSIGN(Value * y, convolve(b, *conv, window, is1d ? b.unsqueeze(x, {1}) : x));
+  Value* y = convolve(b, *conv, window, is1d ? b.unsqueeze(x, {1}) : x);
   if (is1d) y = b.squeeze(y, {1});
   return net ? y : padSpatial(b, y, node.input(0)->rank(), node.input(2), count, true);
 }
@@ -326,13 +327,12 @@ Value* interleaveBlocks(Builder& b, Value* x, const Ints& blocks) {
   return reshapeTo(b, b.transpose(reshapeTo(b, x, b.shapeFrom(parted)), perm), b.shapeFrom(joined));
 }
 
-Result<Values> lowerBatchToSpace(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const Ints blocks, blockShape(node));
-  CF_ASSIGN(Value * y, dilatedConvolution(b, node, blocks));
-  if (y) return Values{y};
-  y = interleaveBlocks(b, node.input(0), blocks);
-  return Values{padSpatial(b, y, node.input(0)->rank(), node.input(2),
-                           static_cast<int>(blocks.size()), true)};
+Values lowerBatchToSpace(Builder& b, const TfNode& node) {
+  const Ints blocks = blockShape(node);
+  if (Value* y = dilatedConvolution(b, node, blocks)) return {y};
+  Value* y = interleaveBlocks(b, node.input(0), blocks);
+  return {padSpatial(b, y, node.input(0)->rank(), node.input(2), static_cast<int>(blocks.size()),
+                     true)};
 }
 
 constexpr Lowering kConvolutionLowerings[] = {

@@ -5,10 +5,10 @@
 #include <ranges>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/common/tensorflow/ops/search.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -45,8 +45,8 @@ class SliceBounds {
 };
 
 // A size of -1 means the rest of the axis.
-Result<Values> lowerSlice(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int rank, node.input(0)->rank() >= 0 ? node.rank(0) : node.length(1));
+Values lowerSlice(Builder& b, const TfNode& node) {
+  const int rank = node.input(0)->rank() >= 0 ? node.rank(0) : node.length(1);
   SliceBounds bounds(b);
   for (int axis = 0; axis < rank; ++axis) {
     const Term start = elementOf(b, node.input(1), axis);
@@ -55,11 +55,11 @@ Result<Values> lowerSlice(Builder& b, const TfNode& node) {
     if (provenAtMost(0, scalarContents(size))) {
       end = start + size;
     } else if (constantInt(size) != -1) {
-      end = (size < 0).select(end, start + size);
+      end = where(size < 0, end, start + size);
     }
     bounds.add(axis, start, end);
   }
-  return Values{bounds.applyTo(node.input(0))};
+  return {bounds.applyTo(node.input(0))};
 }
 
 // What one entry of a StridedSlice's vectors stands for.
@@ -97,13 +97,13 @@ void addRange(Builder& b, const TfNode& node, int entry, int64_t axis, int64_t s
   if (step < 0 && !provenAtMost(-1, scalarContents(start))) {
     // Backwards from before the start there is nothing, but ONNX would take the first element.
     const Term size(b, b.sizeOf(node.input(0), axis));
-    end = (Term(b, start) < -size).select(size.like(0), end);
+    end = where(Term(b, start) < -size, size.number(0), end);
   }
   bounds.add(axis, start, end, step);
 }
 
-Result<Values> lowerStridedSlice(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const Ints steps, node.ints(3));
+Values lowerStridedSlice(Builder& b, const TfNode& node) {
+  const Ints steps = node.ints(3);
   const int count = static_cast<int>(std::min<size_t>(steps.size(), 64));
   std::vector<Subscript> subscripts;
   for (int entry = 0; entry < count; ++entry) subscripts.push_back(subscriptAt(node, entry));
@@ -118,8 +118,8 @@ Result<Values> lowerStridedSlice(Builder& b, const TfNode& node) {
       newAxes.push_back(axisOfEntry(subscripts, entry, Subscript::Index));
       continue;
     }
-    CF_ASSIGN(const int axis, node.axisIn(0, axisOfEntry(subscripts, entry, Subscript::NewAxis)));
-    if (steps[entry] == 0) return node.malformed("a stride is 0");
+    const int axis = node.axisIn(0, axisOfEntry(subscripts, entry, Subscript::NewAxis));
+    if (steps[entry] == 0) node.malformed("a stride is 0");
     if (subscripts[entry] == Subscript::Index) {
       picks.emplace_back(axis, elementOf(b, node.input(1), entry));
     } else if (steps[entry] == -1 && isSet(node, "begin_mask", entry) &&
@@ -132,23 +132,22 @@ Result<Values> lowerStridedSlice(Builder& b, const TfNode& node) {
   x = bounds.applyTo(x);
   for (const auto& [axis, index] : std::views::reverse(picks))
     x = b.add(Op::Gather, {x, index}, {{"axis", axis}});
-  return Values{b.unsqueeze(x, newAxes)};
+  return {b.unsqueeze(x, newAxes)};
 }
 
-Result<Values> gather(Builder& b, const TfNode& node, int64_t givenAxis) {
+Values gather(Builder& b, const TfNode& node, int64_t givenAxis) {
   Value* x = node.input(0);
   Value* indices = node.input(1);
   if (indices->dtype() != DType::I32) indices = asIndex(b, indices);
   if (node.intAttr("batch_dims") == 0)
-    return Values{b.add(Op::Gather, {x, indices}, {{"axis", givenAxis}})};
+    return {b.add(Op::Gather, {x, indices}, {{"axis", givenAxis}})};
 
-  CF_ASSIGN(const int rank, node.rank(0));
-  CF_ASSIGN(const int indexRank, node.rank(1));
-  CF_ASSIGN(const int axis, node.axisIn(0, givenAxis));
+  const int rank = node.rank(0);
+  const int indexRank = node.rank(1);
+  const int axis = node.axisIn(0, givenAxis);
   const int64_t batch =
       node.intAttr("batch_dims") + (node.intAttr("batch_dims") < 0 ? indexRank : 0);
-  if (batch < 0 || batch > axis || batch > indexRank)
-    return node.malformed("batch_dims is too large");
+  if (batch < 0 || batch > axis || batch > indexRank) node.malformed("batch_dims is too large");
   // GatherND reads the axis after the batch, and puts the indices' axes there.
   Value* picked = b.add(
       Op::GatherND,
@@ -157,25 +156,22 @@ Result<Values> gather(Builder& b, const TfNode& node, int64_t givenAxis) {
   Ints perm = countingFrom(0, rank - 1 + indexRank - batch);
   std::rotate(perm.begin() + batch, perm.begin() + indexRank,
               perm.begin() + indexRank + axis - batch);
-  return Values{b.transpose(picked, perm)};
+  return {b.transpose(picked, perm)};
 }
 
-Result<Values> lowerGather(Builder& b, const TfNode& node) {
+Values lowerGather(Builder& b, const TfNode& node) {
   const int64_t batch = node.intAttr("batch_dims");
   return gather(b, node, batch < 0 ? batch + node.input(1)->rank() : batch);
 }
 
-Result<Values> lowerGatherV2(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int64_t axis, node.integer(2));
-  return gather(b, node, axis);
-}
+Values lowerGatherV2(Builder& b, const TfNode& node) { return gather(b, node, node.integer(2)); }
 
 // By default an index out of range is an error, which leaves us free.
-Result<bool> ignoresBadIndices(const TfNode& node) {
+bool ignoresBadIndices(const TfNode& node) {
   const std::string policy = node.stringAttr("bad_indices_policy");
   if (policy.empty() || policy == "DEFAULT" || policy == "ERROR") return false;
   if (policy == "IGNORE") return true;
-  return node.unsupported("the bad_indices_policy " + policy);
+  node.unsupported("the bad_indices_policy " + policy);
 }
 
 /// A tensor with one more row of zeros, and indices into it of which the bad ones point there.
@@ -184,10 +180,10 @@ struct WithSpareRow {
   Value* indices;
 };
 
-Result<WithSpareRow> withSpareRow(Builder& b, const TfNode& node, Value* x, Value* indices) {
+WithSpareRow withSpareRow(Builder& b, const TfNode& node, Value* x, Value* indices) {
   const Dim depth = indices->rank() > 0 ? indices->shape()[-1] : Dim();
   if (!depth.isConstant() || depth.value() < 1 || depth.value() > x->rank())
-    return node.unsupported("the bad_indices_policy IGNORE, unless its indices have a known depth");
+    node.unsupported("the bad_indices_policy IGNORE, unless its indices have a known depth");
   const Term given = asIndex(b, indices);
   const Term sizes(b, b.slice(b.shapeOf(x), 0, 0, depth.value()));
   const Term misses =
@@ -196,14 +192,14 @@ Result<WithSpareRow> withSpareRow(Builder& b, const TfNode& node, Value* x, Valu
   Value* spare = b.shapeFrom({b.sizeOf(x, 0), b.ints(Ints(depth.value() - 1, 0))});
   Value* row =
       b.fill(b.shapeFrom({b.intScalar(1), b.slice(b.shapeOf(x), 0, 1, kEnd)}), x->dtype(), 0);
-  return WithSpareRow{b.concat({x, row}, 0), isBad.select(spare, given)};
+  return {b.concat({x, row}, 0), where(isBad, spare, given)};
 }
 
-Result<Values> lowerGatherNd(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const bool ignores, ignoresBadIndices(node));
-  if (!ignores) return Values{b.add(Op::GatherND, {node.input(0), asIndex(b, node.input(1))})};
-  CF_ASSIGN(const WithSpareRow safe, withSpareRow(b, node, node.input(0), node.input(1)));
-  return Values{b.add(Op::GatherND, {safe.x, safe.indices})};
+Values lowerGatherNd(Builder& b, const TfNode& node) {
+  if (!ignoresBadIndices(node))
+    return {b.add(Op::GatherND, {node.input(0), asIndex(b, node.input(1))})};
+  const WithSpareRow safe = withSpareRow(b, node, node.input(0), node.input(1));
+  return {b.add(Op::GatherND, {safe.x, safe.indices})};
 }
 
 Value* scatter(Builder& b, Value* x, Value* indices, Value* updates, std::string_view reduction) {
@@ -212,15 +208,14 @@ Value* scatter(Builder& b, Value* x, Value* indices, Value* updates, std::string
   return b.add(Op::ScatterND, {x, asIndex(b, indices), updates}, attrs);
 }
 
-Result<Values> scatterByPolicy(Builder& b, const TfNode& node, Value* x, Value* indices,
-                               Value* updates, std::string_view reduction) {
-  CF_ASSIGN(const bool ignores, ignoresBadIndices(node));
-  if (!ignores) return Values{scatter(b, x, indices, updates, reduction)};
-  CF_ASSIGN(const WithSpareRow safe, withSpareRow(b, node, x, indices));
-  return Values{b.slice(scatter(b, safe.x, safe.indices, updates, reduction), 0, 0, -1)};
+Values scatterByPolicy(Builder& b, const TfNode& node, Value* x, Value* indices, Value* updates,
+                       std::string_view reduction) {
+  if (!ignoresBadIndices(node)) return {scatter(b, x, indices, updates, reduction)};
+  const WithSpareRow safe = withSpareRow(b, node, x, indices);
+  return {b.slice(scatter(b, safe.x, safe.indices, updates, reduction), 0, 0, -1)};
 }
 
-Result<Values> lowerTensorScatter(Builder& b, const TfNode& node) {
+Values lowerTensorScatter(Builder& b, const TfNode& node) {
   const std::string_view op = node.op();
   const std::string_view how = op.ends_with("Update") ? "Update" : op.substr(op.size() - 3);
   Value* updates = how == "Sub" ? -Term(b, node.input(2)) : node.input(2);
@@ -241,32 +236,32 @@ Result<Values> lowerTensorScatter(Builder& b, const TfNode& node) {
 }
 
 // (x, begin, end, strides, values). The same slice of the elements' numbers says where they go.
-Result<Values> lowerSliceUpdate(Builder& b, const TfNode& node) {
+Values lowerSliceUpdate(Builder& b, const TfNode& node) {
   Value* x = node.input(0);
   Values inputs = node.inputs();
   inputs[0] = reshapeTo(b, b.iota(b.add(Op::Size, {x})), b.shapeOf(x));
-  CF_ASSIGN(const Values places, lowerStridedSlice(b, node.withInputs(inputs)));
+  const Values places = lowerStridedSlice(b, node.withInputs(inputs));
   Value* values = b.add(Op::Expand, {node.input(4), b.shapeOf(places[0])});
   Value* flat =
       scatter(b, b.reshape(x, {-1}), b.reshape(places[0], {-1, 1}), b.reshape(values, {-1}), {});
-  return Values{reshapeTo(b, flat, b.shapeOf(x))};
+  return {reshapeTo(b, flat, b.shapeOf(x))};
 }
 
-Result<Values> lowerScatterNd(Builder& b, const TfNode& node) {
+Values lowerScatterNd(Builder& b, const TfNode& node) {
   Value* zeros = b.fill(asIndexVector(b, node.input(2)), node.input(1)->dtype(), 0);
   return scatterByPolicy(b, node, zeros, node.input(0), node.input(1), "add");
 }
 
 // Negative ids are dropped: they go to one more segment, which is cut off.
-Result<Values> lowerUnsortedSegmentSum(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int idRank, node.rank(1));
+Values lowerUnsortedSegmentSum(Builder& b, const TfNode& node) {
+  const int idRank = node.rank(1);
   Value* data = node.input(0);
   const Term count = asScalarIndex(b, node.input(2));
   const Term ids = asIndex(b, node.input(1));
   Value* shape = b.shapeFrom({count + 1, b.slice(b.shapeOf(data), 0, idRank, kEnd)});
   Value* sums = scatter(b, b.fill(shape, data->dtype(), 0),
-                        b.unsqueeze((ids < 0).select(count, ids), {idRank}), data, "add");
-  return Values{b.sliceBetween(sums, 0, count.like(0), count)};
+                        b.unsqueeze(where(ids < 0, count, ids), {idRank}), data, "add");
+  return {b.sliceBetween(sums, 0, count.number(0), count)};
 }
 
 // The first `count` axes as one.
@@ -276,27 +271,27 @@ Value* mergeLeadingAxes(Builder& b, Value* x, int count) {
 }
 
 // tf.nn.embedding_lookup routes ids to the parts of a partitioned table with these two.
-Result<Values> lowerDynamicPartition(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int rank, node.rank(1));
+Values lowerDynamicPartition(Builder& b, const TfNode& node) {
+  const int rank = node.rank(1);
   const int64_t count = node.intAttr("num_partitions");
-  if (count < 1 || count > kMostPartitions) return node.malformed("num_partitions is out of range");
+  if (count < 1 || count > kMostPartitions) node.malformed("num_partitions is out of range");
   Value* rows = mergeLeadingAxes(b, node.input(0), rank);
   const Term owners(b, b.reshape(node.input(1), {-1}));
   Values parts;
   for (int64_t part = 0; part < count; ++part) {
-    Value* isOwn = owners.apply(Op::Equal, owners.like(static_cast<double>(part)));
+    Value* isOwn = owners.apply(Op::Equal, owners.number(static_cast<double>(part)));
     parts.push_back(b.add(Op::Compress, {rows, isOwn}, {{"axis", 0}}));
   }
   return parts;
 }
 
 // (indices..., data...). A later part overwrites an earlier one.
-Result<Values> lowerDynamicStitch(Builder& b, const TfNode& node) {
+Values lowerDynamicStitch(Builder& b, const TfNode& node) {
   const int count = node.inputCount() / 2;
   Values indices;
   Values rows;
   for (int i = 0; i < count; ++i) {
-    CF_ASSIGN(const int rank, node.rank(i));
+    const int rank = node.rank(i);
     indices.push_back(b.reshape(asIndex(b, node.input(i)), {-1}));
     rows.push_back(mergeLeadingAxes(b, node.input(count + i), rank));
   }
@@ -306,61 +301,61 @@ Result<Values> lowerDynamicStitch(Builder& b, const TfNode& node) {
   Value* x =
       b.fill(b.shapeFrom({size, b.slice(b.shapeOf(rows[0]), 0, 1, kEnd)}), rows[0]->dtype(), 0);
   for (int i = 0; i < count; ++i) x = scatter(b, x, b.unsqueeze(indices[i], {1}), rows[i], {});
-  return Values{x};
+  return {x};
 }
 
 // (indices, shape, values, the value elsewhere)
-Result<Values> lowerSparseToDense(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int rank, node.rank(0));
+Values lowerSparseToDense(Builder& b, const TfNode& node) {
+  const int rank = node.rank(0);
   Value* indices = rank == 2 ? node.input(0) : b.reshape(node.input(0), {-1, 1});
   Value* values = b.add(Op::Expand, {node.input(2), b.shapeFrom({b.sizeOf(indices, 0)})});
   Value* rest = b.add(Op::Expand, {node.input(3), asIndexVector(b, node.input(1))});
-  return Values{scatter(b, rest, indices, values, {})};
+  return {scatter(b, rest, indices, values, {})};
 }
 
 // ONNX's OneHot counts a negative index from the end, where TensorFlow gives no one.
-Result<Values> lowerOneHot(Builder& b, const TfNode& node) {
+Values lowerOneHot(Builder& b, const TfNode& node) {
   const int64_t axis = node.intAttr("axis", -1);
   Value* classes = b.iota(asScalarIndex(b, node.input(1)));
   if (axis != -1) {
-    CF_ASSIGN(const int rank, node.rank(0));
-    CF_ASSIGN(const int position, node.axisIn(0, axis, 1));
+    const int rank = node.rank(0);
+    const int position = node.axisIn(0, axis, 1);
     classes = appendUnitAxes(b, classes, 1, rank - position);
   }
   const Term indices(b, b.unsqueeze(asIndex(b, node.input(0)), {axis}));
-  return Values{indices.apply(Op::Equal, classes).select(node.input(2), node.input(3))};
+  return {where(indices.apply(Op::Equal, classes), node.input(2), node.input(3))};
 }
 
-Result<Values> lowerBucketize(Builder& b, const TfNode& node) {
+Values lowerBucketize(Builder& b, const TfNode& node) {
   const std::vector<double> bounds = node.floatsAttr("boundaries");
-  if (!std::ranges::is_sorted(bounds)) return node.malformed("its boundaries are not sorted");
+  if (!std::ranges::is_sorted(bounds)) node.malformed("its boundaries are not sorted");
   const Tensor boundaries = Tensor::fromDoubles(DType::F32, {std::ssize(bounds)}, bounds);
-  return Values{b.cast(bucketize(b, boundaries, node.input(0)), DType::I32)};
+  return {b.cast(bucketize(b, boundaries, node.input(0)), DType::I32)};
 }
 
-Result<Values> lowerWhere(Builder& b, const TfNode& node) {
-  return Values{b.transpose(b.add(Op::NonZero, {b.cast(node.input(0), DType::Bool)}), {1, 0})};
+Values lowerWhere(Builder& b, const TfNode& node) {
+  return {b.transpose(b.add(Op::NonZero, {b.cast(node.input(0), DType::Bool)}), {1, 0})};
 }
 
-Result<Values> lowerUnique(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const DType dtype, node.numericType("out_idx", DType::I32));
+Values lowerUnique(Builder& b, const TfNode& node) {
+  const DType dtype = node.numericType("out_idx", DType::I32);
   const Term x(b, node.input(0));
   const Values found =
       b.addMany(Op::Unique, {isInteger(x->dtype()) ? x.cast(DType::I64) : x}, 4, {{"sorted", 0}});
-  return Values{b.cast(found[0], x->dtype()), b.cast(found[2], dtype), b.cast(found[3], dtype)};
+  return {b.cast(found[0], x->dtype()), b.cast(found[2], dtype), b.cast(found[3], dtype)};
 }
 
-Result<Values> lowerInvertPermutation(Builder& b, const TfNode& node) {
+Values lowerInvertPermutation(Builder& b, const TfNode& node) {
   Value* x = node.input(0);
   Value* positions = b.iota(b.cast(b.sizeOf(x, 0), x->dtype()));
-  return Values{b.add(Op::ScatterElements, {x, x, positions})};
+  return {b.add(Op::ScatterElements, {x, x, positions})};
 }
 
 // tf.tensordot finds its free axes so, and then needs them to be constants.
-Result<Values> lowerListDiff(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const DType indexType, node.numericType("out_idx", DType::I32));
-  CF_ASSIGN(const Ints all, node.ints(0));
-  CF_ASSIGN(Ints removed, node.ints(1));
+Values lowerListDiff(Builder& b, const TfNode& node) {
+  const DType indexType = node.numericType("out_idx", DType::I32);
+  const Ints all = node.ints(0);
+  Ints removed = node.ints(1);
   std::ranges::sort(removed);
   Ints kept;
   Ints positions;
@@ -369,7 +364,7 @@ Result<Values> lowerListDiff(Builder& b, const TfNode& node) {
     kept.push_back(all[i]);
     positions.push_back(i);
   }
-  return Values{b.cast(b.ints(kept), node.input(0)->dtype()), b.cast(b.ints(positions), indexType)};
+  return {b.cast(b.ints(kept), node.input(0)->dtype()), b.cast(b.ints(positions), indexType)};
 }
 
 constexpr Lowering kIndexLowerings[] = {

@@ -1,9 +1,10 @@
 // TensorArray and TensorList. A TensorArray's operators pass a "flow" from each to the next, only
 // to put them in order; here the flow is the list, and the handle is not used.
 
-#include "ir/query.h"
+#include "ops/query.h"
+#include "ops/views.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -20,8 +21,8 @@ Value* operandFor(Builder& b, const Shape& shape) {
   return b.ints(sizes);
 }
 
-Result<Value*> newList(Builder& b, const TfNode& node, Value* size, Value* elementShape) {
-  CF_ASSIGN(const DType dtype, node.numericType(node.hasAttr("dtype") ? "dtype" : "element_dtype"));
+Value* newList(Builder& b, const TfNode& node, Value* size, Value* elementShape) {
+  const DType dtype = node.numericType(node.hasAttr("dtype") ? "dtype" : "element_dtype");
   elementShape =
       elementShape && statesRank(elementShape) ? b.cast(elementShape, DType::I64) : nullptr;
   return b.add(Op::ListNew, {asScalarIndex(b, size), elementShape},
@@ -48,7 +49,8 @@ Value* writeEach(Builder& b, Value* list, Value* indices, Value* x, bool grows) 
 // n, if `indices` are 0, 1, ..., n - 1.
 Value* countOf(Builder& b, Value* indices) {
   if (const Node* range = indices->producer(Op::Range)) {
-    const bool counts = constantInt(range->operand(0)) == 0 && constantInt(range->operand(2)) == 1;
+    const bool counts =
+        constantInt(op::Range(*range).start()) == 0 && constantInt(op::Range(*range).step()) == 1;
     return counts ? range->operand(1) : nullptr;
   }
   const std::optional<Ints> known = constantInts(indices);
@@ -80,121 +82,120 @@ Value* readEach(Builder& b, const TfNode& node, Value* list, Value* indices) {
   return b.sliceBetween(all, 0, b.intScalar(0), asScalarIndex(b, count));
 }
 
-// Entries must agree in their first size too, which TensorFlow does not demand.
-Result<Values> concatenate(Builder& b, const TfNode& node, Value* list) {
+Value* stackWithRank(Builder& b, const TfNode& node, Value* list) {
   Value* all = b.add(Op::ListStack, {list});
   if (all->rank() < 0)
-    return refuse(Reason::UnknownRank, node.loc(), "{} needs the rank of the entries", node.op());
-  if (all->rank() < 2) return node.malformed("the entries are scalars");
+    reject(Reason::UnknownRank, node.loc(), "{} needs the rank of the entries", node.op());
+  return all;
+}
+
+// Entries must agree in their first size too, which TensorFlow does not demand.
+Values concatenate(Builder& b, const TfNode& node, Value* list) {
+  Value* all = stackWithRank(b, node, list);
+  if (all->rank() < 2) node.malformed("the entries are scalars");
   Value* sizes = b.shapeOf(all);
   const Term count(b, b.sizeOf(all, 0));
   const Term each(b, b.sizeOf(all, 1));
   Value* joined = reshapeTo(b, all, b.shapeFrom({count * each, b.slice(sizes, 0, 2, all->rank())}));
-  return Values{joined, b.add(Op::Expand, {each, b.shapeFrom({count})})};
+  return {joined, b.add(Op::Expand, {each, b.shapeFrom({count})})};
 }
 
 template <int listInput>
-Result<Values> lowerLength(Builder& b, const TfNode& node) {
-  return Values{b.cast(b.add(Op::ListLength, {node.input(listInput)}), DType::I32)};
+Values lowerLength(Builder& b, const TfNode& node) {
+  return {b.cast(b.add(Op::ListLength, {node.input(listInput)}), DType::I32)};
 }
 
 template <int listInput>
-Result<Values> lowerRead(Builder& b, const TfNode& node) {
-  return Values{b.add(Op::ListGet, {node.input(listInput), asScalarIndex(b, node.input(1))})};
+Values lowerRead(Builder& b, const TfNode& node) {
+  return {b.add(Op::ListGet, {node.input(listInput), asScalarIndex(b, node.input(1))})};
 }
 
 template <int listInput>
-Result<Values> lowerConcat(Builder& b, const TfNode& node) {
+Values lowerConcat(Builder& b, const TfNode& node) {
   return concatenate(b, node, node.input(listInput));
 }
 
-Result<Values> lowerArray(Builder& b, const TfNode& node) {
-  CF_ASSIGN(Value * list,
-            newList(b, node, node.input(0), operandFor(b, node.shapeAttr("element_shape"))));
-  return Values{list, list};
+Values lowerArray(Builder& b, const TfNode& node) {
+  Value* list = newList(b, node, node.input(0), operandFor(b, node.shapeAttr("element_shape")));
+  return {list, list};
 }
 
-Result<Values> lowerArrayWrite(Builder& b, const TfNode& node) {
+Values lowerArrayWrite(Builder& b, const TfNode& node) {
   Value* list = node.input(3);
-  return Values{write(b, list, node.input(1), node.input(2), growsOnWrite(node, list))};
+  return {write(b, list, node.input(1), node.input(2), growsOnWrite(node, list))};
 }
 
-Result<Values> lowerArrayScatter(Builder& b, const TfNode& node) {
+Values lowerArrayScatter(Builder& b, const TfNode& node) {
   Value* x = node.input(2);
   Value* list = node.input(3);
   const ListOrigin* origin = node.surroundings().originOf(list);
   if (origin && list->producer(Op::ListNew) && countOf(b, node.input(1))) {
     if (provenAtMost(scalarContents(origin->size), x->shape()[0]))
-      return Values{b.add(Op::ListFromTensor, {x})};
+      return {b.add(Op::ListFromTensor, {x})};
     // The entries past the end of x read as zeros.
     if (origin->isFilledOnce && x->rank() > 0) {
       Value* size = asScalarIndex(b, origin->size).apply(Op::Max, b.sizeOf(x, 0));
-      return Values{b.add(Op::ListFromTensor, {fitAxis(b, x, 0, size)})};
+      return {b.add(Op::ListFromTensor, {fitAxis(b, x, 0, size)})};
     }
   }
-  return Values{writeEach(b, list, node.input(1), x, growsOnWrite(node, list))};
+  return {writeEach(b, list, node.input(1), x, growsOnWrite(node, list))};
 }
 
-Result<Values> lowerArrayGather(Builder& b, const TfNode& node) {
-  return Values{readEach(b, node, node.input(2), node.input(1))};
+Values lowerArrayGather(Builder& b, const TfNode& node) {
+  return {readEach(b, node, node.input(2), node.input(1))};
 }
 
-Result<Values> lowerReserve(Builder& b, const TfNode& node) {
-  CF_ASSIGN(Value * list, newList(b, node, node.input(1), node.input(0)));
-  return Values{list};
+Values lowerReserve(Builder& b, const TfNode& node) {
+  return {newList(b, node, node.input(1), node.input(0))};
 }
 
-Result<Values> lowerEmpty(Builder& b, const TfNode& node) {
-  CF_ASSIGN(Value * list, newList(b, node, b.intScalar(0), node.input(0)));
-  return Values{list};
+Values lowerEmpty(Builder& b, const TfNode& node) {
+  return {newList(b, node, b.intScalar(0), node.input(0))};
 }
 
-Result<Values> lowerFromTensor(Builder& b, const TfNode& node) {
-  CF_TRY(node.numericType("element_dtype"));
-  return Values{b.add(Op::ListFromTensor, {node.input(0)})};
+Values lowerFromTensor(Builder& b, const TfNode& node) {
+  node.numericType("element_dtype");  // Refuses any other type.
+  return {b.add(Op::ListFromTensor, {node.input(0)})};
 }
 
-Result<Values> lowerSetItem(Builder& b, const TfNode& node) {
-  return Values{
-      write(b, node.input(0), node.input(1), node.input(2),
-            node.boolAttr("resize_if_index_out_of_bounds") || node.operation().lengthensList)};
+Values lowerSetItem(Builder& b, const TfNode& node) {
+  return {write(b, node.input(0), node.input(1), node.input(2),
+                node.boolAttr("resize_if_index_out_of_bounds") || node.operation().lengthensList)};
 }
 
-Result<Values> lowerPushBack(Builder& b, const TfNode& node) {
+Values lowerPushBack(Builder& b, const TfNode& node) {
   Value* list = node.input(0);
-  return Values{write(b, list, b.add(Op::ListLength, {list}), node.input(1), true)};
+  return {write(b, list, b.add(Op::ListLength, {list}), node.input(1), true)};
 }
 
-Result<Values> lowerPopBack(Builder& b, const TfNode& node) {
+Values lowerPopBack(Builder& b, const TfNode& node) {
   Value* all = b.add(Op::ListStack, {node.input(0)});
-  return Values{b.add(Op::ListFromTensor, {b.slice(all, 0, 0, -1)}), b.pick(all, 0, -1)};
+  return {b.add(Op::ListFromTensor, {b.slice(all, 0, 0, -1)}), b.pick(all, 0, -1)};
 }
 
-Result<Values> lowerResize(Builder& b, const TfNode& node) {
-  Value* all = b.add(Op::ListStack, {node.input(0)});
-  if (all->rank() < 0)
-    return refuse(Reason::UnknownRank, node.loc(), "{} needs the rank of the entries", node.op());
-  return Values{b.add(Op::ListFromTensor, {fitAxis(b, all, 0, asScalarIndex(b, node.input(1)))})};
+Values lowerResize(Builder& b, const TfNode& node) {
+  Value* all = stackWithRank(b, node, node.input(0));
+  return {b.add(Op::ListFromTensor, {fitAxis(b, all, 0, asScalarIndex(b, node.input(1)))})};
 }
 
-Result<Values> lowerStack(Builder& b, const TfNode& node) {
-  return Values{b.add(Op::ListStack, {node.input(0)})};
+Values lowerStack(Builder& b, const TfNode& node) {
+  return {b.add(Op::ListStack, {node.input(0)})};
 }
 
-Result<Values> lowerListGather(Builder& b, const TfNode& node) {
-  return Values{readEach(b, node, node.input(0), node.input(1))};
+Values lowerListGather(Builder& b, const TfNode& node) {
+  return {readEach(b, node, node.input(0), node.input(1))};
 }
 
-Result<Values> lowerScatterInto(Builder& b, const TfNode& node) {
-  return Values{writeEach(b, node.input(0), node.input(2), node.input(1), true)};
+Values lowerScatterInto(Builder& b, const TfNode& node) {
+  return {writeEach(b, node.input(0), node.input(2), node.input(1), true)};
 }
 
 // The length is at least num_elements, which may be -1.
-Result<Values> lowerListScatter(Builder& b, const TfNode& node) {
+Values lowerListScatter(Builder& b, const TfNode& node) {
   Value* size = b.intScalar(0);
   if (node.inputCount() > 3) size = asScalarIndex(b, node.input(3)).apply(Op::Max, size);
-  CF_ASSIGN(Value * list, newList(b, node, size, node.input(2)));
-  return Values{writeEach(b, list, node.input(1), node.input(0), true)};
+  Value* list = newList(b, node, size, node.input(2));
+  return {writeEach(b, list, node.input(1), node.input(0), true)};
 }
 
 constexpr Lowering kListLowerings[] = {

@@ -3,7 +3,8 @@
 #include <map>
 #include <sstream>
 
-#include "ir/query.h"
+#include "ir/size_names.h"
+#include "ops/query.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -35,48 +36,48 @@ TfNode::TfNode(const Operation& operation, Values inputs, Surroundings& surround
 const std::string& TfNode::op() const { return operation_->op; }
 const Location& TfNode::loc() const { return operation_->name; }
 
-Result<int> TfNode::rank(int input) const {
+int TfNode::rank(int input) const {
   if (inputs_.at(input)->rank() >= 0) return inputs_[input]->rank();
-  return refuse(Reason::UnknownRank, loc(), "{} needs the rank of its input {}", op(), input);
+  reject(Reason::UnknownRank, loc(), "{} needs the rank of its input {}", op(), input);
 }
 
-Result<int> TfNode::length(int input) const {
-  const Dim count = inputs_.at(input)->shape().elementCount();
+int TfNode::length(int input) const {
+  const Dim count = unpinned(inputs_.at(input)->shape().elementCount());
   if (count.isConstant() && count.value() <= kLongestVector) return static_cast<int>(count.value());
-  return refuse(Reason::UnknownRank, loc(), "{} needs the length of its input {}", op(), input);
+  reject(Reason::UnknownRank, loc(), "{} needs the length of its input {}", op(), input);
 }
 
-Result<Ints> TfNode::ints(int input) const {
+Ints TfNode::ints(int input) const {
   if (std::optional<Ints> values = constantInts(inputs_.at(input))) return *std::move(values);
-  return unsupported(fmt::format("an input {} that is not a constant", input));
+  unsupported(fmt::format("an input {} that is not a constant", input));
 }
 
-Result<int64_t> TfNode::integer(int input) const {
-  CF_ASSIGN(const Ints values, ints(input));
-  if (values.size() != 1) return malformed(fmt::format("input {} must be one number", input));
+int64_t TfNode::integer(int input) const {
+  const Ints values = ints(input);
+  if (values.size() != 1) malformed(fmt::format("input {} must be one number", input));
   return values[0];
 }
 
-Result<int> TfNode::axisIn(int input, int64_t axis, int extra) const {
+int TfNode::axisIn(int input, int64_t axis, int extra) const {
   if (axis >= 0 && axis < kLongestVector && inputs_.at(input)->rank() < 0)
     return static_cast<int>(axis);
-  CF_ASSIGN(const int axes, rank(input));
+  const int axes = rank(input);
   if (const std::optional<int> front = normalizeAxis(axis, axes + extra)) return *front;
-  return malformed(fmt::format("a tensor of rank {} has no axis {}", axes + extra, axis));
+  malformed(fmt::format("a tensor of rank {} has no axis {}", axes + extra, axis));
 }
 
-Result<DType> TfNode::numericType(std::string_view attribute, DType otherwise) const {
+DType TfNode::numericType(std::string_view attribute, DType otherwise) const {
   const DType dtype = typeAttr(attribute, otherwise);
   if (isNumeric(dtype)) return dtype;
-  return unsupported(fmt::format("a {} that is not an integer, float or bool type", attribute));
+  unsupported(fmt::format("a {} that is not an integer, float or bool type", attribute));
 }
 
-Refusal TfNode::unsupported(std::string_view what) const {
-  return refuse(Reason::UnsupportedFeature, loc(), "{} is not supported with {}", op(), what);
+void TfNode::unsupported(std::string_view what) const {
+  reject(Reason::UnsupportedFeature, loc(), "{} is not supported with {}", op(), what);
 }
 
-Refusal TfNode::malformed(std::string_view what) const {
-  return refuse(Reason::MalformedModel, loc(), "invalid {}: {}", op(), what);
+void TfNode::malformed(std::string_view what) const {
+  reject(Reason::MalformedModel, loc(), "invalid {}: {}", op(), what);
 }
 
 const Lowering* findLowering(std::string_view op) {
@@ -99,22 +100,22 @@ Strings namedResultsOf(std::string_view op) {
   return names;
 }
 
-Result<Values> lower(Builder& b, const TfNode& node) {
+Values lower(Builder& b, const TfNode& node) {
   const Lowering& row = *findLowering(node.op());
   if (node.inputCount() < row.inputs)
-    return node.malformed(fmt::format("it has {} inputs of {}", node.inputCount(), row.inputs));
+    node.malformed(fmt::format("it has {} inputs of {}", node.inputCount(), row.inputs));
   const bool takesAnyKind = row.lower == passOn<0>;
   for (int i = 0; i < node.inputCount() && !takesAnyKind; ++i) {
     const Value* input = node.input(i);
     const bool isArrayHandle = i == 0 && row.list > 0;
     if (!isNumeric(input->dtype()) ||
         (!isArrayHandle && input->type().isTensor() == (i == row.list)))
-      return node.unsupported(fmt::format("{} as input {}", input->type().str(), i));
+      node.unsupported(fmt::format("{} as input {}", input->type().str(), i));
   }
   const bool onComplex = isComplex(node.typeAttr("T")) || isComplex(node.typeAttr("Tparams"));
   if (onComplex && !takesAnyKind) return lowerOnComplex(b, node, row);
   if (row.rank >= 0 && node.input(0)->rank() >= 0 && node.input(0)->rank() != row.rank)
-    return node.malformed(
+    node.malformed(
         fmt::format("its input {} must have rank {}", node.input(0)->type().str(), row.rank));
   return row.lower(b, node);
 }

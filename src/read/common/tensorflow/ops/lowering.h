@@ -50,18 +50,18 @@ class TfNode : public NodeDef {
   std::optional<TfNode> producer(int input) const { return surroundings_->producer(*this, input); }
 
   // Each refuses if the answer is not known while converting.
-  Result<int> rank(int input) const;
+  int rank(int input) const;
   /// The number of elements of a vector.
-  Result<int> length(int input) const;
-  Result<Ints> ints(int input) const;
-  Result<int64_t> integer(int input) const;
+  int length(int input) const;
+  Ints ints(int input) const;
+  int64_t integer(int input) const;
   /// `axis` counted from the front of an input's axes and `extra` more.
-  Result<int> axisIn(int input, int64_t axis, int extra = 0) const;
+  int axisIn(int input, int64_t axis, int extra = 0) const;
   /// An attribute that names an integer, float or bool type.
-  Result<DType> numericType(std::string_view attribute, DType otherwise = DType::Unknown) const;
+  DType numericType(std::string_view attribute, DType otherwise = DType::Unknown) const;
 
-  Refusal unsupported(std::string_view what) const;
-  Refusal malformed(std::string_view what) const;
+  [[noreturn]] void unsupported(std::string_view what) const;
+  [[noreturn]] void malformed(std::string_view what) const;
 
  private:
   const Operation* operation_;
@@ -69,7 +69,7 @@ class TfNode : public NodeDef {
   Surroundings* surroundings_;
 };
 
-using Lower = Result<Values> (*)(Builder&, const TfNode&);
+using Lower = Values (*)(Builder&, const TfNode&);
 
 struct Lowering {
   std::string_view op;
@@ -105,22 +105,21 @@ Strings loweredOps();
 Strings namedResultsOf(std::string_view op);
 
 /// Checks a node against its row of the tables, and lowers it.
-Result<Values> lower(Builder& b, const TfNode& node);
+Values lower(Builder& b, const TfNode& node);
 /// Lowers an operator of the tables whose attribute T is a complex type.
-Result<Values> lowerOnComplex(Builder& b, const TfNode& node, const Lowering& real);
+Values lowerOnComplex(Builder& b, const TfNode& node, const Lowering& real);
 
 /// The operator is one of the IR's, with the same operands.
 template <Op op>
-Result<Values> sameAs(Builder& b, const TfNode& node) {
-  if (node.inputCount() > findLowering(node.op())->inputs)
-    return node.malformed("it has too many inputs");
-  return Values{b.add(op, node.inputs())};
+Values sameAs(Builder& b, const TfNode& node) {
+  if (node.inputCount() > findLowering(node.op())->inputs) node.malformed("it has too many inputs");
+  return {b.add(op, node.inputs())};
 }
 
 /// The result is input `index`.
 template <int index>
-Result<Values> passOn(Builder& /*b*/, const TfNode& node) {
-  return Values{node.input(index)};
+Values passOn(Builder& /*b*/, const TfNode& node) {
+  return {node.input(index)};
 }
 
 }  // namespace cellfuse::tf

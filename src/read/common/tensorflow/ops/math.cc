@@ -4,21 +4,22 @@
 #include <limits>
 #include <numbers>
 
-#include "ir/query.h"
+#include "ir/size_names.h"
+#include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
 
 template <Term (*formula)(Term)>
-Result<Values> unary(Builder& b, const TfNode& node) {
-  return Values{formula({b, node.input(0)})};
+Values unary(Builder& b, const TfNode& node) {
+  return {formula({b, node.input(0)})};
 }
 
 template <Term (*formula)(Term, Term)>
-Result<Values> binary(Builder& b, const TfNode& node) {
-  return Values{formula({b, node.input(0)}, {b, node.input(1)})};
+Values binary(Builder& b, const TfNode& node) {
+  return {formula({b, node.input(0)}, {b, node.input(1)})};
 }
 
 template <Op op>
@@ -38,8 +39,8 @@ Term erfc(Term x) {
   constexpr int kLevels = 6;
   Term fraction = squared + (2 * kLevels + 0.5);
   for (int k = kLevels; k > 0; --k) fraction = squared + (2 * k - 1.5) - k * (k - 0.5) / fraction;
-  return (x > 2).select((-squared).apply(Op::Exp) * (far * std::numbers::inv_sqrtpi / fraction),
-                        near);
+  return where(x > 2, (-squared).apply(Op::Exp) * (far * std::numbers::inv_sqrtpi / fraction),
+               near);
 }
 
 Term isFinite(Term x) { return x.apply(Op::Abs) < std::numeric_limits<double>::infinity(); }
@@ -49,10 +50,10 @@ Term log1p(Term x) {
   const Term sum = 1 + x;
   const Term added = sum - 1;
   const Term log = sum.apply(Op::Log);
-  const Term corrected = added.apply(Op::Equal, x).select(log, log * (x / added));
-  if (x->dtype() != DType::F32) return isZero(added).select(x, corrected);
+  const Term corrected = where(added.apply(Op::Equal, x), log, log * (x / added));
+  if (x->dtype() != DType::F32) return where(isZero(added), x, corrected);
   // Near 1, XNNPACK's logarithm has only a small absolute error, so a series takes over.
-  return (x.apply(Op::Abs) < 0.01).select(x * (1 + x * (x / 3 - 0.5)), corrected);
+  return where(x.apply(Op::Abs) < 0.01, x * (1 + x * (x / 3 - 0.5)), corrected);
 }
 
 // Near 0, exp(x) - 1 cancels; tanh(x / 2) * (exp(x) + 1) is the same and does not.
@@ -63,11 +64,11 @@ Term expm1(Term x) {
 
 Term squaredDifference(Term x, Term y) { return square(x - y); }
 Term notEqual(Term x, Term y) { return x.apply(Op::Equal, y).apply(Op::Not); }
-Term divNoNan(Term x, Term y) { return isZero(y).select(x.like(0), x / y); }
-Term mulNoNan(Term x, Term y) { return isZero(y).select(x.like(0), x * y); }
-Term xdivy(Term x, Term y) { return isZero(x).select(x, x / y); }
-Term xlogy(Term x, Term y) { return isZero(x).select(x, x * y.apply(Op::Log)); }
-Term xlog1py(Term x, Term y) { return isZero(x).select(x, x * log1p(y)); }
+Term divNoNan(Term x, Term y) { return where(isZero(y), x.number(0), x / y); }
+Term mulNoNan(Term x, Term y) { return where(isZero(y), x.number(0), x * y); }
+Term xdivy(Term x, Term y) { return where(isZero(x), x, x / y); }
+Term xlogy(Term x, Term y) { return where(isZero(x), x, x * y.apply(Op::Log)); }
+Term xlog1py(Term x, Term y) { return where(isZero(x), x, x * log1p(y)); }
 
 bool isProvenNonNegative(const Value* x) {
   return x->contents() && std::ranges::all_of(*x->contents(), [](const Dim& element) {
@@ -84,7 +85,7 @@ Term truncateMod(Term x, Term y) {
 Term floorMod(Term x, Term y) {
   if (!isFloat(x->dtype())) return x.apply(Op::Mod, y);
   const Term rest = truncateMod(x, y);
-  return (rest * y.apply(Op::Sign) < 0).select(rest + y, rest);
+  return where(rest * y.apply(Op::Sign) < 0, rest + y, rest);
 }
 
 Term floorDivide(Term x, Term y) {
@@ -92,13 +93,13 @@ Term floorDivide(Term x, Term y) {
   const Term quotient = x / y;
   if (isProvenNonNegative(x) && isProvenNonNegative(y)) return quotient;
   // Subtracting the remainder first could overflow.
-  return (x - quotient * y).apply(Op::Equal, floorMod(x, y)).select(quotient, quotient - 1);
+  return where((x - quotient * y).apply(Op::Equal, floorMod(x, y)), quotient, quotient - 1);
 }
 
 Term truncateDivide(Term x, Term y) {
   const Term ratio = x / y;
   if (!isFloat(x->dtype())) return ratio;
-  return (ratio < 0).select(ratio.apply(Op::Ceil), ratio.apply(Op::Floor));
+  return where(ratio < 0, ratio.apply(Op::Ceil), ratio.apply(Op::Floor));
 }
 
 // x, if input `index` is x times a constant of one element.
@@ -110,68 +111,67 @@ Value* scaledValue(const TfNode& node, int index) {
 }
 
 // GELU is 0.5 x * erfc(-x / sqrt(2)). Its tail need not be precise, and runtimes fuse it with Erf.
-Result<Values> lowerMul(Builder& b, const TfNode& node) {
+Values lowerMul(Builder& b, const TfNode& node) {
   const std::optional<TfNode> tail = node.producer(1);
   Value* negated = tail && tail->op() == "Erfc" ? scaledValue(*tail, 0) : nullptr;
   const Node* negation = negated ? negated->producer(Op::Neg) : nullptr;
   if (!negation || negation->operand(0) != scaledValue(node, 0)) return sameAs<Op::Mul>(b, node);
-  return Values{Term(b, node.input(0)) * (1 - Term(b, tail->input(0)).apply(Op::Erf))};
+  return {Term(b, node.input(0)) * (1 - Term(b, tail->input(0)).apply(Op::Erf))};
 }
 
-Result<Values> lowerAddN(Builder& b, const TfNode& node) {
+Values lowerAddN(Builder& b, const TfNode& node) {
   Term sum(b, node.input(0));
   for (int i = 1; i < node.inputCount(); ++i) sum = sum + Term(b, node.input(i));
-  return Values{sum};
+  return {sum};
 }
 
-Result<Values> lowerCast(Builder& b, const TfNode& node) {
+Values lowerCast(Builder& b, const TfNode& node) {
   if (isComplex(node.typeAttr("SrcT")) || isComplex(node.typeAttr("DstT")))
     return lowerOnComplex(b, node, *findLowering("Cast"));
-  CF_TRY(node.numericType("SrcT"));
-  CF_ASSIGN(const DType dtype, node.numericType("DstT"));
+  node.numericType("SrcT");  // Refuses any other type.
+  const DType dtype = node.numericType("DstT");
   if (node.boolAttr("Truncate") && isFloat(dtype) && bitsOf(dtype) < bitsOf(node.input(0)->dtype()))
-    return node.unsupported("Truncate");
-  return Values{b.cast(node.input(0), dtype)};
+    node.unsupported("Truncate");
+  return {b.cast(node.input(0), dtype)};
 }
 
 // With incompatible_shape_error off, shapes that do not broadcast give one flag, not an error.
 template <bool wantsEqual>
-Result<Values> lowerEquality(Builder& b, const TfNode& node) {
+Values lowerEquality(Builder& b, const TfNode& node) {
   const Term x(b, node.input(0));
   const Term y(b, node.input(1));
   for (int axis = -std::min(x->rank(), y->rank()); axis < 0 && x->rank() > 0 && y->rank() > 0;
        ++axis) {
-    const Dim m = x->shape()[axis];
-    const Dim n = y->shape()[axis];
+    const Dim m = unpinned(x->shape()[axis]);
+    const Dim n = unpinned(y->shape()[axis]);
     if (m.isConstant() && n.isConstant() && m != n && !m.is(1) && !n.is(1) &&
         !node.boolAttr("incompatible_shape_error", true))
-      return Values{b.scalar(DType::Bool, !wantsEqual)};
+      return {b.scalar(DType::Bool, !wantsEqual)};
   }
-  return Values{wantsEqual ? x.apply(Op::Equal, y) : notEqual(x, y)};
+  return {wantsEqual ? x.apply(Op::Equal, y) : notEqual(x, y)};
 }
 
-Result<Values> lowerClipByValue(Builder& b, const TfNode& node) {
+Values lowerClipByValue(Builder& b, const TfNode& node) {
   const Term x(b, node.input(0));
-  return Values{x.apply(Op::Min, node.input(2)).apply(Op::Max, node.input(1))};
+  return {x.apply(Op::Min, node.input(2)).apply(Op::Max, node.input(1))};
 }
 
-Result<Values> lowerSelectV2(Builder& b, const TfNode& node) {
-  return Values{Term(b, node.input(0)).select(node.input(1), node.input(2))};
+Values lowerSelectV2(Builder& b, const TfNode& node) {
+  return {where(Term(b, node.input(0)), node.input(1), node.input(2))};
 }
 
 // A condition that is a vector selects whole rows.
-Result<Values> lowerSelect(Builder& b, const TfNode& node) {
+Values lowerSelect(Builder& b, const TfNode& node) {
   Value* condition = node.input(0);
-  CF_ASSIGN(const int conditionRank, node.rank(0));
-  if (conditionRank == 1) {
-    CF_ASSIGN(const int rank, node.rank(node.input(1)->rank() >= 0 ? 1 : 2));
+  if (node.rank(0) == 1) {
+    const int rank = node.rank(node.input(1)->rank() >= 0 ? 1 : 2);
     condition = appendUnitAxes(b, condition, 1, rank - 1);
   }
-  return Values{Term(b, condition).select(node.input(1), node.input(2))};
+  return {where(Term(b, condition), node.input(1), node.input(2))};
 }
 
-Result<Values> lowerL2Loss(Builder& b, const TfNode& node) {
-  return Values{Term(b, node.input(0)).apply(Op::ReduceSumSquare, {{"keepdims", 0}}) * 0.5};
+Values lowerL2Loss(Builder& b, const TfNode& node) {
+  return {Term(b, node.input(0)).apply(Op::ReduceSumSquare, {{"keepdims", 0}}) * 0.5};
 }
 
 constexpr Lowering kMathLowerings[] = {

@@ -2,43 +2,41 @@
 
 #include <algorithm>
 
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
 
-Result<Value*> matrixOperand(Builder& b, const TfNode& node, int input, bool transposed) {
+Value* matrixOperand(Builder& b, const TfNode& node, int input, bool transposed) {
   if (!transposed) return node.input(input);
   if (node.op() == "MatMul") return b.transpose(node.input(input), {1, 0});
-  CF_ASSIGN(const int rank, node.rank(input));
-  if (rank < 2) return node.malformed("an input is not a matrix");
+  const int rank = node.rank(input);
+  if (rank < 2) node.malformed("an input is not a matrix");
   return b.moveAxis(node.input(input), rank - 1, rank - 2);
 }
 
-Result<Values> lowerMatMul(Builder& b, const TfNode& node) {
-  CF_ASSIGN(Value * x,
-            matrixOperand(b, node, 0, node.boolAttr("transpose_a") || node.boolAttr("adj_x")));
-  CF_ASSIGN(Value * y,
-            matrixOperand(b, node, 1, node.boolAttr("transpose_b") || node.boolAttr("adj_y")));
+Values lowerMatMul(Builder& b, const TfNode& node) {
+  Value* x = matrixOperand(b, node, 0, node.boolAttr("transpose_a") || node.boolAttr("adj_x"));
+  Value* y = matrixOperand(b, node, 1, node.boolAttr("transpose_b") || node.boolAttr("adj_y"));
   const DType dtype = node.typeAttr("Tout", x->dtype());
-  if (!isNumeric(dtype)) return node.unsupported("this type");
-  return Values{b.add(Op::MatMul, {b.cast(x, dtype), b.cast(y, dtype)})};
+  if (!isNumeric(dtype)) node.unsupported("this type");
+  return {b.add(Op::MatMul, {b.cast(x, dtype), b.cast(y, dtype)})};
 }
 
 // Runtimes take only lower-case labels.
-Result<Values> lowerEinsum(Builder& b, const TfNode& node) {
+Values lowerEinsum(Builder& b, const TfNode& node) {
   const std::string given = node.stringAttr("equation");
   std::string equation = given;
   for (const char label : given) {
     if (label < 'A' || label > 'Z') continue;
     char unused = 'a';
     while (unused <= 'z' && equation.find(unused) != std::string::npos) ++unused;
-    if (unused > 'z') return node.unsupported("over 26 labels");
+    if (unused > 'z') node.unsupported("over 26 labels");
     std::ranges::replace(equation, label, unused);
   }
-  return Values{b.add(Op::Einsum, node.inputs(), {{"equation", equation}})};
+  return {b.add(Op::Einsum, node.inputs(), {{"equation", equation}})};
 }
 
 // [rows, columns]: the row less the column.
@@ -46,7 +44,7 @@ Term distanceBelowDiagonal(Builder& b, Value* rows, Value* columns) {
   return Term(b, b.unsqueeze(b.iota(rows), {1})) - Term(b, b.iota(columns));
 }
 
-Result<Values> lowerBandPart(Builder& b, const TfNode& node) {
+Values lowerBandPart(Builder& b, const TfNode& node) {
   Value* x = node.input(0);
   const Term below = distanceBelowDiagonal(b, b.sizeOf(x, -2), b.sizeOf(x, -1));
   // A negative limit keeps the whole triangle.
@@ -55,21 +53,20 @@ Result<Values> lowerBandPart(Builder& b, const TfNode& node) {
   };
   const Term kept = within(below, asIndex(b, node.input(1)))
                         .apply(Op::And, within(-below, asIndex(b, node.input(2))));
-  return Values{kept.select(x, b.scalar(x->dtype(), 0))};
+  return {where(kept, x, b.scalar(x->dtype(), 0))};
 }
 
 // Only the main diagonal is supported. `k` is the input that names the diagonals.
-Status requireMainDiagonal(const TfNode& node, int k) {
-  if (node.inputCount() > k && !isZeros(node.input(k))) return node.unsupported("k other than 0");
-  return ok();
+void requireMainDiagonal(const TfNode& node, int k) {
+  if (node.inputCount() > k && !isZeros(node.input(k))) node.unsupported("k other than 0");
 }
 
 Value* withDiagonal(Builder& b, Value* diagonal, Value* rows, Value* columns, Value* rest) {
-  return isZero(distanceBelowDiagonal(b, rows, columns)).select(b.unsqueeze(diagonal, {-1}), rest);
+  return where(isZero(distanceBelowDiagonal(b, rows, columns)), b.unsqueeze(diagonal, {-1}), rest);
 }
 
-Result<Values> lowerDiag(Builder& b, const TfNode& node) {
-  CF_TRY(requireMainDiagonal(node, 1));
+Values lowerDiag(Builder& b, const TfNode& node) {
+  requireMainDiagonal(node, 1);
   Value* diagonal = node.input(0);
   const bool hasOptions = node.inputCount() >= 5;
   Value* size = b.sizeOf(diagonal, -1);
@@ -77,33 +74,30 @@ Result<Values> lowerDiag(Builder& b, const TfNode& node) {
   const auto sizeAt = [&](int input) {
     return asScalarIndex(b, node.input(input)).apply(Op::Max, size);
   };
-  if (!hasOptions)
-    return Values{withDiagonal(b, diagonal, size, size, b.scalar(diagonal->dtype(), 0))};
-  CF_ASSIGN(const int rank, node.rank(0));
-  if (rank < 1) return node.malformed("the diagonal is a scalar");
+  if (!hasOptions) return {withDiagonal(b, diagonal, size, size, b.scalar(diagonal->dtype(), 0))};
+  const int rank = node.rank(0);
+  if (rank < 1) node.malformed("the diagonal is a scalar");
   Value* rows = constantInt(node.input(2)) == -1 ? size : sizeAt(2);
   Value* columns = constantInt(node.input(3)) == -1 ? size : sizeAt(3);
-  return Values{
-      withDiagonal(b, fitAxis(b, diagonal, rank - 1, rows), rows, columns, node.input(4))};
+  return {withDiagonal(b, fitAxis(b, diagonal, rank - 1, rows), rows, columns, node.input(4))};
 }
 
-Result<Values> lowerSetDiag(Builder& b, const TfNode& node) {
-  CF_TRY(requireMainDiagonal(node, 2));
-  CF_ASSIGN(const int rank, node.rank(1));
-  if (rank < 1) return node.malformed("the diagonal is a scalar");
+Values lowerSetDiag(Builder& b, const TfNode& node) {
+  requireMainDiagonal(node, 2);
+  const int rank = node.rank(1);
+  if (rank < 1) node.malformed("the diagonal is a scalar");
   Value* x = node.input(0);
   Value* rows = b.sizeOf(x, -2);
-  return Values{
-      withDiagonal(b, fitAxis(b, node.input(1), rank - 1, rows), rows, b.sizeOf(x, -1), x)};
+  return {withDiagonal(b, fitAxis(b, node.input(1), rank - 1, rows), rows, b.sizeOf(x, -1), x)};
 }
 
-Result<Values> lowerDiagPart(Builder& b, const TfNode& node) {
-  CF_TRY(requireMainDiagonal(node, 1));
+Values lowerDiagPart(Builder& b, const TfNode& node) {
+  requireMainDiagonal(node, 1);
   Value* x = node.input(0);
   const Term columns(b, b.sizeOf(x, -1));
   const Term positions = Term(b, b.iota(columns.apply(Op::Min, b.sizeOf(x, -2)))) * (columns + 1);
   Value* flat = reshapeTo(b, x, b.shapeFrom({b.slice(b.shapeOf(x), 0, 0, -2), b.intScalar(-1)}));
-  return Values{b.add(Op::Gather, {flat, positions}, {{"axis", -1}})};
+  return {b.add(Op::Gather, {flat, positions}, {{"axis", -1}})};
 }
 
 constexpr Lowering kMatrixLowerings[] = {

@@ -3,7 +3,7 @@
 #include "ir/indexing.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/common/tensorflow/ops/resize.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -13,31 +13,27 @@ bool hasChannelsFirst(const TfNode& node) {
 }
 
 // A vector with one element per channel, shaped to broadcast against the first input.
-Result<Value*> perChannel(Builder& b, const TfNode& node, Value* vector) {
+Value* perChannel(Builder& b, const TfNode& node, Value* vector) {
   if (!hasChannelsFirst(node)) return vector;
-  CF_ASSIGN(const int rank, node.rank(0));
-  return appendUnitAxes(b, vector, 1, rank - 2);
+  return appendUnitAxes(b, vector, 1, node.rank(0) - 2);
 }
 
-Result<Values> lowerBiasAdd(Builder& b, const TfNode& node) {
-  CF_ASSIGN(Value * bias, perChannel(b, node, node.input(1)));
-  return Values{b.add(Op::Add, {node.input(0), bias})};
+Values lowerBiasAdd(Builder& b, const TfNode& node) {
+  return {b.add(Op::Add, {node.input(0), perChannel(b, node, node.input(1))})};
 }
 
-Result<Values> lowerRelu(Builder& b, const TfNode& node) {
+Values lowerRelu(Builder& b, const TfNode& node) {
   const Term x(b, node.input(0));
-  return Values{isFloat(x->dtype()) ? x.apply(Op::Relu) : x.apply(Op::Max, x.like(0))};
+  return {isFloat(x->dtype()) ? x.apply(Op::Relu) : x.apply(Op::Max, x.number(0))};
 }
 
-Result<Values> lowerRelu6(Builder& b, const TfNode& node) {
-  return Values{Term(b, node.input(0)).clip(0, 6)};
+Values lowerRelu6(Builder& b, const TfNode& node) { return {Term(b, node.input(0)).clip(0, 6)}; }
+
+Values lowerLeakyRelu(Builder& b, const TfNode& node) {
+  return {b.add(Op::LeakyRelu, {node.input(0)}, {{"alpha", node.floatAttr("alpha", 0.2F)}})};
 }
 
-Result<Values> lowerLeakyRelu(Builder& b, const TfNode& node) {
-  return Values{b.add(Op::LeakyRelu, {node.input(0)}, {{"alpha", node.floatAttr("alpha", 0.2F)}})};
-}
-
-Result<Values> lowerBatchNorm(Builder& b, const TfNode& node) {
+Values lowerBatchNorm(Builder& b, const TfNode& node) {
   const Term scale(b, node.input(1));
   const Term x = Term(b, node.input(0)).cast(scale->dtype());
   Term mean(b, node.input(3));
@@ -45,7 +41,7 @@ Result<Values> lowerBatchNorm(Builder& b, const TfNode& node) {
   // Keras normalises layers with the statistics of the batch, also when it does not train.
   const bool measures = node.boolAttr("is_training", true);
   if (measures) {
-    CF_ASSIGN(const int rank, node.rank(0));
+    const int rank = node.rank(0);
     Ints axes = countingFrom(0, rank);
     std::erase(axes, hasChannelsFirst(node) ? 1 : rank - 1);
     const Term centre = x.apply(Op::ReduceMean, b.ints(axes));
@@ -54,44 +50,44 @@ Result<Values> lowerBatchNorm(Builder& b, const TfNode& node) {
     mean = {b, b.squeeze(centre, axes)};
   }
   const Term factor = scale / (variance + node.floatAttr("epsilon", 1e-4F)).apply(Op::Sqrt);
-  CF_ASSIGN(Value * shift, perChannel(b, node, mean));
-  CF_ASSIGN(Value * gain, perChannel(b, node, factor));
+  Value* shift = perChannel(b, node, mean);
+  Value* gain = perChannel(b, node, factor);
   const Term offset(b, node.input(2));
-  CF_ASSIGN(Value * bias, perChannel(b, node, measures ? offset : offset - mean * factor));
+  Value* bias = perChannel(b, node, measures ? offset : offset - mean * factor);
   const Term y = (measures ? x - Term(b, shift) : x) * Term(b, gain) + Term(b, bias);
   Value* result = y.cast(node.input(0)->dtype());
-  if (!measures) return Values{result, mean, variance};
+  if (!measures) return {result, mean, variance};
   const Term count = Term(b, b.add(Op::Size, {x})).cast(x->dtype()) /
                      Term(b, b.add(Op::Size, {scale})).cast(x->dtype());
-  const Term unbiased = variance * count / (count - 1).apply(Op::Max, x.like(1));
+  const Term unbiased = variance * count / (count - 1).apply(Op::Max, x.number(1));
   const double share = node.floatAttr("exponential_avg_factor", 1);
   const auto running = [&](const Term& measured, int old) {
     return share == 1 ? measured : measured * share + Term(b, node.input(old)) * (1 - share);
   };
-  return Values{result, running(mean, 3), running(unbiased, 4)};
+  return {result, running(mean, 3), running(unbiased, 4)};
 }
 
-Result<Values> lowerLrn(Builder& b, const TfNode& node) {
+Values lowerLrn(Builder& b, const TfNode& node) {
   const int64_t radius = node.intAttr("depth_radius", 5);
-  if (radius < 0 || radius > kFarIndex) return node.malformed("depth_radius is out of range");
+  if (radius < 0 || radius > kFarIndex) node.malformed("depth_radius is out of range");
   const int64_t size = 2 * radius + 1;
   Value* y = b.add(Op::LRN, {b.transpose(node.input(0), {0, 3, 1, 2})},
                    {{"size", size},
                     {"alpha", node.floatAttr("alpha", 1) * static_cast<float>(size)},
                     {"beta", node.floatAttr("beta", 0.5F)},
                     {"bias", node.floatAttr("bias", 1)}});
-  return Values{b.transpose(y, {0, 2, 3, 1})};
+  return {b.transpose(y, {0, 2, 3, 1})};
 }
 
 // Rounds to one of 2^num_bits levels between the bounds, which are first shifted so that 0 is a
 // level.
-Result<Values> lowerFakeQuant(Builder& b, const TfNode& node) {
+Values lowerFakeQuant(Builder& b, const TfNode& node) {
   const int64_t bits = node.intAttr("num_bits", 8);
-  if (bits < 2 || bits > 16) return node.malformed("num_bits is out of range");
+  if (bits < 2 || bits > 16) node.malformed("num_bits is out of range");
   const Term x(b, node.input(0));
   const bool hasOperands = node.inputCount() >= 3;
-  const Term min = hasOperands ? Term(b, node.input(1)) : x.like(node.floatAttr("min", -6));
-  const Term max = hasOperands ? Term(b, node.input(2)) : x.like(node.floatAttr("max", 6));
+  const Term min = hasOperands ? Term(b, node.input(1)) : x.number(node.floatAttr("min", -6));
+  const Term max = hasOperands ? Term(b, node.input(2)) : x.number(node.floatAttr("max", 6));
   const double first = node.boolAttr("narrow_range") ? 1 : 0;
   const double last = (1 << bits) - 1;
   const auto round = [](Term t) { return (t + 0.5).apply(Op::Floor); };
@@ -100,27 +96,26 @@ Result<Values> lowerFakeQuant(Builder& b, const TfNode& node) {
   const Term low = (first - zero) * step;
   const Term clamped = x.apply(Op::Min, (last - zero) * step).apply(Op::Max, low);
   const Term y = round((clamped - low) * ((last - first) / (max - min))) * step + low;
-  return Values{isZero(min).apply(Op::And, isZero(max)).select(x.like(0), y)};
+  return {where(isZero(min).apply(Op::And, isZero(max)), x.number(0), y)};
 }
 
-Result<Values> lowerCrossEntropy(Builder& b, const TfNode& node) {
+Values lowerCrossEntropy(Builder& b, const TfNode& node) {
   const Term logs = Term(b, node.input(0)).apply(Op::LogSoftmax);
   if (node.op().starts_with("Sparse")) {
     Value* labels = b.unsqueeze(asIndex(b, node.input(1)), {1});
-    return Values{b.squeeze(-logs.apply(Op::GatherElements, labels, {{"axis", 1}}), {1})};
+    return {b.squeeze(-logs.apply(Op::GatherElements, labels, {{"axis", 1}}), {1})};
   }
-  return Values{
-      -(logs * Term(b, node.input(1))).apply(Op::ReduceSum, b.ints({1}), {{"keepdims", 0}})};
+  return {-(logs * Term(b, node.input(1))).apply(Op::ReduceSum, b.ints({1}), {{"keepdims", 0}})};
 }
 
 template <Interpolation interpolation>
-Result<Values> lowerResize(Builder& b, const TfNode& node) {
+Values lowerResize(Builder& b, const TfNode& node) {
   PixelGrid grid = PixelGrid::FromOrigin;
   if (node.boolAttr("align_corners")) grid = PixelGrid::AlignedCorners;
   if (node.boolAttr("half_pixel_centers")) grid = PixelGrid::HalfPixel;
   Value* height = elementOf(b, node.input(1), 0);
   Value* width = elementOf(b, node.input(1), 1);
-  return Values{resizeImages(b, node.input(0), height, width, interpolation, grid)};
+  return {resizeImages(b, node.input(0), height, width, interpolation, grid)};
 }
 
 constexpr std::string_view kBatchNormResults =

@@ -1,7 +1,7 @@
 // Random numbers have TensorFlow's distributions, but not its sequences.
 
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -12,38 +12,37 @@ Term draw(Builder& b, Op op, Value* shape, DType dtype) {
 }
 
 template <Op op>
-Result<Values> lowerRandom(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const DType dtype, node.numericType("dtype", DType::F32));
-  return Values{draw(b, op, node.input(0), dtype)};
+Values lowerRandom(Builder& b, const TfNode& node) {
+  return {draw(b, op, node.input(0), node.numericType("dtype", DType::F32))};
 }
 
-Result<Values> lowerUniformInt(Builder& b, const TfNode& node) {
+Values lowerUniformInt(Builder& b, const TfNode& node) {
   const Term low(b, node.input(1));
   const Term range = Term(b, node.input(2)).cast(DType::F64) - low.cast(DType::F64);
   const Term offset = draw(b, Op::RandomUniformLike, node.input(0), DType::F64) * range;
-  return Values{low + offset.apply(Op::Min, range - 1).cast(low->dtype())};
+  return {low + offset.apply(Op::Min, range - 1).cast(low->dtype())};
 }
 
 // TensorFlow draws again until a number lies within two deviations. After kDraws, one in 10^10
 // still does not, and is clipped.
-Result<Values> lowerTruncatedNormal(Builder& b, const TfNode& node) {
+Values lowerTruncatedNormal(Builder& b, const TfNode& node) {
   constexpr int kDraws = 8;
-  CF_ASSIGN(const DType dtype, node.numericType("dtype"));
+  const DType dtype = node.numericType("dtype");
   Term x = draw(b, Op::RandomNormalLike, node.input(0), dtype);
   for (int i = 1; i < kDraws; ++i)
-    x = (x.apply(Op::Abs) < 2).select(x, draw(b, Op::RandomNormalLike, node.input(0), dtype));
-  return Values{x.clip(-2, 2)};
+    x = where(x.apply(Op::Abs) < 2, x, draw(b, Op::RandomNormalLike, node.input(0), dtype));
+  return {x.clip(-2, 2)};
 }
 
 // The largest of the logits plus Gumbel noise is a sample of their softmax.
-Result<Values> lowerMultinomial(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const DType dtype, node.numericType("output_dtype", DType::I64));
+Values lowerMultinomial(Builder& b, const TfNode& node) {
+  const DType dtype = node.numericType("output_dtype", DType::I64);
   Value* logits = b.cast(node.input(0), DType::F32);
   Value* shape =
       b.shapeFrom({b.sizeOf(logits, 0), asScalarIndex(b, node.input(1)), b.sizeOf(logits, 1)});
   const Term uniform = draw(b, Op::RandomUniformLike, shape, DType::F32).clip(1e-30, 1 - 1e-7);
   const Term scores = Term(b, b.unsqueeze(logits, {1})) - (-uniform.apply(Op::Log)).apply(Op::Log);
-  return Values{scores.apply(Op::ArgMax, {{"axis", 2}, {"keepdims", 0}}).cast(dtype)};
+  return {scores.apply(Op::ArgMax, {{"axis", 2}, {"keepdims", 0}}).cast(dtype)};
 }
 
 constexpr Lowering kRandomLowerings[] = {

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <functional>
 
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -58,8 +58,8 @@ StepResults scan(Builder& b, Value* x, const Values& initial, Value* lengths, co
     Value* isReal = Term(inside, body->addArgument({DType::I64, Shape::scalar()})) < limit;
     const Term rows(inside, limit->rank() == 0 ? isReal : inside.unsqueeze(isReal, {1}));
     for (size_t i = 0; i < states.size(); ++i)
-      results.states[i] = rows.select(results.states[i], states[i]);
-    for (Value*& output : results.outputs) output = rows.select(output, element.like(0));
+      results.states[i] = where(rows, results.states[i], states[i]);
+    for (Value*& output : results.outputs) output = where(rows, output, element.number(0));
   }
   results.states.insert(results.states.end(), results.outputs.begin(), results.outputs.end());
   body->setResults(results.states);
@@ -89,11 +89,11 @@ Values blockLstmStep(Builder& b, const TfNode& node, Term x, Term c, Term h) {
   return {i, next, f, o, candidate, squashed, squashed * o};
 }
 
-Result<Values> lowerLstmBlockCell(Builder& b, const TfNode& node) {
+Values lowerLstmBlockCell(Builder& b, const TfNode& node) {
   return blockLstmStep(b, node, {b, node.input(0)}, {b, node.input(1)}, {b, node.input(2)});
 }
 
-Result<Values> lowerBlockLstm(Builder& b, const TfNode& node) {
+Values lowerBlockLstm(Builder& b, const TfNode& node) {
   Value* x = withBatch(b, node.input(1), node.input(2)->shape()[0]);
   Value* limit = asScalarIndex(b, node.input(0));
   if (scalarContents(limit).sameAs(x->shape()[0])) limit = nullptr;
@@ -104,7 +104,7 @@ Result<Values> lowerBlockLstm(Builder& b, const TfNode& node) {
   return scan(b, x, {node.input(2), node.input(3)}, limit, step).outputs;
 }
 
-Result<Values> lowerGruBlockCell(Builder& b, const TfNode& node) {
+Values lowerGruBlockCell(Builder& b, const TfNode& node) {
   const Term x(b, node.input(0));
   const Term h(b, node.input(1));
   const Terms gates =
@@ -112,7 +112,7 @@ Result<Values> lowerGruBlockCell(Builder& b, const TfNode& node) {
   const Term r = sigmoid(gates[0]);
   const Term u = sigmoid(gates[1]);
   const Term c = tanh(affine({b, b.concat({x, h * r}, 1)}, node.input(3), node.input(5)));
-  return Values{r, u, c, u * (h - c) + c};
+  return {r, u, c, u * (h - c) + c};
 }
 
 /// The weights of one direction of one layer. Matrices are [inputs, gates * units].
@@ -138,12 +138,12 @@ struct CudnnLayout {
   int64_t width(int64_t layer) const { return layer == 0 ? inputs : directions * outputs; }
 };
 
-Result<CudnnLayout> cudnnLayout(const TfNode& node, int stateAxis) {
+CudnnLayout cudnnLayout(const TfNode& node, int stateAxis) {
   CudnnLayout layout{.mode = node.stringAttr("rnn_mode", "lstm")};
   if (layout.mode == "lstm") layout.gates = 4;
   if (layout.mode == "gru") layout.gates = 3;
   if (layout.mode == "rnn_tanh" || layout.mode == "rnn_relu") layout.gates = 1;
-  if (layout.gates == 0) return node.malformed("unknown rnn_mode " + layout.mode);
+  if (layout.gates == 0) node.malformed("unknown rnn_mode " + layout.mode);
   layout.directions = node.stringAttr("direction") == "bidirectional" ? 2 : 1;
   const Dim inputs = node.input(0)->shape()[2];
   const Dim cells = node.input(1)->shape()[stateAxis];
@@ -151,22 +151,22 @@ Result<CudnnLayout> cudnnLayout(const TfNode& node, int stateAxis) {
   const Dim outputs = node.input(1)->shape()[2];
   const Dim units = layout.projects ? node.input(2)->shape()[2] : outputs;
   if (!inputs.isConstant() || !cells.isConstant() || !outputs.isConstant() || !units.isConstant())
-    return node.unsupported("an input width or a state shape that is not constant");
+    node.unsupported("an input width or a state shape that is not constant");
   layout.inputs = inputs.value();
   layout.units = units.value();
   layout.outputs = outputs.value();
   layout.layers = cells.value() / layout.directions;
   if (layout.layers < 1 || layout.layers > 1024 || layout.units < 1 ||
       std::max({layout.inputs, layout.units, layout.outputs}) > (1 << 20))
-    return node.malformed("the shape of its state is impossible");
+    node.malformed("the shape of its state is impossible");
 
   const std::string inputMode = node.stringAttr("input_mode", "linear_input");
   layout.skipsInput =
       inputMode == "skip_input" || (inputMode == "auto_select" && layout.inputs == layout.units);
   if (layout.skipsInput && layout.inputs != layout.units)
-    return node.malformed("an input that skips the matrix must be as wide as the layer");
+    node.malformed("an input that skips the matrix must be as wide as the layer");
   if (node.floatAttr("dropout") > 0 && layout.layers > 1 && node.boolAttr("is_training", true))
-    return node.unsupported("dropout while training");
+    node.unsupported("dropout while training");
   return layout;
 }
 
@@ -180,22 +180,21 @@ Value* repeatedIdentity(Builder& b, DType dtype, const CudnnLayout& layout) {
 }
 
 // Up to version 5, cuDNN kept room for a matrix that is skipped. The blob's size tells.
-Result<bool> holdsSkippedMatrices(const TfNode& node, const CudnnLayout& layout) {
+bool holdsSkippedMatrices(const TfNode& node, const CudnnLayout& layout) {
   const Dim size = node.input(3)->shape()[0];
-  if (!size.isConstant()) return node.unsupported("a skipped input and weights of unknown size");
+  if (!size.isConstant()) node.unsupported("a skipped input and weights of unknown size");
   const int64_t rows = layout.gates * layout.units;
   int64_t full = 0;
   for (int64_t layer = 0; layer < layout.layers; ++layer)
     full += rows * (layout.width(layer) + layout.outputs + 2) +
             (layout.projects ? layout.outputs * layout.units : 0);
-  if (size.value() < rows * layout.outputs) return node.malformed("it has too few parameters");
+  if (size.value() < rows * layout.outputs) node.malformed("it has too few parameters");
   return size.is(full * layout.directions);
 }
 
 // The blob holds W and R, each [gates * units, inputs], and any projection, for every layer and
 // direction; then, in the same order, the two biases.
-Result<std::vector<CudnnWeights>> unpackBlob(Builder& b, const TfNode& node,
-                                             const CudnnLayout& layout) {
+std::vector<CudnnWeights> unpackBlob(Builder& b, const TfNode& node, const CudnnLayout& layout) {
   Value* blob = node.input(3);
   const int64_t rows = layout.gates * layout.units;
   int64_t offset = 0;
@@ -206,7 +205,7 @@ Result<std::vector<CudnnWeights>> unpackBlob(Builder& b, const TfNode& node,
   const auto takeMatrix = [&](int64_t height, int64_t width) {
     return b.transpose(b.reshape(take(height * width), {height, width}), {1, 0});
   };
-  CF_ASSIGN(const bool holdsAll, layout.skipsInput ? holdsSkippedMatrices(node, layout) : true);
+  const bool holdsAll = !layout.skipsInput || holdsSkippedMatrices(node, layout);
   const int64_t skipping = layout.skipsInput ? layout.directions : 0;
   std::vector<CudnnWeights> cells(layout.layers * layout.directions);
   for (int64_t i = 0; i < std::ssize(cells); ++i) {
@@ -221,7 +220,7 @@ Result<std::vector<CudnnWeights>> unpackBlob(Builder& b, const TfNode& node,
     cell.recurrentBias = take(rows);
   }
   if (const Dim size = blob->shape()[0]; size.isConstant() && !size.is(offset))
-    return node.malformed(
+    node.malformed(
         fmt::format("it has {} parameters, and its shapes need {}", size.value(), offset));
   return cells;
 }
@@ -256,17 +255,17 @@ Value* swapLeadingSizes(Builder& b, Value* x) {
 }
 
 // Saving turns the blob into one tensor per gate; restoring calls this to join them again.
-Result<Values> lowerCanonicalToParams(Builder& b, const TfNode& node) {
+Values lowerCanonicalToParams(Builder& b, const TfNode& node) {
   Values parts;
   for (int i = 3; i < node.inputCount(); ++i) parts.push_back(b.reshape(node.input(i), {-1}));
-  return Values{b.concat(parts, 0)};
+  return {b.concat(parts, 0)};
 }
 
-Result<Values> lowerCudnnRnn(Builder& b, const TfNode& node) {
+Values lowerCudnnRnn(Builder& b, const TfNode& node) {
   const int timeAxis = node.boolAttr("time_major", true) ? 0 : 1;
   const Ints layoutChange{timeAxis, 1 - timeAxis, 2};
-  CF_ASSIGN(const CudnnLayout layout, cudnnLayout(node, timeAxis));
-  CF_ASSIGN(const std::vector<CudnnWeights> weights, unpackBlob(b, node, layout));
+  const CudnnLayout layout = cudnnLayout(node, timeAxis);
+  const std::vector<CudnnWeights> weights = unpackBlob(b, node, layout);
   Value* lengths = node.op() == "CudnnRNNV3" ? node.input(4) : nullptr;
   const int stateCount = layout.mode == "lstm" ? 2 : 1;
 

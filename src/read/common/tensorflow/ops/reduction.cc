@@ -3,9 +3,9 @@
 #include <limits>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -20,49 +20,48 @@ Value* reduce(Builder& b, const TfNode& node, Op op, Value* x) {
 }
 
 template <Op op>
-Result<Values> lowerReduction(Builder& b, const TfNode& node) {
-  return Values{reduce(b, node, op, node.input(0))};
+Values lowerReduction(Builder& b, const TfNode& node) {
+  return {reduce(b, node, op, node.input(0))};
 }
 
 // Counts the elements that decide the answer, which is right for an empty axis too.
 template <bool wantsAll>
-Result<Values> lowerLogical(Builder& b, const TfNode& node) {
+Values lowerLogical(Builder& b, const TfNode& node) {
   const Term x(b, node.input(0));
   Value* count = reduce(b, node, Op::ReduceSum, (wantsAll ? x.apply(Op::Not) : x).cast(DType::I32));
-  return Values{wantsAll ? isZero({b, count}) : Term(b, count) > 0};
+  return {wantsAll ? isZero({b, count}) : Term(b, count) > 0};
 }
 
 template <Op op>
-Result<Values> lowerArg(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int64_t axis, node.integer(1));
-  CF_ASSIGN(const DType dtype, node.numericType("output_type", DType::I64));
+Values lowerArg(Builder& b, const TfNode& node) {
+  const int64_t axis = node.integer(1);
+  const DType dtype = node.numericType("output_type", DType::I64);
   Term x(b, node.input(0));
   if (x->dtype() == DType::Bool) x = x.cast(DType::I32);
-  return Values{x.apply(op, {{"axis", axis}, {"keepdims", 0}}).cast(dtype)};
+  return {x.apply(op, {{"axis", axis}, {"keepdims", 0}}).cast(dtype)};
 }
 
-Result<Values> lowerTopK(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const DType dtype, node.numericType("index_type", DType::I32));
+Values lowerTopK(Builder& b, const TfNode& node) {
+  const DType dtype = node.numericType("index_type", DType::I32);
   if (constantInt(node.input(1)) == 0) {  // ONNX wants a positive k.
     Value* none = b.slice(node.input(0), -1, 0, 0);
-    return Values{none, b.cast(none, dtype)};
+    return {none, b.cast(none, dtype)};
   }
   const Values top = b.addMany(Op::TopK, {node.input(0), asIndexVector(b, node.input(1))}, 2);
-  return Values{top[0], b.cast(top[1], dtype)};
+  return {top[0], b.cast(top[1], dtype)};
 }
 
-Result<Values> lowerCumsum(Builder& b, const TfNode& node) {
+Values lowerCumsum(Builder& b, const TfNode& node) {
   Attributes attrs;
   for (const char* flag : {"exclusive", "reverse"})
     if (node.boolAttr(flag)) attrs.set(flag, 1);
-  return Values{b.add(Op::CumSum, {node.input(0), asScalarIndex(b, node.input(1))}, attrs)};
+  return {b.add(Op::CumSum, {node.input(0), asScalarIndex(b, node.input(1))}, attrs)};
 }
 
 // ONNX has CumProd only in its newest opsets, so this is a Scan.
-Result<Values> lowerCumprod(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int rank, node.rank(0));
-  CF_ASSIGN(const int64_t given, node.integer(1));
-  CF_ASSIGN(const int axis, node.axisIn(0, given));
+Values lowerCumprod(Builder& b, const TfNode& node) {
+  const int rank = node.rank(0);
+  const int axis = node.axisIn(0, node.integer(1));
   const auto directed = [&](Value* x) { return node.boolAttr("reverse") ? b.flip(x, 0) : x; };
   Value* moved = directed(b.moveAxis(node.input(0), axis, 0));
   // A Scan needs a step even if there is no factor, so they get a 1 in front.
@@ -76,7 +75,7 @@ Result<Values> lowerCumprod(Builder& b, const TfNode& node) {
   Value* products = node.boolAttr("exclusive")
                         ? b.slice(all, 0, 0, -1)
                         : b.slice(all, 0, 1, std::numeric_limits<int64_t>::max());
-  return Values{b.transpose(directed(products), movingAxis(rank, 0, axis))};
+  return {b.transpose(directed(products), movingAxis(rank, 0, axis))};
 }
 
 constexpr Lowering kReductionLowerings[] = {

@@ -1,6 +1,6 @@
 #include "read/common/tensorflow/ops/resize.h"
 
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -17,14 +17,14 @@ struct Axis {
     const Term from = Term(b, b.sizeOf(x, index)).cast(DType::F32);
     const Term to = Term(b, count).cast(DType::F32);
     const Term scale = grid == PixelGrid::AlignedCorners
-                           ? (from - 1) / (to - 1).apply(Op::Max, to.like(1))
+                           ? (from - 1) / (to - 1).apply(Op::Max, to.number(1))
                            : from / to;
     const Term pixels = Term(b, b.iota(count)).cast(DType::F32);
     return {b, index, from, (grid == PixelGrid::HalfPixel ? pixels + 0.5 : pixels) * scale};
   }
 
   Term bounded(Term pixels) const {
-    return pixels.apply(Op::Max, size.like(0)).apply(Op::Min, size - 1);
+    return pixels.apply(Op::Max, size.number(0)).apply(Op::Min, size - 1);
   }
 
   Term take(Value* x, Term pixels) const {
@@ -52,7 +52,7 @@ Value* bicubic(Value* x, const Axis& axis, PixelGrid grid) {
                                              : ((a * d - 5 * a) * d + 8 * a) * d - 4 * a;
     // On the half-pixel grid what lies outside does not count; on the others the edge repeats.
     const Term isInside = axis.bounded(left + tap).apply(Op::Equal, left + tap);
-    weights.push_back(isHalfPixel ? isInside.select(weight, weight.like(0)) : weight);
+    weights.push_back(isHalfPixel ? where(isInside, weight, weight.number(0)) : weight);
   }
   const Term total = weights[0] + weights[1] + weights[2] + weights[3];
   const auto term = [&](int tap) {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 
@@ -13,7 +13,7 @@ Value* countNotAbove(Builder& b, const Tensor& sorted, Value* x) {
   Term count(b, b.fill(b.shapeOf(x), DType::I64, 0));
   for (uint64_t step = std::bit_floor(static_cast<uint64_t>(sorted.size())); step > 0; step /= 2) {
     const Term more = (count + static_cast<double>(step)).apply(Op::Min, size);
-    count = (Term(b, x) < Term(b, b.add(Op::Gather, {entries, more - 1}))).select(count, more);
+    count = where(Term(b, x) < Term(b, b.add(Op::Gather, {entries, more - 1})), count, more);
   }
   return count;
 }

@@ -3,149 +3,149 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ir/size_names.h"
+#include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
 
 constexpr int64_t kMostResults = 100'000;
 
-Result<Values> lowerShape(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const DType dtype, node.numericType("out_type", DType::I32));
+Values lowerShape(Builder& b, const TfNode& node) {
+  const DType dtype = node.numericType("out_type", DType::I32);
   Values shapes;
   for (Value* x : node.inputs()) shapes.push_back(b.cast(b.shapeOf(x), dtype));
   return shapes;
 }
 
-Result<Values> lowerSize(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const DType dtype, node.numericType("out_type", DType::I32));
-  return Values{Term(b, node.input(0)).apply(Op::Size).cast(dtype)};
+Values lowerSize(Builder& b, const TfNode& node) {
+  const DType dtype = node.numericType("out_type", DType::I32);
+  return {Term(b, node.input(0)).apply(Op::Size).cast(dtype)};
 }
 
-Result<Values> lowerRank(Builder& b, const TfNode& node) {
-  return Values{b.cast(b.sizeOf(b.shapeOf(node.input(0)), 0), DType::I32)};
+Values lowerRank(Builder& b, const TfNode& node) {
+  return {b.cast(b.sizeOf(b.shapeOf(node.input(0)), 0), DType::I32)};
 }
 
-Result<Values> lowerReshape(Builder& b, const TfNode& node) {
-  return Values{reshapeTo(b, node.input(0), asIndexVector(b, node.input(1)))};
+Values lowerReshape(Builder& b, const TfNode& node) {
+  return {reshapeTo(b, node.input(0), asIndexVector(b, node.input(1)))};
 }
 
-Result<Values> lowerExpandDims(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int64_t axis, node.integer(1));
-  return Values{b.unsqueeze(node.input(0), {axis})};
+Values lowerExpandDims(Builder& b, const TfNode& node) {
+  return {b.unsqueeze(node.input(0), {node.integer(1)})};
 }
 
-Result<Values> lowerSqueeze(Builder& b, const TfNode& node) {
+Values lowerSqueeze(Builder& b, const TfNode& node) {
   Value* x = node.input(0);
   Ints axes = node.intsAttr("squeeze_dims");
-  if (!axes.empty()) return Values{b.squeeze(x, axes)};
+  if (!axes.empty()) return {b.squeeze(x, axes)};
   // Which axes go, and so the rank, may be known only at run time.
-  const std::optional<Ints> sizes = x->shape().constant();
-  if (!sizes) return Values{b.add(Op::Squeeze, {x})};
+  const std::optional<Ints> sizes = unpinned(x->shape()).constant();
+  if (!sizes) return {b.add(Op::Squeeze, {x})};
   for (int axis = 0; axis < x->rank(); ++axis)
     if ((*sizes)[axis] == 1) axes.push_back(axis);
-  return Values{b.squeeze(x, axes)};
+  return {b.squeeze(x, axes)};
 }
 
-Result<Values> lowerTranspose(Builder& b, const TfNode& node) {
-  CF_ASSIGN(Ints perm, node.ints(1));
+Values lowerTranspose(Builder& b, const TfNode& node) {
+  Ints perm = node.ints(1);
   const Ints axes = countingFrom(0, std::ssize(perm));
   for (int64_t& axis : perm) axis += axis < 0 ? std::ssize(perm) : 0;
   const int rank = node.input(0)->rank();
   if (!std::ranges::is_permutation(perm, axes) || (rank >= 0 && rank != std::ssize(perm)))
-    return node.malformed("its second input is not a permutation of the axes");
-  return Values{b.transpose(node.input(0), perm)};
+    node.malformed("its second input is not a permutation of the axes");
+  return {b.transpose(node.input(0), perm)};
 }
 
 template <bool axisComesFirst>
-Result<Values> lowerConcat(Builder& b, const TfNode& node) {
+Values lowerConcat(Builder& b, const TfNode& node) {
   const int position = axisComesFirst ? 0 : node.inputCount() - 1;
-  CF_ASSIGN(const int64_t axis, node.integer(position));
+  const int64_t axis = node.integer(position);
   Values parts = node.inputs();
   parts.erase(parts.begin() + position);
-  return Values{b.concat(parts, axis)};
+  return {b.concat(parts, axis)};
 }
 
-Result<Values> lowerPack(Builder& b, const TfNode& node) {
+Values lowerPack(Builder& b, const TfNode& node) {
   const int64_t axis = node.intAttr("axis");
   Values parts;
   for (Value* part : node.inputs()) parts.push_back(b.unsqueeze(part, {axis}));
-  return Values{b.concat(parts, axis)};
+  return {b.concat(parts, axis)};
 }
 
-Result<int> resultCount(const Builder& b, const TfNode& node, std::string_view attribute) {
+int resultCount(const Builder& b, const TfNode& node, std::string_view attribute) {
   const int64_t count = node.intAttr(attribute, -1);
-  if (count < 1) return node.malformed(fmt::format("{} results", count));
+  if (count < 1) node.malformed(fmt::format("{} results", count));
   if (count > kMostResults)
-    return refuse(Reason::Limit, b.loc(), "{} has more than {} results", node.op(), kMostResults);
+    reject(Reason::Limit, b.loc(), "{} has more than {} results", node.op(), kMostResults);
   return static_cast<int>(count);
 }
 
-Result<Values> lowerUnpack(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int count, resultCount(b, node, "num"));
+Values lowerUnpack(Builder& b, const TfNode& node) {
+  const int count = resultCount(b, node, "num");
   Values slices;
   for (int i = 0; i < count; ++i) slices.push_back(b.pick(node.input(0), node.intAttr("axis"), i));
   return slices;
 }
 
-Result<Values> lowerSplit(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int64_t axis, node.integer(0));
-  CF_ASSIGN(const int count, resultCount(b, node, "num_split"));
-  if (count == 1) return Values{node.input(1)};
+Values lowerSplit(Builder& b, const TfNode& node) {
+  const int64_t axis = node.integer(0);
+  const int count = resultCount(b, node, "num_split");
+  if (count == 1) return {node.input(1)};
   return b.addMany(Op::Split, {node.input(1)}, count, {{"axis", axis}, {"num_outputs", count}});
 }
 
 // One size may be -1, for the rest.
-Result<Values> lowerSplitV(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int64_t axis, node.integer(2));
-  CF_ASSIGN(const int count, resultCount(b, node, "num_split"));
+Values lowerSplitV(Builder& b, const TfNode& node) {
+  const int64_t axis = node.integer(2);
+  const int count = resultCount(b, node, "num_split");
   Value* x = node.input(0);
-  if (count == 1) return Values{x};
+  if (count == 1) return {x};
   Term sizes = asIndexVector(b, node.input(1));
   const std::optional<Ints> known = constantInts(sizes);
   if (!known || contains(*known, -1)) {
     const Term rest = Term(b, b.sizeOf(x, axis)) - (sizes.apply(Op::ReduceSum) + 1);
-    sizes = (sizes < 0).select(rest, sizes);
+    sizes = where(sizes < 0, rest, sizes);
   }
   return b.addMany(Op::Split, {x, sizes}, count, {{"axis", axis}});
 }
 
-Result<Values> lowerTile(Builder& b, const TfNode& node) {
-  if (node.input(0)->rank() == 0) return Values{node.input(0)};
-  return Values{b.add(Op::Tile, {node.input(0), asIndexVector(b, node.input(1))})};
+Values lowerTile(Builder& b, const TfNode& node) {
+  if (node.input(0)->rank() == 0) return {node.input(0)};
+  return {b.add(Op::Tile, {node.input(0), asIndexVector(b, node.input(1))})};
 }
 
-Result<Values> lowerBroadcastTo(Builder& b, const TfNode& node) {
-  return Values{b.add(Op::Expand, {node.input(0), asIndexVector(b, node.input(1))})};
+Values lowerBroadcastTo(Builder& b, const TfNode& node) {
+  return {b.add(Op::Expand, {node.input(0), asIndexVector(b, node.input(1))})};
 }
 
-Result<Values> lowerBroadcastArgs(Builder& b, const TfNode& node) {
+Values lowerBroadcastArgs(Builder& b, const TfNode& node) {
   Value* flags = b.fill(asIndexVector(b, node.input(0)), DType::Bool, 0);
   flags = b.add(Op::Expand, {flags, asIndexVector(b, node.input(1))});
-  return Values{b.cast(b.shapeOf(flags), node.input(0)->dtype())};
+  return {b.cast(b.shapeOf(flags), node.input(0)->dtype())};
 }
 
-Result<Values> lowerFill(Builder& b, const TfNode& node) {
+Values lowerFill(Builder& b, const TfNode& node) {
   Value* shape = asIndexVector(b, node.input(0));
   Value* element = node.input(1);
   const Tensor* known = element->constant();
-  if (!known || known->size() != 1) return Values{b.add(Op::Expand, {element, shape})};
-  return Values{b.add(Op::ConstantOfShape, {shape}, {{"value", known->reshaped({1})}})};
+  if (!known || known->size() != 1) return {b.add(Op::Expand, {element, shape})};
+  return {b.add(Op::ConstantOfShape, {shape}, {{"value", known->reshaped({1})}})};
 }
 
 template <int element>
-Result<Values> lowerFilledLike(Builder& b, const TfNode& node) {
-  return Values{b.fill(b.shapeOf(node.input(0)), node.input(0)->dtype(), element)};
+Values lowerFilledLike(Builder& b, const TfNode& node) {
+  return {b.fill(b.shapeOf(node.input(0)), node.input(0)->dtype(), element)};
 }
 
-Result<Values> lowerLinSpace(Builder& b, const TfNode& node) {
+Values lowerLinSpace(Builder& b, const TfNode& node) {
   const Term start(b, node.input(0));
   const Term count = asScalarIndex(b, node.input(2));
-  const Term gaps = (count - 1).apply(Op::Max, count.like(1)).cast(start->dtype());
+  const Term gaps = (count - 1).apply(Op::Max, count.number(1)).cast(start->dtype());
   const Term step = (Term(b, node.input(1)) - start) / gaps;
-  return Values{start + step * Term(b, b.iota(count)).cast(start->dtype())};
+  return {start + step * Term(b, b.iota(count)).cast(start->dtype())};
 }
 
 // TensorFlow gives (before, after) for each axis; ONNX wants all befores, then all afters.
@@ -153,95 +153,91 @@ Value* padsFrom(Builder& b, Value* paddings) {
   return b.reshape(b.transpose(asIndex(b, paddings), {1, 0}), {-1});
 }
 
-Result<Values> lowerPad(Builder& b, const TfNode& node) {
+Values lowerPad(Builder& b, const TfNode& node) {
   Values operands{node.input(0), padsFrom(b, node.input(1))};
   if (node.inputCount() > 2) operands.push_back(node.input(2));
-  return Values{b.add(Op::Pad, operands)};
+  return {b.add(Op::Pad, operands)};
 }
 
-Result<Values> lowerMirrorPad(Builder& b, const TfNode& node) {
+Values lowerMirrorPad(Builder& b, const TfNode& node) {
   Value* x = node.input(0);
   Value* pads = padsFrom(b, node.input(1));
   if (node.stringAttr("mode") == "REFLECT")
-    return Values{b.add(Op::Pad, {x, pads}, {{"mode", std::string("reflect")}})};
+    return {b.add(Op::Pad, {x, pads}, {{"mode", std::string("reflect")}})};
   // A symmetric border repeats the edge too.
-  CF_ASSIGN(const int rank, node.rank(0));
+  const int rank = node.rank(0);
   for (int axis = 0; axis < rank; ++axis) {
     const Term before = elementOf(b, pads, axis);
     const Term after = elementOf(b, pads, rank + axis);
     const Term size(b, b.sizeOf(x, axis));
     Values parts{x};
     if (constantInt(before) != 0)
-      parts.insert(parts.begin(), b.flip(b.sliceBetween(x, axis, size.like(0), before), axis));
+      parts.insert(parts.begin(), b.flip(b.sliceBetween(x, axis, size.number(0), before), axis));
     if (constantInt(after) != 0)
       parts.push_back(b.flip(b.sliceBetween(x, axis, size - after, size), axis));
     x = b.concat(parts, axis);
   }
-  return Values{x};
+  return {x};
 }
 
-Result<Values> lowerReverse(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const Ints axes, node.ints(1));
+Values lowerReverse(Builder& b, const TfNode& node) {
   Value* x = node.input(0);
-  for (const int64_t given : axes) {
-    CF_ASSIGN(const int axis, node.axisIn(0, given));
-    x = b.flip(x, axis);
-  }
-  return Values{x};
+  for (const int64_t axis : node.ints(1)) x = b.flip(x, node.axisIn(0, axis));
+  return {x};
 }
 
 // ONNX wants the two axes in front.
-Result<Values> lowerReverseSequence(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int time, node.axisIn(0, node.intAttr("seq_dim")));
-  CF_ASSIGN(const int batch, node.axisIn(0, node.intAttr("batch_dim")));
-  if (time == batch) return node.malformed("seq_dim equals batch_dim");
-  if (time + batch == 1) return Values{reverseSequences(b, node.input(0), node.input(1), time)};
-  CF_ASSIGN(const int rank, node.rank(0));
+Values lowerReverseSequence(Builder& b, const TfNode& node) {
+  const int time = node.axisIn(0, node.intAttr("seq_dim"));
+  const int batch = node.axisIn(0, node.intAttr("batch_dim"));
+  if (time == batch) node.malformed("seq_dim equals batch_dim");
+  if (time + batch == 1) return {reverseSequences(b, node.input(0), node.input(1), time)};
+  const int rank = node.rank(0);
   Ints perm{time, batch};
   for (int axis = 0; axis < rank; ++axis)
     if (axis != time && axis != batch) perm.push_back(axis);
   Value* reversed = reverseSequences(b, b.transpose(node.input(0), perm), node.input(1), 0);
-  return Values{b.transpose(reversed, inversePermutation(perm))};
+  return {b.transpose(reversed, inversePermutation(perm))};
 }
 
-Result<Values> lowerRoll(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const Ints axes, node.ints(2));
+Values lowerRoll(Builder& b, const TfNode& node) {
+  const Ints axes = node.ints(2);
   Value* x = node.input(0);
   Value* shifts = asIndexVector(b, node.input(1));
   for (int i = 0; i < std::ssize(axes); ++i) {
     const Term size(b, b.sizeOf(x, axes[i]));
     const Term cut = size - elementOf(b, shifts, i).apply(Op::Mod, size);
     x = b.concat(
-        {b.sliceBetween(x, axes[i], cut, size), b.sliceBetween(x, axes[i], size.like(0), cut)},
+        {b.sliceBetween(x, axes[i], cut, size), b.sliceBetween(x, axes[i], size.number(0), cut)},
         axes[i]);
   }
-  return Values{x};
+  return {x};
 }
 
 template <Op op>
-Result<Values> lowerDepthAndSpace(Builder& b, const TfNode& node) {
+Values lowerDepthAndSpace(Builder& b, const TfNode& node) {
   const Attributes attrs{{"blocksize", node.intAttr("block_size")}};
   const std::string format = node.stringAttr("data_format", "NHWC");
-  if (format == "NCHW") return Values{b.add(op, {node.input(0)}, attrs)};
-  if (format != "NHWC") return node.unsupported("the data format " + format);
+  if (format == "NCHW") return {b.add(op, {node.input(0)}, attrs)};
+  if (format != "NHWC") node.unsupported("the data format " + format);
   Value* moved = b.add(op, {b.transpose(node.input(0), {0, 3, 1, 2})}, attrs);
-  return Values{b.transpose(moved, {0, 2, 3, 1})};
+  return {b.transpose(moved, {0, 2, 3, 1})};
 }
 
 // The result is for a CPU.
-Result<Values> lowerDeviceIndex(Builder& b, const TfNode& node) {
+Values lowerDeviceIndex(Builder& b, const TfNode& node) {
   const Strings devices = node.stringsAttr("device_names");
   const auto index = std::ranges::find(devices, "CPU") - devices.begin();
-  return Values{b.scalar(DType::I32, static_cast<double>(index))};
+  return {b.scalar(DType::I32, static_cast<double>(index))};
 }
 
 // TensorFlow counts a range of floats in their own type, and ONNX Runtime in doubles.
-Result<Values> lowerRange(Builder& b, const TfNode& node) {
+Values lowerRange(Builder& b, const TfNode& node) {
   const Term start(b, node.input(0));
   const Term delta(b, node.input(2));
-  if (!isFloat(start->dtype())) return Values{b.add(Op::Range, {start, node.input(1), delta})};
+  if (!isFloat(start->dtype())) return {b.add(Op::Range, {start, node.input(1), delta})};
   const Term count = ((Term(b, node.input(1)) - start) / delta).apply(Op::Ceil);
-  return Values{start + Term(b, b.cast(b.iota(b.cast(count, DType::I64)), start->dtype())) * delta};
+  return {start + Term(b, b.cast(b.iota(b.cast(count, DType::I64)), start->dtype())) * delta};
 }
 
 constexpr Lowering kShapeLowerings[] = {

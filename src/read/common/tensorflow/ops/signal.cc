@@ -7,9 +7,9 @@
 #include <numbers>
 
 #include "ir/indexing.h"
-#include "ir/query.h"
+#include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/term.h"
+#include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -45,41 +45,40 @@ Complex unpack(Builder& b, Value* packed) { return {partOf(b, packed, 0), partOf
 
 Term zerosLike(Builder& b, Value* x) { return {b, b.fill(b.shapeOf(x), x->dtype(), 0)}; }
 
-Result<Values> lowerComplex(Builder& b, const TfNode& node) {
+Values lowerComplex(Builder& b, const TfNode& node) {
   const Term re(b, node.input(0));
   const Term im(b, node.input(1));
-  if (re->shape().sameAs(im->shape())) return Values{pack(b, {re, im})};
-  return Values{
-      pack(b, {re.apply(Op::Expand, b.shapeOf(im)), im.apply(Op::Expand, b.shapeOf(re))})};
+  if (re->shape().sameAs(im->shape())) return {pack(b, {re, im})};
+  return {pack(b, {re.apply(Op::Expand, b.shapeOf(im)), im.apply(Op::Expand, b.shapeOf(re))})};
 }
 
 template <int part>
-Result<Values> lowerPart(Builder& b, const TfNode& node) {
-  return Values{partOf(b, node.input(0), part)};
+Values lowerPart(Builder& b, const TfNode& node) {
+  return {partOf(b, node.input(0), part)};
 }
 
-Result<Values> lowerModulus(Builder& b, const TfNode& node) {
-  return Values{squaredModulus(unpack(b, node.input(0))).apply(Op::Sqrt)};
+Values lowerModulus(Builder& b, const TfNode& node) {
+  return {squaredModulus(unpack(b, node.input(0))).apply(Op::Sqrt)};
 }
 
-Result<Values> lowerAngle(Builder& b, const TfNode& node) {
+Values lowerAngle(Builder& b, const TfNode& node) {
   const Complex x = unpack(b, node.input(0));
-  return Values{atan2(x.im, x.re)};
+  return {atan2(x.im, x.re)};
 }
 
-Result<Values> lowerConj(Builder& b, const TfNode& node) {
-  return Values{pack(b, conjugate(unpack(b, node.input(0))))};
+Values lowerConj(Builder& b, const TfNode& node) {
+  return {pack(b, conjugate(unpack(b, node.input(0))))};
 }
 
-Result<Values> castComplex(Builder& b, const TfNode& node) {
+Values castComplex(Builder& b, const TfNode& node) {
   const DType to = node.typeAttr("DstT");
   if (!isComplex(to)) {
-    CF_TRY(node.numericType("DstT"));
-    if (to == DType::Bool) return node.unsupported("a cast from complex to bool");
-    return Values{partOf(b, node.input(0), 0).cast(to)};
+    node.numericType("DstT");  // Refuses any other type.
+    if (to == DType::Bool) node.unsupported("a cast from complex to bool");
+    return {partOf(b, node.input(0), 0).cast(to)};
   }
   const Term x = Term(b, node.input(0)).cast(partTypeOf(to));
-  return Values{isComplex(node.typeAttr("SrcT")) ? x : pack(b, {x, zerosLike(b, x)})};
+  return {isComplex(node.typeAttr("SrcT")) ? x : pack(b, {x, zerosLike(b, x)})};
 }
 
 /// A real matrix for one transform, from the parts of its input to those of its result.
@@ -133,9 +132,9 @@ Value* dft(Builder& b, Value* x, Attributes attrs) {
       b, y, b.shapeFrom({b.slice(b.shapeOf(x), 0, 0, rank - 2), b.sizeOf(y, 1), b.intScalar(2)}));
 }
 
-Result<int> signalAxis(const TfNode& node, bool isPacked) {
-  CF_ASSIGN(const int rank, node.rank(0));
-  if (rank <= isPacked) return node.malformed("its input is a scalar");
+int signalAxis(const TfNode& node, bool isPacked) {
+  const int rank = node.rank(0);
+  if (rank <= isPacked) node.malformed("its input is a scalar");
   return rank - 1 - isPacked;
 }
 
@@ -147,18 +146,18 @@ Value* realSpectrum(Builder& b, Value* signal, int axis, Value* length) {
   return dft(b, b.unsqueeze(x, {-1}), {{"onesided", 1}});
 }
 
-Result<Values> lowerRfft(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int axis, signalAxis(node, false));
-  return Values{realSpectrum(b, node.input(0), axis, elementOf(b, node.input(1), 0))};
+Values lowerRfft(Builder& b, const TfNode& node) {
+  const int axis = signalAxis(node, false);
+  return {realSpectrum(b, node.input(0), axis, elementOf(b, node.input(1), 0))};
 }
 
 // [samples, channels] -> [channels, frames, bins], under a periodic Hann window.
-Result<Values> lowerAudioSpectrogram(Builder& b, const TfNode& node) {
+Values lowerAudioSpectrogram(Builder& b, const TfNode& node) {
   constexpr int64_t kLongestWindow = 1 << 20;
   const int64_t width = node.intAttr("window_size");
   const int64_t stride = node.intAttr("stride");
   if (width < 2 || width > kLongestWindow || stride < 1 || stride > kFarIndex)
-    return node.malformed("its window or its stride is out of range");
+    node.malformed("its window or its stride is out of range");
   Tensor window = Tensor::uninitialized(DType::F32, {width});
   for (int64_t i = 0; i < width; ++i)
     window.setDouble(i, 0.5 - 0.5 * std::cos(2 * std::numbers::pi * static_cast<double>(i) /
@@ -166,7 +165,7 @@ Result<Values> lowerAudioSpectrogram(Builder& b, const TfNode& node) {
 
   const Term step(b, b.intScalar(stride));
   const Term span = Term(b, b.sizeOf(node.input(0), 0)).apply(Op::Add, b.intScalar(stride - width));
-  const Term count = span.apply(Op::Max, span.like(0)) / step;
+  const Term count = span.apply(Op::Max, span.number(0)) / step;
   const Term starts = Term(b, b.unsqueeze(b.iota(count), {1})) * step;
   Value* samples = starts.apply(Op::Add, b.iota(b.intScalar(width)));
   const Term frames(
@@ -174,7 +173,7 @@ Result<Values> lowerAudioSpectrogram(Builder& b, const TfNode& node) {
   Value* length = b.intScalar(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(width))));
   const Term power = squaredModulus(
       unpack(b, realSpectrum(b, frames.apply(Op::Mul, b.constant(window)), 2, length)));
-  return Values{node.boolAttr("magnitude_squared") ? power : power.apply(Op::Sqrt)};
+  return {node.boolAttr("magnitude_squared") ? power : power.apply(Op::Sqrt)};
 }
 
 Term melOf(Term hertz) { return 1127 * (hertz / 700 + 1).apply(Op::Log); }
@@ -186,8 +185,8 @@ Value* melFilters(Builder& b, const TfNode& node, int64_t channels) {
   Value* binCount = b.sizeOf(node.input(0), 2);
   const Term binWidth = 0.5 * rate / (Term(b, binCount).cast(DType::F64) - 1);
   const Term bins = Term(b, b.unsqueeze(b.iota(binCount), {1})).cast(DType::F64);
-  const Term low = rate.like(node.floatAttr("lower_frequency_limit", 20));
-  const Term high = rate.like(node.floatAttr("upper_frequency_limit", 4000));
+  const Term low = rate.number(node.floatAttr("lower_frequency_limit", 20));
+  const Term high = rate.number(node.floatAttr("upper_frequency_limit", 4000));
   const Term isUsed =
       (bins > 0.5 + low / binWidth).apply(Op::And, (bins > high / binWidth).apply(Op::Not));
   const Term spacing = (melOf(high) - melOf(low)) / static_cast<double>(channels + 1);
@@ -198,12 +197,12 @@ Value* melFilters(Builder& b, const TfNode& node, int64_t channels) {
 }
 
 // (squared magnitudes: [channels, frames, bins], sample rate)
-Result<Values> lowerMfcc(Builder& b, const TfNode& node) {
+Values lowerMfcc(Builder& b, const TfNode& node) {
   constexpr int64_t kMostFilters = 4096;
   const int64_t filters = node.intAttr("filterbank_channel_count", 40);
   const int64_t count = node.intAttr("dct_coefficient_count", 13);
   if (count < 1 || count > filters || filters > kMostFilters)
-    return node.malformed("its numbers of filters and coefficients are out of range");
+    node.malformed("its numbers of filters and coefficients are out of range");
   Tensor cosines = Tensor::uninitialized(DType::F32, {filters, count});
   const auto n = static_cast<double>(filters);
   for (int64_t row = 0; row < filters; ++row)
@@ -213,13 +212,13 @@ Result<Values> lowerMfcc(Builder& b, const TfNode& node) {
     }
   const Term bands =
       Term(b, node.input(0)).apply(Op::Sqrt).apply(Op::MatMul, melFilters(b, node, filters));
-  return Values{bands.apply(Op::Max, bands.like(1e-12))
-                    .apply(Op::Log)
-                    .apply(Op::MatMul, b.constant(cosines))};
+  return {bands.apply(Op::Max, bands.number(1e-12))
+              .apply(Op::Log)
+              .apply(Op::MatMul, b.constant(cosines))};
 }
 
-Result<Values> lowerIrfft(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int axis, signalAxis(node, true));
+Values lowerIrfft(Builder& b, const TfNode& node) {
+  const int axis = signalAxis(node, true);
   const Term length = elementOf(b, node.input(1), 0);
   const Term bins = length / 2 + 1;
   Complex x = unpack(b, node.input(0));
@@ -227,25 +226,25 @@ Result<Values> lowerIrfft(Builder& b, const TfNode& node) {
   const std::optional<int64_t> n = constantInt(length);
   if (n && suitsMatrix(n)) {
     const Transform transform{*n, true, true};
-    return Values{transform.times(b, x, transform.bins()).re};
+    return {transform.times(b, x, transform.bins()).re};
   }
   // The other half of the spectrum is the conjugate of this one, mirrored.
   const auto completed = [&](Term half, Term mirrored) {
-    Value* rest = b.sliceBetween(mirrored, axis, length.like(1), length - bins + 1);
+    Value* rest = b.sliceBetween(mirrored, axis, length.number(1), length - bins + 1);
     return Term(b, b.concat({half, b.flip(rest, axis)}, axis));
   };
   Value* spectrum = pack(b, {completed(x.re, x.re), completed(x.im, -x.im)});
-  return Values{partOf(b, dft(b, spectrum, {{"inverse", 1}}), 0)};
+  return {partOf(b, dft(b, spectrum, {{"inverse", 1}}), 0)};
 }
 
 template <bool isInverse>
-Result<Values> lowerFft(Builder& b, const TfNode& node) {
-  CF_ASSIGN(const int axis, signalAxis(node, true));
+Values lowerFft(Builder& b, const TfNode& node) {
+  const int axis = signalAxis(node, true);
   Value* x = node.input(0);
   const std::optional<int64_t> n = constantInt(b.sizeOf(x, axis));
   if (n && suitsMatrix(n))
-    return Values{pack(b, Transform{*n, isInverse, false}.times(b, unpack(b, x), *n))};
-  return Values{dft(b, x, {{"inverse", isInverse}})};
+    return {pack(b, Transform{*n, isInverse, false}.times(b, unpack(b, x), *n))};
+  return {dft(b, x, {{"inverse", isInverse}})};
 }
 
 // An operator that treats both parts alike. Its complex inputs are those from `first` up to `end`,
@@ -267,8 +266,8 @@ constexpr Partwise kPartwise[] = {
     {"ZerosLike", 0, 1},
 };
 
-Result<Values> lowerOnPart(Builder& b, const TfNode& node, const Lowering& real,
-                           const Partwise& row, int part) {
+Values lowerOnPart(Builder& b, const TfNode& node, const Lowering& real, const Partwise& row,
+                   int part) {
   Values inputs = node.inputs();
   const int end = row.end > 0 ? row.end : node.inputCount() + row.end;
   for (int i = row.first; i < end; ++i)
@@ -276,10 +275,9 @@ Result<Values> lowerOnPart(Builder& b, const TfNode& node, const Lowering& real,
   return real.lower(b, node.withInputs(inputs));
 }
 
-Result<Values> lowerPartwise(Builder& b, const TfNode& node, const Lowering& real,
-                             const Partwise& row) {
-  CF_ASSIGN(Values results, lowerOnPart(b, node, real, row, 0));
-  CF_ASSIGN(const Values imaginary, lowerOnPart(b, node, real, row, 1));
+Values lowerPartwise(Builder& b, const TfNode& node, const Lowering& real, const Partwise& row) {
+  Values results = lowerOnPart(b, node, real, row, 0);
+  const Values imaginary = lowerOnPart(b, node, real, row, 1);
   for (size_t i = 0; i < results.size(); ++i)
     results[i] = pack(b, {{b, results[i]}, {b, imaginary[i]}});
   return results;
@@ -304,7 +302,7 @@ constexpr Lowering kSignalLowerings[] = {
 
 Lowerings signalLowerings() { return kSignalLowerings; }
 
-Result<Values> lowerOnComplex(Builder& b, const TfNode& node, const Lowering& real) {
+Values lowerOnComplex(Builder& b, const TfNode& node, const Lowering& real) {
   const std::string& op = node.op();
   if (op == "Cast") return castComplex(b, node);
   if (std::ranges::count(kSignalLowerings, real.op, &Lowering::op) > 0) return real.lower(b, node);
@@ -315,19 +313,19 @@ Result<Values> lowerOnComplex(Builder& b, const TfNode& node, const Lowering& re
     return lowerPartwise(b, node, real, *row);
 
   const auto input = [&](int index) { return unpack(b, node.input(index)); };
-  if (op == "Mul") return Values{pack(b, input(0) * input(1))};
-  if (op == "Square") return Values{pack(b, input(0) * input(0))};
+  if (op == "Mul") return {pack(b, input(0) * input(1))};
+  if (op == "Square") return {pack(b, input(0) * input(0))};
   if (op == "RealDiv" || op == "Div") {
     const Complex product = input(0) * conjugate(input(1));
     const Term norm = squaredModulus(input(1));
-    return Values{pack(b, {product.re / norm, product.im / norm})};
+    return {pack(b, {product.re / norm, product.im / norm})};
   }
   if (op == "Exp") {
     const Complex x = input(0);
     const Term modulus = x.re.apply(Op::Exp);
-    return Values{pack(b, {modulus * x.im.apply(Op::Cos), modulus * x.im.apply(Op::Sin)})};
+    return {pack(b, {modulus * x.im.apply(Op::Cos), modulus * x.im.apply(Op::Sin)})};
   }
-  return node.unsupported("complex numbers");
+  node.unsupported("complex numbers");
 }
 
 }  // namespace cellfuse::tf

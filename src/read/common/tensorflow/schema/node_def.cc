@@ -107,32 +107,31 @@ Shape shapeFrom(const proto::Shape& shape) {
   return dims;
 }
 
-Result<Tensor> viewElements(DType dtype, Ints dims, const SharedBytes& bytes) {
+Tensor viewElements(DType dtype, Ints dims, const SharedBytes& bytes) {
   if (isComplex(dtype)) {
     dtype = partTypeOf(dtype);
     dims.push_back(2);
   }
   const std::optional<int64_t> count = checkedElementCount(dims);
   if (!count || byteSizeOf(dtype, *count) != bytes.view.size())
-    return refuse(Reason::MalformedModel, {}, "{} bytes do not make a tensor {}", bytes.view.size(),
-                  Type{dtype, Shape::of(dims)}.str());
+    malformed("{} bytes do not make a tensor {}", bytes.view.size(),
+              Type{dtype, Shape::of(dims)}.str());
   return Tensor::view(dtype, std::move(dims), bytes.view, bytes.owner);
 }
 
-Result<Tensor> tensorFrom(const proto::Tensor& tensor, const SharedBytes& file) {
+Tensor tensorFrom(const proto::Tensor& tensor, const SharedBytes& file) {
   const DType dtype = dtypeFromCode(tensor.dtype());
   if (dtype == DType::Unknown)
-    return refuse(Reason::UnsupportedFeature, {}, "a constant has the type {}",
-                  proto::ElementType_Name(tensor.dtype()));
+    unsupported("a constant has the type {}", proto::ElementType_Name(tensor.dtype()));
   const std::optional<Ints> dims = shapeFrom(tensor.tensor_shape()).constant();
   const std::optional<int64_t> count = dims ? checkedElementCount(*dims) : std::nullopt;
-  if (!count) return refuse(Reason::MalformedModel, {}, "a constant has an impossible shape");
+  if (!count) malformed("a constant has an impossible shape");
 
   if (dtype == DType::String) {
     Strings elements(tensor.string_val().begin(), tensor.string_val().end());
     const size_t each = sizeof(std::string) + (elements.empty() ? 0 : elements.back().size());
     if (*count - std::ssize(elements) > static_cast<int64_t>(kLargestRepetition / each))
-      return refuse(Reason::Limit, {}, "a constant repeats a string {} times", *count);
+      reject(Reason::Limit, {}, "a constant repeats a string {} times", *count);
     elements.resize(*count, elements.empty() ? std::string() : std::string(elements.back()));
     return Tensor::ofStrings(*dims, std::move(elements));
   }
@@ -227,11 +226,18 @@ Strings NodeDef::functionsAttr(std::string_view name) const {
   return names;
 }
 
-Result<Tensor> NodeDef::tensorAttr(std::string_view name) const {
+Tensor NodeDef::tensorAttr(std::string_view name) const {
   const AttrValue* value = find(name);
-  if (!value || !value->has_tensor())
-    return refuse(Reason::MalformedModel, {}, "the attribute {} holds no tensor", name);
+  if (!value || !value->has_tensor()) malformed("the attribute {} holds no tensor", name);
   return tensorFrom(value->tensor(), *file_);
+}
+
+std::optional<Tensor> NodeDef::findTensorAttr(std::string_view name) const {
+  try {
+    return tensorAttr(name);
+  } catch (const Rejected&) {
+    return std::nullopt;
+  }
 }
 
 GraphDef::GraphDef(const proto::Graph& graph, const SharedBytes& file)

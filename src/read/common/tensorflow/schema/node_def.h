@@ -5,9 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#include "files/mapped_file.h"
 #include "ir/attributes.h"
 #include "ir/type.h"
-#include "support/mapped_file.h"
+#include "read/common/rejection.h"
 
 // Light views of the parsed messages, so that few files need protobuf's headers.
 
@@ -33,10 +34,10 @@ inline DType partTypeOf(DType complex) {
   return complex == DType::Complex64 ? DType::F32 : DType::F64;
 }
 /// A view of little-endian elements, whose size is checked.
-Result<Tensor> viewElements(DType dtype, Ints dims, const SharedBytes& bytes);
+Tensor viewElements(DType dtype, Ints dims, const SharedBytes& bytes);
 
 /// `file` holds the elements if the message says that they are mapped.
-Result<Tensor> tensorFrom(const proto::Tensor& tensor, const SharedBytes& file);
+Tensor tensorFrom(const proto::Tensor& tensor, const SharedBytes& file);
 
 /// A node in a file. An attribute that is missing or of another type reads as the default, which
 /// must be TensorFlow's own: exporters strip attributes that have it.
@@ -66,7 +67,10 @@ class NodeDef {
   Shape shapeAttr(std::string_view name, int index = 0) const;
   /// The name of a function, or those in a list of functions.
   Strings functionsAttr(std::string_view name) const;
-  Result<Tensor> tensorAttr(std::string_view name) const;
+  /// Refuses one that is missing or damaged.
+  Tensor tensorAttr(std::string_view name) const;
+  /// Like tensorAttr, but gives nothing instead of refusing.
+  std::optional<Tensor> findTensorAttr(std::string_view name) const;
 
  private:
   const proto::AttrValue* find(std::string_view name) const;

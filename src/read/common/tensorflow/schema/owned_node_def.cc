@@ -33,9 +33,9 @@ OwnedNodeDef::OwnedNodeDef(std::string_view op, const NodeAttributes& attributes
   }
 }
 
-Result<OwnedNodeDef> OwnedNodeDef::parse(std::string_view bytes) {
+std::optional<OwnedNodeDef> OwnedNodeDef::parse(std::string_view bytes) {
   OwnedNodeDef def({}, {});
-  CF_TRY(parseBinary(bytes, *def.node_));
+  if (!parseBinary(bytes, *def.node_)) return std::nullopt;
   return def;
 }
 

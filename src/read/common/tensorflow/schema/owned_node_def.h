@@ -17,7 +17,8 @@ using NodeAttributes = std::vector<NodeAttribute>;
 class OwnedNodeDef {
  public:
   OwnedNodeDef(std::string_view op, const NodeAttributes& attributes);
-  static Result<OwnedNodeDef> parse(std::string_view bytes);
+  /// Nothing if the bytes are damaged.
+  static std::optional<OwnedNodeDef> parse(std::string_view bytes);
 
   /// Valid while this, or a copy of it, lives.
   NodeDef view() const;

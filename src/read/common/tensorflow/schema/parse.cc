@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "read/common/rejection.h"
 #include "read/common/tensorflow/schema/messages.pb.h"
 #include "support/wire.h"
 
@@ -77,13 +78,12 @@ std::string_view skipBlanksAndComments(std::string_view text) {
 
 }  // namespace
 
-Status parseBinary(std::string_view bytes, pb::Message& message) {
-  if (mergeMapped(bytes, bytes.data(), message)) return ok();
-  return refuse(Reason::MalformedModel, {}, "the file is cut short or damaged");
+bool parseBinary(std::string_view bytes, pb::Message& message) {
+  return mergeMapped(bytes, bytes.data(), message);
 }
 
-Status parseText(std::string_view text, pb::Message& message) {
-  if (text.size() > INT_MAX) return refuse(Reason::Limit, {}, "a text file cannot exceed 2 GB");
+void parseText(std::string_view text, pb::Message& message) {
+  if (text.size() > INT_MAX) reject(Reason::Limit, {}, "a text file cannot exceed 2 GB");
   text = withoutByteOrderMark(text);
   FirstError error;
   pb::TextFormat::Parser parser;
@@ -91,8 +91,7 @@ Status parseText(std::string_view text, pb::Message& message) {
   parser.SetRecursionLimit(kTextNestingLimit);
   parser.RecordErrorsTo(&error);
   pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
-  if (parser.Parse(&stream, &message)) return ok();
-  return refuse(Reason::MalformedModel, {}, "{}", error.text);
+  if (!parser.Parse(&stream, &message)) malformed("{}", error.text);
 }
 
 std::string_view firstTextField(std::string_view text) {

@@ -1,0 +1,1 @@
+cellfuse_component(check USES cellfuse_ops cellfuse_ir cellfuse_support)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ops/interpreter.h"
+#include "ops/stream_layout.h"
+
+// Calls a graph as its users would. The ports behind the first `ownOutputs`, and behind the given
+// inputs, carry its state from one call to the next.
+
+namespace cellfuse::check {
+
+/// The own outputs of all the calls, one call after the other.
+Result<Tensors> runCalls(Interpreter& interpreter, const Graph& graph,
+                         const std::vector<Tensors>& calls, size_t ownOutputs);
+
+/// Cuts one call's inputs into uneven chunks, and joins the outputs of those. An output that cannot
+/// be joined is Tensor().
+Result<Tensors> runInChunks(Interpreter& interpreter, const Graph& graph, const Tensors& inputs,
+                            const StreamLayout& layout);
+
+}  // namespace cellfuse::check

@@ -1,0 +1,120 @@
+#include "check/inputs.h"
+
+#include <algorithm>
+#include <random>
+
+#include "ir/indexing.h"
+#include "ir/kept_state.h"
+#include "ir/size_names.h"
+
+namespace cellfuse::check {
+namespace {
+
+// Whichever of the first two axes is the batch, index 1 on both makes a hole and an empty row.
+bool isHole(const Ints& dims, int64_t first, int64_t second, std::mt19937& random) {
+  const bool isAtOne = (first == 1 && dims[0] > 2) || (second == 1 && entryOf(dims, 1, 0) > 2);
+  return isAtOne || (first + second > 0 && random() % 6 == 0);
+}
+
+// Not from the standard distributions, whose numbers differ between libraries.
+Tensor generate(DType dtype, const Ints& dims, const Recipe& recipe, std::mt19937& random) {
+  Tensor tensor = Tensor::uninitialized(dtype, dims);
+  const int64_t seconds = entryOf(dims, 1, 1);
+  const int64_t step = tensor.size() / std::max<int64_t>(entryOf(dims, 0, 1) * seconds, 1);
+  const bool mayHaveHoles = recipe.hasHoles && tensor.rank() >= (isFloat(dtype) ? 3 : 1);
+  bool isZero = false;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (mayHaveHoles && i % step == 0)
+      isZero = isHole(dims, i / step / seconds, i / step % seconds, random);
+    const double share = static_cast<double>(random()) / 0x1p32;
+    const auto span = static_cast<double>(recipe.largestInteger - recipe.smallestInteger + 1);
+    // The first row of lengths is a full one.
+    const double whole =
+        static_cast<double>(recipe.largestInteger) - (i == 0 ? 0 : std::floor(share * span));
+    const double real = recipe.hasHoles ? 2 * share - 1 : 0.1 + 0.9 * share;
+    tensor.setDouble(i, isZero ? 0 : isFloat(dtype) ? real : whole);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+std::vector<Recipe> recipes() {
+  const Recipe kSizes[] = {{3, 5, true},   {3, 5, false},    {4, 4, false},
+                           {2, 64, false}, {1, 2048, false}, {1, 1, false}};
+  std::vector<Recipe> all;
+  for (const Recipe& sizes : kSizes) {
+    for (const auto& [hasHoles, smallest, largest] :
+         {std::tuple(true, 1, 5), {true, 1, 2}, {false, 1, 1}, {false, 0, 0}})
+      all.push_back({sizes.batch, sizes.length, sizes.areUnequal, hasHoles, smallest, largest});
+  }
+  return all;
+}
+
+InputMaker::InputMaker(const Graph& source, const Graph& result,
+                       const std::map<std::string, int64_t>& fixedSizes)
+    : source_(source) {
+  const SizeUses uses(result);
+  // An axis is in the group of any earlier one with which it shares a key.
+  std::map<std::string, size_t> groupOfKey;
+  for (size_t i = 0; i < ownPortCount(source.inputs); ++i) {
+    const Shape& stated = source.body().arguments()[i]->shape();
+    std::vector<size_t>& groups = groupsOfInputs_.emplace_back();
+    for (int axis = 0; axis < stated.rank(); ++axis) {
+      SizeGroup own;
+      Strings keys;
+      for (const Dim& size : {result.body().arguments()[i]->shape()[axis], stated[axis]}) {
+        const std::optional<std::string> symbol = size.symbolName();
+        if (size.isConstant() && !own.number) own.number = size.value();
+        if (!symbol) continue;
+        keys.insert(keys.end(), {uses.leaderOf(*symbol), publicNameOf(size).value_or(*symbol)});
+        own.mayBeBatch &= !uses.groupOf(*symbol).isMixed;
+        if (!own.number)
+          own.number = fixedSizes.contains(*symbol) ? fixedSizes.at(*symbol)
+                                                    : uses.groupOf(*symbol).requiredSize;
+      }
+      const auto known = std::ranges::find_if(
+          keys, [&](const std::string& key) { return groupOfKey.contains(key); });
+      const bool joins =
+          known != keys.end() &&
+          (!own.number || groups_[groupOfKey[*known]].number.value_or(*own.number) == own.number);
+      groups.push_back(joins ? groupOfKey[*known] : groups_.size());
+      if (!joins) groups_.push_back(own);
+      if (own.number) groups_[groups.back()].number = own.number;
+      for (const std::string& key : keys) groupOfKey.try_emplace(key, groups.back());
+    }
+  }
+}
+
+Result<Tensors> InputMaker::make(const Recipe& recipe, unsigned seed) const {
+  Ints sizes;
+  bool hasBatch = false;
+  int64_t length = recipe.length;
+  for (const SizeGroup& group : groups_) {
+    const bool isBatch = !group.number && group.mayBeBatch && !std::exchange(hasBatch, true);
+    sizes.push_back(group.number.value_or(isBatch ? recipe.batch : length));
+    if (!group.number && !isBatch && recipe.areUnequal && length < 2 * recipe.length) ++length;
+  }
+  constexpr int64_t kMostElements = 1 << 24;
+  std::mt19937 random(seed);
+  Tensors inputs;
+  for (size_t i = 0; i < groupsOfInputs_.size(); ++i) {
+    const Port& port = source_.inputs[i];
+    const Type& type = source_.body().arguments()[i]->type();
+    Ints dims;
+    for (const size_t group : groupsOfInputs_[i]) dims.push_back(sizes[group]);
+    const bool isList =
+        type.kind == Type::Kind::Sequence || type.kind == Type::Kind::OptionalSequence;
+    if (!port.defaultValue &&
+        (!isNumeric(type.dtype) || checkedElementCount(dims).value_or(INT64_MAX) > kMostElements))
+      return refuse(Reason::CheckInconclusive, port.name, "the check makes no input of the type {}",
+                    type.str());
+    const auto next = [&] { return generate(type.dtype, dims, recipe, random); };
+    inputs.push_back(port.defaultValue ? *port.defaultValue
+                     : isList          ? Tensor::ofEntries({next(), next(), next()})
+                                       : next());
+  }
+  return inputs;
+}
+
+}  // namespace cellfuse::check

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ops/elementwise.h"
+#include "ops/images.h"
+#include "ops/indexing.h"
+#include "ops/layout.h"
+#include "ops/lists.h"
+#include "ops/normalization.h"
+#include "ops/products.h"
+#include "ops/quantization.h"
+#include "ops/random.h"
+#include "ops/recurrent.h"
+#include "ops/reductions.h"
+#include "ops/reshapes.h"
+#include "ops/signal.h"
+#include "ops/windows.h"

@@ -1,0 +1,68 @@
+#include "read/common/tensorflow/ops/steps.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "ir/indexing.h"
+#include "ops/query.h"
+
+namespace cellfuse::tf {
+
+Term atan2(Term y, Term x) {
+  constexpr double kPi = std::numbers::pi;
+  // The reciprocal shows the sign of a zero too.
+  const auto isNegative = [](Term t) { return (t < 0).apply(Op::Or, 1 / t < 0); };
+  const Term principal = where(isZero(y), y, (y / x).apply(Op::Atan));
+  const Term turn = where(isNegative(y), x.number(-kPi), x.number(kPi));
+  return where(isNegative(x), principal + turn, principal);
+}
+
+Term asScalarIndex(Builder& b, Value* x) {
+  Value* index = asIndex(b, x);
+  return {b, index->rank() == 0 ? index : b.reshape(index, {})};
+}
+
+Term asIndexVector(Builder& b, Value* x) {
+  Value* index = asIndex(b, x);
+  if (index->rank() == 0) return {b, b.unsqueeze(index, {0})};
+  return {b, index->rank() == 1 ? index : b.reshape(index, {-1})};
+}
+
+Term elementOf(Builder& b, Value* vector, int64_t index) {
+  const std::optional<Dims>& contents = vector->contents();
+  if (contents && index < std::ssize(*contents) && (*contents)[index].isConstant())
+    return {b, b.intScalar((*contents)[index].value())};
+  return asIndex(b, b.pick(vector, 0, index));
+}
+
+Value* reshapeTo(Builder& b, Value* x, Value* shape) {
+  // To TensorFlow a 0 is a size. ONNX can say so only from opset 14 on, so it is said only if
+  // a 0 is written out; a computed size is 0 only for an empty batch or sequence.
+  const Dims sizes = shape->contents().value_or(Dims());
+  if (std::ranges::any_of(sizes, [](const Dim& size) { return size.is(0); }))
+    return b.add(Op::Reshape, {x, shape}, {{"allowzero", 1}});
+  return b.add(Op::Reshape, {x, shape});
+}
+
+Value* appendUnitAxes(Builder& b, Value* x, int rank, int count) {
+  return count > 0 ? b.unsqueeze(x, countingFrom(rank, count)) : x;
+}
+
+Value* fitAxis(Builder& b, Value* x, int axis, Value* size) {
+  const Dim wanted = scalarContents(size);
+  if (x->shape()[axis].sameAs(wanted)) return x;
+  if (!provenAtMost(x->shape()[axis], wanted)) x = b.sliceBetween(x, axis, b.intScalar(0), size);
+  if (x->shape()[axis].sameAs(wanted)) return x;
+  Values pads(2 * static_cast<size_t>(x->rank()), b.intScalar(0));
+  pads[x->rank() + axis] = b.add(Op::Sub, {size, b.sizeOf(x, axis)});
+  return b.add(Op::Pad, {x, b.shapeFrom(pads)});
+}
+
+Value* reverseSequences(Builder& b, Value* x, Value* lengths, int timeAxis) {
+  // ONNX Runtime leaves a row of length 0 unwritten. Reversing one step changes nothing either.
+  Value* clamped = asIndex(b, lengths).apply(Op::Max, b.intScalar(1));
+  return b.add(Op::ReverseSequence, {x, clamped},
+               {{"batch_axis", 1 - timeAxis}, {"time_axis", timeAxis}});
+}
+
+}  // namespace cellfuse::tf

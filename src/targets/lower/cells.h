@@ -1,0 +1,14 @@
+#pragma once
+
+#include "targets/target.h"
+
+namespace cellfuse::lowering {
+
+/// Writes the cells as the target's operators, a forward and a backward one together where they can
+/// be, and the others as Scans. Returns every recurrent layer of the graph, fused or not, in order.
+std::vector<Layer> legalizeCells(Graph& graph, const targets::Target& target);
+
+/// Writes as Scans the cf.Holds that are left where the target cannot pack.
+void scanInsteadOfHolds(Graph& graph);
+
+}  // namespace cellfuse::lowering

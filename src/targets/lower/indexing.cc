@@ -1,0 +1,268 @@
+#include "ir/indexing.h"
+
+#include <algorithm>
+
+#include "ops/infer/infer.h"
+#include "ops/query.h"
+#include "ops/views.h"
+#include "targets/lower/expansions.h"
+
+namespace cellfuse::lowering {
+namespace {
+
+// For each element of `like`, its position along `axis`.
+Value* coordinate(Builder& b, Value* like, int axis) {
+  return b.add(Op::Expand,
+               {along(positions(sizeOf(b, like, axis)), axis, like->rank()), b.shapeOf(like)});
+}
+
+// The indices of GatherElements or ScatterElements as those of GatherND or ScatterND.
+Value* fullIndices(Builder& b, Value* indices, int indexedAxis) {
+  const int rank = indices->rank();
+  if (rank == 1) return b.unsqueeze(indices, {1});
+  Values parts;
+  for (int axis = 0; axis < rank; ++axis)
+    parts.push_back(b.unsqueeze(
+        axis == indexedAxis ? b.cast(indices, DType::I64) : coordinate(b, indices, axis), {rank}));
+  return b.concat(parts, rank);
+}
+
+Value* elements(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  Value* indices = node.operand(1);
+  const std::optional<int> axis = axisOf(node);
+  if (!axis || indices->rank() != x->rank()) return nullptr;
+  if (node.is(Op::GatherElements))
+    return x->rank() == 1 ? b.add(Op::Gather, {x, indices})
+                          : b.add(Op::GatherND, {x, fullIndices(b, indices, *axis)});
+  Attributes attrs = node.attrs();
+  attrs.erase("axis");
+  return b.add(Op::ScatterND, {x, fullIndices(b, indices, *axis), op::Scatter(node).updates()},
+               attrs);
+}
+
+Value* batchedGather(Builder& b, const Node& node) {
+  Value* indices = node.operand(1);
+  const int64_t batchAxes = op::GatherND(node).batchAxes();
+  if (batchAxes <= 0 || indices->rank() <= batchAxes) return nullptr;
+  const int last = indices->rank() - 1;
+  Values parts;
+  for (int axis = 0; axis < batchAxes; ++axis)
+    parts.push_back(coordinate(b, b.slice(indices, last, 0, 1), axis));
+  parts.push_back(indices);
+  return b.add(Op::GatherND, {node.operand(0), b.concat(parts, last)});
+}
+
+// SCATTER_ND adds up the updates of one place, of which the last must win. So each place gathers
+// from the rows of x followed by the updates, at the highest position that is meant for it.
+Value* overwritten(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  const Term indices(b, node.operand(1));
+  const Dim given = indices->shape()[-1];
+  if (op::Scatter(node).combine() != op::Combine::Overwrite || !given.isConstant() ||
+      given.value() > x->rank() || indices->shape().constant() == Ints{1, 1})
+    return nullptr;
+  const int64_t depth = given.value();
+  Term updateCount(b, b.intScalar(1));
+  for (int axis = 0; axis + 1 < indices->rank(); ++axis)
+    updateCount = updateCount * sizeOf(b, indices, axis);
+  const Term coordinates(b, reshapeTo(b, indices.cast(DType::I64), {updateCount, b.ints({depth})}));
+  Term rowCount(b, b.intScalar(1));
+  Term rows(b, b.fill(b.shapeFrom({updateCount}), DType::I64, 0));
+  for (int64_t axis = 0; axis < depth; ++axis) {
+    const Term size = sizeOf(b, x, axis);
+    const Term position(b, b.pick(coordinates, 1, axis));
+    const Term wrapped = position + (position < 0).cast(DType::I64) * size;
+    rows = axis == 0 ? wrapped : rows * size + wrapped;
+    rowCount = rowCount * size;
+  }
+  Value* rest = b.slice(b.shapeOf(x), 0, depth, x->rank());
+  Value* all = b.concat({reshapeTo(b, x, {rowCount, rest}),
+                         reshapeTo(b, op::Scatter(node).updates(), {updateCount, rest})},
+                        0);
+  const Term own = positions(rowCount).cast(DType::I32);
+  const Term added = (positions(updateCount) + rowCount).cast(DType::I32);
+  Value* sources =
+      b.add(Op::ScatterND, {own, rows.unsqueeze({1}), added}, {{"reduction", std::string("max")}});
+  return reshapeTo(b, b.add(Op::Gather, {all, sources}), {b.shapeOf(x)});
+}
+
+// An Unsqueeze whose axes are computed, as a Reshape.
+Value* unsqueezed(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  const int rank = node.result()->rank();
+  if (rank < 0 || constantInts(node.operand(1))) return nullptr;
+  const Term axes(b, b.reshape(node.operand(1), {-1, 1}));
+  const Term wrapped = axes + (axes < 0).cast(DType::I64) * rank;
+  const Term places(b, b.ints(countingFrom(0, rank)));
+  const auto count = [&](const Term& flags) {
+    return Term(b, b.add(Op::ReduceSum, {flags.cast(DType::I64), b.ints({0})}, {{"keepdims", 0}}));
+  };
+  // An old axis has moved by the count of new ones before it, and a new one takes the leading 1.
+  const Term old = places + 1 - count(wrapped < places);
+  Value* sizes = b.shapeFrom({b.ints({1}), b.shapeOf(x)});
+  return reshapeTo(b, x, {b.add(Op::Gather, {sizes, old * (1 - count(equal(wrapped, places)))})});
+}
+
+// In ONNX a 0 in the target copies a size. A 0 among sizes means that a tensor is empty anyway.
+Value* reshapeWithoutCopies(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  const Term target(b, node.operand(1));
+  const int rank = node.result()->rank();
+  const bool isOfSizes =
+      target->contents() && std::ranges::all_of(*target->contents(), [](const Dim& size) {
+        return size.isConstant() || isMadeOfSizes(size);
+      });
+  if (op::Reshape(node).allowsZero() || rank < 0 || isOfSizes || target->constant() ||
+      std::ranges::count(node.result()->shape().dims(), false, &Dim::isConstant) <= 1)
+    return nullptr;
+  Value* own = b.slice(b.shapeFrom({b.shapeOf(x), b.ints(Ints(rank))}), 0, 0, rank);
+  return reshapeTo(b, x, {where(equal(target, target.number(0)), own, target)});
+}
+
+Value* oneHot(Builder& b, const Node& node) {
+  const int rank = node.operand(0)->rank() + 1;
+  const std::optional<int> axis = normalizeAxis(statedAxisOf(node), rank);
+  if (!axis) return nullptr;
+  const Term depth(b, b.reshape(b.cast(node.operand(1), DType::I64), {}));
+  // Comparing with both names of each position needs no arithmetic on the indices, which Micro
+  // lacks.
+  const DType dtype = node.operand(0)->dtype() == DType::I32 ? DType::I32 : DType::I64;
+  const Term given = Term(b, node.operand(0)).cast(dtype).unsqueeze({*axis});
+  const auto matches = [&](const Term& places) {
+    return equal(given, along(places.cast(dtype), *axis, rank));
+  };
+  const Term isHot = matches(positions(depth)).apply(Op::Or, matches(positions(depth) - depth));
+  return where(isHot, b.pick(op::OneHot(node).offAndOn(), 0, 1),
+               b.pick(op::OneHot(node).offAndOn(), 0, 0));
+}
+
+Value* compress(Builder& b, const Node& node) {
+  Value* x = !op::Compress(node).flattens() ? node.operand(0) : b.reshape(node.operand(0), {-1});
+  Value* kept = b.squeeze(b.add(Op::NonZero, {node.operand(1)}), {0});
+  return b.add(Op::Gather, {x, kept}, {{"axis", statedAxisOf(node)}});
+}
+
+// How far each element of a matrix lies above the diagonal.
+Term diagonalNumbers(Builder& b, Value* x) {
+  return positions(sizeOf(b, x, x->rank() - 1)) -
+         positions(sizeOf(b, x, x->rank() - 2)).unsqueeze({1});
+}
+
+Value* triangle(const Term& x, const Node& node) {
+  Builder& b = x.builder();
+  const Term k(b, node.operand(1) ? b.reshape(node.operand(1), {}) : b.intScalar(0));
+  const Term numbers = diagonalNumbers(b, x);
+  return where(op::Trilu(node).keepsUpper() ? numbers < k : k < numbers, x.number(0), x);
+}
+
+bool isNeverNegative(const Value* pads) {
+  if (const std::optional<Ints> known = constantInts(pads))
+    return std::ranges::all_of(*known, [](int64_t pad) { return pad >= 0; });
+  const Node* bound = pads->producer(Op::Max);
+  if (bound && isZeros(bound->operand(1))) return true;
+  return pads->contents() && std::ranges::all_of(*pads->contents(), [](const Dim& pad) {
+           return provenAtMost(0, pad);
+         });
+}
+
+Value* padEveryAxis(Builder& b, const Node& node) {
+  const int rank = node.operand(0)->rank();
+  const std::optional<Ints> axes = constantAxes(op::Pad(node).axisList(), rank);
+  if (!axes) return nullptr;
+  const int64_t count = std::ssize(*axes);
+  Ints sources(2 * static_cast<size_t>(rank), 2 * count);
+  for (int64_t i = 0; i < count; ++i) {
+    sources[(*axes)[i]] = i;
+    sources[(*axes)[i] + rank] = i + count;
+  }
+  Value* pads = b.add(Op::Gather, {b.concat({node.operand(1), b.ints({0})}, 0), b.ints(sources)});
+  return b.add(Op::Pad, {node.operand(0), pads, op::Pad(node).value()}, node.attrs());
+}
+
+// x without what the negative `pads` take away.
+Value* cropped(Builder& b, Value* x, Value* pads) {
+  const int rank = x->rank();
+  for (int axis = 0; axis < rank; ++axis) {
+    const Term start = atLeast(-Term(b, b.pick(pads, 0, axis)), 0);
+    const Term cut = atLeast(-Term(b, b.pick(pads, 0, axis + rank)), 0);
+    const std::optional<int64_t> first = constantInt(start);
+    const std::optional<int64_t> fromEnd = constantInt(cut);
+    x = first && fromEnd ? b.slice(x, axis, *first, *fromEnd == 0 ? kFarIndex : -*fromEnd)
+                         : b.sliceBetween(x, axis, start, sizeOf(b, x, axis) - cut);
+  }
+  return x;
+}
+
+Value* pad(Builder& b, const Node& node) {
+  if (op::Pad(node).axisList()) return padEveryAxis(b, node);
+  Value* x = node.operand(0);
+  Value* pads = node.operand(1);
+  const int rank = x->rank();
+  if (isZeros(pads) || rank == 0) return x;
+  const auto entry = [&](int index) { return Term(b, b.pick(pads, 0, index)); };
+
+  const op::PadMode mode = op::Pad(node).mode();
+  if (!isNeverNegative(pads)) {
+    const auto grown = [&](Value* part) {
+      return b.add(Op::Pad, {part, atLeast(Term(b, pads), 0), op::Pad(node).value()}, node.attrs());
+    };
+    // A crop may reach into the constant at the other end. The other modes repeat what is left.
+    return mode == op::PadMode::Constant ? cropped(b, grown(x), pads) : grown(cropped(b, x, pads));
+  }
+
+  if (mode != op::PadMode::Edge && mode != op::PadMode::Wrap) return nullptr;
+  for (int axis = 0; axis < rank; ++axis) {
+    const Term added = entry(axis) + entry(axis + rank);
+    if (constantInt(added) == 0) continue;
+    const Term size = sizeOf(b, x, axis);
+    const Term places = positions(size + added) - entry(axis);
+    const Term sources = mode == op::PadMode::Wrap ? places.apply(Op::Mod, size)
+                                                   : atLeast(places, 0).apply(Op::Min, size - 1);
+    x = b.add(Op::Gather, {x, sources}, {{"axis", axis}});
+  }
+  return x;
+}
+
+}  // namespace
+
+Values expandIndexing(Builder& b, const Node& node) {
+  if (!node.operand(0) || node.operand(0)->rank() < 0) return {};
+  const Term x(b, node.operand(0));
+  const bool isMatrix = x->rank() >= 2 && isNumeric(x->dtype());
+  switch (node.op()) {
+    case Op::Compress:
+      return {compress(b, node)};
+    case Op::EyeLike: {
+      const auto dtype = op::EyeLike(node).dtype();
+      if (!isMatrix) return {};
+      return {equal(diagonalNumbers(b, x), b.intScalar(op::EyeLike(node).diagonal())).cast(dtype)};
+    }
+    case Op::GatherElements:
+    case Op::ScatterElements:
+      return only(elements(b, node));
+    case Op::GatherND:
+      return only(batchedGather(b, node));
+    case Op::LengthMask:
+      return {positions({b, node.operand(1)}).cast(x->dtype()).unsqueeze({1}) < x};
+    case Op::OneHot:
+      return only(oneHot(b, node));
+    case Op::Pad:
+      return only(pad(b, node));
+    case Op::Reshape:
+      return only(reshapeWithoutCopies(b, node));
+    case Op::ScatterND:
+      return only(overwritten(b, node));
+    case Op::Size:
+      if (x->rank() == 0) return {b.intScalar(1)};
+      return {b.add(Op::ReduceProd, {b.shapeOf(x), b.ints({0})}, {{"keepdims", 0}})};
+    case Op::Trilu:
+      return only(isMatrix ? triangle(x, node) : nullptr);
+    case Op::Unsqueeze:
+      return only(unsqueezed(b, node));
+    default:
+      return {};
+  }
+}
+
+}  // namespace cellfuse::lowering

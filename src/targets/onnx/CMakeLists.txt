@@ -1,0 +1,4 @@
+cellfuse_component(targets_onnx USES
+  cellfuse_formats_onnx cellfuse_targets_lower cellfuse_quantize cellfuse_cells cellfuse_loops cellfuse_passes
+  cellfuse_rewrite cellfuse_ops cellfuse_ir cellfuse_files cellfuse_support libonnx::onnx)
+target_compile_definitions(cellfuse_targets_onnx PRIVATE CELLFUSE_VERSION="${PROJECT_VERSION}")

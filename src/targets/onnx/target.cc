@@ -1,0 +1,100 @@
+#include "targets/target.h"
+
+#include "cells/cells.h"
+#include "loops/loops.h"
+#include "quantize/onnx_int8.h"
+#include "targets/onnx/cells.h"
+#include "targets/onnx/openvino.h"
+#include "targets/onnx/writer.h"
+
+namespace cellfuse::targets {
+namespace {
+
+using namespace onnx_writer;
+
+class Onnx : public Target {
+ public:
+  Onnx(const Options& options, Report& report)
+      : Target({.hasEditableBatch = true}),
+        options_(options),
+        report_(report),
+        cells_{.isForOpenVino = report.target == cellfuse::Target::OpenVino,
+               .quantizesLstms = options.quantize == Quantization::Int8 &&
+                                 report.target == cellfuse::Target::Onnx} {}
+
+  std::string_view name() const override { return "ONNX"; }
+
+  Status admit(const CellSpec& spec, const Location& where) const override {
+    return options_.dropCellClip && !spec.layerNorm ? ok() : checkExpressible(spec, where);
+  }
+  Status accept(const Node& cell) const override { return acceptCell(cell, cells_); }
+
+  bool canPair(const Cell& forward, const Cell& backward) const override {
+    const CellSpec& a = forward.spec;
+    const CellSpec& b = backward.spec;
+    return a.w.dims() == b.w.dims() && a.clip == b.clip && a.resetAfter == b.resetAfter &&
+           (!cells_.isForOpenVino || a.activations == b.activations);
+  }
+
+  std::vector<Values> emit(Builder& b, const std::vector<Node*>& directions) const override {
+    return emitCells(b, directions, cells_);
+  }
+
+  std::vector<Pass> passesOf(Phase phase) const override {
+    std::vector<Pass> passes;
+    if (phase == Phase::Simplify && cells_.isForOpenVino)
+      passes = {{"spell-out-onnx-cells", spellOutOnnxCells}};
+    if (phase == Phase::BeforeLegalizing)
+      passes = {{"drop-unreachable-cell-clips", dropUnreachableCellClips},
+                {"keep-states-over-empty-chunks", [this](Graph& graph) {
+                   return keepStatesOverEmptyChunks(graph, options_.stream);
+                 }}};
+    if (phase == Phase::AfterLegalizing) {
+      if (cells_.isForOpenVino)
+        passes = {refusingPass("lower-for-openvino", [this](Graph& graph) {
+          return lowerForOpenVino(graph, report_.warnings);
+        })};
+      passes.push_back(loweringPass("lower-irregular-scans", lowerIrregularScans));
+      passes.push_back(loweringPass("lower-lists", lowerLists));
+      if (options_.quantize == Quantization::Int8)
+        passes.push_back({"quantize",
+                          [this](Graph& graph) {
+                            report_.quantized =
+                                quantizeForOnnx(graph, report_.target, report_.warnings);
+                            return true;
+                          },
+                          Pass::Effect::Quantizes});
+    }
+    if (phase == Phase::Lower)
+      passes = {loweringPass("lower-for-opset",
+                             [this](Graph& graph) { lowerForOnnx(graph, options_.opset); })};
+    return passes;
+  }
+
+  Status write(const std::vector<Graph*>& graphs, const Destination& destination) override {
+    CF_ASSIGN(const WrittenOnnx written,
+              writeOnnx(*graphs.front(), destination.path,
+                        {.opset = options_.opset, .dataPath = destination.dataPath}));
+    report_.externalDataPath = written.externalData;
+    report_.opset = written.opset;
+    return ok();
+  }
+
+ private:
+  const Options& options_;
+  Report& report_;
+  CellOptions cells_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Target>> onnxTarget(const Options& options, Report& report) {
+  if (options.unroll)
+    return refuse(Reason::Usage, {}, "--unroll concerns TFLite, and the result is ONNX");
+  if (options.quantize == Quantization::Float16)
+    return refuse(Reason::Usage, {}, "--quantize float16 concerns TFLite, and the result is ONNX");
+  CF_TRY(checkOpset(options.opset));
+  return std::unique_ptr<Target>(std::make_unique<Onnx>(options, report));
+}
+
+}  // namespace cellfuse::targets

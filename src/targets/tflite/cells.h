@@ -1,0 +1,14 @@
+#pragma once
+
+#include "rewrite/builder.h"
+#include "support/result.h"
+
+// Cells as TFLite's sequence operators: cf.Lstm and cf.Rnn without masks, of a fixed batch.
+
+namespace cellfuse::tflite_writer {
+
+/// A cell that lacks only the fixed batch is refused with Reason::BatchAssumed.
+Status acceptCell(const Node& node, bool isForMicro);
+Values emitCell(Builder& b, const Node& node);
+
+}  // namespace cellfuse::tflite_writer

@@ -1,0 +1,141 @@
+#include "targets/target.h"
+
+#include "cells/cells.h"
+#include "loops/loops.h"
+#include "ops/infer/infer.h"
+#include "ops/infer/validate.h"
+#include "targets/lower/cells.h"
+#include "targets/lower/expansions.h"
+#include "targets/lower/lower.h"
+#include "targets/tflite/cells.h"
+#include "targets/tflite/emit/kept_states.h"
+#include "targets/tflite/interface.h"
+#include "targets/tflite/lower.h"
+#include "targets/tflite/writer.h"
+
+namespace cellfuse::targets {
+namespace {
+
+using namespace tflite_writer;
+
+Status checkInputs(const Graph& graph, bool isForMicro) {
+  CF_TRY(checkKeptStates(graph));
+  for (const Value* input : graph.body().arguments()) {
+    const std::string& name = graph.inputs[input->index()].name;
+    if (!input->type().isTensor())
+      return refuse(Reason::UnsupportedFeature, name, "TFLite has no input of type {}",
+                    input->type().str());
+    if (isForMicro && !input->shape().constant())
+      return refuse(Reason::UnsupportedFeature, name, "TFLite Micro cannot resize a tensor")
+          .advise(fmt::format("give every size of this input with --shape {}=...", name));
+  }
+  return ok();
+}
+
+class Tflite : public Target {
+ public:
+  Tflite(const Options& options, Report& report, bool isForMicro)
+      : Target({.hasProjections = !isForMicro,
+                .canPack = !isForMicro,
+                .scatter = Scatter::Add,
+                .keepsStateInside = true,
+                .hasSignatures = !isForMicro,
+                .needsFixedChunks = isForMicro || options.unroll}),
+        options_(options),
+        report_(report),
+        isForMicro_(isForMicro) {}
+
+  std::string_view name() const override { return isForMicro_ ? "TFLite Micro" : "TFLite"; }
+
+  Status accept(const Node& cell) const override { return acceptCell(cell, isForMicro_); }
+
+  bool canPair(const Cell& forward, const Cell& backward) const override {
+    return forward.spec.r.dims() == backward.spec.r.dims();
+  }
+
+  std::vector<Values> emit(Builder& b, const std::vector<Node*>& directions) const override {
+    std::vector<Values> results;
+    results.reserve(directions.size());
+    for (const Node* node : directions) results.push_back(emitCell(b, *node));
+    return results;
+  }
+
+  Status takeSource(const Source& source) override {
+    keepsFloat16_ = source.weightStorage == Source::WeightStorage::Float16 && !isForMicro_;
+    if (!source.integerKernels) return ok();
+    return refuse(Reason::UnsupportedFeature, {},
+                  "the model runs on integers throughout, and a TFLite result would be slower, in "
+                  "float")
+        .advise("keep the file as it is, or get the plain float model with --dequantize");
+  }
+
+  std::vector<Pass> passesOf(Phase phase) const override {
+    switch (phase) {
+      case Phase::Interface:
+        // TFLite computes float16 in float32. Doing so from the start lets such cells fuse.
+        return {
+            loweringPass("drop-defaults",
+                         [this](Graph& graph) { dropDefaults(graph, options_, report_.warnings); }),
+            loweringPass("widen-half-precision", [](Graph& graph) {
+              lowering::widenHalfPrecision(graph);
+              inferGraph(graph);
+            })};
+      case Phase::Simplify:
+        return {{"spell-out-onnx-cells", spellOutOnnxCells}};
+      case Phase::FixSizes:
+        return {{"fix-batch", [this](Graph& graph) {
+                   return fixBatch(graph, isForMicro_, !options_.stream, report_.warnings);
+                 }}};
+      case Phase::BeforeLegalizing:
+        return {};
+      case Phase::AfterLegalizing:
+        return {loweringPass("scan-instead-of-holds", lowering::scanInsteadOfHolds),
+                refusingPass("validate-branches",
+                             [](Graph& graph) { return validate(graph, /*withBranches=*/true); })};
+      case Phase::Lower:
+        break;
+    }
+    std::vector<Pass> passes{refusingPass(
+        "check-inputs", [this](Graph& graph) { return checkInputs(graph, isForMicro_); })};
+    if (options_.unroll) passes.push_back(refusingPass("unroll-scans", unrollScans));
+    passes.push_back(loweringPass("lower-lists-to-tensors", lowerListsToTensors));
+    passes.push_back(loweringPass("move-channels-last", lowering::moveChannelsLast));
+    passes.push_back(loweringPass("lower-to-primitives", lowering::lowerToPrimitives));
+    if (isForMicro_) passes.push_back(loweringPass("lower-for-micro", lowerForMicro));
+    passes.push_back(loweringPass("lower-loops", lowerLoops));
+    passes.push_back(loweringPass("keep-infinities", keepInfinities));
+    return passes;
+  }
+
+  Status write(const std::vector<Graph*>& graphs, const Destination& destination) override {
+    CF_TRY(writeTflite(
+        graphs, destination.path,
+        {.isForMicro = isForMicro_, .quantize = options_.quantize, .keepFloat16 = keepsFloat16_}));
+    for (Diagnostic& found : report_.warnings)
+      if (found.reason == Reason::Dequantized && options_.quantize == Quantization::None &&
+          !isForMicro_)
+        found = Warning(found).advise("--quantize int8 makes the weights small again");
+    return ok();
+  }
+
+ private:
+  const Options& options_;
+  Report& report_;
+  bool isForMicro_;
+  bool keepsFloat16_ = false;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Target>> tfliteTarget(const Options& options, Report& report) {
+  const bool isForMicro = report.target == cellfuse::Target::TfliteMicro;
+  if (options.opset)
+    return refuse(Reason::Usage, {}, "--opset is not for TFLite, which has no opsets");
+  if (isForMicro && options.quantize != Quantization::None)
+    return refuse(Reason::Usage, {}, "TFLite Micro has no kernels for {}; leave --quantize out",
+                  options.quantize == Quantization::Int8 ? "int8 weights with float activations"
+                                                         : "float16 weights");
+  return std::unique_ptr<Target>(std::make_unique<Tflite>(options, report, isForMicro));
+}
+
+}  // namespace cellfuse::targets

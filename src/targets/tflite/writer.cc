@@ -1,0 +1,96 @@
+#include "targets/tflite/writer.h"
+
+#include <algorithm>
+#include <charconv>
+#include <span>
+
+#include "files/atomic_file.h"
+#include "formats/tflite/passthrough.h"
+#include "ir/stream_mark.h"
+#include "targets/tflite/emit/emitter.h"
+#include "targets/tflite/emit/kept_states.h"
+
+namespace cellfuse {
+namespace tflite_writer {
+namespace {
+
+std::string lookUp(const Metadata& entries, std::string_view key, const std::string& otherwise) {
+  const auto found = std::ranges::find(entries, key, &Metadata::value_type::first);
+  return found == entries.end() ? otherwise : found->second;
+}
+
+SignaturePorts signatureOf(const std::vector<Port>& ports, const Ids& tensors) {
+  std::vector<std::pair<size_t, size_t>> order;
+  for (const Port& port : std::span(ports).first(ownPortCount(ports))) {
+    const std::string text = lookUp(port.passthrough, tflite::kPortPosition, {});
+    size_t position = ports.size();
+    std::from_chars(text.data(), text.data() + text.size(), position);
+    order.emplace_back(position, order.size());
+  }
+  std::ranges::sort(order);
+  SignaturePorts signature;
+  for (const auto& [position, i] : order)
+    signature.emplace_back(lookUp(ports[i].passthrough, tflite::kPortKey, ports[i].name),
+                           tensors[i]);
+  return signature;
+}
+
+// Runtimes and viewers find tensors by name, so none may share one with an input or an output.
+void nameTensors(Subgraph& subgraph, size_t number) {
+  for (const Operator& op : subgraph.operators) {
+    for (const Ids* ids : {&op.outputs, &op.inputs}) {
+      for (const Id id : *ids)
+        if (id != kAbsent && subgraph.tensors[id].name.empty())
+          subgraph.tensors[id].name = fmt::format("{};{}.{}", op.loc, number, id);
+    }
+  }
+}
+
+Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOptions& options) {
+  const Runtime runtime = options.isForMicro ? Runtime::Micro : Runtime::LiteRt;
+  Program program{.isHybrid = options.quantize == Quantization::Int8};
+  for (Graph* graph : graphs) {
+    program.signatures.push_back(
+        {lookUp(graph->passthrough, tflite::kSignatureKey, "serving_default"),
+         static_cast<uint32_t>(program.subgraphs.size())});
+    CF_TRY(emitGraph(*graph, program, runtime));
+  }
+  addInitializer(program, runtime);
+  for (Subgraph& subgraph : program.subgraphs) tidy(subgraph);
+  CF_TRY(checkKernels(program, runtime));
+  size_t number = 0;
+  for (Subgraph& subgraph : program.subgraphs) {
+    if (options.quantize == Quantization::Int8) {
+      storeAsInt8(subgraph);
+    } else if (options.quantize == Quantization::Float16 || options.keepFloat16) {
+      storeAsFloat16(subgraph, options.quantize == Quantization::None);
+    }
+    tidy(subgraph);
+    if (runtime == Runtime::LiteRt) protectSharedTensors(subgraph);
+    nameTensors(subgraph, number++);
+  }
+  if (runtime == Runtime::LiteRt) updateBuffersInPlace(program);
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    Signature& signature = program.signatures[i];
+    Subgraph& entry = program.subgraphs[signature.subgraph];
+    if (i > 0) entry.name = signature.key;
+    if (isMarkedAsStream(*graphs[i])) entry.name = "stream";
+    signature.inputs = signatureOf(graphs[i]->inputs, entry.inputs);
+    signature.outputs = signatureOf(graphs[i]->outputs, entry.outputs);
+  }
+  return program;
+}
+
+}  // namespace
+}  // namespace tflite_writer
+
+Status writeTflite(const std::vector<Graph*>& graphs, const std::string* path,
+                   const TfliteWriteOptions& options) {
+  using namespace tflite_writer;
+  CF_ASSIGN(const Program program, programOf(graphs, options));
+  CF_ASSIGN(const flatbuffers::DetachedBuffer file, serialize(program));
+  if (!path) return ok();
+  return writeFileAtomically(*path, {reinterpret_cast<const char*>(file.data()), file.size()});
+}
+
+}  // namespace cellfuse

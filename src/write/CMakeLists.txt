@@ -1,6 +1,0 @@
-# Each format is a library of its own, so that none can depend on another.
-file(GLOB formats CONFIGURE_DEPENDS "*/CMakeLists.txt")
-foreach(format IN LISTS formats)
-  cmake_path(GET format PARENT_PATH folder)
-  add_subdirectory("${folder}")
-endforeach()

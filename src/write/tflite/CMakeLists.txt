@@ -1,1 +1,0 @@
-cellfuse_component(write_tflite USES cellfuse_formats_tflite cellfuse_loops cellfuse_passes cellfuse_rewrite cellfuse_shapes cellfuse_eval cellfuse_ir cellfuse_support)
