@@ -21,6 +21,7 @@ namespace check {
 namespace {
 
 constexpr int kCallsWithState = 3;
+constexpr double kAnyModelsOperations = 5e9;
 // A difference passes if it is this small against its output, and otherwise if noise explains it.
 constexpr double kPlainRounding = 1e-4;
 constexpr int kNoisyRuns = 16;
@@ -35,9 +36,9 @@ double noiseOf(DType dtype) {
   return dtype == DType::BF16 ? 1.6e-2 : dtype == DType::F16 ? 2e-3 : 1e-6;
 }
 
-// About a second, and more for a model whose own size needs more.
+// A model may take more if its own size needs more.
 Budget budgetFor(const Graph& graph) {
-  double operations = 5e9;
+  double operations = kAnyModelsOperations;
   std::unordered_set<const Value*> constants;
   walk(graph.body(), [&](const Node& node) {
     operations += 5e4;
@@ -119,16 +120,23 @@ class Comparison {
     const bool hasState =
         layout_.inputs.empty() && source_.outputs.size() + result_.outputs.size() > 2 * outputs_;
     std::optional<Refusal> obstacle;
+    // Long inputs are a last resort, and must not make a model slow that takes none.
     Interpreter interpreter(budget_);
+    Interpreter thrifty({.elements = 1 << 20,
+                         .operations = budget_.operations - kAnyModelsOperations * 0.9,
+                         .isFolding = false});
     std::vector<Tensors> previous;
     for (const Recipe& recipe : recipes()) {
       std::vector<Tensors> calls;
       for (int call = 0; call < (hasState ? kCallsWithState : 1); ++call) {
-        CF_ASSIGN(calls.emplace_back(), maker.make(recipe, call));
+        const Result<Tensors> inputs = maker.make(recipe, call);
+        if (!inputs && !obstacle) return inputs.error();
+        if (inputs) calls.push_back(*inputs);
       }
-      if (std::exchange(previous, calls) == calls) continue;
-      const Result<Tensors> want = runCalls(interpreter, source_, calls, outputs_);
-      if (!want && want.error().reason != Reason::CheckFailed)
+      if (calls.empty() || std::exchange(previous, calls) == calls) continue;
+      const Result<Tensors> want =
+          runCalls(recipe.isLong() ? thrifty : interpreter, source_, calls, outputs_);
+      if (!want && want.error().reason != Reason::CheckFailed && !recipe.isLong())
         return obstacle.value_or(want.error());
       Result<ModelCheck> outcome = !want                                ? inconclusive(want.error())
                                    : std::ranges::any_of(*want, hasNaN) ? givesNaN()

@@ -95,7 +95,7 @@ Result<Tensors> InputMaker::make(const Recipe& recipe, unsigned seed) const {
     sizes.push_back(group.number.value_or(isBatch ? recipe.batch : length));
     if (!group.number && !isBatch && recipe.areUnequal && length < 2 * recipe.length) ++length;
   }
-  constexpr int64_t kMostElements = 1 << 24;
+  const int64_t mostElements = recipe.isLong() ? 1 << 18 : 1 << 24;
   std::mt19937 random(seed);
   Tensors inputs;
   for (size_t i = 0; i < groupsOfInputs_.size(); ++i) {
@@ -106,7 +106,7 @@ Result<Tensors> InputMaker::make(const Recipe& recipe, unsigned seed) const {
     const bool isList =
         type.kind == Type::Kind::Sequence || type.kind == Type::Kind::OptionalSequence;
     if (!port.defaultValue &&
-        (!isNumeric(type.dtype) || checkedElementCount(dims).value_or(INT64_MAX) > kMostElements))
+        (!isNumeric(type.dtype) || checkedElementCount(dims).value_or(INT64_MAX) > mostElements))
       return refuse(Reason::CheckInconclusive, port.name, "the check makes no input of the type {}",
                     type.str());
     const auto next = [&] { return generate(type.dtype, dims, recipe, random); };

@@ -16,6 +16,8 @@ struct Recipe {
   bool hasHoles;
   int64_t smallestInteger;
   int64_t largestInteger;
+
+  bool isLong() const { return length > 8; }
 };
 
 /// The most telling first.

@@ -378,7 +378,9 @@ Result<Patch> fuseComponent(Node& node, States states, Layer& layer,
             : whyNoRows(states[0].argument);
     refusal->node = node.loc();
   }
-  layer.refusal = placed(*refusal, locationOf(states[0].next), target.name());
+  layer.refusal =
+      placed(*refusal, states[0].next->producer() ? locationOf(states[0].next) : node.loc(),
+             target.name());
   return *refusal;
 }
 

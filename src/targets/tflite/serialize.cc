@@ -146,7 +146,7 @@ Result<flatbuffers::DetachedBuffer> serialize(const Program& program) {
   const size_t capacity = sizeBound(program);
   if (capacity > kLargestFile)
     return refuse(Reason::Limit, {}, "the result would take more than the 2 GB of a flatbuffer")
-        .advise("--quantize makes the weights smaller, and ONNX has no such limit");
+        .advise("--quantize makes the weights smaller, and an .onnx file has no such limit");
   return Serializer(capacity).write(program);
 }
 

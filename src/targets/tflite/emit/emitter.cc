@@ -48,7 +48,7 @@ Refusal listOf(const std::vector<const Node*>& unsupported) {
     if (seen.insert(nameOf(node)).second)
       refusal.notes.push_back(fmt::format("nor the {} at {}", nameOf(node), node->loc()));
   return std::move(refusal).advise(
-      "write ONNX instead, or cut the graph with --inputs and --outputs");
+      "write an .onnx file instead, or cut the graph with --inputs and --outputs");
 }
 
 }  // namespace
