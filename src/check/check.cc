@@ -14,6 +14,7 @@
 #include "ops/interpreter.h"
 #include "ops/query.h"
 #include "ops/traits.h"
+#include "ops/view.h"
 #include "support/limits.h"
 
 namespace cellfuse {
@@ -39,26 +40,31 @@ double noiseOf(DType dtype) {
 // A model may take more if its own size needs more.
 Budget budgetFor(const Graph& graph) {
   double operations = kAnyModelsOperations;
+  int64_t elements = 1 << 23;
   std::unordered_set<const Value*> constants;
   walk(graph.body(), [&](const Node& node) {
-    operations += 5e4;
+    operations += 1e5;
     for (const Value* operand : node.operands())
-      if (operand && operand->constant() && constants.insert(operand).second)
-        operations += 100 * static_cast<double>(operand->constant()->size());
+      if (operand && operand->constant() && constants.insert(operand).second) {
+        operations += 200 * static_cast<double>(operand->constant()->size());
+        elements = std::max(elements, 4 * operand->constant()->size());
+      }
   });
-  return {.elements = int64_t{1} << 27, .operations = operations, .isFolding = false};
+  return {.elements = elements, .operations = operations, .isFolding = false};
 }
 
 double largestOf(const Tensor& tensor) {
   double largest = 0;
-  for (const double value : isNumeric(tensor.dtype()) ? tensor.toDoubles() : std::vector<double>())
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  for (int64_t i = 0; i < tensor.size() && isNumeric(tensor.dtype()); ++i)
+    if (const double value = tensor.doubleAt(i); std::isfinite(value))
+      largest = std::max(largest, std::abs(value));
   return largest;
 }
 
 bool hasNaN(const Tensor& tensor) {
-  return isFloat(tensor.dtype()) &&
-         std::ranges::any_of(tensor.toDoubles(), [](double value) { return std::isnan(value); });
+  for (int64_t i = 0; i < tensor.size() && isFloat(tensor.dtype()); ++i)
+    if (std::isnan(tensor.doubleAt(i))) return true;
+  return false;
 }
 
 // Infinite if the types differ. An output that the check could not put together does not count.
@@ -92,6 +98,21 @@ class Noise {
         value += share * noiseOf(tensor.dtype()) * (std::abs(value) + floor);
     }
     tensor = Tensor::fromDoubles(tensor.dtype(), tensor.dims(), values);
+  }
+
+  // A cell is one operator, so only its weights can bring noise into its steps.
+  std::unique_ptr<Graph> withNoisyCells(const Graph& graph) {
+    std::unique_ptr<Graph> copy = graph.clone();
+    walk(copy->body(), [&](Node& node) {
+      for (int i = 0; i < node.operandCount() && (isCell(node.op()) || isOnnxCell(node.op()));
+           ++i) {
+        if (!tensorOf(node.operand(i))) continue;
+        Tensor weights = *node.operand(i)->constant();
+        addTo(weights);
+        node.setOperand(i, copy->constant(weights));
+      }
+    });
+    return copy;
   }
 
   void operator()(const Node& node, Tensor& result) {
@@ -195,7 +216,8 @@ class Comparison {
       for (Tensors& inputs : noisy)
         for (Tensor& input : inputs) noise.addTo(input);
       Interpreter interpreter(budget_, std::ref(noise));
-      const Result<Tensors> other = runCalls(interpreter, source_, noisy, outputs_);
+      const Result<Tensors> other =
+          runCalls(interpreter, *noise.withNoisyCells(source_), noisy, outputs_);
       // What becomes of a NaN inside a cell is outside the promise.
       if (noise.metNaN) return givesNaN();
       if (!other || differenceOf((*other)[output], want[output]) * kNoiseMargin >= error)

@@ -69,9 +69,10 @@ InputMaker::InputMaker(const Graph& source, const Graph& result,
         if (!symbol) continue;
         keys.insert(keys.end(), {uses.leaderOf(*symbol), publicNameOf(size).value_or(*symbol)});
         own.mayBeBatch &= !uses.groupOf(*symbol).isMixed;
-        if (!own.number)
-          own.number = fixedSizes.contains(*symbol) ? fixedSizes.at(*symbol)
-                                                    : uses.groupOf(*symbol).requiredSize;
+        // Nothing has relied on a pinned batch size, and a large one would only be slow.
+        if (!own.number) own.number = uses.groupOf(*symbol).requiredSize;
+        if (!own.number && fixedSizes.contains(*symbol))
+          own.number = std::min<int64_t>(fixedSizes.at(*symbol), 4);
       }
       const auto known = std::ranges::find_if(
           keys, [&](const std::string& key) { return groupOfKey.contains(key); });
@@ -95,7 +96,7 @@ Result<Tensors> InputMaker::make(const Recipe& recipe, unsigned seed) const {
     sizes.push_back(group.number.value_or(isBatch ? recipe.batch : length));
     if (!group.number && !isBatch && recipe.areUnequal && length < 2 * recipe.length) ++length;
   }
-  const int64_t mostElements = recipe.isLong() ? 1 << 18 : 1 << 24;
+  const int64_t mostElements = recipe.isLong() ? 1 << 18 : 1 << 22;
   std::mt19937 random(seed);
   Tensors inputs;
   for (size_t i = 0; i < groupsOfInputs_.size(); ++i) {

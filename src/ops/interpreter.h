@@ -17,7 +17,7 @@ using Tensors = std::vector<Tensor>;
 
 struct Budget {
   /// What writing one element costs, in the multiplications of a matrix product.
-  static constexpr double kOperationsPerElement = 20;
+  static constexpr double kOperationsPerElement = 60;
 
   /// Of any one result.
   int64_t elements = int64_t{1} << 30;

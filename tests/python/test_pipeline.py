@@ -138,3 +138,35 @@ def test_a_flag_that_is_spread_over_one_row_is_a_mask():
     result = convert(g.model())
     assert result.fused == {"RNN": 1}
     assert_same(g.model(), result.model, random_feeds(g.model(), T=9))
+
+
+def test_a_middle_step_that_reads_the_input_before_is_no_copy():
+    g = Graph()
+    x, h = g.input("x", [24, "B", 3]), g.input("h", ["B", 4])
+    w, r = ([g.value(g.random(rows, 4)) for _ in range(3)] for rows in (3, 4))
+    # The check's own inputs are far too small to show a mistake behind this scale.
+    steps = [g.Gather(x * np.float32(1e-6), step) for step in range(24)]
+    for step in range(24):
+        z = g.Sigmoid(steps[step - (step == 12)] @ w[0] + h @ r[0])
+        reset = g.Sigmoid(steps[step] @ w[1] + h @ r[1])
+        h = z * h + g.Sub(np.float32(1), z) * g.Tanh(steps[step] @ w[2] + (reset * h) @ r[2])
+        g.output(f"y{step}", h, ["B", 4])
+    feeds = random_feeds(g.model(), B=2)
+    assert_same(g.model(), convert(g.model()).model, feeds | {"x": feeds["x"] * np.float32(1e6)})
+
+
+def test_the_check_lets_a_chaotic_cell_pass_that_reads_tokens(tmp_path):
+    g = Graph()
+    x = g.Gather(g.random(6, 8), g.input("tokens", [300, 1], np.int64))
+    weights = g.random(1, 192, 8), g.random(1, 192, 64, scale=2)
+    g.output("y", g.GRU(x, *weights, hidden_size=64), [300, 1, 1, 64])
+    onnx.save(g.model(), tmp_path / "model.onnx")
+    done = run("inspect", tmp_path / "model.onnx", "--target=tflite")
+    assert done.returncode == 0, done.stderr
+    assert "amplifies rounding errors" in done.stdout
+
+
+def test_the_check_leaves_out_a_model_whose_tensors_are_huge():
+    g = Graph()
+    g.output("y", g.Relu(g.Tile(g.input("x", [1, 100, 64]), [1, 100, 100])), [1, 10000, 6400])
+    assert convert(g.model()).report["check"]["error"] is None

@@ -74,10 +74,12 @@ class ChainBuilder {
     chain.links.push_back(linkOf(model_, !chain.links.empty() && isMasked));
     std::optional<Dependence> isFedBack;
     while (chain.links.back().hOut.value && (chain.links.back().cOut.value || !isLstm())) {
-      const std::optional<Step> step = stepAfter(chain.links.back());
+      const std::optional<Step> copy = copyAfter(chain.links.back());
+      const std::optional<Step> step = copy ? copy : stepAfter(chain.links.back());
       if (!step) break;
       const bool hasFlags = chain.links[0].step.flag.has_value();
-      const Link link = linkOf(*step, hasFlags);
+      Link link = linkOf(*step, hasFlags);
+      link.isCopy = copy.has_value();
       if (!isFedBack) isFedBack.emplace(region_, resultsOf(chain.links.front().step));
       if (readsAny(link.step, *isFedBack) || link.step.flag.has_value() != hasFlags) break;
       // One flag for all rows does not stack with one for each.
@@ -168,7 +170,6 @@ class ChainBuilder {
   }
 
   std::optional<Step> stepAfter(const Link& previous) {
-    if (std::optional<Step> copy = copyAfter(previous)) return copy;
     Step step{.h = previous.hOut, .c = previous.cOut};
     const Cone cone(region_, statesOf(step));
     const auto means = [](NormalForm& form, const Rows& rows, const Expr& wanted) {

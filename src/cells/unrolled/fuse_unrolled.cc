@@ -21,8 +21,6 @@ namespace {
 using NodeSet = std::unordered_set<const Node*>;
 using Links = std::vector<Link>;
 
-constexpr size_t kCheckedAtEachEnd = 8;
-
 bool mayReadState(const Node& node) {
   return isProduct(node.op()) || (isCell(node.op()) && node.operand(0)->shape()[0].is(1));
 }
@@ -237,8 +235,7 @@ Result<std::vector<Fusion>> prepare(const Chain& chain, const targets::Target& t
     Fusion& fusion = fusions.emplace_back(Fusion{links, spec});
     for (size_t t = 0; t < links.size(); ++t) {
       fusion.outputs.push_back(outputsOf(links[t].step));
-      // All steps have one normal form, so those at the ends of a long chain stand for the rest.
-      if (std::min(t, links.size() - 1 - t) >= kCheckedAtEachEnd) continue;
+      if (t > 0 && links[t].isCopy) continue;
       CF_ASSIGN(const float error, checkStep(links[t].step, spec));
       fusion.error = std::max(fusion.error, error);
     }

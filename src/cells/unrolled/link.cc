@@ -93,8 +93,8 @@ class Correspondence {
     if (std::ranges::count(model_.inputs, a, [](const Input& input) { return input.rows.value; }) >
         0)
       return !b->constant() && bind(a, b);
-    // What is the same for both steps came before the first.
-    if (a == b) return true;
+    // Any other value that both steps read may still hold the first one's input.
+    if (a == b && (!a->producer() || a->contents() || splatOf(a))) return true;
     return a->producer() && b->producer() && a->index() == b->index() &&
            pair(*a->producer(), *b->producer());
   }

@@ -9,6 +9,9 @@ struct Link {
   Step step;
   Rows hOut, cOut;  ///< A last step may lack them.
 
+  /// It is spelled exactly like the step before.
+  bool isCopy = false;
+
   Node& lastNode() const { return *(step.hNext.value ? step.hNext : step.cNext).value->producer(); }
 };
 

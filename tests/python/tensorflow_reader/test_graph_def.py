@@ -80,6 +80,18 @@ def test_a_cut_gets_the_type_of_its_tensor(graph):
     assert sizes(result.model.graph.input[0])[1:] == [5]
 
 
+def test_the_fixed_length_of_an_input_decides_which_sizes_it_lists(graph):
+    x, size = placeholder(shape=[1, 3, 3, 2]), placeholder("size", [2], tf.int32)
+    y = tf.raw_ops.Conv2DBackpropInput(
+        input_sizes=size,
+        filter=floats(2, 2, 4, 2),
+        out_backprop=x,
+        strides=[1, 2, 2, 1],
+        padding="SAME",
+    )
+    check_graph(y, {x: floats(1, 3, 3, 2), size: np.array([5, 6], np.int32)})
+
+
 def test_an_unknown_name_is_refused_with_similar_ones(graph):
     tf.tanh(placeholder(), "head/y")
     expect_refusal(graph.as_graph_def(), "unknown-tensor", "--outputs", "y", mentions="head/y:0")

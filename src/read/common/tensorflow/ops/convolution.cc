@@ -156,9 +156,9 @@ Values lowerConv(Builder& b, const TfNode& node) {
 Values lowerConvTranspose(Builder& b, const TfNode& node) {
   const Window window = filterWindow(node);
   Value* x = window.toChannelsFirst(b, node.input(2));
-  const int firstSize = node.input(0)->shape()[0].is(window.rank) ? 0
-                        : window.channelsFirst                    ? 2
-                                                                  : 1;
+  const int firstSize = unpinned(node.input(0)->shape()[0]).is(window.rank) ? 0
+                        : window.channelsFirst                              ? 2
+                                                                            : 1;
   Values changes(2 * (static_cast<size_t>(window.rank) + 2), b.intScalar(0));
   for (int axis = 0; axis < window.rank; ++axis) {
     const Term size = elementOf(b, node.input(0), firstSize + axis);
