@@ -5,6 +5,7 @@
 #include "ir/indexing.h"
 #include "ops/query.h"
 #include "read/common/rejection.h"
+#include "rewrite/term.h"
 
 namespace cellfuse::cntk {
 
@@ -39,8 +40,8 @@ Values aligned(Builder& b, const Flows& operands) {
       const Dim size = value->shape()[-back];
       if (!size.isConstant() || size.is(1)) continue;
       if (widest && !widest->shape()[-back].sameAs(size))
-        reject(Reason::MalformedModel, b.loc(), "the shapes {} and {} do not broadcast",
-               widest->shape().str(), value->shape().str());
+        malformedAt(b.loc(), "the shapes {} and {} do not broadcast", widest->shape().str(),
+                    value->shape().str());
       widest = value;
     }
   }
@@ -107,11 +108,8 @@ Value* gatherSteps(Builder& b, Value* x, Value* indices) {
 
 Flow boundaryState(Builder& b, const Flow& initial, bool looksBack) {
   if (!initial.isSequence()) return initial;
-  if (looksBack && initial.lengths) {
-    Value* last =
-        b.add(Op::Sub, {b.add(Op::Max, {initial.lengths, b.intScalar(1)}), b.intScalar(1)});
-    return {gatherSteps(b, initial.value, last), kBatch};
-  }
+  if (looksBack && initial.lengths)
+    return {gatherSteps(b, initial.value, atLeast(Term(b, initial.lengths), 1) - 1), kBatch};
   return {b.pick(initial.value, 0, looksBack ? -1 : 0), kBatch};
 }
 

@@ -79,9 +79,8 @@ void importVariables(Graph& graph, const Variables& wanted, FlowMap& flows) {
       continue;
     }
     const Function& function = *group.functions.front();
-    Call call(b, function, {});
+    Call call{.b = b, .function = function, .feedsGates = terms.contains(function.results.front())};
     for (const Variable* input : function.inputs) call.operands.push_back(flows.at(input->source));
-    call.feedsGates = terms.contains(function.results.front());
     const Flows results = lower(std::move(call));
     for (size_t i = 0; i < function.results.size(); ++i)
       flows.emplace(function.results[i], results[i]);

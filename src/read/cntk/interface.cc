@@ -1,11 +1,7 @@
 #include "read/cntk/interface.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <map>
 
-#include "read/cntk/prediction.h"
 #include "read/cntk/schedule.h"
 #include "support/suggest.h"
 
@@ -13,17 +9,10 @@ namespace cellfuse::cntk {
 namespace {
 
 std::string listOf(const Variables& variables) {
-  constexpr size_t kMostListed = 12;
   Strings names;
-  for (const Variable* variable : variables) {
-    if (names.size() == kMostListed) {
-      names.push_back(fmt::format("and {} more", variables.size() - kMostListed));
-      break;
-    }
-    names.push_back(variable->name.empty() ? variable->uid
-                                           : fmt::format("{} ({})", variable->name, variable->uid));
-  }
-  return fmt::to_string(fmt::join(names, ", "));
+  for (const Variable* v : variables)
+    names.push_back(v->name.empty() ? v->uid : fmt::format("{} ({})", v->name, v->uid));
+  return listed(names, kNamesShown);
 }
 
 bool isInBlock(const Variable& variable) {
@@ -67,8 +56,7 @@ Variable* lookUp(Network& network, const std::string& text) {
 }
 
 Variables ownOutputs(Network& network, std::vector<Diagnostic>& warnings) {
-  if (network.root->results.empty())
-    reject(Reason::MalformedModel, network.root->uid, "the model has no outputs");
+  if (network.root->results.empty()) malformedAt(network.root->uid, "the model has no outputs");
   if (!isRootedAtLoss(network)) return network.root->results;
   const Predictions predictions = findPredictions(network);
   if (!predictions.areCertain) {
@@ -91,10 +79,7 @@ Variables ownOutputs(Network& network, std::vector<Diagnostic>& warnings) {
 Variables neededInputs(Network& network, const Variables& outputs, const VariableSet& cuts) {
   Variables sources;
   for (const Variable* output : outputs) sources.push_back(output->source);
-  VariableSet read(sources.begin(), sources.end());
-  for (const Group& group : schedule(sources, [&](const Variable* v) { return cuts.contains(v); }))
-    for (const Function* function : group.functions)
-      for (const Variable* input : function->inputs) read.insert(input->source);
+  const VariableSet read = variablesBehind(sources, cuts);
   Variables inputs;
   for (Variable& variable : network.variables)
     if (variable.kind == Variable::Kind::Input && read.contains(&variable) &&

@@ -1,6 +1,5 @@
 #include "read/cntk/network.h"
 
-#include <algorithm>
 #include <ranges>
 
 namespace cellfuse::cntk {
@@ -11,7 +10,7 @@ enum VariableCode : uint8_t { kInput = 0, kParameter = 2, kConstant = 3, kPlaceh
 template <class T>
 T required(std::optional<T> value, const Location& where, std::string_view key) {
   if (value) return std::move(*value);
-  reject(Reason::MalformedModel, where, "the entry '{}' is missing or damaged", key);
+  malformedAt(where, "the entry '{}' is missing or damaged", key);
 }
 
 Declaration declarationOf(const Dictionary& entries) {
@@ -38,8 +37,8 @@ class Parser {
     if (model["Learners"])
       reject(refuse(Reason::UnknownFormat, {}, "the file is a CNTK trainer's state, not its model")
                  .note("the model is the file of the same name without .ckp"));
-    const auto functions = listed(model, "primitive_functions");
-    const auto variables = listed(model, "inputs");
+    const auto functions = dictionariesAt(model, "primitive_functions");
+    const auto variables = dictionariesAt(model, "inputs");
     for (const Dictionary& entries : functions) addFunction(entries);
     for (size_t i = 0; i < functions.size(); ++i) addResults(network_->functions[i], functions[i]);
     for (const Dictionary& entries : variables) addVariable(entries);
@@ -57,7 +56,7 @@ class Parser {
   }
 
  private:
-  static std::vector<Dictionary> listed(const Dictionary& model, std::string_view key) {
+  static std::vector<Dictionary> dictionariesAt(const Dictionary& model, std::string_view key) {
     std::vector<Dictionary> dictionaries;
     for (const Entry& entry : required(model[key].list(), {}, key))
       dictionaries.push_back(required(entry.dictionary(), {}, key));
@@ -68,7 +67,7 @@ class Parser {
     Function& function = network_->functions.emplace_back();
     function.uid = required(entries["uid"].text(), {}, "uid");
     if (!functionByUid_.emplace(function.uid, &function).second)
-      reject(Reason::MalformedModel, function.uid, "two functions have this uid");
+      malformedAt(function.uid, "two functions have this uid");
     function.name = entries["name"].text().value_or("");
     if (entries["type"].text() == "UserDefinedFunction") {
       function.opName = "UserDefinedFunction";
@@ -131,7 +130,7 @@ class Parser {
     const int64_t code = required(entries["kind"].integer(), uid, "kind");
     if (Variable* known = find(uid)) {
       // A placeholder with a result's uid stands for that result.
-      if (code != kPlaceholder) reject(Reason::MalformedModel, uid, "two variables have this uid");
+      if (code != kPlaceholder) malformedAt(uid, "two variables have this uid");
       known->declared = declarationOf(entries);
       return;
     }
@@ -144,7 +143,7 @@ class Parser {
     variable.kind = Variable::Kind::Input;
     if (code == kInput || code == kPlaceholder) return;
     if (code != kParameter && code != kConstant)
-      reject(Reason::MalformedModel, uid, "no variable is of kind {}", code);
+      malformedAt(uid, "no variable is of kind {}", code);
     variable.kind = code == kParameter ? Variable::Kind::Parameter : Variable::Kind::Constant;
     variable.value = tensorOf(required(entries["value"].array(), uid, "value"), uid);
     // Inference may have regrouped the variable's axes after its value was made.
@@ -160,15 +159,15 @@ class Parser {
              "only dense weights of float16, float32 or float64 are supported");
     const DType stored = dtype == DType::F16 ? DType::F32 : dtype;
     const std::optional<int64_t> count = checkedElementCount(array.shape);
-    if (!count) reject(Reason::MalformedModel, where, "the weight's shape is impossible");
+    if (!count) malformedAt(where, "the weight's shape is impossible");
     const size_t size = byteSizeOf(stored, *count);
     if (array.elements.empty()) {
       array.elements = container_.trailingData.substr(0, size);
       container_.trailingData.remove_prefix(array.elements.size());
     }
     if (array.elements.size() != size)
-      reject(Reason::MalformedModel, where, "the weight has {} bytes, and its shape needs {}",
-             array.elements.size(), size);
+      malformedAt(where, "the weight has {} bytes, and its shape needs {}", array.elements.size(),
+                  size);
     return Tensor::view(stored, array.shape, array.elements, file_.owner).cast(dtype);
   }
 
@@ -177,7 +176,7 @@ class Parser {
     for (const Entry& entry : required(entries[key].list(), function.uid, key)) {
       const std::string uid = required(entry.text(), function.uid, key);
       if (!variables.emplace_back(find(uid)))
-        reject(Reason::MalformedModel, function.uid, "the model has no variable {}", uid);
+        malformedAt(function.uid, "the model has no variable {}", uid);
     }
     return variables;
   }
@@ -191,7 +190,7 @@ class Parser {
     const std::string uid = required(composite["root"].text(), where, "root");
     const auto found = functionByUid_.find(uid);
     if (found != functionByUid_.end()) return found->second;
-    reject(Reason::MalformedModel, where, "the model has no function {}", uid);
+    malformedAt(where, "the model has no function {}", uid);
   }
 
   Function* bodyOf(const Function& block, const Dictionary& entries) const {
@@ -206,10 +205,10 @@ class Parser {
     const Variables outer =
         variablesAt(block, entries, "block_function_composite_arguments_map_values");
     if (inner.size() != outer.size() || body->results.size() != block.results.size())
-      reject(Reason::MalformedModel, block.uid, "the block does not fit its body");
+      malformedAt(block.uid, "the block does not fit its body");
     for (size_t i = 0; i < inner.size(); ++i) {
       if (inner[i]->kind != Variable::Kind::Input)
-        reject(Reason::MalformedModel, block.uid, "the block cannot bind {}", inner[i]->uid);
+        malformedAt(block.uid, "the block cannot bind {}", inner[i]->uid);
       inner[i]->kind = Variable::Kind::Argument;
       standsFor_[inner[i]] = outer[i];
     }
@@ -224,7 +223,7 @@ class Parser {
       while (!path.back()->source && standsFor_.contains(path.back())) {
         path.push_back(standsFor_[path.back()]);
         if (path.size() > network_->variables.size())
-          reject(Reason::MalformedModel, variable.uid, "the variable stands for itself");
+          malformedAt(variable.uid, "the variable stands for itself");
       }
       Variable* source = path.back()->source ? path.back()->source : path.back();
       for (Variable* step : path) step->source = source;

@@ -1,28 +1,19 @@
-#include "read/cntk/prediction.h"
-
 #include <algorithm>
 
+#include "read/cntk/interface.h"
 #include "read/cntk/schedule.h"
+#include "support/words.h"
 
 namespace cellfuse::cntk {
 namespace {
 
 // As primitives or as blocks.
-constexpr std::string_view kLosses[] = {"BinaryCrossEntropy",
-                                        "ClassificationError",
-                                        "CrossEntropyWithSoftmax",
-                                        "EditDistanceError",
-                                        "ForwardBackward",
-                                        "LambdaRank",
-                                        "LatticeSequenceWithSoftmax",
-                                        "Logistic",
-                                        "NDCG",
-                                        "SquaredError",
-                                        "WeightedBinaryCrossEntropy"};
+constexpr std::string_view kLosses =
+    "BinaryCrossEntropy ClassificationError CrossEntropyWithSoftmax EditDistanceError "
+    "ForwardBackward LambdaRank LatticeSequenceWithSoftmax Logistic NDCG SquaredError "
+    "WeightedBinaryCrossEntropy";
 
-bool isLoss(const Function* function) {
-  return function && std::ranges::count(kLosses, function->opName) > 0;
-}
+bool isLoss(const Function* function) { return function && hasWord(kLosses, function->opName); }
 
 /// Unlike a block, it cannot be converted, so it is never wanted beside a prediction.
 bool isPrimitiveLoss(const Function* function) {
@@ -35,38 +26,19 @@ bool isAggregate(const Variable* variable) {
          (variable->name == "aggregateLoss" || variable->name == "aggregateEvalMetric");
 }
 
-/// Follows the primitives' edges, forwards or backwards.
-class Reach {
- public:
-  explicit Reach(const Network& network) {
-    for (const Function& function : network.functions)
-      if (function.op != Primitive::Block && function.op != Primitive::Combine)
-        for (const Variable* input : function.inputs) users_[input->source].push_back(&function);
-  }
-
-  VariableSet after(std::vector<const Variable*> pending) {
-    VariableSet reached(pending.begin(), pending.end());
-    while (!pending.empty()) {
-      const Functions& users = users_[pending.back()];
-      pending.pop_back();
-      for (const Function* user : users)
-        for (const Variable* result : user->results)
-          if (reached.insert(result).second) pending.push_back(result);
-    }
-    return reached;
-  }
-
-  static VariableSet before(const Variables& variables) {
-    VariableSet reached(variables.begin(), variables.end());
-    for (const Group& group : schedule(variables, [](const Variable*) { return false; }))
-      for (const Function* function : group.functions)
-        for (const Variable* input : function->inputs) reached.insert(input->source);
-    return reached;
-  }
-
- private:
-  std::unordered_map<const Variable*, Functions> users_;
-};
+/// `pending`, and all that primitives compute from them.
+VariableSet variablesAfter(const Network& network, std::vector<const Variable*> pending) {
+  std::unordered_map<const Variable*, Functions> users;
+  for (const Function& function : network.functions)
+    if (function.op != Primitive::Block && function.op != Primitive::Combine)
+      for (const Variable* input : function.inputs) users[input->source].push_back(&function);
+  VariableSet reached(pending.begin(), pending.end());
+  for (size_t next = 0; next < pending.size(); ++next)
+    for (const Function* user : users[pending[next]])
+      for (const Variable* result : user->results)
+        if (reached.insert(result).second) pending.push_back(result);
+  return reached;
+}
 
 std::vector<const Variable*> ofKind(const Network& network, Variable::Kind kind) {
   std::vector<const Variable*> variables;
@@ -88,7 +60,7 @@ std::vector<const Variable*> labelsOf(const Network& network, const VariableSet&
         }))
       layers.push_back(function.results.front());
   }
-  const VariableSet features = Reach::before(layers);
+  const VariableSet features = variablesBehind(layers);
   std::vector<const Variable*> labels = ofKind(network, Variable::Kind::Input);
   std::erase_if(labels, [&](const Variable* input) { return features.contains(input); });
   return labels;
@@ -105,23 +77,22 @@ bool isRootedAtLoss(const Network& network) {
 
 Predictions findPredictions(const Network& network) {
   // A trainer that was given the model lists its outputs beside the loss and the metric.
-  Variables listed = network.root->results;
+  Variables offered = network.root->results;
   for (const Variable* output : network.root->results) {
-    if (isAggregate(output) || isLoss(output->producer)) std::erase(listed, output);
+    if (isAggregate(output) || isLoss(output->producer)) std::erase(offered, output);
     if (isAggregate(output))
-      for (const Variable* summed : output->producer->inputs) std::erase(listed, summed);
+      for (const Variable* summed : output->producer->inputs) std::erase(offered, summed);
   }
-  Reach reach(network);
-  const VariableSet learned = reach.after(ofKind(network, Variable::Kind::Parameter));
-  const VariableSet fed = reach.after(ofKind(network, Variable::Kind::Input));
-  const VariableSet labelled = reach.after(labelsOf(network, learned, fed));
+  const VariableSet learned = variablesAfter(network, ofKind(network, Variable::Kind::Parameter));
+  const VariableSet fed = variablesAfter(network, ofKind(network, Variable::Kind::Input));
+  const VariableSet labelled = variablesAfter(network, labelsOf(network, learned, fed));
   const auto isPrediction = [&](const Variable* variable) {
     return learned.contains(variable->source) && fed.contains(variable->source) &&
            !labelled.contains(variable->source);
   };
-  if (std::ranges::any_of(listed, isPrediction)) {
-    std::erase_if(listed, [&](const Variable* v) { return labelled.contains(v->source); });
-    return {listed, true};
+  if (std::ranges::any_of(offered, isPrediction)) {
+    std::erase_if(offered, [&](const Variable* v) { return labelled.contains(v->source); });
+    return {offered, true};
   }
 
   // Otherwise it is what a known loss reads, or else what first meets the labels.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <map>
-
 #include <ranges>
+
 #include "ir/size_names.h"
 #include "ops/infer/infer.h"
 #include "read/cntk/importer.h"

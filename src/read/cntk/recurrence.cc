@@ -1,8 +1,7 @@
-#include "read/cntk/recurrence.h"
-
 #include <algorithm>
 
 #include "ir/indexing.h"
+#include "read/cntk/importer.h"
 #include "read/cntk/ops/lowering.h"
 
 namespace cellfuse::cntk {
@@ -85,7 +84,7 @@ class Recurrence {
     if (delays_.empty()) cycleWithoutDelay(*cycle_.front());
     looksBack_ = delays_.front()->op == Primitive::PastValue;
     for (const Function* delay : delays_) {
-      const Call call(b_, *delay, {});
+      const Call call{b_, *delay};
       if (delay->inputs.size() != 2 || offsetOf(*delay) < 1)
         call.malformed("it needs two operands and an offset of 1 or more");
       if (delay->op != delays_.front()->op)
@@ -106,8 +105,8 @@ class Recurrence {
   }
 
   [[noreturn]] static void cycleWithoutDelay(const Function& function) {
-    reject(Reason::MalformedModel, function.location(),
-           "the function depends on itself with no PastValue or FutureValue between");
+    malformedAt(function.location(),
+                "the function depends on itself with no PastValue or FutureValue between");
   }
 
   void findSequences() {
@@ -161,16 +160,14 @@ class Recurrence {
       const Function& function = *group.functions.front();
       if (group.isCycle && isCut == isDelayed) cycleWithoutDelay(function);
       if (group.isCycle)
-        reject(Reason::MalformedModel, function.location(),
-               "the file gives no shape for the state of this recurrence");
+        malformedAt(function.location(),
+                    "the file gives no shape for the state of this recurrence");
       Flows operands;
       for (const Variable* input : function.inputs) operands.push_back(flowOf(input->source, step));
-      Flows results = operands;
-      if (!function.isDelay()) {
-        Call call(b, function, std::move(operands));
-        call.isStep = true;
-        results = cntk::lower(std::move(call));
-      }
+      const Flows results =
+          function.isDelay()
+              ? operands
+              : cntk::lower({.b = b, .function = function, .operands = operands, .isStep = true});
       for (size_t i = 0; i < function.results.size(); ++i) {
         if (results[i].dynamicRank != kBatch)
           reject(Reason::UnsupportedFeature, function.location(),
@@ -215,8 +212,8 @@ class Recurrence {
     value = initial.dynamicRank == kBatch ? spread(b_, value, sizes)
                                           : b_.add(Op::Expand, {value, b_.shapeFrom(sizes)});
     if (value->rank() < 0)
-      reject(Reason::MalformedModel, delay.location(), "the initial state {} does not fit {}",
-             initial.value->shape().str(), state.value->shape().str());
+      malformedAt(delay.location(), "the initial state {} does not fit {}",
+                  initial.value->shape().str(), state.value->shape().str());
     return value;
   }
 

@@ -77,4 +77,12 @@ std::vector<Group> schedule(const Variables& wanted,
   return std::move(scheduler.groups);
 }
 
+VariableSet variablesBehind(const Variables& wanted, const VariableSet& given) {
+  VariableSet read(wanted.begin(), wanted.end());
+  for (const Group& group : schedule(wanted, [&](const Variable* v) { return given.contains(v); }))
+    for (const Function* function : group.functions)
+      for (const Variable* input : function->inputs) read.insert(input->source);
+  return read;
+}
+
 }  // namespace cellfuse::cntk

@@ -21,4 +21,7 @@ struct Group {
 std::vector<Group> schedule(const Variables& wanted,
                             const std::function<bool(const Variable*)>& isGiven);
 
+/// `wanted`, and the variables that those primitives read.
+VariableSet variablesBehind(const Variables& wanted, const VariableSet& given = {});
+
 }  // namespace cellfuse::cntk

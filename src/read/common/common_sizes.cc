@@ -1,7 +1,9 @@
 #include "read/common/common_sizes.h"
 
 namespace cellfuse {
+namespace {
 
+/// The constant sizes on which two shapes agree.
 Shape commonSizes(const Shape& a, const Shape& b) {
   if (!a.hasRank() || a.rank() != b.rank()) return {};
   Dims dims(a.rank());
@@ -9,6 +11,8 @@ Shape commonSizes(const Shape& a, const Shape& b) {
     if (a[i].isConstant() && a[i] == b[i]) dims[i] = a[i];
   return dims;
 }
+
+}  // namespace
 
 bool widenState(Type& assumed, const Type& found) {
   const Type before = assumed;

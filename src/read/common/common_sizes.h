@@ -4,9 +4,6 @@
 
 namespace cellfuse {
 
-/// The constant sizes on which two shapes agree.
-Shape commonSizes(const Shape& a, const Shape& b);
-
 /// Widens the type that a loop's state is assumed to have, so that it holds `found` too. Returns
 /// whether it changed. A list that is still blank has no say in the shape of its entries.
 bool widenState(Type& assumed, const Type& found);

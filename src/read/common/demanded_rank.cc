@@ -1,5 +1,3 @@
-#include "read/common/demanded_rank.h"
-
 #include <algorithm>
 #include <deque>
 #include <unordered_set>
@@ -7,6 +5,7 @@
 #include "ir/control_flow.h"
 #include "ops/traits.h"
 #include "ops/views.h"
+#include "read/common/inputs.h"
 
 namespace cellfuse {
 namespace {

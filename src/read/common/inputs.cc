@@ -8,9 +8,7 @@
 #include "ir/verify.h"
 #include "ops/infer/equal_sizes.h"
 #include "ops/infer/infer.h"
-#include "read/common/demanded_rank.h"
 #include "read/common/rejection.h"
-#include "support/suggest.h"
 
 namespace cellfuse {
 namespace {
@@ -24,12 +22,32 @@ bool contradicts(const Shape& requested, const Shape& declared) {
   return requested.rank() != declared.rank();
 }
 
-bool settleRank(Value* input, Port& port) {
-  const std::optional<int> rank = demandedRank(input);
-  if (!rank) return false;
-  input->setType({input->dtype(), Shape::ofRank(*rank)});
-  port.declared = input->type();
-  return true;
+/// Gives each tensor input of unknown rank the rank that its uses demand, and infers the graph.
+/// An input whose uses do not settle it is refused, with the option to give.
+void settleInputRanks(Graph& graph) {
+  const Values& inputs = graph.body().arguments();
+  // One input's rank may settle another's, as when the two are concatenated.
+  for (bool settled = true; settled;) {
+    inferGraph(graph);
+    settled = false;
+    for (Value* input : inputs) {
+      const std::optional<int> rank = lacksRank(input) ? demandedRank(input) : std::nullopt;
+      if (!rank) continue;
+      input->setType({input->dtype(), Shape::ofRank(*rank)});
+      graph.inputs[input->index()].declared = input->type();
+      settled = true;
+    }
+  }
+  const auto unsettled = std::ranges::find_if(inputs, lacksRank);
+  if (unsettled == inputs.end()) return;
+
+  Refusal refusal = refuse(Reason::UnknownRank, graph.inputs[(*unsettled)->index()].name,
+                           "neither the file nor its uses settle the rank of this input");
+  for (const Value* input : inputs | std::views::filter(lacksRank))
+    refusal.advise(
+        fmt::format("give its shape, as in --shape {0}=B,T,40, or --shape {0}= for a scalar",
+                    graph.inputs[input->index()].name));
+  reject(refusal);
 }
 
 }  // namespace
@@ -75,37 +93,13 @@ void checkShapeNames(const Graph& graph, const ReadOptions& options) {
   for (const InputShape& requested : options.shapes) {
     if (std::ranges::find(graph.inputs, requested.name, &Port::name) != graph.inputs.end())
       continue;
-    std::string names;
-    Suggestions suggestions(requested.name);
-    for (const Port& port : graph.inputs) {
-      names += (names.empty() ? "" : ", ") + port.name;
-      suggestions.consider(port.name);
-    }
-    reject(suggestions.addTo(
+    Strings names;
+    for (const Port& port : graph.inputs) names.push_back(port.name);
+    reject(suggesting(
+        requested.name, names,
         refuse(Reason::UnknownTensor, requested.name, "--shape names no input of the model")
-            .note(names.empty() ? "it has no inputs" : "its inputs are " + names)));
+            .note(names.empty() ? "it has no inputs" : "its inputs are " + listed(names))));
   }
-}
-
-void settleInputRanks(Graph& graph) {
-  const Values& inputs = graph.body().arguments();
-  // One input's rank may settle another's, as when the two are concatenated.
-  for (bool settled = true; settled;) {
-    inferGraph(graph);
-    settled = false;
-    for (Value* input : inputs)
-      if (lacksRank(input)) settled |= settleRank(input, graph.inputs[input->index()]);
-  }
-  const auto unsettled = std::ranges::find_if(inputs, lacksRank);
-  if (unsettled == inputs.end()) return;
-
-  Refusal refusal = refuse(Reason::UnknownRank, graph.inputs[(*unsettled)->index()].name,
-                           "neither the file nor its uses settle the rank of this input");
-  for (const Value* input : inputs | std::views::filter(lacksRank))
-    refusal.advise(
-        fmt::format("give its shape, as in --shape {0}=B,T,40, or --shape {0}= for a scalar",
-                    graph.inputs[input->index()].name));
-  reject(refusal);
 }
 
 void finishReading(Graph& graph, const ReadOptions& options) {

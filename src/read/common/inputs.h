@@ -22,11 +22,12 @@ Shape withOwnSymbols(const Shape& declared, const Graph& graph, const ReadOption
 /// Refuses a requested shape that names none of the graph's inputs.
 void checkShapeNames(const Graph& graph, const ReadOptions& options);
 
-/// Gives each tensor input of unknown rank the rank that its uses demand, and infers the graph.
-/// An input whose uses do not settle it is refused, with the option to give.
-void settleInputRanks(Graph& graph);
-
-/// A reader's last step: checkShapeNames, settleInputRanks, the verifier and uniteEqualSizes.
+/// A reader's last step: checkShapeNames, ranks for inputs that lack one, the verifier and
+/// uniteEqualSizes.
 void finishReading(Graph& graph, const ReadOptions& options);
+
+/// The one rank that `value` can have if the graph is to run, judging by what is computed from it.
+/// Nothing if its uses allow several. The graph's types must be inferred.
+std::optional<int> demandedRank(const Value* value);
 
 }  // namespace cellfuse

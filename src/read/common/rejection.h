@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/attributes.h"
 #include "support/limits.h"
 
 // A reader refuses by throwing, and readModel turns that into a Result. Nearly every line of a
@@ -27,6 +28,11 @@ template <class... Args>
 }
 
 template <class... Args>
+[[noreturn]] void malformedAt(Location where, fmt::format_string<Args...> text, Args&&... args) {
+  reject(Reason::MalformedModel, std::move(where), text, std::forward<Args>(args)...);
+}
+
+template <class... Args>
 [[noreturn]] void unsupported(fmt::format_string<Args...> text, Args&&... args) {
   reject(Reason::UnsupportedFeature, {}, text, std::forward<Args>(args)...);
 }
@@ -48,5 +54,12 @@ T orThrow(Result<T> result) {
   if (!result) reject(result.error());
   return *std::move(result);
 }
+
+/// "a, b, c", with "and 5 more" in place of all but the first `most`.
+std::string listed(Strings names, size_t most = SIZE_MAX);
+inline constexpr size_t kNamesShown = 12;
+
+/// Says which of `names` someone may have meant by `typed`, if any is close.
+Refusal suggesting(std::string_view typed, const Strings& names, Refusal refusal);
 
 }  // namespace cellfuse

@@ -39,6 +39,9 @@ class Config {
   const Config* find(std::string_view key) const;
   void set(std::string key, Config value);
 
+  /// What a NumPy array or scalar holds, which Keras saves inside an object. Any other is itself.
+  const Config& unwrapped() const { return has("config") ? (*this)["config"].at("value") : *this; }
+
   int64_t integer() const;
   double real() const;
   const std::string& text() const;

@@ -8,7 +8,6 @@
 #include "read/common/inputs.h"
 #include "read/keras/files/saved_keras.h"
 #include "read/keras/topology.h"
-#include "support/suggest.h"
 
 namespace cellfuse {
 namespace {
@@ -81,7 +80,7 @@ class ModelReader {
  private:
   /// A layer's name, with _1, _2, ... for its further results.
   Endpoint endpointNamed(const std::string& name) const {
-    const auto names = outputNames(topology_.outputs());
+    Strings names = outputNames(topology_.outputs());
     if (const auto own = std::ranges::find(names, name); own != names.end()) {
       const Endpoint endpoint = topology_.outputs()[own - names.begin()];
       return {endpoint.node, std::max(endpoint.index, 0)};
@@ -95,14 +94,12 @@ class ModelReader {
         found = std::ranges::find(nodes, name.substr(0, cut), &Topology::Node::name);
     }
     if (found != nodes.end()) return {static_cast<int>(found - nodes.begin()), index};
-    std::string layers;
-    for (const auto& child : saved_.model->children)
-      layers += (layers.empty() ? "" : ", ") + child.layer->name;
-    Suggestions suggestions(name);
-    for (const std::string& output : names) suggestions.consider(output);
-    for (const Topology::Node& node : nodes) suggestions.consider(node.name);
-    reject(suggestions.addTo(refuse(Reason::UnknownTensor, name, "the model has no such layer")
-                                 .note("its layers are " + layers)));
+    Strings layers;
+    for (const auto& child : saved_.model->children) layers.push_back(child.layer->name);
+    for (const Topology::Node& node : nodes) names.push_back(node.name);
+    reject(suggesting(name, names,
+                      refuse(Reason::UnknownTensor, name, "the model has no such layer")
+                          .note("its layers are " + listed(layers))));
   }
 
   std::vector<Endpoint> endpointsNamed(const Strings& names) const {
@@ -186,9 +183,7 @@ class ModelReader {
 
   /// What the part that is cut away computes, if that part can be converted.
   Type typeAtCut(const std::string& name) const {
-    ReadOptions upstream;
-    upstream.outputs = {name};
-    upstream.resetState = true;
+    const ReadOptions upstream{.outputs = {name}, .resetState = true};
     try {
       return ModelReader(saved_, upstream).read().graph->body().results()[0]->type();
     } catch (const Refused&) {

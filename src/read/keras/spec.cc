@@ -62,7 +62,9 @@ class Describer {
       spec.misfit = misfitOfLayer(entry, spec.className, version_);
       if (!spec.misfit) spec.kind = namesake;
     }
-    if (spec.isModel() && !isGraphOfLayers(spec)) spec.kind = nullptr;
+    // A subclass of Model has its layers in its code, not in the file.
+    if (spec.isModel() && !config.is(Config::Kind::List) && !config.has("layers"))
+      spec.kind = nullptr;
     if (!spec.kind) return;
     if (spec.kind->slots) spec.slots = spec.kind->slots(spec, version_);
 
@@ -77,11 +79,6 @@ class Describer {
       add(spec, "forward_layer", config.at("layer"));
       add(spec, "backward_layer", backward.isNull() ? config.at("layer") : backward);
     }
-  }
-
-  /// A subclass of Model has its layers in its code, not in the file.
-  static bool isGraphOfLayers(const LayerSpec& spec) {
-    return spec.isModel() && (spec.config().is(Config::Kind::List) || spec.config().has("layers"));
   }
 
   void add(LayerSpec& parent, std::string attribute, const Config& entry) {

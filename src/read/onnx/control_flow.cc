@@ -21,9 +21,8 @@ void checkSignature(const Builder& b, const SourceNode& node, const onnx::GraphP
   const bool inputsFit =
       graph.input_size() >= inputs && graph.input_size() <= inputs + graph.initializer_size();
   if (inputsFit && graph.output_size() == outputs) return;
-  reject(Reason::MalformedModel, b.loc(),
-         "{} needs a subgraph with {} inputs and {} outputs, but it has {} and {}", node.op, inputs,
-         outputs, graph.input_size(), graph.output_size());
+  malformedAt(b.loc(), "{} needs a subgraph with {} inputs and {} outputs, but it has {} and {}",
+              node.op, inputs, outputs, graph.input_size(), graph.output_size());
 }
 
 /// Sizes are left to inference, which runs when the body is complete.
@@ -33,9 +32,7 @@ Type rankOnly(const Value* value, int droppedAxes = 0) {
           value->type().kind};
 }
 
-Value* asScalar(Builder& b, Value* value) {
-  return !value || value->rank() == 0 ? value : b.add(Op::Reshape, {value, b.ints({})});
-}
+Value* asScalar(Builder& b, Value* value) { return value ? b.reshape(value, {}) : nullptr; }
 
 Values addIf(Builder& b, const SourceNode& node, const onnx::NodeProto& proto,
              const InlineSubgraph& inlineSubgraph) {
@@ -77,8 +74,7 @@ Ints perSequence(const Builder& b, const SourceNode& node, const char* name, siz
   Ints entries = node.attrs.getInts(name);
   if (entries.empty()) entries.resize(count);
   if (entries.size() != count)
-    reject(Reason::MalformedModel, b.loc(), "{} has {} entries for {} sequences", name,
-           entries.size(), count);
+    malformedAt(b.loc(), "{} has {} entries for {} sequences", name, entries.size(), count);
   return entries;
 }
 
@@ -89,7 +85,7 @@ int scanAxis(const Builder& b, int64_t axis, int rank) {
         refuse(Reason::UnknownRank, b.loc(), "Scan uses axis {} of a tensor of unknown rank", axis)
             .advise("give the shapes of the model's inputs with --shape"));
   if (const auto normalized = normalizeAxis(axis, rank)) return *normalized;
-  reject(Reason::MalformedModel, b.loc(), "Scan uses axis {} of a tensor of rank {}", axis, rank);
+  malformedAt(b.loc(), "Scan uses axis {} of a tensor of rank {}", axis, rank);
 }
 
 Values scanAlongAxes(Builder& b, const SourceNode& node, const onnx::GraphProto& graph,
@@ -158,9 +154,8 @@ Values addScan(Builder& b, const SourceNode& node, const onnx::GraphProto& graph
   const int64_t operands = std::ssize(node.operands) - (batched ? 1 : 0);
   const int64_t sequences = node.attrs.getInt("num_scan_inputs");
   if (sequences < 1 || sequences > operands || node.resultCount < operands - sequences)
-    reject(Reason::MalformedModel, b.loc(),
-           "num_scan_inputs is {}, which does not fit {} inputs and {} outputs", sequences,
-           operands, node.resultCount);
+    malformedAt(b.loc(), "num_scan_inputs is {}, which does not fit {} inputs and {} outputs",
+                sequences, operands, node.resultCount);
   checkSignature(b, node, graph, operands, node.resultCount);
   const Step step = [&](Builder& inner, const Values& arguments) {
     return inlineSubgraph(inner, graph, arguments);
@@ -199,7 +194,7 @@ Values ControlFlowReader::addLoop(Builder& b, const SourceNode& node, const onnx
   Values operands = node.operands;
   operands.resize(std::max<size_t>(operands.size(), 2));
   if (node.resultCount < std::ssize(operands) - 2)
-    reject(Reason::MalformedModel, b.loc(), "Loop has fewer outputs than states");
+    malformedAt(b.loc(), "Loop has fewer outputs than states");
   checkSignature(b, node, body, std::ssize(operands), node.resultCount + 1);
   for (const int i : {0, 1}) operands[i] = asScalar(b, operands[i]);
 

@@ -40,18 +40,16 @@ void bindAttributes(NodeProtos& nodes, const onnx::FunctionProto& function,
 
 }  // namespace
 
-Functions Functions::of(const onnx::ModelProto& model) {
-  Functions functions;
+Functions::Functions(const onnx::ModelProto& model) {
   for (const auto& function : model.functions()) {
     const std::string domain = canonicalDomain(function.domain());
     // A function cannot redefine a standard operator.
     if (domain.empty() && onnx_format::schemaOf(function.name(), onnx_format::newestOpset()))
       continue;
-    functions.byName_[{domain, function.name(), function.overload()}] = &function;
+    byName_[{domain, function.name(), function.overload()}] = &function;
   }
   Extents known;
-  functions.measure(model.graph().node(), 0, known);
-  return functions;
+  measure(model.graph().node(), 0, known);
 }
 
 const onnx::FunctionProto* Functions::calledBy(const onnx::NodeProto& node) const {
@@ -79,8 +77,7 @@ Functions::Extent Functions::measure(const NodeProtos& nodes, int depth, Extents
       const auto [entry, isNew] = known.try_emplace(function);
       if (isNew) entry->second = measure(function->node(), depth + 1, known);
       if (!entry->second)
-        reject(Reason::MalformedModel, labelOf(node), "the function {} is recursive",
-               function->name());
+        malformedAt(labelOf(node), "the function {} is recursive", function->name());
       include(*entry->second);
     }
     if (total.depth > kDeepestNesting) tooDeep();

@@ -19,7 +19,7 @@ inline std::string canonicalDomain(const std::string& domain) {
 class Functions {
  public:
   /// Refuses recursion, and calls that would expand to an unreasonable number of nodes.
-  static Functions of(const onnx::ModelProto& model);
+  explicit Functions(const onnx::ModelProto& model);
 
   /// Null if the node is not a call.
   const onnx::FunctionProto* calledBy(const onnx::NodeProto& node) const;

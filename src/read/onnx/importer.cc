@@ -94,10 +94,7 @@ Type Scope::declaredType(const std::string& name) const {
 Opsets Importer::importOpsets(
     const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports) {
   Opsets opsets;
-  for (const auto& import : imports) {
-    const std::string domain = canonicalDomain(import.domain());
-    opsets[domain] = import.version();
-  }
+  for (const auto& import : imports) opsets[canonicalDomain(import.domain())] = import.version();
   if (const auto found = opsets.find(""); found != opsets.end()) {
     if (found->second < onnx_format::kOldestReadOpset || found->second > onnx_format::newestOpset())
       unsupported("it uses opset {}; cellfuse reads {} to {}", found->second,
@@ -126,7 +123,7 @@ Value* Importer::resolve(const std::string& name, Scope& scope, const Location& 
     if (constant->name.empty()) constant->name = name;
     return level->values[name] = constant;
   }
-  reject(Reason::MalformedModel, user, "nothing defines '{}'", name);
+  malformedAt(user, "nothing defines '{}'", name);
 }
 
 Values Importer::importNodes(Builder& b, const NodeProtos& nodes,
@@ -147,7 +144,7 @@ Values Importer::importNodes(Builder& b, const NodeProtos& nodes,
   Values values;
   for (const std::string& name : wanted) {
     Value* value = resolve(name, scope, owner);
-    if (!value) reject(Reason::MalformedModel, owner, "the output '{}' has no value", name);
+    if (!value) malformedAt(owner, "the output '{}' has no value", name);
     values.push_back(value);
   }
   return values;
@@ -175,7 +172,7 @@ Values Importer::importNode(Builder& b, const onnx::NodeProto& node, Scope& scop
 
   const auto opset = scope.opsets->find("");
   if (opset == scope.opsets->end())
-    reject(Reason::MalformedModel, b.loc(), "the model does not say which opset it uses");
+    malformedAt(b.loc(), "the model does not say which opset it uses");
   const Schema* schema = schemaFor(node.op_type(), opset->second);
   if (!schema) {
     if (!onnx::checker::check_is_experimental_op(node))
@@ -187,8 +184,7 @@ Values Importer::importNode(Builder& b, const onnx::NodeProto& node, Scope& scop
   SourceNode source{node.op_type(), std::max(opset->second, schema->since), std::move(operands),
                     resultCountOf(node, *schema)};
   if (const auto misfit = misfitOf(node, source, *schema))
-    reject(Reason::MalformedModel, b.loc(), "{} of opset {} {}", node.op_type(), opset->second,
-           *misfit);
+    malformedAt(b.loc(), "{} of opset {} {}", node.op_type(), opset->second, *misfit);
   if (source.op == "Constant") return {b.constant(constantOf(node, b.loc()))};
   source.attrs = attributesOf(node, b.loc());
   for (const AttributeProto& attribute : node.attribute())
@@ -206,8 +202,8 @@ Values Importer::importCall(Builder& b, const onnx::NodeProto& call, const Value
                             const Scope& scope) {
   const onnx::FunctionProto& function = *functions_.calledBy(call);
   if (call.input_size() > function.input_size() || call.output_size() > function.output_size())
-    reject(Reason::MalformedModel, b.loc(),
-           "the call has more inputs or outputs than the function {}", function.name());
+    malformedAt(b.loc(), "the call has more inputs or outputs than the function {}",
+                function.name());
   Opsets opsets = importOpsets(function.opset_import());
   opsets.insert(scope.opsets->begin(), scope.opsets->end());
   Scope inner{.opsets = &opsets, .prefix = b.loc() + "/"};
@@ -234,8 +230,8 @@ Values Importer::importForeign(Builder& b, const onnx::NodeProto& node, const Va
                                Scope& scope) {
   ForeignOp foreign{canonicalDomain(node.domain()), node.op_type(), node.overload()};
   if (!scope.opsets->contains(foreign.domain))
-    reject(Reason::MalformedModel, b.loc(), "the model does not import the domain {} of {}",
-           foreign.domain, foreign.name);
+    malformedAt(b.loc(), "the model does not import the domain {} of {}", foreign.domain,
+                foreign.name);
   Regions regions;
   for (const AttributeProto& attribute : node.attribute()) {
     if (typeOf(attribute) != AttributeProto::GRAPH) continue;
@@ -265,8 +261,7 @@ Attributes Importer::attributesOf(const onnx::NodeProto& node, const Location& w
   for (const AttributeProto& attribute : node.attribute()) {
     const std::string& name = attribute.name();
     if (!attribute.ref_attr_name().empty())
-      reject(Reason::MalformedModel, where,
-             "its attribute {} refers to a function's, outside any function", name);
+      malformedAt(where, "its attribute {} refers to a function's, outside any function", name);
     switch (typeOf(attribute)) {
       case AttributeProto::INT:
         attrs.set(name, attribute.i());
@@ -301,8 +296,7 @@ Attributes Importer::attributesOf(const onnx::NodeProto& node, const Location& w
 }
 
 Tensor Importer::constantOf(const onnx::NodeProto& node, const Location& where) {
-  if (node.attribute_size() != 1)
-    reject(Reason::MalformedModel, where, "Constant needs exactly one value");
+  if (node.attribute_size() != 1) malformedAt(where, "Constant needs exactly one value");
   const AttributeProto& value = node.attribute(0);
   switch (typeOf(value)) {
     case AttributeProto::INT:

@@ -196,19 +196,15 @@ bool climbsOut(const fs::path& relative) {
 
 }  // namespace
 
-ModelFile ModelFile::parse(const SharedBytes& file, FileTree* tree, const std::string& path) {
-  ModelFile parsed;
+ModelFile::ModelFile(const SharedBytes& file, FileTree* tree, const std::string& path)
+    : file_(file), tree_(tree), path_(path) {
   const auto slim = withoutWeights(file.view, Message::Model, file.view, 0);
   if (slim && slim->size() > std::numeric_limits<int>::max())
     reject(Reason::Limit, {}, "the model takes more than 2 GB even without its raw data");
-  if (!slim || !parsed.model_.ParseFromString(*slim))
+  if (!slim || !model_.ParseFromString(*slim))
     reject(refuse(Reason::MalformedModel, {}, "this ONNX model is cut short or damaged")
                .note("subgraphs that are nested more than about 30 deep cannot be read either"));
-  if (!parsed.model_.has_graph()) malformed("this ONNX model has no graph; it may be cut short");
-  parsed.file_ = file;
-  parsed.tree_ = tree;
-  parsed.path_ = path;
-  return parsed;
+  if (!model_.has_graph()) malformed("this ONNX model has no graph; it may be cut short");
 }
 
 SharedBytes ModelFile::externalFile(const std::string& location, const Location& where) {
@@ -216,10 +212,9 @@ SharedBytes ModelFile::externalFile(const std::string& location, const Location&
     return known->second;
   if (!tree_) reject(Reason::Io, where, "external data can only be read for a model in a file");
   if (location.empty() || location.find('\0') != std::string::npos)
-    reject(Reason::MalformedModel, where, "its external data has no valid location");
+    malformedAt(where, "its external data has no valid location");
   if (climbsOut(withSlashes(location)))
-    reject(Reason::MalformedModel, where,
-           "its external data, '{}', lies outside the model's folder", location);
+    malformedAt(where, "its external data, '{}', lies outside the model's folder", location);
 
   const fs::path folder = fs::path(path_).parent_path();
   const fs::path literal = fs::path(location).lexically_normal();
@@ -248,35 +243,31 @@ SharedBytes ModelFile::bytesOf(const TensorProto& proto, size_t size, const Loca
   const auto offset = externalNumber(proto, isExternal ? "offset" : kOwnOffset, 0);
   auto length = externalNumber(proto, isExternal ? "length" : kOwnLength, size);
   if (length == 0) length = size;  // As some exporters write for "not given".
-  if (!offset || !length)
-    reject(Reason::MalformedModel, where, "its data's offset or length is not a number");
+  if (!offset || !length) malformedAt(where, "its data's offset or length is not a number");
   if (*offset > bytes.view.size() || *length > bytes.view.size() - *offset)
-    reject(Reason::MalformedModel, where,
-           "its {} bytes at offset {} lie past the end of a data file of {} bytes", *length,
-           *offset, bytes.view.size());
+    malformedAt(where, "its {} bytes at offset {} lie past the end of a data file of {} bytes",
+                *length, *offset, bytes.view.size());
   bytes.view = bytes.view.substr(*offset, *length);
   return bytes;
 }
 
 Tensor ModelFile::load(const TensorProto& proto, const Location& where) {
   const DType dtype = onnx_format::dtypeFromOnnx(proto.data_type());
-  if (dtype == DType::Unknown)
-    reject(Reason::MalformedModel, where, "{} is not an element type", proto.data_type());
+  if (dtype == DType::Unknown) malformedAt(where, "{} is not an element type", proto.data_type());
   Ints dims(proto.dims().begin(), proto.dims().end());
   const auto count = checkedElementCount(dims);
-  if (!count) reject(Reason::MalformedModel, where, "a size is negative or far too large");
+  if (!count) malformedAt(where, "a size is negative or far too large");
 
   if (dtype == DType::String) {
     if (proto.string_data_size() != *count)
-      reject(Reason::MalformedModel, where, "it holds {} strings, but its shape needs {}",
-             proto.string_data_size(), *count);
+      malformedAt(where, "it holds {} strings, but its shape needs {}", proto.string_data_size(),
+                  *count);
     return Tensor::ofStrings(dims, {proto.string_data().begin(), proto.string_data().end()});
   }
   const size_t size = byteSizeOf(dtype, *count);
   const SharedBytes bytes = bytesOf(proto, size, where);
   if (bytes.view.size() != size)
-    reject(Reason::MalformedModel, where, "it holds {} bytes, but its shape needs {}",
-           bytes.view.size(), size);
+    malformedAt(where, "it holds {} bytes, but its shape needs {}", bytes.view.size(), size);
   const Tensor tensor = Tensor::view(dtype, std::move(dims), bytes.view, bytes.owner);
   return dtype == DType::Bool ? withCanonicalBools(tensor) : tensor;
 }
@@ -284,7 +275,7 @@ Tensor ModelFile::load(const TensorProto& proto, const Location& where) {
 Tensor ModelFile::load(const onnx::SparseTensorProto& proto, const Location& where) {
   const Ints dims(proto.dims().begin(), proto.dims().end());
   const auto count = checkedElementCount(dims);
-  if (!count) reject(Reason::MalformedModel, where, "a size is negative or far too large");
+  if (!count) malformedAt(where, "a size is negative or far too large");
   if (*count > kLargestSparseTensor)
     reject(Reason::Limit, where, "a sparse tensor may stand for at most {} elements",
            kLargestSparseTensor);
@@ -300,13 +291,12 @@ Tensor ModelFile::load(const onnx::SparseTensorProto& proto, const Location& whe
   const Tensor indices = load(proto.indices(), where);
   const Ints limits = indices.rank() == 1 ? Ints{*count} : dims;
   if (!isInteger(indices.dtype()) || indices.size() != values.size() * std::ssize(limits))
-    reject(Reason::MalformedModel, where, "its sparse indices do not fit its values");
+    malformedAt(where, "its sparse indices do not fit its values");
   for (int64_t i = 0, next = 0; i < values.size(); ++i) {
     int64_t flat = 0;
     for (const int64_t limit : limits) {
       const int64_t index = indices.intAt(next++);
-      if (index < 0 || index >= limit)
-        reject(Reason::MalformedModel, where, "sparse index {} is out of range", index);
+      if (index < 0 || index >= limit) malformedAt(where, "sparse index {} is out of range", index);
       flat = flat * limit + index;
     }
     std::memcpy(dense.mutableBytes() + flat * width, values.bytes().data() + i * width, width);

@@ -14,7 +14,7 @@ namespace cellfuse::onnx_reader {
 class ModelFile {
  public:
   /// `tree` is null for a model in memory.
-  static ModelFile parse(const SharedBytes& file, FileTree* tree, const std::string& path);
+  ModelFile(const SharedBytes& file, FileTree* tree, const std::string& path);
 
   const onnx::ModelProto& model() const { return model_; }
 

@@ -9,14 +9,12 @@
 #include "read/common/inputs.h"
 #include "read/onnx/cell_shapes.h"
 #include "read/onnx/importer.h"
-#include "support/suggest.h"
 
 namespace cellfuse {
 namespace {
 
 using namespace onnx_reader;
 using ValueInfos = google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>;
-using Names = std::vector<std::string>;
 
 /// Before it, every initializer had to be listed as an input.
 constexpr int64_t kOverridableInitializersSince = 4;
@@ -26,14 +24,14 @@ const onnx::ValueInfoProto* infoNamed(const ValueInfos& infos, const std::string
   return found == infos.end() ? nullptr : &*found;
 }
 
-Suggestions suggestionsFor(const std::string& typed, const onnx::GraphProto& graph) {
-  Suggestions suggestions(typed);
-  for (const auto& input : graph.input()) suggestions.consider(input.name());
-  for (const auto& output : graph.output()) suggestions.consider(output.name());
+Strings namesIn(const onnx::GraphProto& graph) {
+  Strings names;
+  for (const auto& input : graph.input()) names.push_back(input.name());
+  for (const auto& output : graph.output()) names.push_back(output.name());
   for (const auto& node : graph.node())
-    for (const std::string& name : node.output()) suggestions.consider(name);
-  for (const auto& tensor : graph.initializer()) suggestions.consider(tensor.name());
-  return suggestions;
+    names.insert(names.end(), node.output().begin(), node.output().end());
+  for (const auto& tensor : graph.initializer()) names.push_back(tensor.name());
+  return names;
 }
 
 void checkCuts(const onnx::GraphProto& graph, const ReadOptions& options) {
@@ -41,15 +39,14 @@ void checkCuts(const onnx::GraphProto& graph, const ReadOptions& options) {
   for (const auto& input : graph.input()) names.insert(input.name());
   for (const auto& tensor : graph.initializer()) names.insert(tensor.name());
   for (const auto& node : graph.node()) names.insert(node.output().begin(), node.output().end());
-  for (const Names* cut : {&options.inputs, &options.outputs}) {
+  for (const Strings* cut : {&options.inputs, &options.outputs}) {
     for (const std::string& name : *cut) {
       if (!name.empty() && names.contains(name)) continue;
       Refusal refusal = refuse(Reason::UnknownTensor, name, "the main graph has no such tensor");
       for (const auto& node : graph.node())
         if (node.name() == name && node.output_size() > 0)
           refusal.notes.push_back(fmt::format("that node's output is '{}'", node.output(0)));
-      if (!refusal.notes.empty()) reject(refusal);
-      reject(suggestionsFor(name, graph).addTo(refusal));
+      reject(refusal.notes.empty() ? suggesting(name, namesIn(graph), refusal) : refusal);
     }
   }
 }
@@ -113,7 +110,7 @@ class MainGraphReader {
   /// `info` is null for a cut inside the graph.
   void addInput(const std::string& name, const onnx::ValueInfoProto* info) {
     if (name.empty() || scope_.values.contains(name))
-      reject(Reason::MalformedModel, name, "an input has no name, or is listed twice");
+      malformedAt(name, "an input has no name, or is listed twice");
     Type type = info ? onnx_format::typeFromOnnx(info->type()) : typeAtCut(name);
     std::optional<Tensor> defaultValue;
     if (info && scope_.hasInitializer(name)) {
@@ -124,7 +121,7 @@ class MainGraphReader {
     const bool isOtherKind = info && type.kind == Type::Kind::Opaque &&
                              info->type().value_case() != onnx::TypeProto::VALUE_NOT_SET;
     if (type.dtype == DType::Unknown && !isOtherKind)
-      reject(Reason::MalformedModel, name, "the element type of this input is not known");
+      malformedAt(name, "the element type of this input is not known");
     type.shape = withOwnSymbols(type.shape, *graph_, options_);
     type.shape = type.isTensor() && !defaultValue ? inputShape(options_, name, type)
                                                   : requestedShape(options_, name, type.shape);
@@ -154,7 +151,7 @@ class MainGraphReader {
   }
 
   void addOutputs() {
-    Names names = options_.outputs;
+    Strings names = options_.outputs;
     if (names.empty())
       for (const auto& output : proto_.output()) names.push_back(output.name());
     if (names.empty()) malformed("the graph has no outputs");
@@ -194,7 +191,7 @@ class MainGraphReader {
 };
 
 Source readParsed(ModelFile model, const ReadOptions& options) {
-  const Functions functions = Functions::of(model.model());
+  const Functions functions(model.model());
   checkCuts(model.model().graph(), options);
   Source source{MainGraphReader(model, functions, options).read(), "onnx"};
   finishReading(*source.graph, options);
@@ -207,11 +204,11 @@ Source readParsed(ModelFile model, const ReadOptions& options) {
 }  // namespace
 
 Source readOnnx(FileTree& tree, const std::string& path, const ReadOptions& options) {
-  return readParsed(ModelFile::parse(orThrow(tree.read(path)), &tree, path), options);
+  return readParsed(ModelFile(orThrow(tree.read(path)), &tree, path), options);
 }
 
 Source readOnnx(const SharedBytes& file, const ReadOptions& options) {
-  return readParsed(ModelFile::parse(file, nullptr, {}), options);
+  return readParsed(ModelFile(file, nullptr, {}), options);
 }
 
 }  // namespace cellfuse

@@ -46,7 +46,7 @@ std::vector<const onnx::NodeProto*> schedule(
   for (int i = 0; i < nodes.size(); ++i)
     for (const std::string& name : nodes[i].output())
       if (!name.empty() && !isGiven(name) && !producers.emplace(name, i).second)
-        reject(Reason::MalformedModel, labelOf(nodes[i]), "'{}' is defined twice", name);
+        malformedAt(labelOf(nodes[i]), "'{}' is defined twice", name);
 
   std::vector<bool> isNeeded(nodes.size());
   std::vector<int> needed;
@@ -60,9 +60,8 @@ std::vector<const onnx::NodeProto*> schedule(
   std::vector<std::vector<int>> users(nodes.size());
   std::vector<int> awaited(nodes.size());
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
-  for (size_t next = 0; next < needed.size();
-       ++next) {  // NOLINT(modernize-loop-convert): it grows.
-    const int node = needed[next];
+  for (size_t next = 0; next < needed.size();) {
+    const int node = needed[next++];
     for (const std::string& name : namesReadBy(nodes[node])) {
       const auto found = producers.find(name);
       if (found == producers.end()) continue;
@@ -82,8 +81,7 @@ std::vector<const onnx::NodeProto*> schedule(
       if (--awaited[user] == 0) ready.push(user);
   }
   for (int i = 0; i < nodes.size(); ++i)
-    if (awaited[i] > 0)
-      reject(Reason::MalformedModel, labelOf(nodes[i]), "it depends on a cycle of nodes");
+    if (awaited[i] > 0) malformedAt(labelOf(nodes[i]), "it depends on a cycle of nodes");
   return order;
 }
 

@@ -1,12 +1,12 @@
 #include "read/onnx/upgrade.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "formats/onnx/schema.h"
 #include "ir/indexing.h"
 #include "ir/size_names.h"
 #include "ops/traits.h"
+#include "rewrite/term.h"
 
 namespace cellfuse::onnx_reader {
 namespace {
@@ -70,9 +70,8 @@ Value* oldResize(Builder& b, const SourceNode& node) {
 Value* elementwiseBatchNorm(Builder& b, const SourceNode& node) {
   const Values& in = node.operands;
   Value* epsilon = scalarLike(b, in[0], node.attrs.getFloat("epsilon", 1e-5F));
-  Value* deviation = b.add(Op::Sqrt, {b.add(Op::Add, {in[4], epsilon})});
-  Value* scale = b.add(Op::Div, {in[1], deviation});
-  return b.add(Op::Add, {b.add(Op::Mul, {b.add(Op::Sub, {in[0], in[3]}), scale}), in[2]});
+  const Term scale = Term(b, in[1]) / (Term(b, in[4]) + epsilon).apply(Op::Sqrt);
+  return (Term(b, in[0]) - in[3]) * scale + in[2];
 }
 
 // Before opset 21, GroupNormalization has one scale and bias for each group.
@@ -107,8 +106,7 @@ Values gemmOfAnyRank(Builder& b, const SourceNode& node) {
 
 Values recurrent(Builder& b, Op op, SourceNode& node) {
   const int64_t layout = node.attrs.getInt("layout");
-  if (layout != 0 && layout != 1)
-    reject(Reason::MalformedModel, b.loc(), "layout is {}, not 0 or 1", layout);
+  if (layout != 0 && layout != 1) malformedAt(b.loc(), "layout is {}, not 0 or 1", layout);
   node.attrs.erase("layout");
   constexpr size_t kInitialH = 5;
   constexpr size_t kInitialC = 6;
@@ -126,8 +124,7 @@ void upgradeSplit(Builder& b, SourceNode& node) {
   moveInts(b, node, "split", 1);
   const int64_t parts = node.attrs.getInt("num_outputs", node.resultCount);
   if (parts != node.resultCount)
-    reject(Reason::MalformedModel, b.loc(), "Split makes {} parts, but has {} outputs", parts,
-           node.resultCount);
+    malformedAt(b.loc(), "Split makes {} parts, but has {} outputs", parts, node.resultCount);
   node.attrs.erase("num_outputs");
   const Dim size = unpinned(node.operands[0]->shape()[node.attrs.getInt("axis")]);
   if (node.operands.size() == 1 && size.isConstant() && size.value() % parts != 0)
@@ -206,8 +203,7 @@ void respell(Builder& b, Op op, SourceNode& node) {
       break;
     case Op::GroupNormalization:
       if (node.opset >= 21) break;
-      if (attrs.getInt("num_groups") < 1)
-        reject(Reason::MalformedModel, b.loc(), "num_groups is not positive");
+      if (attrs.getInt("num_groups") < 1) malformedAt(b.loc(), "num_groups is not positive");
       for (const int i : {1, 2})
         node.operands[i] =
             perChannel(b, node.operands[i], node.operands[0], attrs.getInt("num_groups"));
@@ -231,7 +227,7 @@ Values addUpgraded(Builder& b, SourceNode node) {
   if (!known) reject(Reason::UnsupportedOperator, b.loc(), "{} cannot be converted", node.op);
   const Op op = *known;
 
-  if (op == Op::LSTM || op == Op::GRU || op == Op::RNN) return recurrent(b, op, node);
+  if (isOnnxCell(op)) return recurrent(b, op, node);
   if (node.opset < 13 && (op == Op::Softmax || op == Op::LogSoftmax || op == Op::Hardmax))
     return {flattenedSoftmax(b, op, node)};
   if (op == Op::BatchNormalization && node.attrs.getInt("spatial", 1) == 0 && node.resultCount == 1)

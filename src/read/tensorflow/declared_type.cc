@@ -1,33 +1,26 @@
 #include "read/tensorflow/declared_type.h"
 
-#include <algorithm>
-
 #include "read/common/tensorflow/ops/lowering.h"
+#include "support/words.h"
 
 namespace cellfuse::tf {
 namespace {
-
-bool isAmong(std::string_view op, std::initializer_list<std::string_view> ops) {
-  return std::ranges::find(ops, op) != ops.end();
-}
 
 // The type that an operator's name or attributes give to a result. "T" is left out, since for many
 // operators it is the type of the inputs alone.
 DType statedByProducer(const Edge& tensor) {
   const Vertex& from = *tensor.from;
-  if (isAmong(from.op, {"All", "Any", "Equal", "Greater", "GreaterEqual", "IsFinite", "IsInf",
-                        "IsNan", "Less", "LessEqual", "LogicalAnd", "LogicalNot", "LogicalOr",
-                        "NotEqual", "RegexFullMatch", "StaticRegexFullMatch"}))
+  if (hasWord("All Any Equal Greater GreaterEqual IsFinite IsInf IsNan Less LessEqual LogicalAnd "
+              "LogicalNot LogicalOr NotEqual RegexFullMatch StaticRegexFullMatch",
+              from.op))
     return DType::Bool;
-  if (isAmong(from.op, {"AudioSpectrogram", "Mfcc"})) return DType::F32;
+  if (hasWord("AudioSpectrogram Mfcc", from.op)) return DType::F32;
   if (from.op == "DecodeWav") return tensor.index == 0 ? DType::F32 : DType::I32;
   if (from.op.starts_with("StringToHashBucket") || from.op == "Where") return DType::I64;
-  if (isAmong(from.op, {"RFFT", "FFT", "IFFT"})) return DType::Complex64;
+  if (hasWord("RFFT FFT IFFT", from.op)) return DType::Complex64;
   if (from.op == "Complex") return from.def.typeAttr("Tout", DType::Complex64);
-  if (isAmong(from.op, {"Angle", "ComplexAbs", "Imag", "Real"}))
-    return from.def.typeAttr("Tout", DType::F32);
-  if (isAmong(from.op, {"Rank", "Shape", "ShapeN", "Size"}))
-    return from.def.typeAttr("out_type", DType::I32);
+  if (hasWord("Angle ComplexAbs Imag Real", from.op)) return from.def.typeAttr("Tout", DType::F32);
+  if (hasWord("Rank Shape ShapeN Size", from.op)) return from.def.typeAttr("out_type", DType::I32);
   for (const char* attribute : {"dtype", "DstT", "Tout", "out_type", "output_type", "output_types",
                                 "component_types", "Tparams", "element_dtype"})
     if (from.def.hasAttr(attribute))
@@ -41,7 +34,7 @@ DType statedByUser(const Vertex& user, int input) {
   if (user.op == "Cast") return user.def.typeAttr("SrcT");
   if (user.op == "OneHot" && input == 0) return user.def.typeAttr("TI", DType::I64);
   const bool firstIsT = (user.op == "Identity" || findLowering(user.op)) &&
-                        !isAmong(user.op, {"Fill", "ScatterNd", "Select", "SelectV2", "Split"}) &&
+                        !hasWord("Fill ScatterNd Select SelectV2 Split", user.op) &&
                         !user.op.starts_with("BlockLSTM") && !user.op.ends_with("BackpropInput");
   return input == 0 && firstIsT ? user.def.typeAttr("T") : DType::Unknown;
 }

@@ -5,14 +5,11 @@
 #include <unordered_set>
 
 #include "ops/infer/infer.h"
-#include "ops/interpreter.h"
 #include "ops/query.h"
 #include "read/common/common_sizes.h"
-#include "read/common/demanded_rank.h"
-#include "read/common/tensorflow/ops/attributes.h"
+#include "read/common/inputs.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/common/tensorflow/ops/steps.h"
-#include "read/tensorflow/unsupported.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -99,7 +96,7 @@ class Importer final : Surroundings {
   static Value* lookUp(const Frame& frame, const Edge& edge) {
     if (Value* value = find(frame, edge)) return value;
     if (!resultsOf(frame, edge.from))
-      reject(Reason::MalformedModel, edge.from->name, "it is read outside its loop or branch");
+      malformedAt(edge.from->name, "it is read outside its loop or branch");
     reject(Reason::UnknownTensor, edge.from->name, "{} has no result {} to convert", edge.from->op,
            edge.index);
   }
@@ -157,7 +154,7 @@ class Importer final : Surroundings {
         sibling->siblings = std::make_shared<Vertices>(1, sibling);
       return;
     }
-    reject(Reason::MalformedModel, where, "it depends on its own result");
+    malformedAt(where, "it depends on its own result");
   }
 
   void check(const Vertex& vertex) const {
@@ -313,8 +310,7 @@ class Importer final : Surroundings {
 
   static void checkAlike(const Vertex& merge, const Value* a, const Value* b) {
     if (a->dtype() == b->dtype() && a->type().kind == b->type().kind) return;
-    reject(Reason::MalformedModel, merge.name, "it joins {} with {}", a->type().str(),
-           b->type().str());
+    malformedAt(merge.name, "it joins {} with {}", a->type().str(), b->type().str());
   }
 
   Values computeBranch(Frame& outer, Region& region, const Vertices& choices, int branch) {

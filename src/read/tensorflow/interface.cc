@@ -1,29 +1,15 @@
 #include "read/tensorflow/interface.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <unordered_set>
 
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/tensorflow/flow/calls.h"
-#include "support/suggest.h"
 
 namespace cellfuse::tf {
 namespace {
 
 using Ports = std::map<std::string, SignaturePort>;
-
-constexpr size_t kNamesShown = 12;
-
-std::string someOf(Strings names) {
-  if (names.size() > kNamesShown) {
-    const size_t more = names.size() - kNamesShown;
-    names.resize(kNamesShown);
-    names.push_back(fmt::format("and {} more", more));
-  }
-  return fmt::format("{}", fmt::join(names, ", "));
-}
 
 // Nodes that nothing uses and that an input influences.
 Vertices looseEnds(FlowGraph& graph) {
@@ -78,27 +64,26 @@ Strings guessOutputs(FlowGraph& graph) {
       std::ranges::all_of(ends, [](const Vertex* end) { return hasOneResult(*end); }))
     return names;
   Refusal refusal = refuse(Reason::AmbiguousInterface, {}, "name the outputs with --outputs");
-  if (!names.empty()) refusal.notes.push_back("nothing in the graph uses " + someOf(names));
+  if (!names.empty())
+    refusal.notes.push_back("nothing in the graph uses " + listed(names, kNamesShown));
   reject(refusal);
 }
 
 Refusal unknownTensor(FlowGraph& graph, const std::string& name, const Ports& ports) {
   Refusal refusal = refuse(Reason::UnknownTensor, name, "the model has no such tensor");
-  Strings keys;
-  for (const auto& port : ports) keys.push_back(port.first);
-  if (!keys.empty()) refusal.notes.push_back("its signature has " + someOf(keys));
+  Strings known;
+  for (const auto& port : ports) known.push_back(port.first);
+  if (!known.empty()) refusal.notes.push_back("its signature has " + listed(known, kNamesShown));
   const std::string node = name.substr(0, name.rfind(':'));
   const std::string stem = node.substr(node.rfind('/') + 1);
   Strings similar;
-  for (Vertex& vertex : graph.vertices())
-    if (vertex.name.ends_with(stem) && graph.find(vertex.name) == &vertex)
-      similar.push_back(Edge{&vertex, 0}.name());
-  if (!similar.empty()) refusal.notes.push_back("it has " + someOf(similar));
-  Suggestions suggestions(name);
-  for (const std::string& key : keys) suggestions.consider(key);
-  for (Vertex& vertex : graph.vertices())
-    if (graph.find(vertex.name) == &vertex) suggestions.consider(Edge{&vertex, 0}.name());
-  return suggestions.addTo(refusal);
+  for (Vertex& vertex : graph.vertices()) {
+    if (graph.find(vertex.name) != &vertex) continue;
+    known.push_back(Edge{&vertex, 0}.name());
+    if (vertex.name.ends_with(stem)) similar.push_back(known.back());
+  }
+  if (!similar.empty()) refusal.notes.push_back("it has " + listed(similar, kNamesShown));
+  return suggesting(name, known, refusal);
 }
 
 // A signature's key, or a tensor's name.
@@ -113,8 +98,7 @@ NamedTensor lookUp(FlowGraph& graph, const std::string& name, const Ports& ports
     reject(Reason::UnsupportedFeature, name, "the signature's tensor is sparse or ragged");
   const std::optional<Edge> tensor = graph.findTensor(port->second.tensor);
   if (!tensor)
-    reject(Reason::MalformedModel, name, "the signature names {}, which is not in the graph",
-           port->second.tensor);
+    malformedAt(name, "the signature names {}, which is not in the graph", port->second.tensor);
   return {name, *tensor, port->second.shape};
 }
 

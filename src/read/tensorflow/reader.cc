@@ -9,8 +9,7 @@
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/tensorflow/declared_type.h"
 #include "read/tensorflow/flow/calls.h"
-#include "read/tensorflow/flow/growing_lists.h"
-#include "read/tensorflow/flow/seeds.h"
+#include "read/tensorflow/flow/idioms.h"
 #include "read/tensorflow/flow/variables.h"
 #include "read/tensorflow/importer.h"
 #include "read/tensorflow/interface.h"
@@ -27,25 +26,20 @@ constexpr int kLastVersionWithoutScalars = 21;
 class Reading {
  public:
   Reading(const Model& model, SavedVariables& variables, ReadOptions options)
-      : model_(model), variables_(variables), options_(std::move(options)) {}
+      : model_(model), variables_(variables), options_(std::move(options)), graph_(model.graph) {}
 
   Source read() {
-    Source source{import(start())};
+    Source source{import(chooseInterface(graph_, model_, options_))};
     finishReading(*source.graph, options_);
     return source;
   }
 
  private:
-  Interface start() {
-    graph_ = FlowGraph::build(model_.graph);
-    return chooseInterface(*graph_, model_, options_);
-  }
-
   std::unique_ptr<Graph> import(const Interface& interface) {
     Program program{
         .savedValue = [&](const Vertex& variable) { return variables_.valueOf(variable); }};
     for (const NamedTensor& output : interface.outputs) {
-      Vertex* vertex = graph_->add(output.name, "_Output", {output.tensor});
+      Vertex* vertex = graph_.add(output.name, "_Output", {output.tensor});
       vertex->role = Role::Output;
       if (isComplex(declaredType(output.tensor, {}).dtype) ||
           isComplex(declaredType(beforeIdentities(output.tensor), {}).dtype))
@@ -56,9 +50,9 @@ class Reading {
     std::vector<TypedInput> cuts;
     for (const NamedTensor& input : interface.inputs) cuts.push_back(cutAt(input));
 
-    structure_ = findStructure(*graph_, program.outputs);
+    structure_ = findStructure(graph_, program.outputs);
     program.structure = structure_.get();
-    writes_ = orderVariables(*graph_, *structure_);
+    writes_ = orderVariables(graph_, *structure_);
     dropChangingSeeds(*structure_, writes_.vertices);
     joinResizesWithWrites(*structure_);
 
@@ -100,7 +94,7 @@ class Reading {
         if (std::ranges::count(kept, &variable) > 0 ||
             std::ranges::none_of(variable.handles, [&](Vertex* v) { return live.contains(v); }))
           continue;
-        Vertex* output = graph_->add(variable.handles.front()->name, "_Output", {variable.last});
+        Vertex* output = graph_.add(variable.handles.front()->name, "_Output", {variable.last});
         output->role = Role::Output;
         output->scope = structure_->top();
         program.outputs.push_back(output);
@@ -112,10 +106,10 @@ class Reading {
   }
 
   Vertex* inputInPlaceOf(const WrittenVariable& variable) {
-    Vertex* input = graph_->add(variable.handles.front()->name, "_Input");
+    Vertex* input = graph_.add(variable.handles.front()->name, "_Input");
     input->role = Role::Input;
     input->scope = structure_->top();
-    for (Vertex& user : graph_->vertices())
+    for (Vertex& user : graph_.vertices())
       for (Edge& edge : user.inputs)
         if (std::ranges::count(variable.handles, edge.from) > 0) edge = {input, 0};
     return input;
@@ -131,10 +125,10 @@ class Reading {
 
   // Puts an input in the place of a tensor.
   TypedInput cutAt(const NamedTensor& cut) {
-    Vertex* input = graph_->add(cut.name, "_Input");
+    Vertex* input = graph_.add(cut.name, "_Input");
     input->role = Role::Input;
     Vertices users;
-    for (Vertex& vertex : graph_->vertices())
+    for (Vertex& vertex : graph_.vertices())
       if (std::ranges::count(vertex.inputs, cut.tensor) > 0) users.push_back(&vertex);
     Type type = typeOf(cut.tensor, users);
     if (!type.shape.hasRank()) type.shape = cut.shape;
@@ -149,12 +143,12 @@ class Reading {
     Type declared = declaredType(tensor, users);
     if (tensor.from->op == "PlaceholderWithDefault" || tensor.from->role == Role::Variable)
       return declared;
-    Reading front(model_, variables_, options_);
-    front.options_.resetState = true;
     std::unique_ptr<Graph> imported;
     try {
-      front.start();
-      const std::optional<Edge> same = front.graph_->findTensor(tensor.name());
+      Reading front(model_, variables_, options_);
+      front.options_.resetState = true;
+      chooseInterface(front.graph_, model_, front.options_);  // It inlines the calls.
+      const std::optional<Edge> same = front.graph_.findTensor(tensor.name());
       if (!same) return declared;
       imported = front.import({.outputs = {{tensor.name(), *same}}});
     } catch (const Rejected& rejected) {
@@ -181,7 +175,7 @@ class Reading {
   const Model& model_;
   SavedVariables& variables_;
   ReadOptions options_;
-  std::unique_ptr<FlowGraph> graph_;
+  FlowGraph graph_;
   std::unique_ptr<Structure> structure_;
   Writes writes_;
 };
@@ -193,20 +187,6 @@ const char* formatName(Container container) {
 
 }  // namespace
 }  // namespace tf
-
-bool isTensorFlowModel(FileTree& tree, const std::string& path) {
-  try {
-    return tf::locateModel(tree, path).has_value();
-  } catch (const Rejected&) {
-    return true;  // readTensorFlow says what is wrong with it.
-  }
-}
-
-bool looksLikeTensorFlow(std::string_view bytes) { return tf::identify(bytes).has_value(); }
-
-std::vector<std::string> pathsOfTensorFlow(FileTree& tree, const std::string& path) {
-  return tf::pathsOfModel(tree, path);
-}
 
 Source readTensorFlow(FileTree& tree, const std::string& path, const ReadOptions& options) {
   const std::optional<tf::ModelFiles> files = tf::locateModel(tree, path);

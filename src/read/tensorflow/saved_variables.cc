@@ -57,37 +57,31 @@ bool fits(const Tensor& value, const Vertex& variable) {
 
 }  // namespace
 
-void SavedVariables::open() {
-  restoration_ = FlowGraph::build(model_.graph);
-  assigned_ = assignmentsOf(*restoration_, model_.restoreOp);
-  checkpoint_ = Checkpoint::open(place_);
-}
-
 Tensor SavedVariables::restored(const Edge& result) {
   const std::optional<std::string> key = stringAt(result.from->inputs[1], result.index);
   const std::optional<std::string> slice =
       result.from->op == "Restore" ? "" : stringAt(result.from->inputs[2], result.index);
-  if (key && slice && checkpoint_) return checkpoint_->read(*key, *slice);
+  if (key && slice) return checkpoint_->read(*key, *slice);
   reject(Reason::UnsupportedFeature, result.from->name, "its keys are not constants");
 }
 
 // A variable may be saved in another form, as cuDNN's weights are. The nodes that turn it back are
 // converted like a model, which folds them.
 Tensor SavedVariables::computed(const std::string& key) {
-  const std::unique_ptr<FlowGraph> graph = FlowGraph::build(model_.graph);
-  Vertex* output = graph->add({}, "_Output", {assignmentsOf(*graph, model_.restoreOp).at(key)});
+  FlowGraph graph(model_.graph);
+  Vertex* output = graph.add({}, "_Output", {assignmentsOf(graph, model_.restoreOp).at(key)});
   output->role = Role::Output;
   std::unordered_map<const Vertex*, Edge> sources;
   for (Vertex* user : verticesBehind({output}, Follow::Data))
     for (Edge& input : user->inputs) {
       if (!isRestore(*input.from)) continue;
-      Vertex* source = graph->add(input.from->name, "_Restored");
+      Vertex* source = graph.add(input.from->name, "_Restored");
       source->role = Role::Variable;
       sources[source] = std::exchange(input, {source, 0});
     }
   const Refusal unknown = refuse(Reason::UnsupportedFeature, {},
                                  "this variable is not restored from saved tensors alone");
-  const std::unique_ptr<Structure> structure = findStructure(*graph, {output});
+  const std::unique_ptr<Structure> structure = findStructure(graph, {output});
   const auto valueOf = [&](const Vertex& source) {
     if (!sources.contains(&source)) reject(unknown);
     return restored(sources[&source]);
@@ -100,14 +94,14 @@ Tensor SavedVariables::computed(const std::string& key) {
 
 // A read after the initialising operation is converted like a model, which folds it.
 Tensor SavedVariables::initializedValueOf(const Vertex& variable) {
-  const std::unique_ptr<FlowGraph> graph = FlowGraph::build(model_.graph);
-  Vertex* output = graph->add({}, "_Output", {}, {initializer(*graph, model_)});
+  FlowGraph graph(model_.graph);
+  Vertex* output = graph.add({}, "_Output", {}, {initializer(graph, model_)});
   output->role = Role::Output;
-  for (Vertex& vertex : graph->vertices())
+  for (Vertex& vertex : graph.vertices())
     if (vertex.role == Role::Variable && variableKey(vertex) == variableKey(variable))
       output->inputs = {{&vertex, 0}};
-  const std::unique_ptr<Structure> structure = findStructure(*graph, {output});
-  orderVariables(*graph, *structure);
+  const std::unique_ptr<Structure> structure = findStructure(graph, {output});
+  orderVariables(graph, *structure);
   const auto valueOf = [&](const Vertex& source) { return restoredValueOf(source); };
   const auto imported = importProgram({structure.get(), {}, {output}, valueOf});
   if (const Tensor* value = imported->body().results().front()->constant()) return *value;
@@ -123,9 +117,9 @@ Tensor SavedVariables::initializedValueOf(const Vertex& variable) {
 
 Tensor SavedVariables::valueOf(const Vertex& variable) {
   if (!initialized_) {
-    const std::unique_ptr<FlowGraph> graph = FlowGraph::build(model_.graph);
+    FlowGraph graph(model_.graph);
     initialized_.emplace();
-    if (Vertex* root = initializer(*graph, model_))
+    if (Vertex* root = initializer(graph, model_))
       for (const Vertex* vertex : verticesBehind({root}, Follow::DataAndControl))
         if (vertex->role == Role::Variable) initialized_->insert(variableKey(*vertex));
   }
@@ -140,14 +134,17 @@ Tensor SavedVariables::restoredValueOf(const Vertex& variable) {
                   "the graph is not frozen: it holds no value for this variable")
                .note("convert the checkpoint (its .meta file) or the SavedModel instead")
                .note(advice));
-  if (!checkpoint_) open();
+  if (!checkpoint_) {
+    assigned_ = assignmentsOf(restoration_.emplace(model_.graph), model_.restoreOp);
+    checkpoint_.emplace(place_);
+  }
 
   const auto assigned = assigned_.find(variableKey(variable));
   Tensor value;
   if (assigned != assigned_.end()) {
     const Edge source = assigned->second;
     value = isRestore(*source.from) ? restored(source) : computed(assigned->first);
-  } else if (model_.restoreOp.empty() && checkpoint_) {
+  } else if (model_.restoreOp.empty()) {
     // Without a restore operation, TensorFlow builds one that goes by name.
     value = checkpoint_->read(variable.name, {});
   } else {
@@ -156,8 +153,8 @@ Tensor SavedVariables::restoredValueOf(const Vertex& variable) {
                .note(advice));
   }
   if (fits(value, variable)) return value;
-  reject(Reason::MalformedModel, variable.name,
-         "the checkpoint holds {} for this variable, which does not fit it", Type::of(value).str());
+  malformedAt(variable.name, "the checkpoint holds {} for this variable, which does not fit it",
+              Type::of(value).str());
 }
 
 }  // namespace cellfuse::tf

@@ -22,7 +22,6 @@ class SavedVariables {
   Tensor valueOf(const Vertex& variable);
 
  private:
-  void open();
   Tensor restoredValueOf(const Vertex& variable);
   Tensor initializedValueOf(const Vertex& variable);
   Tensor restored(const Edge& result);
@@ -31,7 +30,7 @@ class SavedVariables {
   const Model& model_;
   CheckpointPlace place_;
   std::optional<Checkpoint> checkpoint_;
-  std::unique_ptr<FlowGraph> restoration_;
+  std::optional<FlowGraph> restoration_;
   /// What the restore operation assigns, by variableKey().
   std::unordered_map<std::string, Edge> assigned_;
   /// The keys of the variables that the initialising operation touches.

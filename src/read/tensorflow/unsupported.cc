@@ -1,5 +1,3 @@
-#include "read/tensorflow/unsupported.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/tensorflow/declared_type.h"
 #include "read/tensorflow/flow/structure.h"
+#include "read/tensorflow/importer.h"
 
 namespace cellfuse::tf {
 namespace {

@@ -1,9 +1,9 @@
-#include "read/tflite/constants.h"
-
 #include <algorithm>
 #include <cstring>
 
 #include "ir/indexing.h"
+#include "read/common/tensorflow/schema/node_def.h"
+#include "read/tflite/model.h"
 
 namespace cellfuse::lite {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kLargestSparseTensor = int64_t{1} << 28;
 
 [[noreturn]] void invalid(const TensorEntry& tensor, std::string_view what) {
-  reject(Reason::MalformedModel, tensor.name(), "invalid constant: {}", what);
+  malformedAt(tensor.name(), "invalid constant: {}", what);
 }
 
 [[noreturn]] void unsupportedConstant(const TensorEntry& tensor, std::string_view what) {
@@ -35,8 +35,8 @@ Tensor storedElements(const Model& model, const TensorEntry& tensor, bool isSign
   const TensorType type = tensor.type();
   DType dtype = isSigned ? DType::I8 : tflite::dtypeOf(type);
   Ints dims = tensor.dims();
-  if (dtype == DType::Complex64 || dtype == DType::Complex128) {
-    dtype = dtype == DType::Complex64 ? DType::F32 : DType::F64;
+  if (tf::isComplex(dtype)) {
+    dtype = tf::partTypeOf(dtype);
     dims.push_back(2);
   }
   const int bits = type == TensorType::INT2                                ? 2

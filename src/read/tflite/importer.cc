@@ -5,11 +5,11 @@
 #include <set>
 
 #include "ops/infer/infer.h"
-#include "read/tflite/constants.h"
 #include "read/tflite/control_flow.h"
+#include "read/tflite/model.h"
 #include "read/tflite/quantization.h"
 #include "read/tflite/schedule.h"
-#include "read/tflite/shared_variables.h"
+#include "read/tflite/variables.h"
 
 namespace cellfuse::lite {
 namespace {
@@ -21,12 +21,8 @@ constexpr int kDeepestNesting = 64;
 constexpr int64_t kLoweringsPerOperator = 64;
 constexpr int64_t kSpareLowerings = 1 << 17;
 
-constexpr BuiltinOperator kStructural[] = {ASSIGN_VARIABLE,     CALL_ONCE,  IF,   READ_VARIABLE,
-                                           STABLEHLO_COMPOSITE, VAR_HANDLE, WHILE};
-
-bool isAmong(BuiltinOperator code, std::span<const BuiltinOperator> codes) {
-  return std::ranges::count(codes, code) > 0;
-}
+constexpr auto kStructural = {ASSIGN_VARIABLE,     CALL_ONCE,  IF,   READ_VARIABLE,
+                              STABLEHLO_COMPOSITE, VAR_HANDLE, WHILE};
 
 // The values of one subgraph's tensors, at one place in the IR.
 struct Frame {
@@ -110,8 +106,7 @@ class Importer {
       const auto [graph, ops] = std::move(pending.back());
       pending.pop_back();
       for (const OperatorEntry* op : ops) {
-        if (!hasLowering(*op) && !isAmong(op->code, kStructural))
-          missing.try_emplace(op->name(), graph->locationOf(*op));
+        if (!isSupported(*op)) missing.try_emplace(op->name(), graph->locationOf(*op));
         for (const int index : op->callees) {
           const Subgraph& callee = model_.subgraphs[index];
           if (seen.insert(index).second) pending.emplace_back(&callee, scheduleOfCallee(callee));
@@ -148,8 +143,7 @@ class Importer {
         reject(refuse(Reason::AmbiguousInterface, tensor.name(),
                       "the outputs need this input of the model too")
                    .advise("add it to --inputs"));
-      reject(Reason::MalformedModel, tensor.name(),
-             "it is read, but has no data and no operator before writes it");
+      malformedAt(tensor.name(), "it is read, but has no data and no operator before writes it");
     }
     value = graph_.constant(constantOf(model_, graph, tensor, isSigned));
     if (value->name.empty()) value->name = tensor.name();
@@ -179,9 +173,9 @@ class Importer {
     Builder b(frame.region, graph.locationOf(op));
     if (--budget_ < 0)
       reject(Reason::Limit, b.loc(), "the subgraphs run each other too often to be inlined");
-    Call call{b, graph, op, options_, source_.warnings};
+    Call call{b, graph, op, options_};
     for (const int index : op.inputs) call.inputs.push_back(operandOf(frame, op, index));
-    const bool isStructural = isAmong(op.code, kStructural);
+    const bool isStructural = op.isAmong(kStructural);
     const Values results = isStructural ? runStructural(call) : lower(call);
     if (!isStructural) noteQuantization(call);
     requireDeclaredTypes(call, results);
@@ -274,18 +268,13 @@ class Importer {
   }
 
   void reportInexactness() {
-    std::vector<Diagnostic>& warnings = source_.warnings;
-    std::set<Location> reported;  // A loop's body may have been lowered more than once.
-    std::erase_if(warnings,
-                  [&](const Diagnostic& warning) { return !reported.insert(warning.node).second; });
-
     if (firstQuantized_ && options_.strict)
       reject(
           refuse(Reason::Dequantized, *firstQuantized_,
                  "the model has quantised kernels, whose rounding the result only approximates")
               .advise(
                   "convert it without --strict, or with --dequantize for the plain float model"));
-    if (firstQuantized_) warnings.push_back(approximatedKernels(*firstQuantized_, source_));
+    if (firstQuantized_) source_.warnings.push_back(approximatedKernels(*firstQuantized_, source_));
   }
 
   const Model& model_;
@@ -331,11 +320,6 @@ Values importInterface(const Model& model, const Interface& interface, const Rea
   return Importer(model, options, source, std::move(kept)).import(interface);
 }
 
-Strings structuralOperators() {
-  Strings names;
-  for (const BuiltinOperator code : kStructural)
-    names.emplace_back(tflite::EnumNameBuiltinOperator(code));
-  return names;
-}
+bool isSupported(const OperatorEntry& op) { return hasLowering(op) || op.isAmong(kStructural); }
 
 }  // namespace cellfuse::lite

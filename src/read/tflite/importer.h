@@ -18,7 +18,7 @@ struct Interface {
 Values importInterface(const Model& model, const Interface& interface, const ReadOptions& options,
                        Source& source);
 
-/// The operators that the importer handles itself.
-Strings structuralOperators();
+/// Whether it has a lowering, or the importer handles it itself.
+bool isSupported(const OperatorEntry& op);
 
 }  // namespace cellfuse::lite

@@ -1,9 +1,8 @@
-#include "read/tflite/integer_weights.h"
-
 #include <cmath>
 
 #include "ir/indexing.h"
 #include "ops/views.h"
+#include "read/tflite/ops/lowering.h"
 
 namespace cellfuse::lite {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include "ir/walk.h"
 
 namespace cellfuse::lite {
 namespace {
@@ -102,14 +101,14 @@ class Loader {
       const tflite::Buffer& buffer = *root_.buffers()->Get(table.buffer());
       tensor.data = bytesOf(buffer.data(), buffer.offset(), buffer.size());
     } else if (table.buffer() != 0) {
-      reject(Reason::MalformedModel, tensor.name(), "the model has no buffer {}", table.buffer());
+      malformedAt(tensor.name(), "the model has no buffer {}", table.buffer());
     }
     tensor.isState = table.is_variable();
     tensor.isQuantized = hasScales(tensor);
     if (tensor.isQuantized && tensor.data.empty() && table.external_buffer() == 0 &&
         (countOf(table.quantization()->scale()) == 0 || !std::isfinite(tensor.scale()) ||
          tensor.scale() < 0))
-      reject(Reason::MalformedModel, tensor.name(), "a quantised tensor has no valid scale");
+      malformedAt(tensor.name(), "a quantised tensor has no valid scale");
     model_.statesRanks |= table.has_rank();
     graph.tensors.push_back(tensor);
   }
@@ -130,8 +129,7 @@ class Loader {
     op.callees = calleesOf(op);
     for (const int callee : op.callees)
       if (callee < 0 || callee >= static_cast<int>(root_.subgraphs()->size()))
-        reject(Reason::MalformedModel, graph.locationOf(op), "the model has no subgraph {}",
-               callee);
+        malformedAt(graph.locationOf(op), "the model has no subgraph {}", callee);
     // The basic LSTM kernel overwrites its states, marked as such or not.
     if (op.code == BuiltinOperator::LSTM && op.inputs.size() == 5)
       for (const int state : {op.inputs[1], op.inputs[4]})

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 #include <vector>
 
 #include "files/mapped_file.h"
 #include "formats/tflite/types.h"
 #include "ir/type.h"
-#include "ir/walk.h"
 #include "read/common/rejection.h"
 
 // A TFLite file in which every offset and index is checked. All of it points into the file.
@@ -57,6 +57,9 @@ struct OperatorEntry {
   Indices callees;
 
   std::string name() const;
+  bool isAmong(std::initializer_list<BuiltinOperator> codes) const {
+    return std::ranges::count(codes, code) > 0;
+  }
 };
 
 struct Subgraph {
@@ -66,6 +69,8 @@ struct Subgraph {
   Indices inputs;
   Indices outputs;
 
+  /// False for an absent one.
+  bool holdsState(int tensor) const { return tensor >= 0 && tensors[tensor].isState; }
   /// Operators have no names, so their first result's serves.
   Location locationOf(const OperatorEntry& op) const;
 };
@@ -90,5 +95,11 @@ struct Model {
 };
 
 Model loadModel(const SharedBytes& file);
+
+/// The real numbers that a tensor's data stand for: dense, and in float32 if they are quantised.
+/// Others stay a view of the file. With `isSigned`, uint8 data hold symmetric int8 numbers, as the
+/// weights of the first dynamic-range models do.
+Tensor constantOf(const Model& model, const Subgraph& graph, const TensorEntry& tensor,
+                  bool isSigned = false);
 
 }  // namespace cellfuse::lite

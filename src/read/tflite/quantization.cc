@@ -5,24 +5,20 @@
 
 #include "ops/query.h"
 #include "ops/views.h"
-#include "read/common/tensorflow/ops/steps.h"
+#include "rewrite/term.h"
 
 namespace cellfuse::lite {
 namespace {
 
 using enum BuiltinOperator;
 
-bool isAmong(const OperatorEntry& op, std::initializer_list<BuiltinOperator> codes) {
-  return std::ranges::count(codes, op.code) > 0;
-}
-
 /// The input whose integers `op` copies without a look at their scale, if it is such an operator.
 const TensorEntry* copiedInput(const Subgraph& graph, const OperatorEntry& op) {
   const bool copiesFirst =
-      isAmong(op, {BATCH_TO_SPACE_ND, BROADCAST_TO, DENSIFY, DEPTH_TO_SPACE, EXPAND_DIMS, GATHER,
-                   GATHER_ND, MIRROR_PAD, RESHAPE, REVERSE_SEQUENCE, REVERSE_V2, SLICE,
-                   SPACE_TO_DEPTH, SPLIT_V, SQUEEZE, STRIDED_SLICE, TILE, TRANSPOSE, UNPACK});
-  if (!copiesFirst && !isAmong(op, {EMBEDDING_LOOKUP, FILL, SPLIT})) return nullptr;
+      op.isAmong({BATCH_TO_SPACE_ND, BROADCAST_TO, DENSIFY, DEPTH_TO_SPACE, EXPAND_DIMS, GATHER,
+                  GATHER_ND, MIRROR_PAD, RESHAPE, REVERSE_SEQUENCE, REVERSE_V2, SLICE,
+                  SPACE_TO_DEPTH, SPLIT_V, SQUEEZE, STRIDED_SLICE, TILE, TRANSPOSE, UNPACK});
+  if (!copiesFirst && !op.isAmong({EMBEDDING_LOOKUP, FILL, SPLIT})) return nullptr;
   const size_t position = copiesFirst ? 0 : 1;
   const bool isGiven = position < op.inputs.size() && op.inputs[position] >= 0;
   return isGiven ? &graph.tensors[op.inputs[position]] : nullptr;
@@ -34,8 +30,8 @@ bool haveOneScale(const TensorEntry& a, const TensorEntry& b) {
 
 /// Whether each element of the result is one of the inputs' or 0, under the same scale.
 bool selectsOnOneGrid(const Subgraph& graph, const OperatorEntry& op) {
-  if (!isAmong(op, {CONCATENATION, MAX_POOL_2D, MAXIMUM, MINIMUM, PACK, PAD, PADV2, REDUCE_MAX,
-                    REDUCE_MIN, SELECT, SELECT_V2, SPACE_TO_BATCH_ND}) ||
+  if (!op.isAmong({CONCATENATION, MAX_POOL_2D, MAXIMUM, MINIMUM, PACK, PAD, PADV2, REDUCE_MAX,
+                   REDUCE_MIN, SELECT, SELECT_V2, SPACE_TO_BATCH_ND}) ||
       op.outputs.empty() || !graph.tensors[op.outputs[0]].isQuantized)
     return false;
   const auto* pooling = op.table->builtin_options_as_Pool2DOptions();
@@ -57,7 +53,7 @@ Grid Grid::of(const TensorEntry& tensor) {
            "a quantised tensor that is not a constant must have one scale, and 8 or 16 bits");
   const Grid grid(dtype, tensor.scale(), static_cast<double>(tensor.zeroPoint()));
   if (grid.zero_ >= grid.lowest() && grid.zero_ <= grid.highest()) return grid;
-  reject(Reason::MalformedModel, tensor.name(), "its type cannot hold its zero point");
+  malformedAt(tensor.name(), "its type cannot hold its zero point");
 }
 
 double Grid::lowest() const {
@@ -96,26 +92,21 @@ Value* quantized(Builder& b, Value* real, const TensorEntry& tensor) {
   return Grid::of(tensor).quantize(b, real);
 }
 
-Value* rounded(Builder& b, Value* real, const TensorEntry& tensor) {
-  return dequantized(b, quantized(b, real, tensor), tensor);
-}
-
 Value* copied(Builder& b, Value* real, const TensorEntry& from, const TensorEntry& to) {
   if (!from.isQuantized || !to.isQuantized || haveOneScale(from, to)) return real;
-  if (from.type() != to.type())
-    reject(Reason::MalformedModel, to.name(), "it is a copy of a tensor of another type");
+  if (from.type() != to.type()) malformedAt(to.name(), "it is a copy of a tensor of another type");
   return dequantized(b, quantized(b, real, from), to);
 }
 
 bool onlyMovesIntegers(const Subgraph& graph, const OperatorEntry& op) {
-  return isAmong(op, {DEQUANTIZE, RANK, SHAPE}) || copiedInput(graph, op) ||
+  return op.isAmong({DEQUANTIZE, RANK, SHAPE}) || copiedInput(graph, op) ||
          selectsOnOneGrid(graph, op);
 }
 
 Value* asStored(Builder& b, Value* real, const Subgraph& graph, const OperatorEntry& op,
                 const TensorEntry& tensor) {
   if (const TensorEntry* source = copiedInput(graph, op)) return copied(b, real, *source, tensor);
-  return selectsOnOneGrid(graph, op) ? real : rounded(b, real, tensor);
+  return selectsOnOneGrid(graph, op) ? real : Grid::of(tensor).round(b, real);
 }
 
 Value* withImpliedActivation(Builder& b, Value* real, const TensorEntry& tensor,
@@ -123,8 +114,8 @@ Value* withImpliedActivation(Builder& b, Value* real, const TensorEntry& tensor,
   // A gated sum or product is a cell's, whose range may begin at 0 by chance.
   const auto isGate = [](Value* x) { return x && beforeReshapes(x)->producer(Op::Sigmoid); };
   if (std::ranges::any_of(inputs, isGate) ||
-      !isAmong(op, {ADD, BATCH_MATMUL, CONV_2D, DEPTHWISE_CONV_2D, DIV, FULLY_CONNECTED, MUL, SUB,
-                    TRANSPOSE_CONV}))
+      !op.isAmong({ADD, BATCH_MATMUL, CONV_2D, DEPTHWISE_CONV_2D, DIV, FULLY_CONNECTED, MUL, SUB,
+                   TRANSPOSE_CONV}))
     return real;
   std::optional<Grid> grid;
   try {
@@ -137,7 +128,7 @@ Value* withImpliedActivation(Builder& b, Value* real, const TensorEntry& tensor,
            std::abs(grid->most() - high) <= grid->step();
   };
   if (real->producer(Op::Relu) || real->producer(Op::Clip)) return real;
-  if (spans(-1, 1) && isAmong(op, {CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV}))
+  if (spans(-1, 1) && op.isAmong({CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV}))
     return Term(b, real).clip(-1, 1);
   if (grid->least() != 0) return real;
   return spans(0, 6) ? Term(b, real).clip(0, 6) : Term(b, real).apply(Op::Relu);

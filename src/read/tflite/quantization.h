@@ -36,15 +36,13 @@ class Grid {
 
 Value* dequantized(Builder& b, Value* stored, const TensorEntry& tensor);
 Value* quantized(Builder& b, Value* real, const TensorEntry& tensor);
-/// `real` as `tensor` holds it: rounded, and limited to its range.
-Value* rounded(Builder& b, Value* real, const TensorEntry& tensor);
 /// What the integers of `from` stand for once they are copied into `to`.
 Value* copied(Builder& b, Value* real, const TensorEntry& from, const TensorEntry& to);
 
 /// Whether `op` computes nothing on quantised tensors, so that there is no kernel to approximate.
 bool onlyMovesIntegers(const Subgraph& graph, const OperatorEntry& op);
 
-/// What `tensor` holds after `op` has computed `real` for it.
+/// What the quantised `tensor` holds after `op` has computed `real` for it.
 Value* asStored(Builder& b, Value* real, const Subgraph& graph, const OperatorEntry& op,
                 const TensorEntry& tensor);
 

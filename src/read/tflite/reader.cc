@@ -8,7 +8,6 @@
 #include "ops/infer/infer.h"
 #include "read/common/inputs.h"
 #include "read/tflite/importer.h"
-#include "read/tflite/ops/lowering.h"
 #include "support/suggest.h"
 
 namespace cellfuse {
@@ -17,6 +16,12 @@ namespace {
 
 using Entries = std::vector<Signature::Entry>;
 
+Strings signatureKeysOf(const Model& model) {
+  Strings keys;
+  for (const Signature& signature : model.signatures) keys.emplace_back(signature.key);
+  return keys;
+}
+
 // Null for a file without signatures.
 const Signature* chooseSignature(const Model& model, const std::string& requested) {
   const std::vector<Signature>& all = model.signatures;
@@ -24,18 +29,14 @@ const Signature* chooseSignature(const Model& model, const std::string& requeste
   const auto found =
       std::ranges::find(all, requested.empty() ? "serving_default" : requested, &Signature::key);
   if (found != all.end()) return &*found;
-  std::string keys;
-  for (const Signature& signature : all)
-    keys += fmt::format("{}{}", keys.empty() ? "" : ", ", signature.key);
+  const Strings keys = signatureKeysOf(model);
   Refusal refusal =
       requested.empty()
           ? refuse(Reason::AmbiguousInterface, {},
                    "the model has several signatures; pick one with --signature")
           : refuse(Reason::UnknownTensor, requested, "the model has no such signature");
-  Suggestions suggestions(requested);
-  for (const Signature& signature : all) suggestions.consider(signature.key);
-  reject(
-      suggestions.addTo(refusal).note(keys.empty() ? "it has none" : "its signatures are " + keys));
+  reject(suggesting(requested, keys, refusal)
+             .note(keys.empty() ? "it has none" : "its signatures are " + listed(keys)));
 }
 
 // By a tensor's name, or else its key in the signature.
@@ -141,9 +142,8 @@ Source read(const Model& model, ReadOptions options) {
     const TensorEntry& tensor = main.tensors[interface.outputs[i]];
     Value* result = results[i];
     if (!result->type().isTensor() || result->dtype() != tflite::dtypeOf(tensor.type()))
-      reject(Reason::MalformedModel, tensor.name(),
-             "this output is declared as {}, but computed as {}",
-             tflite::EnumNameTensorType(tensor.type()), result->type().str());
+      malformedAt(tensor.name(), "this output is declared as {}, but computed as {}",
+                  tflite::EnumNameTensorType(tensor.type()), result->type().str());
     graph.addOutput(portName(tensor, names), result);
   }
   if (chosen) graph.passthrough.emplace_back(tflite::kSignatureKey, signature.key);
@@ -168,18 +168,16 @@ Source readTflite(const SharedBytes& file, const ReadOptions& options) {
 
 std::vector<std::string> tfliteSignatures(const SharedBytes& file) {
   try {
-    const lite::Model model = lite::loadModel(file);
-    Strings keys;
-    for (const lite::Signature& signature : model.signatures) keys.emplace_back(signature.key);
-    return keys;
+    return lite::signatureKeysOf(lite::loadModel(file));
   } catch (const Rejected&) {
     return {};
   }
 }
 
 std::vector<std::string> supportedTfliteOps() {
-  Strings ops = lite::loweredOperators();
-  for (const std::string& op : lite::structuralOperators()) ops.push_back(op);
+  Strings ops;
+  for (const tflite::BuiltinOperator code : tflite::EnumValuesBuiltinOperator())
+    if (lite::isSupported({.code = code})) ops.emplace_back(tflite::EnumNameBuiltinOperator(code));
   std::ranges::sort(ops);
   return ops;
 }

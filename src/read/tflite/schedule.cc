@@ -24,7 +24,7 @@ Schedule scheduleOf(const Subgraph& graph, const Indices& inputs, const Indices&
   for (const OperatorEntry& op : std::views::reverse(graph.operators)) {
     const auto isComputed = [&](int tensor) { return isNeeded[tensor] && !isGiven[tensor]; };
     const auto isNeededState = [&](int tensor) {
-      return tensor >= 0 && graph.tensors[tensor].isState && isNeeded[tensor];
+      return graph.holdsState(tensor) && isNeeded[tensor];
     };
     const bool mayWrite = op.code == ASSIGN_VARIABLE || !op.callees.empty();
     const bool runs = std::ranges::any_of(op.outputs, isComputed) || (mayWrite && needsVariables) ||
@@ -44,7 +44,7 @@ Schedule scheduleOf(const Subgraph& graph, const Indices& inputs, const Indices&
 Schedule scheduleOfCallee(const Subgraph& graph) {
   // An operator may overwrite an input, so none counts as given.
   return scheduleOf(graph, {}, graph.outputs, [&](const OperatorEntry& op) {
-    const auto isState = [&](int tensor) { return tensor >= 0 && graph.tensors[tensor].isState; };
+    const auto isState = [&](int tensor) { return graph.holdsState(tensor); };
     return op.code == ASSIGN_VARIABLE || !op.callees.empty() ||
            (overwritesStates(op.code) && std::ranges::any_of(op.inputs, isState));
   });

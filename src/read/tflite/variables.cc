@@ -10,11 +10,51 @@ namespace {
 
 using enum BuiltinOperator;
 
+/// `entries`, and the subgraphs that they run at every call.
+std::vector<const Subgraph*> subgraphsOfCall(const Model& model, Indices entries) {
+  std::set<int> seen;
+  std::vector<const Subgraph*> subgraphs;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (!seen.insert(entries[i]).second) continue;
+    subgraphs.push_back(&model.subgraphs[entries[i]]);
+    for (const OperatorEntry& op : subgraphs.back()->operators)
+      if (op.code != CALL_ONCE) entries.insert(entries.end(), op.callees.begin(), op.callees.end());
+  }
+  return subgraphs;
+}
+
 bool mayAssign(const Model& model, Indices subgraphs) {
   return std::ranges::any_of(
       subgraphsOfCall(model, std::move(subgraphs)), [](const Subgraph* graph) {
         return std::ranges::count(graph->operators, ASSIGN_VARIABLE, &OperatorEntry::code) > 0;
       });
+}
+
+struct Accesses {
+  std::set<Handle> used;
+  std::set<Handle> assigned;
+};
+
+Accesses accessesFrom(const Model& model, int entry) {
+  Accesses accesses;
+  bool assignsUnknown = false;
+  for (const Subgraph* graph : subgraphsOfCall(model, {entry})) {
+    const std::map<int, Handle> handles = handlesIn(*graph);
+    for (const auto& [tensor, handle] : handles) accesses.used.insert(handle);
+    for (const TensorEntry& tensor : graph->tensors) {
+      if (!tensor.isState) continue;
+      accesses.used.insert(handleOf(*graph, tensor));
+      accesses.assigned.insert(handleOf(*graph, tensor));
+    }
+    for (const OperatorEntry& op : graph->operators) {
+      if (op.code != ASSIGN_VARIABLE || op.inputs.empty()) continue;
+      const auto handle = handles.find(op.inputs[0]);
+      assignsUnknown |= handle == handles.end();
+      if (handle != handles.end()) accesses.assigned.insert(handle->second);
+    }
+  }
+  if (assignsUnknown) accesses.assigned = accesses.used;
+  return accesses;
 }
 
 }  // namespace
@@ -41,24 +81,11 @@ std::map<int, Handle> handlesIn(const Subgraph& graph) {
   return handles;
 }
 
-std::vector<const Subgraph*> subgraphsOfCall(const Model& model, Indices entries) {
-  std::set<int> seen;
-  std::vector<const Subgraph*> subgraphs;
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (!seen.insert(entries[i]).second) continue;
-    subgraphs.push_back(&model.subgraphs[entries[i]]);
-    for (const OperatorEntry& op : subgraphs.back()->operators)
-      if (op.code != CALL_ONCE) entries.insert(entries.end(), op.callees.begin(), op.callees.end());
-  }
-  return subgraphs;
-}
-
 const TensorEntry* stateReadFirstIn(const Subgraph& graph) {
   std::set<int> written(graph.inputs.begin(), graph.inputs.end());
   for (const OperatorEntry& op : graph.operators) {
     for (const int index : op.inputs)
-      if (index >= 0 && graph.tensors[index].isState && !written.contains(index))
-        return &graph.tensors[index];
+      if (graph.holdsState(index) && !written.contains(index)) return &graph.tensors[index];
     written.insert(op.outputs.begin(), op.outputs.end());
   }
   return nullptr;
@@ -151,7 +178,7 @@ void VariableStore::noteSkippedWrites(const Subgraph& graph, const Values& value
     for (const int index : op.outputs)
       if (graph.tensors[index].isState) written_.insert(handleOf(graph, graph.tensors[index]));
     for (const int index : op.inputs)
-      if (index >= 0 && graph.tensors[index].isState && overwritesStates(op.code))
+      if (graph.holdsState(index) && overwritesStates(op.code))
         written_.insert(handleOf(graph, graph.tensors[index]));
   }
   // Which variable a subgraph assigns is known only by lowering it.
@@ -181,6 +208,21 @@ KeptVariables VariableStore::kept() const {
                     isTensor ? keptShapeOf(current.at(handle).value) : Shape()};
   }
   return kept;
+}
+
+std::set<Handle> variablesSharedBy(const Model& model, const Subgraph& entry) {
+  std::map<Handle, int> users;
+  std::set<Handle> assigned;
+  for (const Signature& signature : model.signatures) {
+    Accesses accesses = accessesFrom(model, signature.subgraph);
+    for (const Handle& handle : accesses.used) ++users[handle];
+    assigned.merge(accesses.assigned);
+  }
+  std::set<Handle> shared = accessesFrom(model, entry.index).used;
+  std::erase_if(shared, [&](const Handle& handle) {
+    return users[handle] < 2 || !assigned.contains(handle);
+  });
+  return shared;
 }
 
 }  // namespace cellfuse::lite

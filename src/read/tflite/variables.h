@@ -28,9 +28,6 @@ std::optional<Handle> handleIn(const Value* value);
 /// By tensor, the handles that the subgraph's own VAR_HANDLEs make.
 std::map<int, Handle> handlesIn(const Subgraph& graph);
 
-/// `entries`, and the subgraphs that they run at every call.
-std::vector<const Subgraph*> subgraphsOfCall(const Model& model, Indices entries);
-
 /// A tensor that holds state, and that `graph` reads before it writes it; null if there is none.
 const TensorEntry* stateReadFirstIn(const Subgraph& graph);
 
@@ -83,5 +80,9 @@ class VariableStore {
   std::set<Handle> readFromLastCall_;
   std::set<Handle> written_;
 };
+
+/// The variables of the signature that starts at `entry` through which signatures affect each
+/// other: another one uses them too, and one of them may assign them.
+std::set<Handle> variablesSharedBy(const Model& model, const Subgraph& entry);
 
 }  // namespace cellfuse::lite

@@ -1,6 +1,6 @@
-#include "ir/indexing.h"
 #include "ops/query.h"
 #include "read/cntk/ops/lowering.h"
+#include "rewrite/term.h"
 
 namespace cellfuse::cntk {
 namespace {
@@ -63,10 +63,10 @@ Value* clippedSqrt(Call& call, const Values& x) {
 }
 
 Value* reciprocalOrZero(Call& call, const Values& x) {
-  Builder& b = call.b;
-  if (lowerBoundOf(x[0]) > 0.0) return b.add(Op::Reciprocal, x);
-  Value* zero = call.number(0);
-  return b.add(Op::Where, {b.add(Op::Equal, {x[0], zero}), zero, b.add(Op::Reciprocal, x)});
+  const Term y(call.b, x[0]);
+  if (lowerBoundOf(y) > 0.0) return y.apply(Op::Reciprocal);
+  const Term isPole = isZero(y);
+  return where(isPole, y.number(0), y.apply(Op::Reciprocal));
 }
 
 Value* powerOrZero(Call& call, const Values& x) {
@@ -85,9 +85,9 @@ Value* logPlus(Call& call, const Values& x) {
     if (constantScalar(x[i]) == 0.0 && x[i]->rank() <= x[1 - i]->rank() &&
         x[i]->dtype() != DType::F64)
       return b.add(Op::Softplus, {x[1 - i]});
-  Value* larger = b.add(Op::Max, x);
-  Value* ratio = b.add(Op::Exp, {b.add(Op::Sub, {b.add(Op::Min, x), larger})});
-  return b.add(Op::Add, {larger, b.add(Op::Log, {b.add(Op::Add, {ratio, call.number(1)})})});
+  const Term larger(b, b.add(Op::Max, x));
+  const Term ratio = (Term(b, b.add(Op::Min, x)) - larger).apply(Op::Exp);
+  return larger + (ratio + 1).apply(Op::Log);
 }
 
 Value* clip(Call& call, const Values& x) {
@@ -108,8 +108,7 @@ Value* select(Call& call, const Values& x) {
 }
 
 Value* straightThrough(Call& call, const Values& x) {
-  Value* isPositive = call.b.add(Op::Greater, {x[0], call.number(0)});
-  return call.b.add(Op::Where, {isPositive, call.number(1), call.number(-1)});
+  return where(Term(call.b, x[0]) > 0, call.number(1), call.number(-1));
 }
 
 Flows lowerCast(Call& call) {
@@ -146,10 +145,8 @@ Flows lowerBatchNormalization(Call& call) {
                      x.value->shape().str());
     parts.push_back(regroup(b, part, 0, part->rank(), sizes));
   }
-  Value* deviation = b.add(Op::Sqrt, {b.add(Op::Add, {parts[3], call.number(epsilon)})});
-  Value* factor = b.add(Op::Div, {parts[0], deviation});
-  Value* centred = b.add(Op::Sub, {x.value, parts[2]});
-  return {x.with(b.add(Op::Add, {b.add(Op::Mul, {centred, factor}), parts[1]}))};
+  const Term factor = Term(b, parts[0]) / Term(b, parts[3]).apply(Op::Add, epsilon).apply(Op::Sqrt);
+  return {x.with((Term(b, x.value) - parts[2]) * factor + parts[1])};
 }
 
 constexpr Lowering kElementwiseLowerings[] = {

@@ -23,6 +23,14 @@ std::optional<std::vector<T>> each(const Entry& entry, Read read) {
   return values;
 }
 
+template <class T>
+T attribute(const Call& call, std::string_view key, std::optional<T> found,
+            std::optional<T> otherwise) {
+  if (found) return std::move(*found);
+  if (otherwise && !call.has(key)) return std::move(*otherwise);
+  call.malformed("the attribute '{}' is missing or damaged", key);
+}
+
 /// Constants take the type of the data that they meet.
 DType commonType(const Flows& operands) {
   const auto data =
@@ -39,40 +47,33 @@ Refusal Call::refusal(Reason reason, const std::string& what) const {
   return refuse(reason, function.location(), "{}: {}", function.opName, what);
 }
 
-template <class T>
-T Call::attribute(std::string_view key, std::optional<T> found, std::optional<T> otherwise) const {
-  if (found) return std::move(*found);
-  if (otherwise && !has(key)) return std::move(*otherwise);
-  malformed("the attribute '{}' is missing or damaged", key);
-}
-
 bool Call::flag(std::string_view key, bool otherwise) const {
   return function.attributes[key].integer().value_or(otherwise) != 0;
 }
 
 int64_t Call::integer(std::string_view key, std::optional<int64_t> otherwise) const {
-  return attribute(key, smallInteger(function.attributes[key]), otherwise);
+  return attribute(*this, key, smallInteger(function.attributes[key]), otherwise);
 }
 
 double Call::real(std::string_view key) const {
-  return attribute(key, function.attributes[key].real(), {});
+  return attribute(*this, key, function.attributes[key].real(), {});
 }
 
 std::string Call::text(std::string_view key) const {
-  return attribute(key, function.attributes[key].text(), {});
+  return attribute(*this, key, function.attributes[key].text(), {});
 }
 
 Ints Call::shape(std::string_view key, std::optional<Ints> otherwise) const {
-  return attribute(key, function.attributes[key].shape(), std::move(otherwise));
+  return attribute(*this, key, function.attributes[key].shape(), std::move(otherwise));
 }
 
 Ints Call::integers(std::string_view key, std::optional<Ints> otherwise) const {
-  return attribute(key, each<int64_t>(function.attributes[key], smallInteger),
+  return attribute(*this, key, each<int64_t>(function.attributes[key], smallInteger),
                    std::move(otherwise));
 }
 
 std::vector<Axis> Call::axes(std::string_view key) const {
-  return attribute(key, findAxes(key), {});
+  return attribute(*this, key, findAxes(key), {});
 }
 
 std::optional<std::vector<Axis>> Call::findAxes(std::string_view key) const {
@@ -89,7 +90,7 @@ int Call::staticIndex(const Axis& axis, int rank) const {
 }
 
 int Call::staticIndex(std::string_view key, int rank) const {
-  return staticIndex(attribute(key, function.attributes[key].axis(), {}), rank);
+  return staticIndex(attribute(*this, key, function.attributes[key].axis(), {}), rank);
 }
 
 const Lowering* findLowering(Primitive op) {

@@ -11,11 +11,7 @@
 namespace cellfuse::cntk {
 
 /// One function with its operands, which all have one element type.
-class Call {
- public:
-  Call(Builder& builder, const Function& called, Flows given)
-      : b(builder), function(called), operands(std::move(given)) {}
-
+struct Call {
   Builder& b;
   const Function& function;
   Flows operands;
@@ -53,10 +49,6 @@ class Call {
     reject(refusal(Reason::UnsupportedFeature, fmt::format(what, std::forward<Args>(args)...)));
   }
   Refusal refusal(Reason reason, const std::string& what) const;
-
- private:
-  template <class T>
-  T attribute(std::string_view key, std::optional<T> found, std::optional<T> otherwise) const;
 };
 
 struct Lowering {

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "ir/indexing.h"
 #include "read/cntk/ops/lowering.h"

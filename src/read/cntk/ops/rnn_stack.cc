@@ -19,17 +19,6 @@ struct StackKind {
   std::vector<Activation> activations;
 };
 
-std::optional<StackKind> stackKindNamed(std::string_view name) {
-  const StackKind kinds[] = {
-      {"lstm", CellKind::Lstm, {0, 3, 1, 2}, {{Kind::Sigmoid}, {Kind::Tanh}, {Kind::Tanh}}},
-      {"gru", CellKind::Gru, {1, 0, 2}, {{Kind::Sigmoid}, {Kind::Tanh}}},
-      {"rnnTanh", CellKind::Rnn, {0}, {{Kind::Tanh}}},
-      {"rnnReLU", CellKind::Rnn, {0}, {{Kind::Relu}}},
-  };
-  const StackKind* found = std::ranges::find(kinds, name, &StackKind::name);
-  return found == std::end(kinds) ? std::nullopt : std::optional(*found);
-}
-
 /// Reads one block of gates after another.
 class BlobReader {
  public:
@@ -74,8 +63,14 @@ Flows lowerRnnStack(Call& call) {
   const int64_t units = call.integer("hiddenSize");
   const int64_t layers = call.integer("numLayers");
   const int64_t directions = call.flag("bidirectional") ? 2 : 1;
-  const std::optional<StackKind> kind = stackKindNamed(name);
-  if (!kind) call.unsupported("there is no recurrentOp {}", name);
+  const StackKind kinds[] = {
+      {"lstm", CellKind::Lstm, {0, 3, 1, 2}, {{Kind::Sigmoid}, {Kind::Tanh}, {Kind::Tanh}}},
+      {"gru", CellKind::Gru, {1, 0, 2}, {{Kind::Sigmoid}, {Kind::Tanh}}},
+      {"rnnTanh", CellKind::Rnn, {0}, {{Kind::Tanh}}},
+      {"rnnReLU", CellKind::Rnn, {0}, {{Kind::Relu}}},
+  };
+  const StackKind* kind = std::ranges::find(kinds, name, &StackKind::name);
+  if (kind == std::end(kinds)) call.unsupported("there is no recurrentOp {}", name);
   if (!x.isSequence() || x.staticRank() != 1 || !x.value->shape()[-1].isConstant())
     call.unsupported("its input, {}, is not a sequence of vectors of a fixed size",
                      x.value->shape().str());

@@ -1,9 +1,9 @@
-#include <algorithm>
 #include <limits>
 
 #include "ir/indexing.h"
 #include "ops/query.h"
 #include "read/cntk/ops/lowering.h"
+#include "rewrite/term.h"
 
 namespace cellfuse::cntk {
 namespace {
@@ -102,11 +102,9 @@ Flow listSteps(Builder& b, const Flow& counts, bool areFlags, bool listsOne) {
     return b.add(Op::ArgMax, {isAbove}, {{"axis", axis}, {"keepdims", 0}});
   };
   if (listsOne) return {firstAbove(b.intScalar(0), 0), kBatch};
-  Value* lengths = b.add(Op::ReduceMax, {sums, b.ints({0})}, {{"keepdims", 0}});
-  lengths = b.add(Op::Max, {lengths, b.intScalar(0)});
+  const Term lengths = atLeast(Term(b, sums).reduce(Op::ReduceMax, {0}, false), 0);
   // What follows may need a step, even if every row is empty.
-  Value* longest = b.add(Op::ReduceMax, {lengths, b.ints({0})}, {{"keepdims", 0}});
-  longest = b.add(Op::Max, {longest, b.intScalar(1)});
+  Value* longest = atLeast(lengths.reduce(Op::ReduceMax, {0}, false), 1);
   return {firstAbove(b.unsqueeze(b.iota(longest), {1, 2}), 1), kSequence, lengths};
 }
 

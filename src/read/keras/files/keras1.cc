@@ -1,6 +1,6 @@
-#include "read/keras/files/keras1.h"
-
 #include <utility>
+
+#include "read/keras/files/old_releases.h"
 
 namespace cellfuse::keras {
 namespace {

@@ -159,8 +159,4 @@ void bindListedWeights(LayerSpec& model, const Hdf5File& file) {
   }
 }
 
-bool hasTensorFlowNames(const Hdf5File& file) {
-  return std::ranges::any_of(file.paths(), [](const std::string& p) { return p.ends_with(":0"); });
-}
-
 }  // namespace cellfuse::keras

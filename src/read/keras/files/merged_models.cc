@@ -1,8 +1,7 @@
-#include "read/keras/files/merged_models.h"
-
 #include <map>
 
 #include "read/common/rejection.h"
+#include "read/keras/files/old_releases.h"
 
 namespace cellfuse::keras {
 namespace {

@@ -1,9 +1,10 @@
 #include "read/keras/files/saved_keras.h"
 
+#include <algorithm>
+
 #include "files/lookalikes.h"
 #include "read/common/rejection.h"
-#include "read/keras/files/keras1.h"
-#include "read/keras/files/merged_models.h"
+#include "read/keras/files/old_releases.h"
 #include "read/keras/files/weights.h"
 #include "read/keras/reader.h"
 
@@ -37,7 +38,9 @@ SavedKeras loadH5(const Hdf5File& file) {
                    .version = Version::parse(rootText(file, "keras_version").value_or("1.0")),
                    .description = std::make_unique<Config>(Config::parse(*json))};
   const auto backend = rootText(file, "backend");
-  saved.fromTheano = backend ? *backend == "theano" : !hasTensorFlowNames(file);
+  const auto isTensorFlowName = [](const std::string& path) { return path.ends_with(":0"); };
+  saved.fromTheano =
+      backend ? *backend == "theano" : std::ranges::none_of(file.paths(), isTensorFlowName);
   if (saved.version.generation == 1) upgradeKeras1(*saved.description);
   inlineMergedModels(*saved.description);
   saved.model = describeModel(*saved.description, saved.version);

@@ -10,9 +10,6 @@ namespace cellfuse::keras {
 /// From an .h5 file, which lists the weights of each of the model's own layers in order.
 void bindListedWeights(LayerSpec& model, const Hdf5File& file);
 
-/// Whether the weights in an .h5 file are named as TensorFlow names them, with ":0".
-bool hasTensorFlowNames(const Hdf5File& file);
-
 /// From a .keras archive, where a weight's path follows the classes of the layers around it.
 void bindWeightsByPath(LayerSpec& model, const Hdf5File& file);
 

@@ -173,12 +173,9 @@ KerasTensors lowerSoftmax(Call& call) {
 
 constexpr LayerKind kActivationLayers[] = {
     {"Activation", lowerActivation},
-    {"ELU", lowerSimple},
-    {"LeakyReLU", lowerSimple},
+    {"ELU LeakyReLU ReLU ThresholdedReLU", lowerSimple},
     {"PReLU", lowerPRelu, [](const LayerSpec&, Version) { return numberedSlots(1); }},
-    {"ReLU", lowerSimple},
     {"Softmax", lowerSoftmax},
-    {"ThresholdedReLU", lowerSimple},
 };
 
 }  // namespace

@@ -123,6 +123,13 @@ Term project(Call& call, Value* x, const std::string& name, int contracted) {
   return y + b.constant(call.weight(slot + 1, Ints(shape.begin() + kept, shape.end())));
 }
 
+Value* attentionMaskOf(Call& call) {
+  const Argument& given = call.argument(Call::kKeywordOnly, {"attention_mask"});
+  if (given.isAbsent()) return nullptr;
+  if (!given.isTensor()) unsupported("its attention_mask is not a layer's output");
+  return call.b.cast(given.tensor.value, DType::Bool);
+}
+
 /// Broadcasts against the scores, [B,heads,Tq,Tv]; null if nothing is masked.
 Value* multiHeadMask(Call& call, const KerasTensor& query, const KerasTensor& value,
                      const KerasTensor* key) {
@@ -141,10 +148,7 @@ Value* multiHeadMask(Call& call, const KerasTensor& query, const KerasTensor& va
   if (const Config& window = call.config["sliding_window"]; !window.isNull())
     mask = both(b, mask,
                 lagsOf(b, query.value, value.value).apply(Op::Abs).apply(Op::Less, window.real()));
-  const Argument& given = call.argument(Call::kKeywordOnly, {"attention_mask"});
-  if (!given.isAbsent() && !given.isTensor())
-    unsupported("its attention_mask is not a layer's output");
-  if (given.isTensor()) mask = both(b, mask, b.cast(given.tensor.value, DType::Bool));
+  mask = both(b, mask, attentionMaskOf(call));
   return mask && mask->rank() == 3 ? b.unsqueeze(mask, {1}) : mask;
 }
 
@@ -191,10 +195,7 @@ KerasTensors lowerMultiAxis(Call& call, const KerasTensor& query, const KerasTen
   const Term q = projected(query, "query");
   const Term scaled = q * (1 / std::sqrt(static_cast<double>(staticSize(q, -1))));
   const Term scores = einsum(target + "," + source + "->" + pairs, scaled, projected(key, "key"));
-  const Argument& given = call.argument(Call::kKeywordOnly, {"attention_mask"});
-  if (!given.isAbsent() && !given.isTensor())
-    unsupported("its attention_mask is not a layer's output");
-  Value* mask = given.isTensor() ? b.cast(given.tensor.value, DType::Bool) : nullptr;
+  Value* mask = attentionMaskOf(call);
   if (mask && mask->rank() < 2 * std::ssize(axes)) malformed("its attention_mask has too few axes");
   while (mask && mask->rank() < std::ssize(pairs))
     mask = b.unsqueeze(mask, {-2 * std::ssize(axes) - 1});
@@ -251,10 +252,8 @@ KerasTensors lowerMultiHead(Call& call) {
 }
 
 constexpr LayerKind kAttentionLayers[] = {
-    {"AdditiveAttention", lowerAttention, attentionSlots},
-    {"Attention", lowerAttention, attentionSlots},
-    {"GroupedQueryAttention", lowerMultiHead, multiHeadSlots},
-    {"MultiHeadAttention", lowerMultiHead, multiHeadSlots},
+    {"AdditiveAttention Attention", lowerAttention, attentionSlots},
+    {"GroupedQueryAttention MultiHeadAttention", lowerMultiHead, multiHeadSlots},
 };
 
 }  // namespace

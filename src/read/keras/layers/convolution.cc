@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
+#include "read/common/tensorflow/ops/steps.h"
 #include "read/keras/layers/activations.h"
 #include "read/keras/layers/table.h"
 #include "read/keras/layers/window.h"
@@ -100,17 +101,15 @@ KerasTensors lowerTransposed(Call& call) {
   const auto rank = static_cast<int>(window.size.size());
   const int64_t filters = call.config.at("filters").integer();
   const Tensor kernel = call.weight(0, kernelShape(window.size, filters, staticSize(x, 1)));
-  Ints order{rank + 1, rank};
   Ints pads(2 * window.size.size());
   Ints extension(rank);
   for (int i = 0; i < rank; ++i) {
-    order.push_back(i);
     const int64_t cropped = window.extent(i) - transposedExcess(call, window, i);
     extension[i] = std::max<int64_t>(-cropped, 0);
     pads[i] = std::max<int64_t>(cropped, 0) / 2;
     pads[i + rank] = std::max<int64_t>(cropped, 0) - pads[i];
   }
-  Values operands{x, b.transpose(b.constant(kernel), order)};
+  Values operands{x, tf::filterFrom(b, b.constant(kernel), rank)};
   if (Value* bias = biasOf(call, 1, filters)) operands.push_back(bias);
   return finish(call, b.add(Op::ConvTranspose, operands,
                             {{"kernel_shape", window.size},
@@ -121,16 +120,10 @@ KerasTensors lowerTransposed(Call& call) {
 }
 
 constexpr LayerKind kConvolutionLayers[] = {
-    {"Conv1D", lowerConv, kernelsAndBias<1>},
-    {"Conv2D", lowerConv, kernelsAndBias<1>},
-    {"Conv3D", lowerConv, kernelsAndBias<1>},
-    {"Conv1DTranspose", lowerTransposed, kernelsAndBias<1>},
-    {"Conv2DTranspose", lowerTransposed, kernelsAndBias<1>},
-    {"Conv3DTranspose", lowerTransposed, kernelsAndBias<1>},
-    {"DepthwiseConv1D", lowerDepthwise, kernelsAndBias<1>},
-    {"DepthwiseConv2D", lowerDepthwise, kernelsAndBias<1>},
-    {"SeparableConv1D", lowerSeparable, kernelsAndBias<2>},
-    {"SeparableConv2D", lowerSeparable, kernelsAndBias<2>},
+    {"Conv1D Conv2D Conv3D", lowerConv, kernelsAndBias<1>},
+    {"Conv1DTranspose Conv2DTranspose Conv3DTranspose", lowerTransposed, kernelsAndBias<1>},
+    {"DepthwiseConv1D DepthwiseConv2D", lowerDepthwise, kernelsAndBias<1>},
+    {"SeparableConv1D SeparableConv2D", lowerSeparable, kernelsAndBias<2>},
 };
 
 }  // namespace

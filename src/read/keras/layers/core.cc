@@ -1,6 +1,6 @@
-#include "ir/indexing.h"
 
 #include <cmath>
+
 #include "ops/views.h"
 #include "read/keras/layers/activations.h"
 #include "read/keras/layers/table.h"
@@ -8,30 +8,24 @@
 namespace cellfuse::keras {
 namespace {
 
+/// The kernel is rounded to -1, 0 and 1. Without a threshold, its mean size scales the result.
+Tensor ternary(const Tensor& stored, const Config& given) {
+  std::vector<double> kernel = stored.toDoubles();
+  double mean = 0;
+  for (const double weight : kernel) mean += std::abs(weight) / static_cast<double>(kernel.size());
+  const double threshold = static_cast<float>(given.real(mean / 2));
+  for (double& weight : kernel)
+    weight = std::abs(weight) > threshold ? std::copysign(given.isNull() ? mean : 1, weight) : 0;
+  return Tensor::fromDoubles(stored.dtype(), stored.dims(), kernel);
+}
+
 KerasTensors lowerDense(Call& call) {
   Builder& b = call.b;
   const Term x{b, call.floats(1)};
   const int64_t units = call.config.at("units").integer();
-  Term y = x.apply(Op::MatMul, b.constant(call.weight(0, {staticSize(x, -1), units})));
-  if (call.config["use_bias"].flag(true)) y = y + b.constant(call.weight(1, {units}));
-  return call.keepingMask(activate(y, call.config["activation"], call.context.version));
-}
-
-/// The kernel is rounded to -1, 0 and 1. Without a threshold, its mean size scales the result.
-KerasTensors lowerTernaryDense(Call& call) {
-  Builder& b = call.b;
-  const Term x{b, call.floats(1)};
-  const int64_t units = call.config.at("units").integer();
-  const Tensor stored = call.weight(0, {staticSize(x, -1), units});
-  std::vector<double> kernel = stored.toDoubles();
-  double mean = 0;
-  for (const double weight : kernel) mean += std::abs(weight) / static_cast<double>(kernel.size());
-  const Config& given = call.config["threshold"];
-  const double threshold = static_cast<float>(given.real(mean / 2));
-  for (double& weight : kernel)
-    weight = std::abs(weight) > threshold ? std::copysign(given.isNull() ? mean : 1, weight) : 0;
-  Term y =
-      x.apply(Op::MatMul, b.constant(Tensor::fromDoubles(call.dtype(), stored.dims(), kernel)));
+  Tensor kernel = call.weight(0, {staticSize(x, -1), units});
+  if (call.layer.className == "TernaryDense") kernel = ternary(kernel, call.config["threshold"]);
+  Term y = x.apply(Op::MatMul, b.constant(kernel));
   if (call.config["use_bias"].flag(true)) y = y + b.constant(call.weight(1, {units}));
   return call.keepingMask(activate(y, call.config["activation"], call.context.version));
 }
@@ -135,7 +129,7 @@ KerasTensors lowerRegularizer(Call& call) {
 
 /// A number, or a list of them for the last axis.
 Value* numbersOf(Call& call, const Config& setting) {
-  const Config& values = setting.has("config") ? setting["config"].at("value") : setting;
+  const Config& values = setting.unwrapped();
   if (!values.is(Config::Kind::List)) return call.b.scalar(call.dtype(), values.real());
   std::vector<double> numbers;
   for (const Config& item : values.items()) numbers.push_back(item.real());
@@ -152,14 +146,12 @@ KerasTensors lowerRescaling(Call& call) {
 Slots oneSlot(const LayerSpec& /*layer*/, Version /*version*/) { return numberedSlots(1); }
 
 constexpr LayerKind kCoreLayers[] = {
-    {"ActivityRegularization", lowerRegularizer},
-    {"AlphaDropout", lowerRegularizer},
-    {"Dense", lowerDense, kernelsAndBias<1>},
-    {"Dropout", lowerRegularizer},
+    {"ActivityRegularization AlphaDropout Dropout GaussianDropout GaussianNoise "
+     "SpatialDropout1D SpatialDropout2D SpatialDropout3D",
+     lowerRegularizer},
+    {"Dense TernaryDense", lowerDense, kernelsAndBias<1>},
     {"EinsumDense", lowerEinsumDense, einsumDenseSlots},
     {"Embedding", lowerEmbedding, oneSlot},
-    {"GaussianDropout", lowerRegularizer},
-    {"GaussianNoise", lowerRegularizer},
     {"Highway", lowerHighway, kernelsAndBiases<2>},
     {"Identity", lowerIdentity},
     {"InputLayer", nullptr},
@@ -167,10 +159,6 @@ constexpr LayerKind kCoreLayers[] = {
     {"MaxoutDense", lowerMaxoutDense, kernelsAndBiases<1>},
     {"Rescaling", lowerRescaling},
     {"ReversibleEmbedding", lowerReversibleEmbedding, reversibleEmbeddingSlots},
-    {"SpatialDropout1D", lowerRegularizer},
-    {"SpatialDropout2D", lowerRegularizer},
-    {"SpatialDropout3D", lowerRegularizer},
-    {"TernaryDense", lowerTernaryDense, kernelsAndBias<1>},
 };
 
 }  // namespace

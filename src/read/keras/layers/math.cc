@@ -46,13 +46,11 @@ int64_t staticSize(const Value* x, int64_t axis) {
 }
 
 Value* anyAlong(Builder& b, Value* bools, const Ints& axes, bool keepDims) {
-  const Term counts{b, b.cast(bools, DType::I32)};
-  return b.cast(counts.reduce(Op::ReduceMax, axes, keepDims), DType::Bool);
+  return Term(b, bools).cast(DType::I32).reduce(Op::ReduceMax, axes, keepDims).cast(DType::Bool);
 }
 
 Value* allAlong(Builder& b, Value* bools, const Ints& axes, bool keepDims) {
-  const Term counts{b, b.cast(bools, DType::I32)};
-  return b.cast(counts.reduce(Op::ReduceMin, axes, keepDims), DType::Bool);
+  return Term(b, bools).cast(DType::I32).reduce(Op::ReduceMin, axes, keepDims).cast(DType::Bool);
 }
 
 Value* notEqual(Builder& b, Value* x, Value* y) {

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
-#include "ir/walk.h"
 #include "read/keras/layers/math.h"
 #include "read/keras/layers/table.h"
 

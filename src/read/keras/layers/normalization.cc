@@ -1,4 +1,3 @@
-#include "ir/indexing.h"
 #include "read/keras/layers/math.h"
 #include "read/keras/layers/table.h"
 
@@ -123,7 +122,7 @@ KerasTensors lowerUnitNorm(Call& call) {
 }
 
 void flattenNumbers(const Config& values, std::vector<double>& numbers) {
-  if (values.has("config")) return flattenNumbers(values["config"].at("value"), numbers);
+  if (values.has("config")) return flattenNumbers(values.unwrapped(), numbers);
   if (!values.is(Config::Kind::List)) return numbers.push_back(values.real());
   for (const Config& item : values.items()) flattenNumbers(item, numbers);
 }
@@ -154,9 +153,8 @@ KerasTensors lowerNormalization(Call& call) {
 }
 
 constexpr LayerKind kNormalizationLayers[] = {
-    {"BatchNormalization", lowerBatchNorm, batchNormSlots},
-    {"BatchNormalizationV1", lowerBatchNorm, batchNormSlots},
-    {"BatchNormalizationV2", lowerBatchNorm, batchNormSlots},
+    {"BatchNormalization BatchNormalizationV1 BatchNormalizationV2", lowerBatchNorm,
+     batchNormSlots},
     {"GroupNormalization", lowerGroupNorm, affineSlots},
     {"LayerNormalization", lowerLayerNorm, affineSlots},
     {"Normalization", lowerNormalization, normalizationSlots},

@@ -31,7 +31,7 @@ struct Literal {
 Tensor tensorOf(const Config& constant, std::optional<DType> dtype = std::nullopt) {
   const bool isArray = constant.has("config");
   Literal literal;
-  literal.add(isArray ? constant["config"].at("value") : constant, 0);
+  literal.add(constant.unwrapped(), 0);
   if (isArray && !dtype) dtype = dtypeNamedInKeras(constant["config"].at("dtype").text());
   if (!isNumeric(dtype.value_or(literal.dtype))) unsupported("a constant is not of numbers");
   return Tensor::fromDoubles(dtype.value_or(literal.dtype), literal.dims, literal.numbers);

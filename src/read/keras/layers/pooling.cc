@@ -62,24 +62,15 @@ KerasTensors lowerAdaptive(Call& call) {
 }
 
 constexpr LayerKind kPoolingLayers[] = {
-    {"AdaptiveAveragePooling1D", lowerAdaptive<Op::ReduceMean>},
-    {"AdaptiveAveragePooling2D", lowerAdaptive<Op::ReduceMean>},
-    {"AdaptiveAveragePooling3D", lowerAdaptive<Op::ReduceMean>},
-    {"AdaptiveMaxPooling1D", lowerAdaptive<Op::ReduceMax>},
-    {"AdaptiveMaxPooling2D", lowerAdaptive<Op::ReduceMax>},
-    {"AdaptiveMaxPooling3D", lowerAdaptive<Op::ReduceMax>},
-    {"AveragePooling1D", lowerPooling<Op::AveragePool>},
-    {"AveragePooling2D", lowerPooling<Op::AveragePool>},
-    {"AveragePooling3D", lowerPooling<Op::AveragePool>},
-    {"GlobalAveragePooling1D", lowerGlobal<Op::ReduceMean>},
-    {"GlobalAveragePooling2D", lowerGlobal<Op::ReduceMean>},
-    {"GlobalAveragePooling3D", lowerGlobal<Op::ReduceMean>},
-    {"GlobalMaxPooling1D", lowerGlobal<Op::ReduceMax>},
-    {"GlobalMaxPooling2D", lowerGlobal<Op::ReduceMax>},
-    {"GlobalMaxPooling3D", lowerGlobal<Op::ReduceMax>},
-    {"MaxPooling1D", lowerPooling<Op::MaxPool>},
-    {"MaxPooling2D", lowerPooling<Op::MaxPool>},
-    {"MaxPooling3D", lowerPooling<Op::MaxPool>},
+    {"AdaptiveAveragePooling1D AdaptiveAveragePooling2D AdaptiveAveragePooling3D",
+     lowerAdaptive<Op::ReduceMean>},
+    {"AdaptiveMaxPooling1D AdaptiveMaxPooling2D AdaptiveMaxPooling3D",
+     lowerAdaptive<Op::ReduceMax>},
+    {"AveragePooling1D AveragePooling2D AveragePooling3D", lowerPooling<Op::AveragePool>},
+    {"GlobalAveragePooling1D GlobalAveragePooling2D GlobalAveragePooling3D",
+     lowerGlobal<Op::ReduceMean>},
+    {"GlobalMaxPooling1D GlobalMaxPooling2D GlobalMaxPooling3D", lowerGlobal<Op::ReduceMax>},
+    {"MaxPooling1D MaxPooling2D MaxPooling3D", lowerPooling<Op::MaxPool>},
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "ops/query.h"
-#include "read/common/tensorflow/ops/search.h"
+#include "read/common/tensorflow/ops/steps.h"
 #include "read/keras/layers/math.h"
 #include "read/keras/layers/table.h"
 #include "read/keras/layers/window.h"
@@ -152,7 +152,7 @@ const std::vector<Config>& listOf(const Config& setting, std::string_view what) 
         "its {} came from adapt() or a file; give it to the constructor as a list, or cut "
         "after this layer with --inputs",
         what);
-  return (setting.has("config") ? setting["config"].at("value") : setting).items();
+  return setting.unwrapped().items();
 }
 
 KerasTensors lowerDiscretization(Call& call) {
@@ -219,27 +219,11 @@ constexpr LayerKind kPreprocessingLayers[] = {
     {"CenterCrop", lowerCenterCrop},
     {"Discretization", lowerDiscretization},
     {"IntegerLookup", lowerIntegerLookup},
-    {"RandomBrightness", lowerAugmentation},
-    {"RandomColorDegeneration", lowerAugmentation},
-    {"RandomColorJitter", lowerAugmentation},
-    {"RandomContrast", lowerAugmentation},
-    {"RandomElasticTransform", lowerAugmentation},
-    {"RandomErasing", lowerAugmentation},
-    {"RandomFlip", lowerAugmentation},
-    {"RandomGaussianBlur", lowerAugmentation},
-    {"RandomGrayscale", lowerAugmentation},
-    {"RandomHeight", lowerAugmentation},
-    {"RandomHue", lowerAugmentation},
-    {"RandomInvert", lowerAugmentation},
-    {"RandomPerspective", lowerAugmentation},
-    {"RandomPosterization", lowerAugmentation},
-    {"RandomRotation", lowerAugmentation},
-    {"RandomSaturation", lowerAugmentation},
-    {"RandomSharpness", lowerAugmentation},
-    {"RandomShear", lowerAugmentation},
-    {"RandomTranslation", lowerAugmentation},
-    {"RandomWidth", lowerAugmentation},
-    {"RandomZoom", lowerAugmentation},
+    {"RandomBrightness RandomColorDegeneration RandomColorJitter RandomContrast "
+     "RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale "
+     "RandomHeight RandomHue RandomInvert RandomPerspective RandomPosterization RandomRotation "
+     "RandomSaturation RandomSharpness RandomShear RandomTranslation RandomWidth RandomZoom",
+     lowerAugmentation},
     {"Resizing", lowerResizing},
 };
 

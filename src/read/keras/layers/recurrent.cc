@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "ir/indexing.h"
+#include "ir/kept_state.h"
+#include "ir/walk.h"
 #include "read/keras/layers/cells.h"
 #include "read/keras/layers/math.h"
-#include "read/keras/layers/stateful.h"
 #include "read/keras/layers/table.h"
 #include "read/keras/layers/window.h"
 
@@ -141,6 +141,62 @@ Value* stepMaskOf(Call& call, Value* mask, int rank) {
   return withTrailingAxes(call.b, swapBatchAndTime(call.b, call.layer, mask), rank);
 }
 
+// A stateful layer starts each call from the states that its last call ended in.
+
+// What the layer holds at this point of a call.
+Values recordedStates(Call& call, const Value* x, const Values& initial) {
+  Context& context = call.context;
+  if (context.isDistributed)
+    reject(cannotKeep(call.b.loc(), "TimeDistributed runs it once for each step"));
+  const auto [entry, isFirstUse] = context.statefulLayers.try_emplace(
+      &call.layer, Context::StatefulLayer{.firstState = std::ssize(context.keptStates)});
+  for (size_t i = 0; isFirstUse && i < initial.size(); ++i)
+    context.keptStates.push_back(
+        addKeptInput(call.b.graph(), {call.b.loc()}, initial[i]->type(), std::nullopt));
+  const auto first = context.keptStates.begin() + entry->second.firstState;
+  Values states(first, first + std::ssize(initial));
+  // Older releases make all their assignments at the end of a call, in no fixed order.
+  if (!isFirstUse &&
+      !(call.since(2, 4) && Dependence(call.b.region(), entry->second.lastResults)(x)))
+    reject(cannotKeep(call.b.loc(), "the layer is used more than once, in no certain order"));
+  return states;
+}
+
+// Keras 2 takes the given states only while the recorded ones are all zero.
+Values recordedUnlessZero(Builder& b, const Values& recorded, const Values& given) {
+  Value* isSet = nullptr;
+  for (Value* state : recorded) {
+    Value* any = anyAlong(b, b.reshape(isZero({b, state}).apply(Op::Not), {-1}), {0});
+    isSet = isSet ? b.add(Op::Or, {isSet, any}) : any;
+  }
+  Values states;
+  for (size_t i = 0; i < given.size(); ++i)
+    states.push_back(b.add(Op::Where, {isSet, recorded[i], given[i]}));
+  return states;
+}
+
+/// The states that a stateful layer starts from when it is run on `x`. `initial` are zeros of their
+/// shapes, or with `areGiven` the initial states that the layer is called with.
+Values recallStates(Call& call, const Value* x, const Values& initial, bool areGiven) {
+  Values recorded = recordedStates(call, x, initial);
+  if (!areGiven) return recorded;
+  const bool isTensorFlows = call.context.version.isTensorFlows;
+  if (call.since(3) || (!isTensorFlows && !call.since(2, 4))) return initial;
+  if (!call.since(2, 3))
+    reject(
+        cannotKeep(call.b.loc(),
+                   "the releases with this version differ in whether initial_state overrides it"));
+  return recordedUnlessZero(call.b, recorded, initial);
+}
+
+/// Notes the states that it ends in, and the sequence that it gives.
+void rememberStates(Call& call, const Values& states, Value* outputs) {
+  Context::StatefulLayer& layer = call.context.statefulLayers.at(&call.layer);
+  std::ranges::copy(states, call.context.keptStates.begin() + layer.firstState);
+  layer.lastResults = states;
+  layer.lastResults.push_back(outputs);
+}
+
 Outcome runLayer(Call& call, const Run& run) {
   Builder& b = call.b;
   const LayerSpec& layer = call.layer;
@@ -149,7 +205,7 @@ Outcome runLayer(Call& call, const Run& run) {
   const int rank = 3 + layer.spatialRank();
   if (run.x->rank() != rank)
     malformed("{} needs {} axes, but gets {}", layer.className, rank, run.x->shape().str());
-  const bool isStateful = keepsState(call);
+  const bool isStateful = call.config["stateful"].flag() && !call.context.resetState;
   std::vector<StepCell> cells;
   collectCells(call, staticSize(run.x, -1), cells);
   if (cells.size() > 1) checkOldStack(call, run);
@@ -295,19 +351,10 @@ Slots convLstmSlots(const LayerSpec& layer, Version version) {
 
 constexpr LayerKind kRecurrentLayers[] = {
     {"Bidirectional", lowerBidirectional},
-    {"ConvLSTM1D", lowerRecurrent, convLstmSlots},
-    {"ConvLSTM2D", lowerRecurrent, convLstmSlots},
-    {"ConvLSTM3D", lowerRecurrent, convLstmSlots},
-    {"CuDNNGRU", lowerRecurrent, denseCellSlots},
-    {"CuDNNLSTM", lowerRecurrent, denseCellSlots},
-    {"GRU", lowerRecurrent, denseCellSlots},
-    {"GRUCell", lowerCell, denseCellSlots},
-    {"LSTM", lowerRecurrent, denseCellSlots},
-    {"LSTMCell", lowerCell, denseCellSlots},
-    {"PeepholeLSTMCell", lowerCell, denseCellSlots},
+    {"ConvLSTM1D ConvLSTM2D ConvLSTM3D", lowerRecurrent, convLstmSlots},
+    {"CuDNNGRU CuDNNLSTM GRU LSTM SimpleRNN", lowerRecurrent, denseCellSlots},
+    {"GRUCell LSTMCell PeepholeLSTMCell SimpleRNNCell", lowerCell, denseCellSlots},
     {"RNN", lowerRecurrent},
-    {"SimpleRNN", lowerRecurrent, denseCellSlots},
-    {"SimpleRNNCell", lowerCell, denseCellSlots},
     {"StackedRNNCells", nullptr},
 };
 

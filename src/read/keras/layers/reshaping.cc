@@ -121,13 +121,13 @@ KerasTensors lowerUpSampling(Call& call) {
 }
 
 constexpr LayerKind kReshapingLayers[] = {
-    {"Cropping1D", lowerCropping},       {"Cropping2D", lowerCropping},
-    {"Cropping3D", lowerCropping},       {"Flatten", lowerFlatten},
-    {"Permute", lowerPermute},           {"RepeatVector", lowerRepeatVector},
-    {"Reshape", lowerReshape},           {"UpSampling1D", lowerUpSampling},
-    {"UpSampling2D", lowerUpSampling},   {"UpSampling3D", lowerUpSampling},
-    {"ZeroPadding1D", lowerZeroPadding}, {"ZeroPadding2D", lowerZeroPadding},
-    {"ZeroPadding3D", lowerZeroPadding},
+    {"Cropping1D Cropping2D Cropping3D", lowerCropping},
+    {"Flatten", lowerFlatten},
+    {"Permute", lowerPermute},
+    {"RepeatVector", lowerRepeatVector},
+    {"Reshape", lowerReshape},
+    {"UpSampling1D UpSampling2D UpSampling3D", lowerUpSampling},
+    {"ZeroPadding1D ZeroPadding2D ZeroPadding3D", lowerZeroPadding},
 };
 
 }  // namespace

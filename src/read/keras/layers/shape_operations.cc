@@ -277,7 +277,7 @@ KerasTensors getItem(Call& call) {
 constexpr OperationKind kShapeOperations[] = {
     {{"BroadcastTo", broadcastTo}, "broadcast_to"},
     {{"Concatenate", join<false>}, "concat"},
-    {{"Copy", identity}, "identity"},
+    {{"Copy StopGradient", identity}, "identity stop_gradient"},
     {{"ExpandDims", expandDims}, "expand_dims"},
     {{"Flip", flip}, "reverse"},
     {{"GetItem", getItem}, "__operators__.getitem"},
@@ -290,7 +290,6 @@ constexpr OperationKind kShapeOperations[] = {
     {{"Split", split}, "split"},
     {{"Squeeze", squeeze}, "squeeze"},
     {{"Stack", join<true>}, "stack"},
-    {{"StopGradient", identity}, "stop_gradient"},
     {{"Swapaxes", swapAxes}},
     {{"Take", take}, "gather"},
     {{"Tile", tile}, "tile"},

@@ -12,31 +12,32 @@ namespace {
 
 using Index = std::map<std::string_view, const LayerKind*>;
 
+void enter(Index& index, std::string_view names, const LayerKind& kind) {
+  for (const std::string_view name : wordsOf(names)) index[name] = &kind;
+}
+
 struct Indexes {
   Index layers;
   Index kerasOperations;
   Index functions;
-};
 
-Indexes buildIndexes() {
-  Indexes indexes;
-  for (const auto rows :
-       {activationLayers(), attentionLayers(), convolutionLayers(), coreLayers(), mergingLayers(),
-        normalizationLayers(), poolingLayers(), preprocessingLayers(), recurrentLayers(),
-        reshapingLayers(), wrapperLayers()})
-    for (const LayerKind& kind : rows) indexes.layers[kind.name] = &kind;
-  for (const auto rows : {mathOperations(), shapeOperations()}) {
-    for (const auto& [kind, functions] : rows) {
-      if (!kind.name.empty()) indexes.kerasOperations[kind.name] = &kind;
-      for (const std::string_view function : wordsOf(functions))
-        indexes.functions[function] = &kind;
+  Indexes() {
+    for (const auto rows :
+         {activationLayers(), attentionLayers(), convolutionLayers(), coreLayers(), mergingLayers(),
+          normalizationLayers(), poolingLayers(), preprocessingLayers(), recurrentLayers(),
+          reshapingLayers(), wrapperLayers()})
+      for (const LayerKind& kind : rows) enter(layers, kind.names, kind);
+    for (const auto rows : {mathOperations(), shapeOperations()}) {
+      for (const OperationKind& row : rows) {
+        enter(kerasOperations, row.kind.names, row.kind);
+        enter(functions, row.functions, row.kind);
+      }
     }
   }
-  return indexes;
-}
+};
 
 const Indexes& indexes() {
-  static const Indexes kIndexes = buildIndexes();
+  static const Indexes kIndexes;
   return kIndexes;
 }
 

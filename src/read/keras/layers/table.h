@@ -7,9 +7,10 @@
 
 namespace cellfuse::keras {
 
-/// What we know of one class of layer, or of one operation.
+/// What we know of the classes of layer, or the operations, that are lowered alike.
 struct LayerKind {
-  std::string_view name;
+  /// With spaces between them.
+  std::string_view names;
   /// Null for a class that only occurs inside another, such as a cell.
   KerasTensors (*lower)(Call&);
   /// Null if it has no weights of its own.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/indexing.h"
 #include "read/common/tensorflow/ops/resize.h"
+#include "read/common/tensorflow/ops/steps.h"
 #include "read/keras/layers/math.h"
 
 namespace cellfuse::keras {
@@ -71,9 +71,8 @@ Window Window::of(const Call& call, Ints size) {
 
 Attributes Window::attributes(Builder& b, Value*& x, std::optional<double> filler) const {
   const size_t rank = size.size();
-  Attributes attrs{{"kernel_shape", size}};
-  if (std::ranges::max(strides) > 1) attrs.set("strides", strides);
-  if (std::ranges::max(dilations) > 1) attrs.set("dilations", dilations);
+  Attributes attrs;
+  tf::describeWindow(attrs, size, strides, dilations);
   Ints pads(2 * rank);
   bool dependsOnSize = false;
   bool autoPadFits = std::ranges::max(dilations) == 1;
@@ -112,9 +111,7 @@ Value* convolve(Call& call, Value* x, const Tensor& kernel, const Window& window
       (channels >= 0 && channels != kernel.dim(-2) * groups))
     malformed("a kernel of the shape {} does not fit {} channels in {} groups",
               Shape::of(kernel.dims()).str(), x->shape()[1].str(), groups);
-  Ints order{rank + 1, rank};
-  for (int i = 0; i < rank; ++i) order.push_back(i);
-  Value* weights = b.transpose(b.constant(kernel), order);
+  Value* weights = tf::filterFrom(b, b.constant(kernel), rank);
   // Theano convolves, where the others correlate.
   for (int i = 0; call.context.fromTheano && i < rank; ++i) {
     if (window.padding == "same" && (window.size[i] % 2 == 0 || window.strides[i] > 1))

@@ -100,9 +100,7 @@ KerasTensors lowerSpectralNormalization(Call& call) {
 }
 
 constexpr LayerKind kWrapperLayers[] = {
-    {"Functional", lowerModel},
-    {"Model", lowerModel},
-    {"Sequential", lowerModel},
+    {"Functional Model Sequential", lowerModel},
     {"SpectralNormalization", lowerSpectralNormalization,
      [](const LayerSpec&, Version) { return numberedSlots(0, 1); }},
     {"TimeDistributed", lowerTimeDistributed},

@@ -207,23 +207,20 @@ Tensor Checkpoint::readListed(const std::string& key, const std::string& name, i
   return tensorFrom(tensor, {});
 }
 
-Checkpoint Checkpoint::open(const CheckpointPlace& place) {
+Checkpoint::Checkpoint(const CheckpointPlace& place) : place_(place) {
   FileTree& tree = *place.tree;
-  Checkpoint checkpoint;
-  checkpoint.place_ = place;
   const std::string path = place.prefix + ".index";
   if (!tree.hasPart(path)) {
     std::vector<std::string> files = oneFileCheckpointAt(tree, place.prefix);
     if (files.empty() && tree.hasPart(place.prefix)) files = {place.prefix};
-    checkpoint.isOneFile_ = !files.empty();
-    for (const std::string& file : files) checkpoint.addOneFile(file);
-    if (checkpoint.isOneFile_) return checkpoint;
+    isOneFile_ = !files.empty();
+    for (const std::string& file : files) addOneFile(file);
+    if (isOneFile_) return;
   }
   proto::BundleHeader header;
-  checkpoint.index_ = tableWithHeader(checkpoint.readPart("index", path), path, header);
+  index_ = tableWithHeader(readPart("index", path), path, header);
   if (header.endianness() != 0) unsupported("{} was saved on a big-endian machine", path);
-  checkpoint.shardCount_ = header.num_shards();
-  return checkpoint;
+  shardCount_ = header.num_shards();
 }
 
 Tensor Checkpoint::read(const std::string& key, const std::string& slice) {

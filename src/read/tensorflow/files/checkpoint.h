@@ -29,7 +29,7 @@ struct CheckpointPlace {
 /// A data shard is opened only if a tensor in it is read.
 class Checkpoint {
  public:
-  static Checkpoint open(const CheckpointPlace& place);
+  explicit Checkpoint(const CheckpointPlace& place);
 
   /// Verifies the tensor's checksum. `slice` is empty for all of it, or else gives the whole shape
   /// and a part of each axis, as RestoreV2 takes them: "4 6 0,2:-".

@@ -8,9 +8,11 @@
 #include "read/common/tensorflow/schema/messages.pb.h"
 #include "read/common/tensorflow/schema/parse.h"
 #include "read/tensorflow/files/checkpoint.h"
+#include "read/tensorflow/reader.h"
 #include "support/wire.h"
 
-namespace cellfuse::tf {
+namespace cellfuse {
+namespace tf {
 namespace {
 
 namespace fs = std::filesystem;
@@ -39,6 +41,22 @@ bool isGraph(std::string_view message) {
 
 bool isMetaGraph(std::string_view message) {
   return isGraph(earlyField(message, proto::MetaGraph::kGraphDefFieldNumber));
+}
+
+// The container and the format of a graph, without the paths.
+std::optional<ModelFiles> identify(std::string_view bytes) {
+  const std::string_view field = firstTextField(bytes);
+  if (field == "node" || field == "library" || field == "versions")
+    return ModelFiles{Container::GraphDef, true};
+  if (field == "meta_info_def" || field == "graph_def")
+    return ModelFiles{Container::MetaGraph, true};
+  if (field == "saved_model_schema_version" || field == "meta_graphs")
+    return ModelFiles{Container::SavedModel, true};
+  if (isGraph(bytes)) return ModelFiles{Container::GraphDef};
+  if (isMetaGraph(bytes)) return ModelFiles{Container::MetaGraph};
+  if (isMetaGraph(earlyField(bytes, proto::SavedModel::kMetaGraphsFieldNumber)))
+    return ModelFiles{Container::SavedModel};
+  return std::nullopt;
 }
 
 bool isCheckpointSuffix(std::string_view suffix) {
@@ -155,21 +173,6 @@ void addCheckpointFiles(FileTree& tree, const fs::path& prefix, std::vector<std:
 
 }  // namespace
 
-std::optional<ModelFiles> identify(std::string_view bytes) {
-  const std::string_view field = firstTextField(bytes);
-  if (field == "node" || field == "library" || field == "versions")
-    return ModelFiles{Container::GraphDef, true};
-  if (field == "meta_info_def" || field == "graph_def")
-    return ModelFiles{Container::MetaGraph, true};
-  if (field == "saved_model_schema_version" || field == "meta_graphs")
-    return ModelFiles{Container::SavedModel, true};
-  if (isGraph(bytes)) return ModelFiles{Container::GraphDef};
-  if (isMetaGraph(bytes)) return ModelFiles{Container::MetaGraph};
-  if (isMetaGraph(earlyField(bytes, proto::SavedModel::kMetaGraphsFieldNumber)))
-    return ModelFiles{Container::SavedModel};
-  return std::nullopt;
-}
-
 Located locateModel(FileTree& tree, const std::string& path) {
   if (tree.isFolder(path))
     if (Located files = locateInFolder(tree, path)) return files;
@@ -188,7 +191,20 @@ Located locateModel(FileTree& tree, const std::string& path) {
   return std::nullopt;
 }
 
-std::vector<std::string> pathsOfModel(FileTree& tree, const std::string& path) {
+}  // namespace tf
+
+bool isTensorFlowModel(FileTree& tree, const std::string& path) {
+  try {
+    return tf::locateModel(tree, path).has_value();
+  } catch (const Rejected&) {
+    return true;  // readTensorFlow says what is wrong with it.
+  }
+}
+
+bool looksLikeTensorFlow(std::string_view bytes) { return tf::identify(bytes).has_value(); }
+
+std::vector<std::string> pathsOfTensorFlow(FileTree& tree, const std::string& path) {
+  using namespace tf;
   Located files;
   try {
     files = locateModel(tree, path);
@@ -208,4 +224,4 @@ std::vector<std::string> pathsOfModel(FileTree& tree, const std::string& path) {
   return paths;
 }
 
-}  // namespace cellfuse::tf
+}  // namespace cellfuse

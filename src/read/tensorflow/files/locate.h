@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "files/file_tree.h"
 
@@ -20,13 +19,7 @@ struct ModelFiles {
   std::string checkpoint;
 };
 
-/// The container and the format of a graph, without the paths.
-std::optional<ModelFiles> identify(std::string_view bytes);
-
 /// Nothing if `path` is not TensorFlow's. It refuses one that is, but leads to no graph.
 std::optional<ModelFiles> locateModel(FileTree& tree, const std::string& path);
-
-/// The files and folders that the model at `path` has or may have.
-std::vector<std::string> pathsOfModel(FileTree& tree, const std::string& path);
 
 }  // namespace cellfuse::tf

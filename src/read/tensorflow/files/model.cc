@@ -67,15 +67,13 @@ std::optional<Signature> chooseSignature(const proto::MetaGraph& meta, const Rea
   if (!isNamed && (signatures.empty() || !options.outputs.empty())) return std::nullopt;
 
   Strings names;
-  Suggestions suggestions(options.signature);
-  for (const auto& entry : signatures) suggestions.consider(names.emplace_back(entry.first));
-  reject(suggestions
-             .addTo(isNamed ? refuse(Reason::UnknownTensor, {}, "the model has no signature '{}'",
-                                     options.signature)
-                            : refuse(Reason::AmbiguousInterface, {},
-                                     "choose a signature with --signature_def"))
-             .note(names.empty() ? "it has no signatures"
-                                 : fmt::format("its signatures are {}", fmt::join(names, ", "))));
+  for (const auto& entry : signatures) names.push_back(entry.first);
+  Refusal refusal =
+      isNamed
+          ? refuse(Reason::UnknownTensor, {}, "the model has no signature '{}'", options.signature)
+          : refuse(Reason::AmbiguousInterface, {}, "choose a signature with --signature_def");
+  reject(suggesting(options.signature, names, refusal)
+             .note(names.empty() ? "it has no signatures" : "its signatures are " + listed(names)));
 }
 
 std::string initOpOf(const proto::MetaGraph& meta) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "support/words.h"
+
 namespace cellfuse::tf {
 namespace {
 
@@ -16,8 +18,7 @@ std::string functionIn(const Vertex& call, std::string_view attribute) {
 Vertex* inlineFunction(FlowGraph& graph, const Vertex& call, const std::string& name,
                        const Edges& arguments, Vertex* start) {
   const FunctionDef* function = graph.function(name);
-  if (!function)
-    reject(Reason::MalformedModel, call.name, "it calls '{}', which is not in the file", name);
+  if (!function) malformedAt(call.name, "it calls '{}', which is not in the file", name);
   return graph.instantiate(*function, call, arguments, start);
 }
 
@@ -55,7 +56,7 @@ Vertex* expandWhile(FlowGraph& graph, const Vertex& call, Vertex* start) {
   Vertex* step = inlineFunction(graph, call, functionIn(call, "body"),
                                 {arguments.begin(), arguments.end() - 1}, arguments.back().from);
   if (step->inputs.size() != call.inputs.size() || test->inputs.size() != 1)
-    reject(Reason::MalformedModel, call.name, "the loop's functions do not fit its inputs");
+    malformedAt(call.name, "the loop's functions do not fit its inputs");
   for (int i = 0; i < std::ssize(merges); ++i) {
     const Edge next = i < std::ssize(call.inputs)
                           ? Edge{step, i}
@@ -68,7 +69,7 @@ Vertex* expandWhile(FlowGraph& graph, const Vertex& call, Vertex* start) {
 Vertex* expandBranches(FlowGraph& graph, const Vertex& call, Vertex* start,
                        const Strings& functions, int caseCount) {
   if (call.inputs.empty() || functions.empty())
-    reject(Reason::MalformedModel, call.name, "it has no selector or no branches");
+    malformedAt(call.name, "it has no selector or no branches");
   const Edge selector = call.inputs.front();
   Vertex* gate = graph.add(call.name, "Switch", {selector, selector}, {start});
   gate->caseCount = caseCount;
@@ -80,7 +81,7 @@ Vertex* expandBranches(FlowGraph& graph, const Vertex& call, Vertex* start,
         inlineFunction(graph, call, functions[i], {call.inputs.begin() + 1, call.inputs.end()},
                        graph.add(call.name, "Identity", {{gate, i}}));
     if (i > 0 && branch->inputs.size() != branches.front()->inputs.size())
-      reject(Reason::MalformedModel, call.name, "its branches differ in their results");
+      malformedAt(call.name, "its branches differ in their results");
     branches.push_back(branch);
     done->inputs.push_back({graph.add(call.name, "NoOp", {}, {branch}), 0});
   }
@@ -106,20 +107,16 @@ Vertex* expandCase(FlowGraph& graph, const Vertex& call, Vertex* start) {
 using Expansion = Vertex* (*)(FlowGraph&, const Vertex&, Vertex*);
 
 constexpr std::pair<std::string_view, Expansion> kExpansions[] = {
-    {"Case", expandCase},
-    {"If", expandIf},
-    {"PartitionedCall", expandCall},
-    {"StatefulPartitionedCall", expandCall},
-    {"StatelessCase", expandCase},
-    {"StatelessIf", expandIf},
-    {"StatelessWhile", expandWhile},
-    {"While", expandWhile},
+    {"Case StatelessCase", expandCase},
+    {"If StatelessIf", expandIf},
+    {"PartitionedCall StatefulPartitionedCall", expandCall},
+    {"While StatelessWhile", expandWhile},
 };
 
 Expansion expansionOf(const FlowGraph& graph, const Vertex& vertex) {
   if (vertex.defect) return nullptr;
-  for (const auto& [op, expansion] : kExpansions)
-    if (vertex.op == op) return expansion;
+  for (const auto& [ops, expansion] : kExpansions)
+    if (hasWord(ops, vertex.op)) return expansion;
   return graph.function(vertex.op) ? expandCall : nullptr;
 }
 
@@ -162,7 +159,8 @@ void expandCalls(FlowGraph& graph, const Vertices& roots) {
 
 Strings callOps() {
   Strings ops;
-  for (const auto& entry : kExpansions) ops.emplace_back(entry.first);
+  for (const auto& entry : kExpansions)
+    for (const std::string_view op : wordsOf(entry.first)) ops.emplace_back(op);
   return ops;
 }
 

@@ -83,26 +83,23 @@ class FunctionNames {
 
 std::string Edge::name() const { return fmt::format("{}:{}", from->name, index); }
 
-std::unique_ptr<FlowGraph> FlowGraph::build(const GraphDef& graph) {
-  auto flow = std::make_unique<FlowGraph>();
-  for (const FunctionDef& function : graph.functions) flow->functions_[function.name] = &function;
+FlowGraph::FlowGraph(const GraphDef& graph) {
+  for (const FunctionDef& function : graph.functions) functions_[function.name] = &function;
   for (const NodeDef& def : graph.nodes) {
-    if (flow->find(def.name()))
-      reject(Reason::MalformedModel, def.name(), "two nodes have this name");
-    flow->addNode(def, def.name());
+    if (find(def.name())) malformedAt(def.name(), "two nodes have this name");
+    addNode(def, def.name());
   }
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
-    Vertex& vertex = flow->vertices_[i];
+    Vertex& vertex = vertices_[i];
     for (const std::string& input : vertex.def.inputNames()) {
       if (!input.starts_with('^')) {
-        const std::optional<Edge> edge = flow->findTensor(input);
-        vertex.inputs.push_back(edge ? *edge : flow->missing(vertex, input));
-      } else if (Vertex* earlier = flow->find(input.substr(1))) {
+        const std::optional<Edge> edge = findTensor(input);
+        vertex.inputs.push_back(edge ? *edge : missing(vertex, input));
+      } else if (Vertex* earlier = find(input.substr(1))) {
         vertex.after.push_back(earlier);
       }
     }
   }
-  return flow;
 }
 
 Vertex* FlowGraph::find(const std::string& name) const {
@@ -157,8 +154,8 @@ Edge FlowGraph::missing(const Vertex& user, std::string_view input) {
 Vertex* FlowGraph::instantiate(const FunctionDef& function, const Vertex& call,
                                const Edges& arguments, Vertex* start) {
   if (arguments.size() != function.arguments.size())
-    reject(Reason::MalformedModel, call.name, "it passes {} arguments to {}, which takes {}",
-           arguments.size(), function.name, function.arguments.size());
+    malformedAt(call.name, "it passes {} arguments to {}, which takes {}", arguments.size(),
+                function.name, function.arguments.size());
   if (vertices_.size() > kVertexLimit)
     reject(Reason::Limit, call.name, "the graph has over {} nodes with its calls inlined",
            kVertexLimit);

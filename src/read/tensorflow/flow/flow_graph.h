@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "read/common/tensorflow/ops/operation.h"
+#include "read/common/tensorflow/schema/node_def.h"
 
 // A TensorFlow graph as one flat dataflow graph. Function calls are inlined, and While, If and Case
 // are spelled in TF1's primitives, so that pruning and the search for structure exist only once.
@@ -64,7 +64,8 @@ struct Vertex : Operation {
 
 class FlowGraph {
  public:
-  static std::unique_ptr<FlowGraph> build(const GraphDef& graph);
+  explicit FlowGraph(const GraphDef& graph);
+  FlowGraph(const FlowGraph&) = delete;
 
   std::deque<Vertex>& vertices() { return vertices_; }
   Vertex* find(const std::string& name) const;

@@ -49,8 +49,7 @@ Vertices sortTopologically(const Vertices& needed) {
     for (Vertex* user : users[order[next]])
       if (--waiting[user] == 0) order.push_back(user);
   for (const Vertex* vertex : needed)
-    if (waiting[vertex] > 0)
-      reject(Reason::MalformedModel, vertex->name, "it depends on a cycle that is no loop");
+    if (waiting[vertex] > 0) malformedAt(vertex->name, "it depends on a cycle that is no loop");
   return order;
 }
 
@@ -116,8 +115,7 @@ class ScopeFinder {
                           op == "Switch" || op == "Merge";
     if ((passesOn || op == "Exit" || op == "LoopCond") &&
         vertex.inputs.size() != (op == "Switch" ? 2U : 1U))
-      reject(Reason::MalformedModel, vertex.name, "{} cannot have {} inputs", op,
-             vertex.inputs.size());
+      malformedAt(vertex.name, "{} cannot have {} inputs", op, vertex.inputs.size());
     if (passesOn || op == "IdentityN") vertex.role = Role::Alias;
     if (op == kFrame) vertex.scope = newScope({.parent = vertex.scope, .isLoop = true});
     if (op == "LoopCond" &&

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "read/common/tensorflow/ops/attributes.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/tflite/ops/lowering.h"
 

@@ -35,13 +35,6 @@ std::optional<CellSpec> specOf(const Layer& layer) {
   return spec;
 }
 
-Term activate(Term x, ActivationFunctionType activation) {
-  using enum ActivationFunctionType;
-  if (activation == RELU6) return x.clip(0, 6);
-  if (activation == RELU_N1_TO_1) return x.clip(-1, 1);
-  return activation == NONE ? x : x.apply(activation == TANH ? Op::Tanh : Op::Relu);
-}
-
 Term clipped(Term x, std::optional<double> limit) { return limit ? x.clip(-*limit, *limit) : x; }
 Term times(Term x, Value* weights) { return x.apply(Op::Gemm, weights, {{"transB", 1}}); }
 
@@ -103,10 +96,8 @@ Values step(Builder& b, const Layer& layer, Value* x, const Values& states) {
 Values addLayer(Builder& b, const Layer& layer, Value* x, const Values& states, bool reverse) {
   if (std::optional<CellSpec> spec = specOf(layer)) {
     spec->reverse = reverse;
-    return b
-        .cell(
-            {.spec = *spec, .x = x, .h0 = states[0], .c0 = states.size() > 1 ? states[1] : nullptr})
-        ->results();
+    Value* c0 = states.size() > 1 ? states[1] : nullptr;
+    return b.cell({.spec = *spec, .x = x, .h0 = states[0], .c0 = c0})->results();
   }
   std::unique_ptr<Region> body = b.newRegion();
   Values initial;

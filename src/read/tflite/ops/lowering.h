@@ -3,7 +3,7 @@
 #include <span>
 
 #include "read/common/tensorflow/ops/steps.h"
-#include "read/common/tensorflow/schema/owned_node_def.h"
+#include "read/common/tensorflow/schema/node_def.h"
 #include "read/source.h"
 #include "read/tflite/model.h"
 
@@ -17,13 +17,15 @@ using tflite::ActivationFunctionType;
 /// A table in which every field has its default.
 const void* emptyTable();
 
+/// One from NONE to TANH, on floats.
+Term activate(Term x, ActivationFunctionType activation);
+
 /// An operator with the values of its inputs, and the place where its nodes go.
 struct Call {
   Builder& b;
   const Subgraph& graph;
   const OperatorEntry& op;
   const ReadOptions& readOptions;
-  std::vector<Diagnostic>& warnings;
   /// Null for an absent one.
   Values inputs;
   /// The new values of the inputs that the operator overwrites, by their position.
@@ -55,6 +57,8 @@ struct Call {
   /// Lowers TensorFlow's operator `name` in this one's place.
   Values tensorFlow(std::string_view name, const Values& operands,
                     tf::NodeAttributes attributes = {}) const;
+  /// Lowers the TensorFlow operator that this one's row names, on the same inputs.
+  Values same(tf::NodeAttributes attributes) const;
   /// The one result of an operator with a fused activation, and perhaps a bias before that.
   Values activated(Value* x, ActivationFunctionType activation, Value* bias = nullptr) const;
 
@@ -66,8 +70,9 @@ struct Lowering {
   BuiltinOperator code;
   /// How many of the first inputs must be present.
   int inputs = 0;
-  /// If null, it is the TensorFlow operator `same`, with these inputs and no attributes.
+  /// If null, it is `same` without attributes.
   Values (*lower)(Call&) = nullptr;
+  /// The TensorFlow operator that it is, if one takes the same inputs.
   std::string_view same = {};
 };
 
@@ -83,8 +88,12 @@ bool isKnownCustomOperator(std::string_view name);
 Values lowerCustomOperator(Call& call);
 
 bool hasLowering(const OperatorEntry& op);
-Strings loweredOperators();
 /// Checks the operator against its row of the tables, and lowers it.
 Values lower(Call& call);
+
+/// Gives the products that `call` was lowered to, from `first` on, their weights as integers behind
+/// a DequantizeLinear. ONNX Runtime would quantise float weights between such operators anew, with
+/// scales of its own.
+void restoreIntegerWeights(const Call& call, Node* first);
 
 }  // namespace cellfuse::lite

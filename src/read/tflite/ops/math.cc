@@ -12,15 +12,9 @@ namespace {
 using enum BuiltinOperator;
 
 template <class Options>
-Values arithmetic(Call& call, std::string_view name) {
-  const Values results = call.tensorFlow(name, call.inputs);
-  return call.activated(results[0], call.options<Options>().fused_activation_function());
+Values lowerArithmetic(Call& call) {
+  return call.activated(call.same({})[0], call.options<Options>().fused_activation_function());
 }
-
-Values lowerAdd(Call& call) { return arithmetic<tflite::AddOptions>(call, "Add"); }
-Values lowerSub(Call& call) { return arithmetic<tflite::SubOptions>(call, "Sub"); }
-Values lowerMul(Call& call) { return arithmetic<tflite::MulOptions>(call, "Mul"); }
-Values lowerDiv(Call& call) { return arithmetic<tflite::DivOptions>(call, "Div"); }
 
 template <int low, int high>
 Values lowerClamp(Call& call) {
@@ -28,8 +22,7 @@ Values lowerClamp(Call& call) {
 }
 
 Values lowerLeakyRelu(Call& call) {
-  return call.tensorFlow("LeakyRelu", call.inputs,
-                         {{"alpha", call.options<tflite::LeakyReluOptions>().alpha()}});
+  return call.same({{"alpha", call.options<tflite::LeakyReluOptions>().alpha()}});
 }
 
 Values lowerPrelu(Call& call) { return {call.term(0).apply(Op::PRelu, call.input(1))}; }
@@ -85,30 +78,22 @@ Values lowerBucketize(Call& call) {
 }
 
 // An axis may be listed twice.
-Values reduce(Call& call, std::string_view name) {
-  Value* axes = call.input(1);
-  if (std::optional<Ints> known = constantAxes(axes, call.input(0)->rank())) {
+Values lowerReduction(Call& call) {
+  if (std::optional<Ints> known = constantAxes(call.input(1), call.input(0)->rank())) {
     std::ranges::sort(*known);
     known->erase(std::ranges::unique(*known).begin(), known->end());
-    axes = call.b.ints(*known);
+    call.inputs[1] = call.b.ints(*known);
   }
-  return call.tensorFlow(name, {call.input(0), axes},
-                         {{"keep_dims", call.options<tflite::ReducerOptions>().keep_dims()}});
+  return call.same({{"keep_dims", call.options<tflite::ReducerOptions>().keep_dims()}});
 }
 
-Values lowerArg(Call& call) {
-  return call.tensorFlow(call.op.code == ARG_MAX ? "ArgMax" : "ArgMin", call.inputs,
-                         {{"output_type", call.resultType()}});
-}
+Values lowerArg(Call& call) { return call.same({{"output_type", call.resultType()}}); }
 
-Values lowerTopK(Call& call) {
-  return call.tensorFlow("TopKV2", call.inputs, {{"index_type", call.resultType(1)}});
-}
+Values lowerTopK(Call& call) { return call.same({{"index_type", call.resultType(1)}}); }
 
 Values lowerCumsum(Call& call) {
   const auto& options = call.options<tflite::CumsumOptions>();
-  return call.tensorFlow("Cumsum", call.inputs,
-                         {{"exclusive", options.exclusive()}, {"reverse", options.reverse()}});
+  return call.same({{"exclusive", options.exclusive()}, {"reverse", options.reverse()}});
 }
 
 // The ids are sorted, so the last is the largest.
@@ -143,8 +128,8 @@ Values lowerSegmentMaximum(Call& call) {
   Builder& b = call.b;
   Value* count = b.reshape(b.cast(call.input(2), DType::I64), {});
   // A negative id means no segment, so its elements go to a further one.
-  Value* ids = b.cast(call.input(1), DType::I64);
-  ids = b.add(Op::Where, {b.add(Op::Less, {ids, b.intScalar(0)}), count, ids});
+  const Term given = tf::asIndex(b, call.input(1));
+  Value* ids = where(given < 0, count, given);
   const double lowest = isFloat(x->dtype()) ? std::numeric_limits<float>::lowest() : INT32_MIN;
   Value* segments =
       b.add(Op::ScatterND,
@@ -153,9 +138,7 @@ Values lowerSegmentMaximum(Call& call) {
   return {b.slice(segments, 0, 0, -1)};
 }
 
-Values lowerMultinomial(Call& call) {
-  return call.tensorFlow("Multinomial", call.inputs, {{"output_dtype", call.resultType()}});
-}
+Values lowerMultinomial(Call& call) { return call.same({{"output_dtype", call.resultType()}}); }
 
 // TensorFlow's one-dimensional transforms get here with an axis of size 1 in front.
 Values lowerRfft2d(Call& call) {
@@ -170,82 +153,40 @@ Values lowerRfft2d(Call& call) {
 }
 
 constexpr Lowering kMathLowerings[] = {
-    {ABS, 1, nullptr, "Abs"},
-    {ADD, 2, lowerAdd},
-    {ADD_N, 1, nullptr, "AddN"},
-    {ARG_MAX, 2, lowerArg},
-    {ARG_MIN, 2, lowerArg},
-    {ATAN2, 2, nullptr, "Atan2"},
-    {BITWISE_XOR, 2, nullptr, "BitwiseXor"},
+    {ADD, 2, lowerArithmetic<tflite::AddOptions>, "Add"},
+    {ARG_MAX, 2, lowerArg, "ArgMax"},
+    {ARG_MIN, 2, lowerArg, "ArgMin"},
     {BUCKETIZE, 1, lowerBucketize},
     {CAST, 1, lowerCast},
-    {CEIL, 1, nullptr, "Ceil"},
-    {COMPLEX_ABS, 1, nullptr, "ComplexAbs"},
-    {COS, 1, nullptr, "Cos"},
-    {CUMSUM, 2, lowerCumsum},
+    {CUMSUM, 2, lowerCumsum, "Cumsum"},
     {DENSIFY, 1, lowerStorageChange},
     {DEQUANTIZE, 1, lowerStorageChange},
-    {DIV, 2, lowerDiv},
-    {ELU, 1, nullptr, "Elu"},
-    {EQUAL, 2, nullptr, "Equal"},
-    {EXP, 1, nullptr, "Exp"},
+    {DIV, 2, lowerArithmetic<tflite::DivOptions>, "Div"},
     {FAKE_QUANT, 1, lowerFakeQuant},
-    {FLOOR, 1, nullptr, "Floor"},
-    {FLOOR_DIV, 2, nullptr, "FloorDiv"},
-    {FLOOR_MOD, 2, nullptr, "FloorMod"},
     {GELU, 1, lowerGelu},
-    {GREATER, 2, nullptr, "Greater"},
-    {GREATER_EQUAL, 2, nullptr, "GreaterEqual"},
     {HARD_SWISH, 1, lowerHardSwish},
-    {IMAG, 1, nullptr, "Imag"},
-    {LEAKY_RELU, 1, lowerLeakyRelu},
-    {LESS, 2, nullptr, "Less"},
-    {LESS_EQUAL, 2, nullptr, "LessEqual"},
-    {LOG, 1, nullptr, "Log"},
-    {LOGICAL_AND, 2, nullptr, "LogicalAnd"},
-    {LOGICAL_NOT, 1, nullptr, "LogicalNot"},
-    {LOGICAL_OR, 2, nullptr, "LogicalOr"},
+    {LEAKY_RELU, 1, lowerLeakyRelu, "LeakyRelu"},
     {LOGISTIC, 1, nullptr, "Sigmoid"},
-    {MAXIMUM, 2, nullptr, "Maximum"},
-    {MEAN, 2, [](Call& call) { return reduce(call, "Mean"); }},
-    {MINIMUM, 2, nullptr, "Minimum"},
-    {MUL, 2, lowerMul},
-    {MULTINOMIAL, 2, lowerMultinomial},
-    {NEG, 1, nullptr, "Neg"},
-    {NOT_EQUAL, 2, nullptr, "NotEqual"},
-    {POW, 2, nullptr, "Pow"},
+    {MEAN, 2, lowerReduction, "Mean"},
+    {MUL, 2, lowerArithmetic<tflite::MulOptions>, "Mul"},
+    {MULTINOMIAL, 2, lowerMultinomial, "Multinomial"},
     {PRELU, 2, lowerPrelu},
     {QUANTIZE, 1, lowerStorageChange},
-    {RANDOM_STANDARD_NORMAL, 1, nullptr, "RandomStandardNormal"},
-    {RANDOM_UNIFORM, 1, nullptr, "RandomUniform"},
-    {REAL, 1, nullptr, "Real"},
-    {REDUCE_ALL, 2, [](Call& call) { return reduce(call, "All"); }},
-    {REDUCE_ANY, 2, [](Call& call) { return reduce(call, "Any"); }},
-    {REDUCE_MAX, 2, [](Call& call) { return reduce(call, "Max"); }},
-    {REDUCE_MIN, 2, [](Call& call) { return reduce(call, "Min"); }},
-    {REDUCE_PROD, 2, [](Call& call) { return reduce(call, "Prod"); }},
-    {RELU, 1, nullptr, "Relu"},
+    {REDUCE_ALL, 2, lowerReduction, "All"},
+    {REDUCE_ANY, 2, lowerReduction, "Any"},
+    {REDUCE_MAX, 2, lowerReduction, "Max"},
+    {REDUCE_MIN, 2, lowerReduction, "Min"},
+    {REDUCE_PROD, 2, lowerReduction, "Prod"},
     {RELU6, 1, lowerClamp<0, 6>},
     {RELU_0_TO_1, 1, lowerClamp<0, 1>},
     {RELU_N1_TO_1, 1, lowerClamp<-1, 1>},
     {RFFT2D, 2, lowerRfft2d},
-    {ROUND, 1, nullptr, "Round"},
-    {RSQRT, 1, nullptr, "Rsqrt"},
     {SEGMENT_SUM, 2, lowerSegmentSum},
-    {SELECT, 3, nullptr, "Select"},
-    {SELECT_V2, 3, nullptr, "SelectV2"},
-    {SIGN, 1, nullptr, "Sign"},
-    {SIN, 1, nullptr, "Sin"},
-    {SQRT, 1, nullptr, "Sqrt"},
-    {SQUARE, 1, nullptr, "Square"},
-    {SQUARED_DIFFERENCE, 2, nullptr, "SquaredDifference"},
-    {SUB, 2, lowerSub},
-    {SUM, 2, [](Call& call) { return reduce(call, "Sum"); }},
-    {TANH, 1, nullptr, "Tanh"},
-    {TOPK_V2, 2, lowerTopK},
+    {SUB, 2, lowerArithmetic<tflite::SubOptions>, "Sub"},
+    {SUM, 2, lowerReduction, "Sum"},
+    {TOPK_V2, 2, lowerTopK, "TopKV2"},
     {UNSORTED_SEGMENT_MAX, 3, lowerSegmentMaximum},
     {UNSORTED_SEGMENT_PROD, 3, lowerSegmentProduct},
-    {UNSORTED_SEGMENT_SUM, 3, nullptr, "UnsortedSegmentSum"},
 };
 
 }  // namespace

@@ -31,8 +31,7 @@ Values lowerFullyConnected(Call& call) {
 
 Values lowerBatchMatMul(Call& call) {
   const auto& options = call.options<tflite::BatchMatMulOptions>();
-  return call.tensorFlow("BatchMatMulV2", call.inputs,
-                         {{"adj_x", options.adj_x()}, {"adj_y", options.adj_y()}});
+  return call.same({{"adj_x", options.adj_x()}, {"adj_y", options.adj_y()}});
 }
 
 template <class Options>
@@ -126,25 +125,22 @@ Values lowerL2Normalization(Call& call) {
 
 Values lowerLrn(Call& call) {
   const auto& options = call.options<tflite::LocalResponseNormalizationOptions>();
-  return call.tensorFlow("LRN", call.inputs,
-                         {{"depth_radius", options.radius()},
-                          {"bias", options.bias()},
-                          {"alpha", options.alpha()},
-                          {"beta", options.beta()}});
+  return call.same({{"depth_radius", options.radius()},
+                    {"bias", options.bias()},
+                    {"alpha", options.alpha()},
+                    {"beta", options.beta()}});
 }
 
 template <class Options>
 Values lowerResize(Call& call) {
   const auto& options = call.options<Options>();
-  return call.tensorFlow(
-      call.op.code == RESIZE_BILINEAR ? "ResizeBilinear" : "ResizeNearestNeighbor", call.inputs,
-      {{"align_corners", options.align_corners()},
-       {"half_pixel_centers", options.half_pixel_centers()}});
+  return call.same({{"align_corners", options.align_corners()},
+                    {"half_pixel_centers", options.half_pixel_centers()}});
 }
 
 constexpr Lowering kNetworkLowerings[] = {
     {AVERAGE_POOL_2D, 1, lowerPool},
-    {BATCH_MATMUL, 2, lowerBatchMatMul},
+    {BATCH_MATMUL, 2, lowerBatchMatMul, "BatchMatMulV2"},
     {CONV_2D, 2, lowerConv},
     {CONV_3D, 2, lowerConv3d},
     {CONV_3D_TRANSPOSE, 3, lowerTransposedConv3d},
@@ -152,11 +148,11 @@ constexpr Lowering kNetworkLowerings[] = {
     {FULLY_CONNECTED, 2, lowerFullyConnected},
     {L2_NORMALIZATION, 1, lowerL2Normalization},
     {L2_POOL_2D, 1, lowerPool},
-    {LOCAL_RESPONSE_NORMALIZATION, 1, lowerLrn},
-    {LOG_SOFTMAX, 1, nullptr, "LogSoftmax"},
+    {LOCAL_RESPONSE_NORMALIZATION, 1, lowerLrn, "LRN"},
     {MAX_POOL_2D, 1, lowerPool},
-    {RESIZE_BILINEAR, 2, lowerResize<tflite::ResizeBilinearOptions>},
-    {RESIZE_NEAREST_NEIGHBOR, 2, lowerResize<tflite::ResizeNearestNeighborOptions>},
+    {RESIZE_BILINEAR, 2, lowerResize<tflite::ResizeBilinearOptions>, "ResizeBilinear"},
+    {RESIZE_NEAREST_NEIGHBOR, 2, lowerResize<tflite::ResizeNearestNeighborOptions>,
+     "ResizeNearestNeighbor"},
     {SOFTMAX, 1, lowerSoftmax},
     {TRANSPOSE_CONV, 3, lowerTransposedConv},
 };

@@ -1,6 +1,5 @@
 // The fused recurrent operators. Each overwrites the tensors that hold its state.
 
-#include <algorithm>
 #include <array>
 
 #include "ir/indexing.h"

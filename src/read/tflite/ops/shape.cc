@@ -8,9 +8,7 @@ namespace {
 
 using enum BuiltinOperator;
 
-Values lowerShape(Call& call) {
-  return call.tensorFlow("Shape", call.inputs, {{"out_type", call.resultType()}});
-}
+Values lowerShape(Call& call) { return call.same({{"out_type", call.resultType()}}); }
 
 Values lowerReshape(Call& call) {
   Value* shape = call.input(1);
@@ -22,8 +20,7 @@ Values lowerReshape(Call& call) {
 }
 
 Values lowerSqueeze(Call& call) {
-  return call.tensorFlow(
-      "Squeeze", call.inputs,
+  return call.same(
       {{"squeeze_dims", intsOf(call.options<tflite::SqueezeOptions>().squeeze_dims())}});
 }
 
@@ -39,21 +36,17 @@ Values lowerConcatenation(Call& call) {
   return call.tensorFlow("ConcatV2", operands);
 }
 
-Values lowerPack(Call& call) {
-  return call.tensorFlow("Pack", call.inputs,
-                         {{"axis", call.options<tflite::PackOptions>().axis()}});
+template <class Options>
+Values withAxis(Call& call) {
+  return call.same({{"axis", call.options<Options>().axis()}});
 }
 
 Values lowerUnpack(Call& call) {
-  return call.tensorFlow("Unpack", call.inputs,
-                         {{"axis", call.options<tflite::UnpackOptions>().axis()},
-                          {"num", std::ssize(call.op.outputs)}});
+  return call.same({{"axis", call.options<tflite::UnpackOptions>().axis()},
+                    {"num", std::ssize(call.op.outputs)}});
 }
 
-Values lowerSplit(Call& call) {
-  return call.tensorFlow(call.op.code == SPLIT ? "Split" : "SplitV", call.inputs,
-                         {{"num_split", std::ssize(call.op.outputs)}});
-}
+Values lowerSplit(Call& call) { return call.same({{"num_split", std::ssize(call.op.outputs)}}); }
 
 Values lowerPad(Call& call) {
   Values operands{call.input(0), call.input(1)};
@@ -62,39 +55,28 @@ Values lowerPad(Call& call) {
 }
 
 Values lowerMirrorPad(Call& call) {
-  return call.tensorFlow(
-      "MirrorPad", call.inputs,
+  return call.same(
       {{"mode", tflite::EnumNameMirrorPadMode(call.options<tflite::MirrorPadOptions>().mode())}});
 }
 
 Values lowerReverseSequence(Call& call) {
   const auto& options = call.options<tflite::ReverseSequenceOptions>();
-  return call.tensorFlow("ReverseSequence", call.inputs,
-                         {{"seq_dim", options.seq_dim()}, {"batch_dim", options.batch_dim()}});
+  return call.same({{"seq_dim", options.seq_dim()}, {"batch_dim", options.batch_dim()}});
 }
 
-Values lowerDepthToSpace(Call& call) {
-  return call.tensorFlow(
-      "DepthToSpace", call.inputs,
-      {{"block_size", call.options<tflite::DepthToSpaceOptions>().block_size()}});
-}
-
-Values lowerSpaceToDepth(Call& call) {
-  return call.tensorFlow(
-      "SpaceToDepth", call.inputs,
-      {{"block_size", call.options<tflite::SpaceToDepthOptions>().block_size()}});
+template <class Options>
+Values withBlockSize(Call& call) {
+  return call.same({{"block_size", call.options<Options>().block_size()}});
 }
 
 Values lowerStridedSlice(Call& call) {
   const auto& options = call.options<tflite::StridedSliceOptions>();
-  Values operands = call.inputs;
-  if (options.offset()) operands[2] = call.term(1) + call.term(2);
-  return call.tensorFlow("StridedSlice", operands,
-                         {{"begin_mask", options.begin_mask()},
-                          {"end_mask", options.end_mask()},
-                          {"ellipsis_mask", options.ellipsis_mask()},
-                          {"new_axis_mask", options.new_axis_mask()},
-                          {"shrink_axis_mask", options.shrink_axis_mask()}});
+  if (options.offset()) call.inputs[2] = call.term(1) + call.term(2);
+  return call.same({{"begin_mask", options.begin_mask()},
+                    {"end_mask", options.end_mask()},
+                    {"ellipsis_mask", options.ellipsis_mask()},
+                    {"new_axis_mask", options.new_axis_mask()},
+                    {"shrink_axis_mask", options.shrink_axis_mask()}});
 }
 
 Values lowerGather(Call& call) {
@@ -108,14 +90,7 @@ Values lowerEmbeddingLookup(Call& call) {
   return call.tensorFlow("Gather", {call.input(1), call.input(0)});
 }
 
-Values lowerOneHot(Call& call) {
-  return call.tensorFlow("OneHot", call.inputs,
-                         {{"axis", call.options<tflite::OneHotOptions>().axis()}});
-}
-
-Values lowerUnique(Call& call) {
-  return call.tensorFlow("Unique", call.inputs, {{"out_idx", call.resultType(1)}});
-}
+Values lowerUnique(Call& call) { return call.same({{"out_idx", call.resultType(1)}}); }
 
 // Writes `update` into x, from `axis` on. A start is moved back until the update fits.
 Value* spliced(Builder& b, Value* x, Value* update, Value* starts, int axis) {
@@ -124,7 +99,7 @@ Value* spliced(Builder& b, Value* x, Value* update, Value* starts, int axis) {
   const Term length(b, b.sizeOf(update, axis));
   const Term start = tf::elementOf(b, starts, axis)
                          .apply(Op::Max, length.number(0))
-                         .apply(Op::Min, Term(b, b.sizeOf(x, axis)) - length);
+                         .apply(Op::Min, sizeOf(b, x, axis) - length);
   const Term end = start + length;
   Value* inner = spliced(b, b.sliceBetween(x, axis, start, end), update, starts, axis + 1);
   return b.concat({b.sliceBetween(x, axis, length.number(0), start), inner,
@@ -139,45 +114,26 @@ Values lowerDynamicUpdateSlice(Call& call) {
 }
 
 constexpr Lowering kShapeLowerings[] = {
-    {BATCH_TO_SPACE_ND, 3, nullptr, "BatchToSpaceND"},
-    {BROADCAST_ARGS, 2, nullptr, "BroadcastArgs"},
-    {BROADCAST_TO, 2, nullptr, "BroadcastTo"},
     {CONCATENATION, 1, lowerConcatenation},
-    {DEPTH_TO_SPACE, 1, lowerDepthToSpace},
+    {DEPTH_TO_SPACE, 1, withBlockSize<tflite::DepthToSpaceOptions>, "DepthToSpace"},
     {DYNAMIC_UPDATE_SLICE, 3, lowerDynamicUpdateSlice},
     {EMBEDDING_LOOKUP, 2, lowerEmbeddingLookup},
-    {EXPAND_DIMS, 2, nullptr, "ExpandDims"},
-    {FILL, 2, nullptr, "Fill"},
     {GATHER, 2, lowerGather},
-    {GATHER_ND, 2, nullptr, "GatherNd"},
-    {MATRIX_DIAG, 1, nullptr, "MatrixDiag"},
-    {MATRIX_SET_DIAG, 2, nullptr, "MatrixSetDiag"},
-    {MIRROR_PAD, 2, lowerMirrorPad},
-    {ONE_HOT, 4, lowerOneHot},
-    {PACK, 1, lowerPack},
+    {MIRROR_PAD, 2, lowerMirrorPad, "MirrorPad"},
+    {ONE_HOT, 4, withAxis<tflite::OneHotOptions>, "OneHot"},
+    {PACK, 1, withAxis<tflite::PackOptions>, "Pack"},
     {PAD, 2, lowerPad},
     {PADV2, 2, lowerPad},
-    {RANGE, 3, nullptr, "Range"},
-    {RANK, 1, nullptr, "Rank"},
     {RESHAPE, 1, lowerReshape},
-    {REVERSE_SEQUENCE, 2, lowerReverseSequence},
-    {REVERSE_V2, 2, nullptr, "ReverseV2"},
-    {SCATTER_ND, 3, nullptr, "ScatterNd"},
-    {SHAPE, 1, lowerShape},
-    {SLICE, 3, nullptr, "Slice"},
-    {SPACE_TO_BATCH_ND, 3, nullptr, "SpaceToBatchND"},
-    {SPACE_TO_DEPTH, 1, lowerSpaceToDepth},
-    {SPARSE_TO_DENSE, 4, nullptr, "SparseToDense"},
-    {SPLIT, 2, lowerSplit},
-    {SPLIT_V, 3, lowerSplit},
-    {SQUEEZE, 1, lowerSqueeze},
-    {STRIDED_SLICE, 4, lowerStridedSlice},
-    {TILE, 2, nullptr, "Tile"},
-    {TRANSPOSE, 2, nullptr, "Transpose"},
-    {UNIQUE, 1, lowerUnique},
-    {UNPACK, 1, lowerUnpack},
-    {WHERE, 1, nullptr, "Where"},
-    {ZEROS_LIKE, 1, nullptr, "ZerosLike"},
+    {REVERSE_SEQUENCE, 2, lowerReverseSequence, "ReverseSequence"},
+    {SHAPE, 1, lowerShape, "Shape"},
+    {SPACE_TO_DEPTH, 1, withBlockSize<tflite::SpaceToDepthOptions>, "SpaceToDepth"},
+    {SPLIT, 2, lowerSplit, "Split"},
+    {SPLIT_V, 3, lowerSplit, "SplitV"},
+    {SQUEEZE, 1, lowerSqueeze, "Squeeze"},
+    {STRIDED_SLICE, 4, lowerStridedSlice, "StridedSlice"},
+    {UNIQUE, 1, lowerUnique, "Unique"},
+    {UNPACK, 1, lowerUnpack, "Unpack"},
 };
 
 }  // namespace

@@ -1,5 +1,4 @@
-#include "read/common/tensorflow/ops/attributes.h"
-
+#include "read/common/tensorflow/ops/lowering.h"
 #include "support/words.h"
 
 namespace cellfuse::tf {

@@ -89,9 +89,7 @@ Term samePadding(const Window& window, int axis, Term size) {
 // Says the padding of `x` in attributes if it can. Otherwise it returns the operand of a Pad that
 // must come first.
 Value* describe(Builder& b, const Window& window, Value* x, Attributes& attrs) {
-  attrs.set("kernel_shape", window.kernel);
-  if (std::ranges::max(window.strides) > 1) attrs.set("strides", window.strides);
-  if (std::ranges::max(window.dilations) > 1) attrs.set("dilations", window.dilations);
+  describeWindow(attrs, window.kernel, window.strides, window.dilations);
   Ints pads = window.pads;
   if (window.isSame) {
     Values bounds(2 * (static_cast<size_t>(window.rank) + 2), b.intScalar(0));
@@ -118,14 +116,6 @@ Value* describe(Builder& b, const Window& window, Value* x, Attributes& attrs) {
   }
   if (std::ranges::max(pads) > 0) attrs.set("pads", pads);
   return nullptr;
-}
-
-// [spatial..., a, b] -> [b, a, spatial...]
-Value* filterFrom(Builder& b, Value* filter, int rank) {
-  Ints perm = countingFrom(-2, rank + 2);
-  perm[0] = rank + 1;
-  perm[1] = rank;
-  return b.transpose(filter, perm);
 }
 
 Value* convolve(Builder& b, const TfNode& node, const Window& window, Value* x) {
@@ -162,9 +152,8 @@ Values lowerConvTranspose(Builder& b, const TfNode& node) {
   Values changes(2 * (static_cast<size_t>(window.rank) + 2), b.intScalar(0));
   for (int axis = 0; axis < window.rank; ++axis) {
     const Term size = elementOf(b, node.input(0), firstSize + axis);
-    const Term full =
-        (Term(b, b.sizeOf(x, axis + 2)) - 1) * static_cast<double>(window.strides[axis]) +
-        static_cast<double>(window.extent(axis));
+    const Term full = (sizeOf(b, x, axis + 2) - 1) * static_cast<double>(window.strides[axis]) +
+                      static_cast<double>(window.extent(axis));
     const Dim excess = scalarContents(full - size);
     Term before(b, b.intScalar(window.pads[axis]));
     if (window.isSame) before = (full - size).apply(Op::Max, size.number(0)) / 2;
@@ -173,9 +162,8 @@ Values lowerConvTranspose(Builder& b, const TfNode& node) {
     changes[axis + 2] = -before;
     changes[window.rank + axis + 4] = before - (full - size);
   }
-  Attributes attrs{{"kernel_shape", window.kernel}};
-  if (std::ranges::max(window.strides) > 1) attrs.set("strides", window.strides);
-  if (std::ranges::max(window.dilations) > 1) attrs.set("dilations", window.dilations);
+  Attributes attrs;
+  describeWindow(attrs, window.kernel, window.strides, window.dilations);
   const int channelAxis = window.channelsFirst ? 1 : window.rank + 1;
   const Dim channels =
       firstSize > 0 ? unpinned(scalarContents(elementOf(b, node.input(0), channelAxis))) : Dim();
@@ -312,8 +300,7 @@ Value* dilatedConvolution(Builder& b, const TfNode& node, const Ints& blocks) {
 
 Value* interleaveBlocks(Builder& b, Value* x, const Ints& blocks) {
   const int count = static_cast<int>(blocks.size());
-  const Term batch =
-      Term(b, b.sizeOf(x, 0)) / static_cast<double>(checkedElementCount(blocks).value_or(1));
+  const Term batch = sizeOf(b, x, 0) / static_cast<double>(checkedElementCount(blocks).value_or(1));
   Values parted{b.ints(blocks), batch};
   Values joined{batch};
   Ints perm{count};
@@ -336,18 +323,16 @@ Values lowerBatchToSpace(Builder& b, const TfNode& node) {
 }
 
 constexpr Lowering kConvolutionLowerings[] = {
-    {.op = "AvgPool", .inputs = 1, .lower = lowerPool<Op::AveragePool, 2>, .rank = 4},
-    {.op = "AvgPool3D", .inputs = 1, .lower = lowerPool<Op::AveragePool, 3>, .rank = 5},
+    {.ops = "AvgPool", .inputs = 1, .lower = lowerPool<Op::AveragePool, 2>, .rank = 4},
+    {.ops = "AvgPool3D", .inputs = 1, .lower = lowerPool<Op::AveragePool, 3>, .rank = 5},
     {"BatchToSpaceND", 3, lowerBatchToSpace},
     {"Conv", 2, lowerConv},
-    {.op = "Conv2D", .inputs = 2, .lower = lowerConv, .rank = 4},
-    {"Conv2DBackpropInput", 3, lowerConvTranspose},
-    {.op = "Conv3D", .inputs = 2, .lower = lowerConv, .rank = 5},
-    {"Conv3DBackpropInputV2", 3, lowerConvTranspose},
-    {.op = "DepthwiseConv2dNative", .inputs = 2, .lower = lowerConv, .rank = 4},
-    {.op = "MaxPool", .inputs = 1, .lower = lowerPool<Op::MaxPool, 2>, .rank = 4},
-    {.op = "MaxPool3D", .inputs = 1, .lower = lowerPool<Op::MaxPool, 3>, .rank = 5},
-    {.op = "MaxPoolV2", .inputs = 3, .lower = lowerPool<Op::MaxPool, 2>, .rank = 4},
+    {.ops = "Conv2D DepthwiseConv2dNative", .inputs = 2, .lower = lowerConv, .rank = 4},
+    {"Conv2DBackpropInput Conv3DBackpropInputV2", 3, lowerConvTranspose},
+    {.ops = "Conv3D", .inputs = 2, .lower = lowerConv, .rank = 5},
+    {.ops = "MaxPool", .inputs = 1, .lower = lowerPool<Op::MaxPool, 2>, .rank = 4},
+    {.ops = "MaxPool3D", .inputs = 1, .lower = lowerPool<Op::MaxPool, 3>, .rank = 5},
+    {.ops = "MaxPoolV2", .inputs = 3, .lower = lowerPool<Op::MaxPool, 2>, .rank = 4},
     {"SpaceToBatchND", 3, lowerSpaceToBatch},
 };
 

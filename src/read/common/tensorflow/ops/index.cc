@@ -7,7 +7,6 @@
 #include "ir/indexing.h"
 #include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
-#include "read/common/tensorflow/ops/search.h"
 #include "read/common/tensorflow/ops/steps.h"
 
 namespace cellfuse::tf {
@@ -135,18 +134,18 @@ Values lowerStridedSlice(Builder& b, const TfNode& node) {
   return {b.unsqueeze(x, newAxes)};
 }
 
-Values gather(Builder& b, const TfNode& node, int64_t givenAxis) {
+Values lowerGather(Builder& b, const TfNode& node) {
+  const int64_t givenBatch = node.intAttr("batch_dims");
+  const int64_t batch = givenBatch + (givenBatch < 0 ? node.input(1)->rank() : 0);
+  const int64_t givenAxis = node.op() == "GatherV2" ? node.integer(2) : batch;
   Value* x = node.input(0);
   Value* indices = node.input(1);
   if (indices->dtype() != DType::I32) indices = asIndex(b, indices);
-  if (node.intAttr("batch_dims") == 0)
-    return {b.add(Op::Gather, {x, indices}, {{"axis", givenAxis}})};
+  if (givenBatch == 0) return {b.add(Op::Gather, {x, indices}, {{"axis", givenAxis}})};
 
   const int rank = node.rank(0);
   const int indexRank = node.rank(1);
   const int axis = node.axisIn(0, givenAxis);
-  const int64_t batch =
-      node.intAttr("batch_dims") + (node.intAttr("batch_dims") < 0 ? indexRank : 0);
   if (batch < 0 || batch > axis || batch > indexRank) node.malformed("batch_dims is too large");
   // GatherND reads the axis after the batch, and puts the indices' axes there.
   Value* picked = b.add(
@@ -158,13 +157,6 @@ Values gather(Builder& b, const TfNode& node, int64_t givenAxis) {
               perm.begin() + indexRank + axis - batch);
   return {b.transpose(picked, perm)};
 }
-
-Values lowerGather(Builder& b, const TfNode& node) {
-  const int64_t batch = node.intAttr("batch_dims");
-  return gather(b, node, batch < 0 ? batch + node.input(1)->rank() : batch);
-}
-
-Values lowerGatherV2(Builder& b, const TfNode& node) { return gather(b, node, node.integer(2)); }
 
 // By default an index out of range is an error, which leaves us free.
 bool ignoresBadIndices(const TfNode& node) {
@@ -370,35 +362,24 @@ Values lowerListDiff(Builder& b, const TfNode& node) {
 constexpr Lowering kIndexLowerings[] = {
     {"Bucketize", 1, lowerBucketize},
     {"DynamicPartition", 2, lowerDynamicPartition},
-    {"DynamicStitch", 2, lowerDynamicStitch},
-    {"Gather", 2, lowerGather},
-    {"GatherNd", 2, lowerGatherNd},
-    {"GatherV2", 3, lowerGatherV2},
-    {.op = "InvertPermutation", .inputs = 1, .lower = lowerInvertPermutation, .rank = 1},
+    {"DynamicStitch ParallelDynamicStitch", 2, lowerDynamicStitch},
+    {"Gather ResourceGather", 2, lowerGather},
+    {"GatherNd ResourceGatherNd", 2, lowerGatherNd},
+    {"GatherV2", 3, lowerGather},
+    {.ops = "InvertPermutation", .inputs = 1, .lower = lowerInvertPermutation, .rank = 1},
     {"ListDiff", 2, lowerListDiff, "out idx"},
     {"OneHot", 4, lowerOneHot},
-    {"ParallelDynamicStitch", 2, lowerDynamicStitch},
-    {"ResourceGather", 2, lowerGather},
-    {"ResourceGatherNd", 2, lowerGatherNd},
-    {"ResourceScatterAdd", 3, lowerTensorScatter},
-    {"ResourceScatterNdAdd", 3, lowerTensorScatter},
-    {"ResourceScatterNdSub", 3, lowerTensorScatter},
-    {"ResourceScatterNdUpdate", 3, lowerTensorScatter},
-    {"ResourceScatterSub", 3, lowerTensorScatter},
-    {"ResourceScatterUpdate", 3, lowerTensorScatter},
-    {"ResourceStridedSliceAssign", 5, lowerSliceUpdate},
+    {"ResourceScatterAdd ResourceScatterNdAdd ResourceScatterNdSub ResourceScatterNdUpdate "
+     "ResourceScatterSub ResourceScatterUpdate TensorScatterAdd TensorScatterMax "
+     "TensorScatterMin TensorScatterSub TensorScatterUpdate",
+     3, lowerTensorScatter},
+    {"ResourceStridedSliceAssign TensorStridedSliceUpdate", 5, lowerSliceUpdate},
     {"ScatterNd", 3, lowerScatterNd},
     {"Slice", 3, lowerSlice},
     {"SparseToDense", 4, lowerSparseToDense},
     {"StridedSlice", 4, lowerStridedSlice},
-    {"TensorScatterAdd", 3, lowerTensorScatter},
-    {"TensorScatterMax", 3, lowerTensorScatter},
-    {"TensorScatterMin", 3, lowerTensorScatter},
-    {"TensorScatterSub", 3, lowerTensorScatter},
-    {"TensorScatterUpdate", 3, lowerTensorScatter},
-    {"TensorStridedSliceUpdate", 5, lowerSliceUpdate},
-    {.op = "Unique", .inputs = 1, .lower = lowerUnique, .results = "y idx", .rank = 1},
-    {.op = "UniqueWithCounts",
+    {.ops = "Unique", .inputs = 1, .lower = lowerUnique, .results = "y idx", .rank = 1},
+    {.ops = "UniqueWithCounts",
      .inputs = 1,
      .lower = lowerUnique,
      .results = "y idx count",

@@ -1,6 +1,7 @@
 // TensorArray and TensorList. A TensorArray's operators pass a "flow" from each to the next, only
 // to put them in order; here the flow is the list, and the handle is not used.
 
+#include "ir/indexing.h"
 #include "ops/query.h"
 #include "ops/views.h"
 #include "read/common/tensorflow/ops/lowering.h"
@@ -54,10 +55,8 @@ Value* countOf(Builder& b, Value* indices) {
     return counts ? range->operand(1) : nullptr;
   }
   const std::optional<Ints> known = constantInts(indices);
-  if (!known) return nullptr;
-  for (int64_t i = 0; i < std::ssize(*known); ++i)
-    if ((*known)[i] != i) return nullptr;
-  return b.intScalar(std::ssize(*known));
+  const bool counts = known && *known == countingFrom(0, std::ssize(*known));
+  return counts ? b.intScalar(std::ssize(*known)) : nullptr;
 }
 
 bool growsOnWrite(const TfNode& node, const Value* list) {
@@ -74,12 +73,14 @@ bool isLengthOf(const TfNode& node, const Value* count, const Value* list) {
          (origin->size == count || scalarContents(origin->size).sameAs(scalarContents(count)));
 }
 
-Value* readEach(Builder& b, const TfNode& node, Value* list, Value* indices) {
+template <int listInput>
+Values lowerReadEach(Builder& b, const TfNode& node) {
+  Value* list = node.input(listInput);
   Value* all = b.add(Op::ListStack, {list});
-  Value* count = countOf(b, indices);
-  if (!count) return b.add(Op::Gather, {all, indices});
-  if (isLengthOf(node, count, list)) return all;
-  return b.sliceBetween(all, 0, b.intScalar(0), asScalarIndex(b, count));
+  Value* count = countOf(b, node.input(1));
+  if (!count) return {b.add(Op::Gather, {all, node.input(1)})};
+  if (isLengthOf(node, count, list)) return {all};
+  return {b.sliceBetween(all, 0, b.intScalar(0), asScalarIndex(b, count))};
 }
 
 Value* stackWithRank(Builder& b, const TfNode& node, Value* list) {
@@ -90,8 +91,9 @@ Value* stackWithRank(Builder& b, const TfNode& node, Value* list) {
 }
 
 // Entries must agree in their first size too, which TensorFlow does not demand.
-Values concatenate(Builder& b, const TfNode& node, Value* list) {
-  Value* all = stackWithRank(b, node, list);
+template <int listInput>
+Values lowerConcat(Builder& b, const TfNode& node) {
+  Value* all = stackWithRank(b, node, node.input(listInput));
   if (all->rank() < 2) node.malformed("the entries are scalars");
   Value* sizes = b.shapeOf(all);
   const Term count(b, b.sizeOf(all, 0));
@@ -108,11 +110,6 @@ Values lowerLength(Builder& b, const TfNode& node) {
 template <int listInput>
 Values lowerRead(Builder& b, const TfNode& node) {
   return {b.add(Op::ListGet, {node.input(listInput), asScalarIndex(b, node.input(1))})};
-}
-
-template <int listInput>
-Values lowerConcat(Builder& b, const TfNode& node) {
-  return concatenate(b, node, node.input(listInput));
 }
 
 Values lowerArray(Builder& b, const TfNode& node) {
@@ -139,10 +136,6 @@ Values lowerArrayScatter(Builder& b, const TfNode& node) {
     }
   }
   return {writeEach(b, list, node.input(1), x, growsOnWrite(node, list))};
-}
-
-Values lowerArrayGather(Builder& b, const TfNode& node) {
-  return {readEach(b, node, node.input(2), node.input(1))};
 }
 
 Values lowerReserve(Builder& b, const TfNode& node) {
@@ -182,10 +175,6 @@ Values lowerStack(Builder& b, const TfNode& node) {
   return {b.add(Op::ListStack, {node.input(0)})};
 }
 
-Values lowerListGather(Builder& b, const TfNode& node) {
-  return {readEach(b, node, node.input(0), node.input(1))};
-}
-
 Values lowerScatterInto(Builder& b, const TfNode& node) {
   return {writeEach(b, node.input(0), node.input(2), node.input(1), true)};
 }
@@ -200,39 +189,39 @@ Values lowerListScatter(Builder& b, const TfNode& node) {
 
 constexpr Lowering kListLowerings[] = {
     {"EmptyTensorList", 2, lowerEmpty},
-    {.op = "TensorArrayConcatV3",
+    {.ops = "TensorArrayConcatV3",
      .inputs = 2,
      .lower = lowerConcat<1>,
      .results = "value lengths",
      .list = 1},
-    {.op = "TensorArrayGatherV3", .inputs = 3, .lower = lowerArrayGather, .list = 2},
-    {.op = "TensorArrayReadV3", .inputs = 3, .lower = lowerRead<2>, .list = 2},
-    {.op = "TensorArrayScatterV3", .inputs = 4, .lower = lowerArrayScatter, .list = 3},
-    {.op = "TensorArraySizeV3", .inputs = 2, .lower = lowerLength<1>, .list = 1},
+    {.ops = "TensorArrayGatherV3", .inputs = 3, .lower = lowerReadEach<2>, .list = 2},
+    {.ops = "TensorArrayReadV3", .inputs = 3, .lower = lowerRead<2>, .list = 2},
+    {.ops = "TensorArrayScatterV3", .inputs = 4, .lower = lowerArrayScatter, .list = 3},
+    {.ops = "TensorArraySizeV3", .inputs = 2, .lower = lowerLength<1>, .list = 1},
     {"TensorArrayV3", 1, lowerArray, "handle flow"},
-    {.op = "TensorArrayWriteV3", .inputs = 4, .lower = lowerArrayWrite, .list = 3},
-    {.op = "TensorListConcatV2",
+    {.ops = "TensorArrayWriteV3", .inputs = 4, .lower = lowerArrayWrite, .list = 3},
+    {.ops = "TensorListConcatV2",
      .inputs = 3,
      .lower = lowerConcat<0>,
      .results = "tensor lengths",
      .list = 0},
     {"TensorListFromTensor", 2, lowerFromTensor},
-    {.op = "TensorListGather", .inputs = 3, .lower = lowerListGather, .list = 0},
-    {.op = "TensorListGetItem", .inputs = 2, .lower = lowerRead<0>, .list = 0},
-    {.op = "TensorListLength", .inputs = 1, .lower = lowerLength<0>, .list = 0},
-    {.op = "TensorListPopBack",
+    {.ops = "TensorListGather", .inputs = 3, .lower = lowerReadEach<0>, .list = 0},
+    {.ops = "TensorListGetItem", .inputs = 2, .lower = lowerRead<0>, .list = 0},
+    {.ops = "TensorListLength", .inputs = 1, .lower = lowerLength<0>, .list = 0},
+    {.ops = "TensorListPopBack",
      .inputs = 2,
      .lower = lowerPopBack,
      .results = "output_handle tensor",
      .list = 0},
-    {.op = "TensorListPushBack", .inputs = 2, .lower = lowerPushBack, .list = 0},
+    {.ops = "TensorListPushBack", .inputs = 2, .lower = lowerPushBack, .list = 0},
     {"TensorListReserve", 2, lowerReserve},
-    {.op = "TensorListResize", .inputs = 2, .lower = lowerResize, .list = 0},
+    {.ops = "TensorListResize", .inputs = 2, .lower = lowerResize, .list = 0},
     {"TensorListScatter", 3, lowerListScatter},
-    {.op = "TensorListScatterIntoExistingList", .inputs = 3, .lower = lowerScatterInto, .list = 0},
+    {.ops = "TensorListScatterIntoExistingList", .inputs = 3, .lower = lowerScatterInto, .list = 0},
     {"TensorListScatterV2", 4, lowerListScatter},
-    {.op = "TensorListSetItem", .inputs = 3, .lower = lowerSetItem, .list = 0},
-    {.op = "TensorListStack", .inputs = 2, .lower = lowerStack, .list = 0},
+    {.ops = "TensorListSetItem", .inputs = 3, .lower = lowerSetItem, .list = 0},
+    {.ops = "TensorListStack", .inputs = 2, .lower = lowerStack, .list = 0},
 };
 
 }  // namespace

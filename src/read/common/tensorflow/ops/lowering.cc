@@ -1,10 +1,10 @@
 #include "read/common/tensorflow/ops/lowering.h"
 
 #include <map>
-#include <sstream>
 
 #include "ir/size_names.h"
 #include "ops/query.h"
+#include "support/words.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -19,22 +19,14 @@ const std::map<std::string_view, const Lowering*>& table() {
          {convolutionLowerings(), indexLowerings(), listLowerings(), mathLowerings(),
           matrixLowerings(), networkLowerings(), randomLowerings(), recurrentLowerings(),
           reductionLowerings(), shapeLowerings(), signalLowerings()})
-      for (const Lowering& row : group) CF_ASSERT(byOp.emplace(row.op, &row).second);
+      for (const Lowering& row : group)
+        for (const std::string_view op : wordsOf(row.ops)) CF_ASSERT(byOp.emplace(op, &row).second);
     return byOp;
   }();
   return rows;
 }
 
 }  // namespace
-
-TfNode::TfNode(const Operation& operation, Values inputs, Surroundings& surroundings)
-    : NodeDef(operation.def),
-      operation_(&operation),
-      inputs_(std::move(inputs)),
-      surroundings_(&surroundings) {}
-
-const std::string& TfNode::op() const { return operation_->op; }
-const Location& TfNode::loc() const { return operation_->name; }
 
 int TfNode::rank(int input) const {
   if (inputs_.at(input)->rank() >= 0) return inputs_[input]->rank();
@@ -77,7 +69,7 @@ void TfNode::unsupported(std::string_view what) const {
 }
 
 void TfNode::malformed(std::string_view what) const {
-  reject(Reason::MalformedModel, loc(), "invalid {}: {}", op(), what);
+  malformedAt(loc(), "invalid {}: {}", op(), what);
 }
 
 const Lowering* findLowering(std::string_view op) {
@@ -93,11 +85,8 @@ Strings loweredOps() {
 
 Strings namedResultsOf(std::string_view op) {
   const Lowering* row = findLowering(op);
-  if (!row || row->results.empty()) return {};
-  Strings names;
-  std::istringstream words{std::string(row->results)};
-  for (std::string word; words >> word;) names.push_back(word);
-  return names;
+  const auto names = wordsOf(row ? row->results : "");
+  return {names.begin(), names.end()};
 }
 
 Values lower(Builder& b, const TfNode& node) {
@@ -118,6 +107,11 @@ Values lower(Builder& b, const TfNode& node) {
     node.malformed(
         fmt::format("its input {} must have rank {}", node.input(0)->type().str(), row.rank));
   return row.lower(b, node);
+}
+
+Values lowerAs(Op op, Builder& b, const TfNode& node) {
+  if (node.inputCount() > findLowering(node.op())->inputs) node.malformed("it has too many inputs");
+  return {b.add(op, node.inputs())};
 }
 
 }  // namespace cellfuse::tf

@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "read/common/tensorflow/ops/operation.h"
+#include "read/common/tensorflow/schema/node_def.h"
 #include "rewrite/builder.h"
 
 // A lowering says in the IR what one TensorFlow operator means. Most of TFLite's operators are
@@ -35,12 +35,16 @@ class Surroundings {
 /// A node with the values of its inputs.
 class TfNode : public NodeDef {
  public:
-  TfNode(const Operation& operation, Values inputs, Surroundings& surroundings);
+  TfNode(const Operation& operation, Values inputs, Surroundings& surroundings)
+      : NodeDef(operation.def),
+        operation_(&operation),
+        inputs_(std::move(inputs)),
+        surroundings_(&surroundings) {}
 
   const Operation& operation() const { return *operation_; }
   Surroundings& surroundings() const { return *surroundings_; }
-  const std::string& op() const;
-  const Location& loc() const;
+  const std::string& op() const { return operation_->op; }
+  const Location& loc() const { return operation_->name; }
   const Values& inputs() const { return inputs_; }
   int inputCount() const { return static_cast<int>(inputs_.size()); }
   Value* input(int index) const { return inputs_.at(index); }
@@ -72,7 +76,8 @@ class TfNode : public NodeDef {
 using Lower = Values (*)(Builder&, const TfNode&);
 
 struct Lowering {
-  std::string_view op;
+  /// With spaces between them.
+  std::string_view ops;
   /// The least number of inputs.
   int inputs = 0;
   Lower lower = nullptr;
@@ -110,10 +115,10 @@ Values lower(Builder& b, const TfNode& node);
 Values lowerOnComplex(Builder& b, const TfNode& node, const Lowering& real);
 
 /// The operator is one of the IR's, with the same operands.
+Values lowerAs(Op op, Builder& b, const TfNode& node);
 template <Op op>
 Values sameAs(Builder& b, const TfNode& node) {
-  if (node.inputCount() > findLowering(node.op())->inputs) node.malformed("it has too many inputs");
-  return {b.add(op, node.inputs())};
+  return lowerAs(op, b, node);
 }
 
 /// The result is input `index`.
@@ -121,5 +126,9 @@ template <int index>
 Values passOn(Builder& /*b*/, const TfNode& node) {
   return {node.input(index)};
 }
+
+/// Refuses a node of a file that has an attribute which its lowering does not know of, and which
+/// might therefore change its result.
+void requireKnownAttributes(const NodeDef& def, const Location& where);
 
 }  // namespace cellfuse::tf

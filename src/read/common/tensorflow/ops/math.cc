@@ -12,6 +12,11 @@
 namespace cellfuse::tf {
 namespace {
 
+// The IR has the operator under the same name.
+Values lowerNamesake(Builder& b, const TfNode& node) {
+  return lowerAs(opNamed(node.op()).value(), b, node);
+}
+
 template <Term (*formula)(Term)>
 Values unary(Builder& b, const TfNode& node) {
   return {formula({b, node.input(0)})};
@@ -156,14 +161,10 @@ Values lowerClipByValue(Builder& b, const TfNode& node) {
   return {x.apply(Op::Min, node.input(2)).apply(Op::Max, node.input(1))};
 }
 
-Values lowerSelectV2(Builder& b, const TfNode& node) {
-  return {where(Term(b, node.input(0)), node.input(1), node.input(2))};
-}
-
-// A condition that is a vector selects whole rows.
+// For Select, unlike SelectV2, a condition that is a vector selects whole rows.
 Values lowerSelect(Builder& b, const TfNode& node) {
   Value* condition = node.input(0);
-  if (node.rank(0) == 1) {
+  if (node.op() == "Select" && node.rank(0) == 1) {
     const int rank = node.rank(node.input(1)->rank() >= 0 ? 1 : 2);
     condition = appendUnitAxes(b, condition, 1, rank - 1);
   }
@@ -175,86 +176,54 @@ Values lowerL2Loss(Builder& b, const TfNode& node) {
 }
 
 constexpr Lowering kMathLowerings[] = {
-    {"Abs", 1, sameAs<Op::Abs>},
-    {"Acos", 1, sameAs<Op::Acos>},
-    {"Acosh", 1, sameAs<Op::Acosh>},
-    {"Add", 2, sameAs<Op::Add>},
+    {"Abs Erf Exp IsInf Log Neg Sign Sqrt", 1, lowerNamesake},
+    {"Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan", 1, lowerNamesake},
+    {"BitwiseAnd BitwiseOr BitwiseXor Greater Less Pow Sub", 2, lowerNamesake},
+    {"Add AddV2", 2, sameAs<Op::Add>},
     {"AddN", 1, lowerAddN},
-    {"AddV2", 2, sameAs<Op::Add>},
-    {"Asin", 1, sameAs<Op::Asin>},
-    {"Asinh", 1, sameAs<Op::Asinh>},
-    {"Atan", 1, sameAs<Op::Atan>},
     {"Atan2", 2, binary<atan2>},
-    {"Atanh", 1, sameAs<Op::Atanh>},
-    {"BitwiseAnd", 2, sameAs<Op::BitwiseAnd>},
-    {"BitwiseOr", 2, sameAs<Op::BitwiseOr>},
-    {"BitwiseXor", 2, sameAs<Op::BitwiseXor>},
     {"Cast", 1, lowerCast},
     {"Ceil", 1, unary<rounded<Op::Ceil>>},
     {"ClipByValue", 3, lowerClipByValue},
-    {"Cos", 1, sameAs<Op::Cos>},
-    {"Cosh", 1, sameAs<Op::Cosh>},
-    {"Div", 2, sameAs<Op::Div>},
+    {"Div RealDiv", 2, sameAs<Op::Div>},
     {"DivNoNan", 2, binary<divNoNan>},
     {"Equal", 2, lowerEquality<true>},
-    {"Erf", 1, sameAs<Op::Erf>},
     {"Erfc", 1, unary<erfc>},
-    {"Exp", 1, sameAs<Op::Exp>},
     {"Expm1", 1, unary<expm1>},
     {"Floor", 1, unary<rounded<Op::Floor>>},
     {"FloorDiv", 2, binary<floorDivide>},
     {"FloorMod", 2, binary<floorMod>},
-    {"Greater", 2, sameAs<Op::Greater>},
     {"GreaterEqual", 2, sameAs<Op::GreaterOrEqual>},
-    {"Inv", 1, unary<reciprocal>},
+    {"Inv Reciprocal", 1, unary<reciprocal>},
     {"Invert", 1, sameAs<Op::BitwiseNot>},
     {"IsFinite", 1, unary<isFinite>},
-    {"IsInf", 1, sameAs<Op::IsInf>},
     {"IsNan", 1, sameAs<Op::IsNaN>},
     {"L2Loss", 1, lowerL2Loss},
-    {"Less", 2, sameAs<Op::Less>},
     {"LessEqual", 2, sameAs<Op::LessOrEqual>},
-    {"Log", 1, sameAs<Op::Log>},
     {"Log1p", 1, unary<log1p>},
     {"LogicalAnd", 2, sameAs<Op::And>},
     {"LogicalNot", 1, sameAs<Op::Not>},
     {"LogicalOr", 2, sameAs<Op::Or>},
     {"Maximum", 2, sameAs<Op::Max>},
     {"Minimum", 2, sameAs<Op::Min>},
-    {"Mod", 2, binary<truncateMod>},
+    {"Mod TruncateMod", 2, binary<truncateMod>},
     {"Mul", 2, lowerMul},
     {"MulNoNan", 2, binary<mulNoNan>},
-    {"Neg", 1, sameAs<Op::Neg>},
     {"NotEqual", 2, lowerEquality<false>},
-    {"Pow", 2, sameAs<Op::Pow>},
-    {"RealDiv", 2, sameAs<Op::Div>},
-    {"Reciprocal", 1, unary<reciprocal>},
-    {"Rint", 1, unary<rounded<Op::Round>>},
-    {"Round", 1, unary<rounded<Op::Round>>},
+    {"Rint Round", 1, unary<rounded<Op::Round>>},
     {"Rsqrt", 1, unary<rsqrt>},
-    {"Select", 3, lowerSelect},
-    {"SelectV2", 3, lowerSelectV2},
-    {"Sign", 1, sameAs<Op::Sign>},
-    {"Sin", 1, sameAs<Op::Sin>},
-    {"Sinh", 1, sameAs<Op::Sinh>},
-    {"Sqrt", 1, sameAs<Op::Sqrt>},
+    {"Select SelectV2", 3, lowerSelect},
     {"Square", 1, unary<square>},
     {"SquaredDifference", 2, binary<squaredDifference>},
-    {"Sub", 2, sameAs<Op::Sub>},
-    {"Tan", 1, sameAs<Op::Tan>},
     {"TruncateDiv", 2, binary<truncateDivide>},
-    {"TruncateMod", 2, binary<truncateMod>},
     {"Xdivy", 2, binary<xdivy>},
     {"Xlog1py", 2, binary<xlog1py>},
     {"Xlogy", 2, binary<xlogy>},
 
     // An assignment's result is the variable's new value: see flow/variables.h.
-    {"Assign", 2, passOn<1>},
-    {"AssignAdd", 2, sameAs<Op::Add>},
-    {"AssignAddVariableOp", 2, sameAs<Op::Add>},
-    {"AssignSub", 2, sameAs<Op::Sub>},
-    {"AssignSubVariableOp", 2, sameAs<Op::Sub>},
-    {"AssignVariableOp", 2, passOn<1>},
+    {"Assign AssignVariableOp", 2, passOn<1>},
+    {"AssignAdd AssignAddVariableOp", 2, sameAs<Op::Add>},
+    {"AssignSub AssignSubVariableOp", 2, sameAs<Op::Sub>},
     {"ReadVariableOp", 1, passOn<0>},
 };
 

@@ -101,11 +101,9 @@ Values lowerDiagPart(Builder& b, const TfNode& node) {
 }
 
 constexpr Lowering kMatrixLowerings[] = {
-    {"BatchMatMul", 2, lowerMatMul},
-    {"BatchMatMulV2", 2, lowerMatMul},
-    {"BatchMatMulV3", 2, lowerMatMul},
+    {"BatchMatMul BatchMatMulV2 BatchMatMulV3", 2, lowerMatMul},
     {"Einsum", 1, lowerEinsum},
-    {.op = "MatMul", .inputs = 2, .lower = lowerMatMul, .rank = 2},
+    {.ops = "MatMul", .inputs = 2, .lower = lowerMatMul, .rank = 2},
     {"MatrixBandPart", 3, lowerBandPart},
     {"MatrixDiag", 1, lowerDiag},
     {"MatrixDiagPart", 1, lowerDiagPart},

@@ -46,7 +46,7 @@ Values lowerBatchNorm(Builder& b, const TfNode& node) {
     std::erase(axes, hasChannelsFirst(node) ? 1 : rank - 1);
     const Term centre = x.apply(Op::ReduceMean, b.ints(axes));
     const Term centred = x - centre;
-    variance = (centred * centred).apply(Op::ReduceMean, b.ints(axes), {{"keepdims", 0}});
+    variance = (centred * centred).reduce(Op::ReduceMean, axes, false);
     mean = {b, b.squeeze(centre, axes)};
   }
   const Term factor = scale / (variance + node.floatAttr("epsilon", 1e-4F)).apply(Op::Sqrt);
@@ -105,7 +105,7 @@ Values lowerCrossEntropy(Builder& b, const TfNode& node) {
     Value* labels = b.unsqueeze(asIndex(b, node.input(1)), {1});
     return {b.squeeze(-logs.apply(Op::GatherElements, labels, {{"axis", 1}}), {1})};
   }
-  return {-(logs * Term(b, node.input(1))).apply(Op::ReduceSum, b.ints({1}), {{"keepdims", 0}})};
+  return {-(logs * Term(b, node.input(1))).reduce(Op::ReduceSum, {1}, false)};
 }
 
 template <Interpolation interpolation>
@@ -122,33 +122,32 @@ constexpr std::string_view kBatchNormResults =
     "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3";
 
 constexpr Lowering kNetworkLowerings[] = {
-    {"BiasAdd", 2, lowerBiasAdd},
-    {"BiasAddV1", 2, lowerBiasAdd},
+    {"BiasAdd BiasAddV1", 2, lowerBiasAdd},
     {"Elu", 1, sameAs<Op::Elu>},
     {"FakeQuantWithMinMaxArgs", 1, lowerFakeQuant},
-    {"FakeQuantWithMinMaxVars", 3, lowerFakeQuant},
-    {"FakeQuantWithMinMaxVarsPerChannel", 3, lowerFakeQuant},
-    {"FusedBatchNorm", 5, lowerBatchNorm, kBatchNormResults},
-    {"FusedBatchNormV2", 5, lowerBatchNorm, kBatchNormResults},
-    {"FusedBatchNormV3", 5, lowerBatchNorm, kBatchNormResults},
-    {.op = "LRN", .inputs = 1, .lower = lowerLrn, .rank = 4},
+    {"FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", 3, lowerFakeQuant},
+    {"FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", 5, lowerBatchNorm, kBatchNormResults},
+    {.ops = "LRN", .inputs = 1, .lower = lowerLrn, .rank = 4},
     {"LeakyRelu", 1, lowerLeakyRelu},
     {"LogSoftmax", 1, sameAs<Op::LogSoftmax>},
     {"Relu", 1, lowerRelu},
     {"Relu6", 1, lowerRelu6},
-    {.op = "ResizeBicubic", .inputs = 2, .lower = lowerResize<Interpolation::Bicubic>, .rank = 4},
-    {.op = "ResizeBilinear", .inputs = 2, .lower = lowerResize<Interpolation::Bilinear>, .rank = 4},
-    {.op = "ResizeNearestNeighbor",
+    {.ops = "ResizeBicubic", .inputs = 2, .lower = lowerResize<Interpolation::Bicubic>, .rank = 4},
+    {.ops = "ResizeBilinear",
+     .inputs = 2,
+     .lower = lowerResize<Interpolation::Bilinear>,
+     .rank = 4},
+    {.ops = "ResizeNearestNeighbor",
      .inputs = 2,
      .lower = lowerResize<Interpolation::Nearest>,
      .rank = 4},
     {"Selu", 1, sameAs<Op::Selu>},
     {"Sigmoid", 1, sameAs<Op::Sigmoid>},
     {"Softmax", 1, sameAs<Op::Softmax>},
-    {"SoftmaxCrossEntropyWithLogits", 2, lowerCrossEntropy, "loss backprop"},
+    {"SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits", 2, lowerCrossEntropy,
+     "loss backprop"},
     {"Softplus", 1, sameAs<Op::Softplus>},
     {"Softsign", 1, sameAs<Op::Softsign>},
-    {"SparseSoftmaxCrossEntropyWithLogits", 2, lowerCrossEntropy, "loss backprop"},
     {"Tanh", 1, sameAs<Op::Tanh>},
 };
 

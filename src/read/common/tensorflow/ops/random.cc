@@ -46,7 +46,7 @@ Values lowerMultinomial(Builder& b, const TfNode& node) {
 }
 
 constexpr Lowering kRandomLowerings[] = {
-    {.op = "Multinomial", .inputs = 2, .lower = lowerMultinomial, .rank = 2},
+    {.ops = "Multinomial", .inputs = 2, .lower = lowerMultinomial, .rank = 2},
     {"RandomStandardNormal", 1, lowerRandom<Op::RandomNormalLike>},
     {"RandomUniform", 1, lowerRandom<Op::RandomUniformLike>},
     {"RandomUniformInt", 3, lowerUniformInt},

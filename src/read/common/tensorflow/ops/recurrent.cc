@@ -19,10 +19,11 @@ Term affine(Term x, Value* weights, Value* bias) {
   return x.apply(Op::MatMul, weights).apply(Op::Add, bias);
 }
 
-Terms splitGates(Builder& b, Value* x, int count) {
+Terms splitGates(Term packed, int count) {
   Terms gates;
-  for (Value* gate : b.addMany(Op::Split, {x}, count, {{"axis", 1}, {"num_outputs", count}}))
-    gates.emplace_back(b, gate);
+  for (Value* gate :
+       packed.builder().addMany(Op::Split, {packed}, count, {{"axis", 1}, {"num_outputs", count}}))
+    gates.push_back(packed.with(gate));
   return gates;
 }
 
@@ -74,7 +75,7 @@ constexpr std::string_view kBlockLstmResults = "i cs f o ci co h";
 Values blockLstmStep(Builder& b, const TfNode& node, Term x, Term c, Term h) {
   const bool isV2 = node.op() == "BlockLSTMV2";
   const auto weight = [&](int index) { return Term(b, node.input(node.inputCount() - 5 + index)); };
-  const Terms gates = splitGates(b, affine({b, b.concat({x, h}, 1)}, weight(0), weight(4)), 4);
+  const Terms gates = splitGates(affine({b, b.concat({x, h}, 1)}, weight(0), weight(4)), 4);
   const auto peeping = [&](Term gate, Term state, int peephole) {
     return sigmoid(node.boolAttr("use_peephole") ? gate + state * weight(peephole) : gate);
   };
@@ -107,8 +108,7 @@ Values lowerBlockLstm(Builder& b, const TfNode& node) {
 Values lowerGruBlockCell(Builder& b, const TfNode& node) {
   const Term x(b, node.input(0));
   const Term h(b, node.input(1));
-  const Terms gates =
-      splitGates(b, affine({b, b.concat({x, h}, 1)}, node.input(2), node.input(4)), 2);
+  const Terms gates = splitGates(affine({b, b.concat({x, h}, 1)}, node.input(2), node.input(4)), 2);
   const Term r = sigmoid(gates[0]);
   const Term u = sigmoid(gates[1]);
   const Term c = tanh(affine({b, b.concat({x, h * r}, 1)}, node.input(3), node.input(5)));
@@ -226,20 +226,20 @@ std::vector<CudnnWeights> unpackBlob(Builder& b, const TfNode& node, const Cudnn
 }
 
 // The states are (h) or (h, c).
-Values cudnnStep(Builder& b, const std::string& mode, const CudnnWeights& weights, Term x,
+Values cudnnStep(const std::string& mode, const CudnnWeights& weights, Term x,
                  const Terms& states) {
   const Term h = states[0];
   const Term fromInput = affine(x, weights.input, weights.inputBias);
   const Term fromState = affine(h, weights.recurrent, weights.recurrentBias);
   if (mode == "lstm") {
-    const Terms gates = splitGates(b, fromInput + fromState, 4);
+    const Terms gates = splitGates(fromInput + fromState, 4);
     const Term c = sigmoid(gates[1]) * states[1] + sigmoid(gates[0]) * tanh(gates[2]);
     const Term output = sigmoid(gates[3]) * tanh(c);
     return {weights.projection ? output.apply(Op::MatMul, weights.projection) : output, c};
   }
   if (mode == "gru") {
-    const Terms xs = splitGates(b, fromInput, 3);
-    const Terms hs = splitGates(b, fromState, 3);
+    const Terms xs = splitGates(fromInput, 3);
+    const Terms hs = splitGates(fromState, 3);
     const Term z = sigmoid(xs[1] + hs[1]);
     const Term candidate = tanh(xs[2] + sigmoid(xs[0] + hs[0]) * hs[2]);
     return {(1 - z) * candidate + z * h};
@@ -287,8 +287,8 @@ Values lowerCudnnRnn(Builder& b, const TfNode& node) {
       Values initial;
       for (int i = 0; i < stateCount; ++i)
         initial.push_back(b.pick(swapped(node.input(1 + i)), 0, cell));
-      const Step step = [&](Builder& inside, Term element, const Terms& states) {
-        const Values next = cudnnStep(inside, layout.mode, weights[cell], element, states);
+      const Step step = [&](Builder&, Term element, const Terms& states) {
+        const Values next = cudnnStep(layout.mode, weights[cell], element, states);
         return StepResults{next, {next[0]}};
       };
       const StepResults results = scan(b, directed(x), initial, lengths, step);
@@ -305,19 +305,20 @@ Values lowerCudnnRnn(Builder& b, const TfNode& node) {
 constexpr std::string_view kCudnnResults = "output output_h output_c reserve_space host_reserved";
 
 constexpr Lowering kRecurrentLowerings[] = {
-    {"BlockLSTM", 9, lowerBlockLstm, kBlockLstmResults},
-    {"BlockLSTMV2", 9, lowerBlockLstm, kBlockLstmResults},
-    {.op = "CudnnRNN", .inputs = 4, .lower = lowerCudnnRnn, .results = kCudnnResults, .rank = 3},
-    {"CudnnRNNCanonicalToParams", 4, lowerCanonicalToParams},
-    {"CudnnRNNCanonicalToParamsV2", 4, lowerCanonicalToParams},
-    {.op = "CudnnRNNV2", .inputs = 4, .lower = lowerCudnnRnn, .results = kCudnnResults, .rank = 3},
-    {.op = "CudnnRNNV3", .inputs = 5, .lower = lowerCudnnRnn, .results = kCudnnResults, .rank = 3},
-    {.op = "GRUBlockCell",
+    {"BlockLSTM BlockLSTMV2", 9, lowerBlockLstm, kBlockLstmResults},
+    {.ops = "CudnnRNN CudnnRNNV2",
+     .inputs = 4,
+     .lower = lowerCudnnRnn,
+     .results = kCudnnResults,
+     .rank = 3},
+    {"CudnnRNNCanonicalToParams CudnnRNNCanonicalToParamsV2", 4, lowerCanonicalToParams},
+    {.ops = "CudnnRNNV3", .inputs = 5, .lower = lowerCudnnRnn, .results = kCudnnResults, .rank = 3},
+    {.ops = "GRUBlockCell",
      .inputs = 6,
      .lower = lowerGruBlockCell,
      .results = "r u c h",
      .rank = 2},
-    {.op = "LSTMBlockCell",
+    {.ops = "LSTMBlockCell",
      .inputs = 8,
      .lower = lowerLstmBlockCell,
      .results = kBlockLstmResults,

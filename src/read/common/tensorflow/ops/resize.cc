@@ -14,7 +14,7 @@ struct Axis {
   Term positions;  // Of the result's pixels. On a half-pixel grid, the source's first spans 0 to 1.
 
   static Axis of(Builder& b, Value* x, int index, Value* count, PixelGrid grid) {
-    const Term from = Term(b, b.sizeOf(x, index)).cast(DType::F32);
+    const Term from = sizeOf(b, x, index).cast(DType::F32);
     const Term to = Term(b, count).cast(DType::F32);
     const Term scale = grid == PixelGrid::AlignedCorners
                            ? (from - 1) / (to - 1).apply(Op::Max, to.number(1))

@@ -106,7 +106,7 @@ Values lowerSplitV(Builder& b, const TfNode& node) {
   Term sizes = asIndexVector(b, node.input(1));
   const std::optional<Ints> known = constantInts(sizes);
   if (!known || contains(*known, -1)) {
-    const Term rest = Term(b, b.sizeOf(x, axis)) - (sizes.apply(Op::ReduceSum) + 1);
+    const Term rest = sizeOf(b, x, axis) - (sizes.apply(Op::ReduceSum) + 1);
     sizes = where(sizes < 0, rest, sizes);
   }
   return b.addMany(Op::Split, {x, sizes}, count, {{"axis", axis}});
@@ -243,12 +243,13 @@ Values lowerRange(Builder& b, const TfNode& node) {
 constexpr Lowering kShapeLowerings[] = {
     {"BroadcastArgs", 2, lowerBroadcastArgs},
     {"BroadcastTo", 2, lowerBroadcastTo},
-    {"CheckNumerics", 1, passOn<0>},
+    {"CheckNumerics EnsureShape PlaceholderWithDefault PreventGradient Print Snapshot "
+     "StopGradient",
+     1, passOn<0>},
     {"Concat", 2, lowerConcat<true>},
     {"ConcatV2", 2, lowerConcat<false>},
-    {.op = "DepthToSpace", .inputs = 1, .lower = lowerDepthAndSpace<Op::DepthToSpace>, .rank = 4},
+    {.ops = "DepthToSpace", .inputs = 1, .lower = lowerDepthAndSpace<Op::DepthToSpace>, .rank = 4},
     {"DeviceIndex", 0, lowerDeviceIndex},
-    {"EnsureShape", 1, passOn<0>},
     {"ExpandDims", 2, lowerExpandDims},
     {"Fill", 2, lowerFill},
     {"LinSpace", 3, lowerLinSpace},
@@ -257,28 +258,21 @@ constexpr Lowering kShapeLowerings[] = {
     {"Pack", 1, lowerPack},
     {"Pad", 2, lowerPad},
     {"PadV2", 3, lowerPad},
-    {"PlaceholderWithDefault", 1, passOn<0>},
-    {"PreventGradient", 1, passOn<0>},
-    {"Print", 1, passOn<0>},
     {"Range", 3, lowerRange},
     {"Rank", 1, lowerRank},
     {"Reshape", 2, lowerReshape},
     {"ReverseSequence", 2, lowerReverseSequence},
     {"ReverseV2", 2, lowerReverse},
     {"Roll", 3, lowerRoll},
-    {"Shape", 1, lowerShape},
-    {"ShapeN", 1, lowerShape},
+    {"Shape ShapeN VariableShape", 1, lowerShape},
     {"Size", 1, lowerSize},
-    {"Snapshot", 1, passOn<0>},
-    {.op = "SpaceToDepth", .inputs = 1, .lower = lowerDepthAndSpace<Op::SpaceToDepth>, .rank = 4},
+    {.ops = "SpaceToDepth", .inputs = 1, .lower = lowerDepthAndSpace<Op::SpaceToDepth>, .rank = 4},
     {"Split", 2, lowerSplit},
     {"SplitV", 3, lowerSplitV},
     {"Squeeze", 1, lowerSqueeze},
-    {"StopGradient", 1, passOn<0>},
     {"Tile", 2, lowerTile},
     {"Transpose", 2, lowerTranspose},
     {"Unpack", 1, lowerUnpack},
-    {"VariableShape", 1, lowerShape},
     {"ZerosLike", 1, lowerFilledLike<0>},
 };
 

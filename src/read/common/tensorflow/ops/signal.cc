@@ -10,6 +10,7 @@
 #include "ops/query.h"
 #include "read/common/tensorflow/ops/lowering.h"
 #include "read/common/tensorflow/ops/steps.h"
+#include "support/words.h"
 
 namespace cellfuse::tf {
 namespace {
@@ -164,7 +165,7 @@ Values lowerAudioSpectrogram(Builder& b, const TfNode& node) {
                                              static_cast<double>(width)));
 
   const Term step(b, b.intScalar(stride));
-  const Term span = Term(b, b.sizeOf(node.input(0), 0)).apply(Op::Add, b.intScalar(stride - width));
+  const Term span = sizeOf(b, node.input(0), 0).apply(Op::Add, b.intScalar(stride - width));
   const Term count = span.apply(Op::Max, span.number(0)) / step;
   const Term starts = Term(b, b.unsqueeze(b.iota(count), {1})) * step;
   Value* samples = starts.apply(Op::Add, b.iota(b.intScalar(width)));
@@ -250,20 +251,19 @@ Values lowerFft(Builder& b, const TfNode& node) {
 // An operator that treats both parts alike. Its complex inputs are those from `first` up to `end`,
 // which counts from the back unless it is positive.
 struct Partwise {
-  std::string_view op;
+  std::string_view ops;
   int first;
   int end;
 };
 
 constexpr Partwise kPartwise[] = {
-    {"Add", 0, 0},       {"AddN", 0, 0},       {"AddV2", 0, 0},        {"BroadcastTo", 0, 1},
-    {"ConcatV2", 0, -1}, {"ExpandDims", 0, 1}, {"Fill", 1, 2},         {"GatherNd", 0, 1},
-    {"GatherV2", 0, 1},  {"Mean", 0, 1},       {"Neg", 0, 1},          {"Pack", 0, 0},
-    {"Pad", 0, 1},       {"PadV2", 0, 0},      {"Reshape", 0, 1},      {"ReverseV2", 0, 1},
-    {"Select", 1, 3},    {"SelectV2", 1, 3},   {"Slice", 0, 1},        {"Split", 1, 2},
-    {"SplitV", 0, 1},    {"Squeeze", 0, 1},    {"StridedSlice", 0, 1}, {"Sub", 0, 0},
-    {"Sum", 0, 1},       {"Tile", 0, 1},       {"Transpose", 0, 1},    {"Unpack", 0, 1},
-    {"ZerosLike", 0, 1},
+    {"Add AddN AddV2 Pack PadV2 Sub", 0, 0},
+    {"BroadcastTo ExpandDims GatherNd GatherV2 Mean Neg Pad Reshape ReverseV2 Slice SplitV "
+     "Squeeze StridedSlice Sum Tile Transpose Unpack ZerosLike",
+     0, 1},
+    {"ConcatV2", 0, -1},
+    {"Fill Split", 1, 2},
+    {"Select SelectV2", 1, 3},
 };
 
 Values lowerOnPart(Builder& b, const TfNode& node, const Lowering& real, const Partwise& row,
@@ -294,8 +294,8 @@ constexpr Lowering kSignalLowerings[] = {
     {"Imag", 1, lowerPart<1>},
     {"RFFT", 2, lowerRfft},
     {"Real", 1, lowerPart<0>},
-    {.op = "AudioSpectrogram", .inputs = 1, .lower = lowerAudioSpectrogram, .rank = 2},
-    {.op = "Mfcc", .inputs = 2, .lower = lowerMfcc, .rank = 3},
+    {.ops = "AudioSpectrogram", .inputs = 1, .lower = lowerAudioSpectrogram, .rank = 2},
+    {.ops = "Mfcc", .inputs = 2, .lower = lowerMfcc, .rank = 3},
 };
 
 }  // namespace
@@ -305,12 +305,11 @@ Lowerings signalLowerings() { return kSignalLowerings; }
 Values lowerOnComplex(Builder& b, const TfNode& node, const Lowering& real) {
   const std::string& op = node.op();
   if (op == "Cast") return castComplex(b, node);
-  if (std::ranges::count(kSignalLowerings, real.op, &Lowering::op) > 0) return real.lower(b, node);
-  if (op == "Shape" || op == "ShapeN" || op == "Size" || op == "Rank")
-    return lowerOnPart(b, node, real, {op, 0, 0}, 0);
-  if (const auto* row = std::ranges::find(kPartwise, real.op, &Partwise::op);
-      row != std::end(kPartwise))
-    return lowerPartwise(b, node, real, *row);
+  if (std::ranges::count(kSignalLowerings, real.ops, &Lowering::ops) > 0)
+    return real.lower(b, node);
+  if (hasWord("Rank Shape ShapeN Size", op)) return lowerOnPart(b, node, real, {op, 0, 0}, 0);
+  for (const Partwise& row : kPartwise)
+    if (hasWord(row.ops, op)) return lowerPartwise(b, node, real, row);
 
   const auto input = [&](int index) { return unpack(b, node.input(index)); };
   if (op == "Mul") return {pack(b, input(0) * input(1))};

@@ -1,6 +1,7 @@
 #include "read/common/tensorflow/ops/steps.h"
 
 #include <algorithm>
+#include <bit>
 #include <numbers>
 
 #include "ir/indexing.h"
@@ -63,6 +64,37 @@ Value* reverseSequences(Builder& b, Value* x, Value* lengths, int timeAxis) {
   Value* clamped = asIndex(b, lengths).apply(Op::Max, b.intScalar(1));
   return b.add(Op::ReverseSequence, {x, clamped},
                {{"batch_axis", 1 - timeAxis}, {"time_axis", timeAxis}});
+}
+
+// A binary search, so that a large vocabulary costs no memory for each element of x.
+Value* countNotAbove(Builder& b, const Tensor& sorted, Value* x) {
+  Value* entries = b.constant(sorted);
+  Value* size = b.intScalar(sorted.size());
+  Term count(b, b.fill(b.shapeOf(x), DType::I64, 0));
+  for (uint64_t step = std::bit_floor(static_cast<uint64_t>(sorted.size())); step > 0; step /= 2) {
+    const Term more = (count + static_cast<double>(step)).apply(Op::Min, size);
+    count = where(Term(b, x) < Term(b, b.add(Op::Gather, {entries, more - 1})), count, more);
+  }
+  return count;
+}
+
+Value* bucketize(Builder& b, const Tensor& boundaries, Value* x) {
+  const DType dtype = x->dtype() == DType::F64 ? DType::F64 : DType::F32;
+  return countNotAbove(b, boundaries.cast(DType::F32).cast(dtype), b.cast(x, dtype));
+}
+
+Value* filterFrom(Builder& b, Value* filter, int rank) {
+  Ints perm = countingFrom(-2, rank + 2);
+  perm[0] = rank + 1;
+  perm[1] = rank;
+  return b.transpose(filter, perm);
+}
+
+void describeWindow(Attributes& attrs, const Ints& kernel, const Ints& strides,
+                    const Ints& dilations) {
+  attrs.set("kernel_shape", kernel);
+  if (std::ranges::max(strides) > 1) attrs.set("strides", strides);
+  if (std::ranges::max(dilations) > 1) attrs.set("dilations", dilations);
 }
 
 }  // namespace cellfuse::tf

@@ -2,7 +2,7 @@
 
 #include "rewrite/term.h"
 
-// The few steps that many lowerings share.
+// The few steps that many lowerings share, and Keras's layers with them.
 
 namespace cellfuse::tf {
 
@@ -23,5 +23,18 @@ Value* appendUnitAxes(Builder& b, Value* x, int rank, int count);
 Value* fitAxis(Builder& b, Value* x, int axis, Value* size);
 /// Reverses the first `lengths[b]` steps of each row. The axes are 0 and 1, in either order.
 Value* reverseSequences(Builder& b, Value* x, Value* lengths, int timeAxis);
+
+/// For each element of x, as i64: how many entries of the ascending vector `sorted` it is not
+/// below.
+Value* countNotAbove(Builder& b, const Tensor& sorted, Value* x);
+
+/// The same for boundaries that are compared as floats, unless x is f64.
+Value* bucketize(Builder& b, const Tensor& boundaries, Value* x);
+
+/// [spatial..., a, b] -> [b, a, spatial...], with `rank` spatial axes.
+Value* filterFrom(Builder& b, Value* filter, int rank);
+/// Sets the attributes of a convolution or a pooling, but for its padding.
+void describeWindow(Attributes& attrs, const Ints& kernel, const Ints& strides,
+                    const Ints& dilations);
 
 }  // namespace cellfuse::tf

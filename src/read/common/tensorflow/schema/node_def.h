@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "files/mapped_file.h"
@@ -94,6 +96,35 @@ struct GraphDef {
   std::vector<NodeDef> nodes;
   std::vector<FunctionDef> functions;
   int producerVersion = 0;
+};
+
+struct NodeAttribute {
+  std::string_view name;
+  std::variant<int64_t, bool, float, std::string, Ints, DType> value;
+};
+using NodeAttributes = std::vector<NodeAttribute>;
+
+/// A node that belongs to no graph: one that a TFLite file holds, or that stands for its operator.
+class OwnedNodeDef {
+ public:
+  OwnedNodeDef(std::string_view op, const NodeAttributes& attributes);
+  /// Nothing if the bytes are damaged.
+  static std::optional<OwnedNodeDef> parse(std::string_view bytes);
+
+  /// Valid while this, or a copy of it, lives.
+  NodeDef view() const;
+
+ private:
+  std::shared_ptr<proto::Node> node_;
+};
+
+/// A use of an operator. A reader derives its own nodes from it.
+struct Operation {
+  std::string name;
+  std::string op;
+  NodeDef def;
+  /// Of a TensorListSetItem: an index past the end is allowed, whatever its attributes say.
+  bool lengthensList = false;
 };
 
 }  // namespace cellfuse::tf
