@@ -3,7 +3,6 @@
 #include <functional>
 #include <vector>
 
-#include "cellfuse/layer.h"
 #include "ir/graph.h"
 #include "targets/target.h"
 

@@ -2,8 +2,6 @@
 
 #include "ir/coupled_gates.h"
 
-#include <algorithm>
-
 namespace cellfuse::cells {
 
 std::vector<ActivationInfo> infosOf(const std::vector<Activation>& activations) {

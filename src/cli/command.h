@@ -28,4 +28,7 @@ struct Command {
 /// The command, or the status to exit with once help or a complaint has been printed.
 std::variant<Command, ExitStatus> parseCommandLine(int argc, const char* const* argv);
 
+/// What `cellfuse ops` prints: the set `key`, or all of them if it is empty.
+std::string listSupported(const std::string& key, bool asMarkdown);
+
 }  // namespace cellfuse::cli

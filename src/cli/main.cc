@@ -5,7 +5,6 @@
 
 #include "cellfuse/cellfuse.h"
 #include "cli/command.h"
-#include "cli/ops.h"
 #include "cli/progress.h"
 #include "cli/terminal.h"
 #include "convert/overwriting.h"

@@ -1,4 +1,4 @@
-#include "cli/ops.h"
+#include "cli/command.h"
 
 #include <fmt/core.h>
 

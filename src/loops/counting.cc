@@ -8,6 +8,7 @@
 #include "ops/traits.h"
 #include "ops/views.h"
 #include "rewrite/loop_rebuilder.h"
+#include "rewrite/term.h"
 #include "support/descent.h"
 
 namespace cellfuse::loops {
@@ -120,32 +121,26 @@ Result<Patch> findTripCount(Node& root) {
   LazyCopier firstStep(view.body, patch);
   firstStep.bind(view.iteration, patch.intScalar(0));
   const auto number = [&](Value* value) {
-    return patch.reshape(patch.cast(value, DType::I64), {});
-  };
-  const auto atLeast = [&](Value* x, int64_t low) {
-    return patch.add(Op::Max, {x, patch.intScalar(low)});
+    return Term(patch, patch.reshape(patch.cast(value, DType::I64), {}));
   };
   // A limit that is fed may be the largest integer, and the count must not overflow.
   const auto bounded = [&](Value* value) {
-    constexpr int64_t kEndless = int64_t{1} << 61;
+    constexpr double kEndless = 0x1p61;
     const bool isSmall = value->dtype() != DType::I64 ||
                          (!constantInt(value) && isMadeOfSizes(scalarContents(value)));
-    return isSmall ? number(value)
-                   : patch.add(Op::Clip, {number(value), patch.intScalar(-kEndless),
-                                          patch.intScalar(kEndless)});
+    return isSmall ? number(value) : number(value).clip(-kEndless, kEndless);
   };
   const bool isWhile = startsLikeWhile(view, countdowns);
   // Exporters write the largest integer for "no limit".
   const bool isLimited =
       view.tripCount && (countdowns.empty() || constantInt(view.tripCount) != INT64_MAX);
-  Value* count = isLimited ? number(view.tripCount) : nullptr;
+  Value* count = nullptr;
+  if (isLimited) count = number(view.tripCount);
   for (const auto& [test, before, stride] : countdowns) {
-    Value* room =
-        patch.add(Op::Sub, {bounded(firstStep.copy(test.high)), bounded(firstStep.copy(test.low))});
-    room =
-        atLeast(patch.add(Op::Add, {room, patch.intScalar(test.slack + stride)}), isWhile ? 0 : 1);
-    Value* steps = patch.add(Op::Div, {patch.add(Op::Add, {room, patch.intScalar(stride - 1)}),
-                                       patch.intScalar(stride)});
+    const Term high = bounded(firstStep.copy(test.high));
+    Term room = high - bounded(firstStep.copy(test.low));
+    room = atLeast(room + patch.intScalar(test.slack + stride), isWhile ? 0 : 1);
+    Value* steps = (room + patch.intScalar(stride - 1)) / patch.intScalar(stride);
     count = count ? patch.add(Op::Min, {count, steps}) : steps;
   }
   if (!isWhile && view.initialCondition)

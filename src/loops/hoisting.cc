@@ -154,12 +154,10 @@ Result<Patch> partProductOfInputs(Node& root) {
 // A state that keeps the latest input under a flag, as Keras's last output does, is a cf.Hold.
 Result<Patch> holdInsteadOfState(Node& root) {
   const ScanView scan(root);
-  Values arguments;
-  for (const Carried& state : scan.states) arguments.push_back(state.argument);
   if (!isDeterministic(root)) return noMatch();
-  const Dependence needsState(scan.body, arguments);
+  const Dependence needsState = dependenceOn(scan.states, scan.body);
   for (const Carried& state : scan.states) {
-    const auto guard = guardOf(state.next, [&](Value* v) { return v == state.argument; });
+    const auto guard = guardOf(state);
     if (!guard || state.argument->uses().size() != 1 || state.next->rank() != 2 ||
         state.initial->rank() != 2 || state.initial->shape()[1] != state.next->shape()[1] ||
         guard->flag.rowAxis > 0 || needsState(guard->taken) || needsState(guard->flag.source) ||

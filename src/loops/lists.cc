@@ -4,7 +4,6 @@
 #include "ir/walk.h"
 #include "loops/loops.h"
 #include "ops/infer/infer.h"
-#include "ops/query.h"
 #include "ops/views.h"
 #include "rewrite/builder.h"
 
@@ -119,8 +118,7 @@ Value* lower(Builder& b, const Node& node, const Type& type) {
 void lowerLists(Graph& graph) {
   std::vector<std::pair<Node*, Type>> operators;
   walk(graph.body(), [&](Node& node) {
-    if (node.op() < Op::ListNew) return;
-    operators.emplace_back(&node, node.result()->type());
+    if (node.op() >= Op::ListNew) operators.emplace_back(&node, node.result()->type());
   });
   // What was inferred of the lists, such as their lengths, is not true of the sequences.
   walk(graph.body(), [&](Node& node) {

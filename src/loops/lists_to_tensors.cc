@@ -6,7 +6,6 @@
 #include "ir/walk.h"
 #include "loops/loops.h"
 #include "ops/infer/infer.h"
-#include "ops/query.h"
 #include "ops/views.h"
 #include "rewrite/loop_rebuilder.h"
 

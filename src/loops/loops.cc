@@ -4,6 +4,7 @@
 
 #include "ir/walk.h"
 #include "loops/rules.h"
+#include "loops/step_guard.h"
 #include "ops/query.h"
 #include "rewrite/loop_rebuilder.h"
 
@@ -48,9 +49,7 @@ bool raiseLoops(Graph& graph) {
 
 Diagnostic explainLoop(const Node& loop) {
   const LoopView view(loop);
-  Values arguments;
-  for (const Carried& state : view.states) arguments.push_back(state.argument);
-  if (Dependence(view.body, arguments)(view.nextCondition))
+  if (dependenceOn(view.states, view.body)(view.nextCondition))
     return refuse(Reason::DataDependentExit, locationOf(view.nextCondition),
                   "the loop stops on a condition that it computes from its state");
   return refuse(Reason::IrregularLoop, loop.loc(), "{}",

@@ -54,7 +54,7 @@ bool isSafeToRun(const Node* node) {
 
 // The lengths beyond which a step leaves `state` as it is.
 Value* lengthsThatFreeze(const Carried& state, const Dim& step) {
-  std::optional<Guard> guard = guardOf(state.next, [&](Value* v) { return v == state.argument; });
+  std::optional<Guard> guard = guardOf(state);
   // Writing zeros to an entry of a fresh list changes nothing either.
   const Node* write = state.next->producer(Op::ListSet);
   if (write && write->operand(0) == state.argument && state.argument->uses().size() == 1 &&

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/indexing.h"
 #include "loops/vectorize.h"
 #include "ops/piece.h"
 #include "ops/traits.h"
@@ -68,9 +69,9 @@ class Stacker {
     Value* range =
         b_.slice(first.source, first.axis, first.start, first.start + count * first.size);
     if (!range->shape()[first.axis].isConstant()) {
-      Ints indices;  // Unlike a Slice, this fails where the source does: on too short an input.
-      for (int64_t i = 0; i < count * first.size; ++i) indices.push_back(first.start + i);
-      range = b_.add(Op::Gather, {first.source, b_.ints(indices)}, {{"axis", first.axis}});
+      // Unlike a Slice, this fails where the source does: on too short an input.
+      Value* indices = b_.ints(countingFrom(first.start, count * first.size));
+      range = b_.add(Op::Gather, {first.source, indices}, {{"axis", first.axis}});
     }
     if (first.keepsAxis) range = b_.splitAxis(range, first.axis, count, first.size);
     range = b_.moveAxis(range, first.axis, 0);

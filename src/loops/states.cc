@@ -143,15 +143,12 @@ Result<Patch> keepLastWrite(Node& scan, const Carried& state) {
 // sequence.append(x), or sequence.insert(0, x), to an empty sequence.
 Result<Patch> stackAppends(Node& scan, const Carried& state) {
   const Node* insert = soleUpdate(state, Op::SequenceInsert);
+  const Value* position = insert ? op::SequenceInsert(*insert).position() : nullptr;
   if (!insert || !state.initial->producer(Op::SequenceEmpty) ||
-      !canStack(insert->operand(1), state, scan) ||
-      (op::SequenceInsert(*insert).position() &&
-       constantInt(op::SequenceInsert(*insert).position()) != 0))
+      !canStack(insert->operand(1), state, scan) || (position && constantInt(position) != 0))
     return noMatch();
   return stackInstead(scan, state, insert->operand(1), [&](Builder& b, Value* stack) {
-    return b.add(Op::SplitToSequence,
-                 {op::SequenceInsert(*insert).position() ? b.flip(stack, 0) : stack},
-                 {{"keepdims", 0}});
+    return b.add(Op::SplitToSequence, {position ? b.flip(stack, 0) : stack}, {{"keepdims", 0}});
   });
 }
 
@@ -165,10 +162,10 @@ Result<Patch> stackGrowth(Node& scan, const Carried& state) {
   if (element->rank() != state.next->rank() || !isInvariant(element->shape()[*axis], scan.region()))
     return noMatch();
   return stackInstead(scan, state, element, [&](Builder& b, Value* stack) {
-    Value* grown =
-        element->shape()[*axis].is(1)
-            ? b.moveAxis(b.squeeze(appends ? stack : b.flip(stack, 0), {*axis + 1}), 0, *axis)
-            : b.mergeAxes(b.moveAxis(appends ? stack : b.flip(stack, 0), 0, *axis), *axis);
+    if (!appends) stack = b.flip(stack, 0);
+    Value* grown = element->shape()[*axis].is(1)
+                       ? b.moveAxis(b.squeeze(stack, {*axis + 1}), 0, *axis)
+                       : b.mergeAxes(b.moveAxis(stack, 0, *axis), *axis);
     return b.concat(appends ? Values{state.initial, grown} : Values{grown, state.initial}, *axis);
   });
 }
@@ -318,8 +315,7 @@ Result<Patch> readLastState(Node& scan, const Carried& state) {
 
 // Two states that travel in one tensor, as (c, h) do in TF1, become two.
 Result<Patch> unpackState(Node& scan, const Carried& state) {
-  const std::optional<Guard> guard =
-      guardOf(state.next, [&](Value* v) { return v == state.argument; });
+  const std::optional<Guard> guard = guardOf(state);
   const Node* concat = (guard ? guard->taken : state.next)->producer(Op::Concat);
   const std::optional<int> axis = concat ? axisOf(*concat) : std::nullopt;
   if (!axis || state.argument->rank() != state.next->rank() ||

@@ -82,6 +82,12 @@ std::optional<Guard> guardOf(const Value* value, const std::function<bool(Value*
   return Guard{*flag, select->operand(3 - other), select->operand(other)};
 }
 
+Dependence dependenceOn(const std::vector<Carried>& states, const Region& body) {
+  Values arguments;
+  for (const Carried& state : states) arguments.push_back(state.argument);
+  return {body, arguments};
+}
+
 std::optional<Inequality> inequalityOf(const Value* condition, bool negated) {
   const Descent descent;
   if (descent.isTooFar()) return std::nullopt;

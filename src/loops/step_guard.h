@@ -3,7 +3,9 @@
 #include <functional>
 #include <optional>
 
+#include "ir/control_flow.h"
 #include "ir/graph.h"
+#include "ir/walk.h"
 
 // Selects that let some rows of a batch skip a step.
 
@@ -32,6 +34,14 @@ struct Guard {
 
 /// Reads `value` as a select in which `isOtherwise` accepts one side.
 std::optional<Guard> guardOf(const Value* value, const std::function<bool(Value*)>& isOtherwise);
+
+/// The select that keeps a state as it was.
+inline std::optional<Guard> guardOf(const Carried& state) {
+  return guardOf(state.next, [&](Value* v) { return v == state.argument; });
+}
+
+/// Which values of a loop's body are computed from these states.
+Dependence dependenceOn(const std::vector<Carried>& states, const Region& body);
 
 /// low < high + slack, for integers.
 struct Inequality {

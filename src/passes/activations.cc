@@ -1,5 +1,4 @@
 #include "passes/rules.h"
-#include "passes/signed_zero.h"
 #include "rewrite/spelled_activation.h"
 
 // An activation that is written out in primitives becomes one operator, if that is exact. The

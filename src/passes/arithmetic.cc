@@ -5,7 +5,6 @@
 #include "ops/traits.h"
 #include "ops/views.h"
 #include "passes/rules.h"
-#include "passes/signed_zero.h"
 #include "rewrite/pattern.h"
 #include "support/descent.h"
 

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "ir/graph.h"
 #include "rewrite/driver.h"
 
 // The parts of simplify().
@@ -25,5 +26,9 @@ std::span<const Rule> sequenceRules();
 bool mergeCommonValues(Graph& graph);
 /// Reads each size from the first tensor that has it, so that no Shape keeps a later one alive.
 bool readSizesEarly(Graph& graph);
+
+/// Whether a nearby operator tells -0 from 0 in `value`, as a division by it does. Elsewhere the
+/// two are one number, and a rule may turn the one into the other.
+bool showsSignOfZero(const Value* value);
 
 }  // namespace cellfuse::passes

@@ -100,15 +100,12 @@ Result<Patch> readEntry(Node& root) {
 }
 
 Result<Patch> readLength(Node& root) {
+  if (const Node* maker = root.operand(0)->producer(Op::ListNew))
+    return replaceWith(root, maker->operand(0));
+  const std::optional<Unstacked> list = unstackedOf(root.operand(0));
+  if (!list) return noMatch();
   Patch patch(root);
-  const Node* maker = root.operand(0)->producer();
-  if (const std::optional<Unstacked> list = unstackedOf(root.operand(0))) {
-    patch.replace(root.result(), patch.sizeOf(list->tensor, list->axis));
-  } else if (maker && maker->is(Op::ListNew)) {
-    patch.replace(root.result(), maker->operand(0));
-  } else {
-    return noMatch();
-  }
+  patch.replace(root.result(), patch.sizeOf(list->tensor, list->axis));
   return patch;
 }
 

@@ -1,4 +1,4 @@
-#include "passes/signed_zero.h"
+#include "passes/rules.h"
 
 #include <algorithm>
 

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "ir/indexing.h"
 #include "ops/piece.h"

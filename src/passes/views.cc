@@ -3,7 +3,6 @@
 #include "ir/control_flow.h"
 #include "ir/size_names.h"
 #include "ops/infer/infer.h"
-#include "ops/query.h"
 #include "ops/traits.h"
 #include "ops/views.h"
 #include "passes/rules.h"

@@ -5,7 +5,6 @@
 #include <random>
 
 #include "ops/interpreter.h"
-#include "ops/matrix.h"
 
 namespace cellfuse::quantize {
 namespace {
@@ -29,26 +28,16 @@ class Deviation {
   float difference_ = 0;
 };
 
-class Inputs {
- public:
-  Tensor draw(const Ints& dims) {
-    Tensor x = Tensor::uninitialized(DType::F32, dims);
-    // Not a standard distribution, whose numbers differ between libraries.
-    for (float& element : x.mutableData<float>())
-      element = static_cast<float>(random_()) / 0x1p31F - 1;
-    return x;
-  }
-
- private:
-  std::mt19937 random_;
-};
+Tensor draw(std::mt19937& random, const Ints& dims) {
+  Tensor x = Tensor::uninitialized(DType::F32, dims);
+  // Not a standard distribution, whose numbers differ between libraries.
+  for (float& element : x.mutableData<float>())
+    element = static_cast<float>(random()) / 0x1p31F - 1;
+  return x;
+}
 
 Tensor timesRows(const Tensor& x, const Tensor& rows) {
-  Tensor y = Tensor::zeros(DType::F32, {x.dim(0), rows.dim(0)});
-  addProduct({x.data<float>().data(), x.dim(0), x.dim(1)},
-             {rows.data<float>().data(), rows.dim(0), rows.dim(1)}, true,
-             y.mutableData<float>().data());
-  return y;
+  return compute(Op::Gemm, {x, rows}, {{"transB", 1}});
 }
 
 }  // namespace
@@ -59,11 +48,11 @@ Result<double> lstmError(const CellSpec& spec, const Int8Rows& w, const Int8Rows
   quantized.r = r.restored();
   Tensors exact(3, Tensor::zeros(DType::F32, {1, spec.units()}));
   Tensors rough = exact;
-  Inputs inputs;
+  std::mt19937 random;
   Deviation deviation;
   // Step by step, because the runtime rounds the state anew for each.
   for (int step = 0; step < kSamples; ++step) {
-    const Tensor x = inputs.draw({1, 1, spec.inputSize()});
+    const Tensor x = draw(random, {1, 1, spec.inputSize()});
     const Tensor h = roundedToBytes(rough[1]);
     CF_ASSIGN(exact, evaluateCell(spec, x, nullptr, &exact[1], &exact[2]));
     CF_ASSIGN(rough, evaluateCell(quantized, roundedToBytes(x), nullptr, &h, &rough[2]));
@@ -73,7 +62,8 @@ Result<double> lstmError(const CellSpec& spec, const Int8Rows& w, const Int8Rows
 }
 
 double productError(const Tensor& rows, const Int8Rows& quantized) {
-  const Tensor x = Inputs().draw({kSamples, rows.dim(1)});
+  std::mt19937 random;
+  const Tensor x = draw(random, {kSamples, rows.dim(1)});
   Deviation deviation;
   deviation.add(timesRows(x, rows), timesRows(roundedToBytes(x), quantized.restored()));
   return deviation.share();

@@ -4,10 +4,9 @@
 #include <map>
 
 #include "cells/cells.h"
-#include "cells/match/weights.h"
 #include "ir/walk.h"
 #include "ops/interpreter.h"
-#include "ops/query.h"
+#include "ops/traits.h"
 #include "ops/views.h"
 #include "quantize/error.h"
 #include "rewrite/patch.h"
@@ -61,17 +60,13 @@ class Quantizer {
       : target_(target), warnings_(warnings) {}
 
   void visit(Node& node) {
-    const bool isRecurrent = node.is(Op::LSTM) || node.is(Op::GRU) || node.is(Op::RNN);
-    if (isRecurrent && target_ == Target::OpenVino) {
-      warnings_.push_back(warning(Reason::NotQuantized, node.loc(),
-                                  "this layer stays in float: ONNX itself has no quantised {}",
-                                  node.opName()));
-    } else if (node.is(Op::LSTM)) {
+    const bool isForOpenVino = target_ == Target::OpenVino;
+    if (node.is(Op::LSTM) && !isForOpenVino) {
       if (const Status done = quantizeLstm(node); !done) warnings_.push_back(done.error());
-    } else if (isRecurrent) {
+    } else if (isOnnxCell(node.op())) {
       warnings_.push_back(warning(Reason::NotQuantized, node.loc(),
-                                  "this layer stays in float: ONNX Runtime has no quantised {}",
-                                  node.opName()));
+                                  "this layer stays in float: {} has no quantised {}",
+                                  isForOpenVino ? "ONNX itself" : "ONNX Runtime", node.opName()));
     } else if (node.is(Op::MatMul) || node.is(Op::Gemm)) {
       quantizeProduct(node);
     } else if (node.is(Op::Gather)) {

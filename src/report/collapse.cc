@@ -1,4 +1,4 @@
-#include "report/collapse.h"
+#include "report/locate.h"
 
 #include <algorithm>
 #include <map>

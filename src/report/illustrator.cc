@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "report/collapse.h"
 #include "report/require_fused.h"
 
 namespace cellfuse {

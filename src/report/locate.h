@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cellfuse/layer.h"
+#include "cellfuse/picture.h"
 #include "report/sketch.h"
 
 namespace cellfuse::report {
@@ -30,5 +31,8 @@ struct Place {
 /// can show, in order, and none that it cannot find.
 std::vector<Place> locateLayers(const Sketch& sketch, Side side, std::span<const Layer> layers,
                                 const StepsByCell& steps);
+
+/// Makes a block of each layer, and a few of everything that lies between two layers.
+Picture collapse(const Sketch& sketch, const std::vector<Place>& places);
 
 }  // namespace cellfuse::report

@@ -6,7 +6,6 @@
 
 #include "ir/size_names.h"
 #include "ir/walk.h"
-#include "ops/query.h"
 #include "ops/traits.h"
 
 namespace cellfuse::report {
@@ -16,7 +15,7 @@ using Item = Sketch::Item;
 using Mark = Sketch::Mark;
 
 bool isFusedOperator(const Node& node) {
-  return isCell(node.op()) || node.is(Op::LSTM) || node.is(Op::GRU) || node.is(Op::RNN) ||
+  return isCell(node.op()) || isOnnxCell(node.op()) ||
          (node.foreign() && node.foreign()->name == "DynamicQuantizeLSTM");
 }
 

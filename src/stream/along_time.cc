@@ -69,7 +69,7 @@ Status Planner::visitCell(const Node& node, int lead) {
   setAll(node, Kind::Summary, &node);
   setSteps(node.result(), Place::along(node.result(), 0));
   plan_.recurrences.push_back(&node);
-  edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) { carrier.cell(self, types); });
+  carry(node, &Carrier::cell, types);
   return ok();
 }
 
@@ -95,7 +95,7 @@ Status Planner::visitScan(const Node& node, int lead) {
     setSteps(output.sequence, Place::along(output.sequence, 0));
   }
   plan_.recurrences.push_back(&node);
-  edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) { carrier.scan(self, types); });
+  carry(node, &Carrier::scan, types);
   return ok();
 }
 
@@ -105,16 +105,14 @@ Status Planner::visitHold(const Node& node, int lead) {
   CF_ASSIGN(const Type type,
             plan_.sizes.stateType(node.loc(), {node.result()->dtype(), Dims{shape[1], shape[2]}}));
   setSteps(node.result(), Place::along(node.result(), 0));
-  edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) { carrier.hold(self, type); });
+  carry(node, &Carrier::hold, type);
   return ok();
 }
 
 Status Planner::visitLengthMask(const Node& node, const TimeAxis& clock) {
   CF_TRY(requireSteady(node, node.operand(0)));
   CF_ASSIGN(const Type type, plan_.sizes.stateType(node.loc(), node.operand(0)->type()));
-  edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) {
-    carrier.lengths(self, type, clock.input, clock.axis);
-  });
+  carry(node, &Carrier::lengths, type, clock.input, clock.axis);
   setSteps(node.result(), Place::along(node.result(), 0));
   return ok();
 }
@@ -140,9 +138,7 @@ Status Planner::visitWindow(const Node& node, const Window& window) {
     return mixesSteps(node);
   if (window.before > 0) {
     CF_ASSIGN(const Type type, typeOfSteps(node, node.operand(0), axis, window.before));
-    edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) {
-      carrier.paddedWindow(self, axis, timing.margin, type);
-    });
+    carry(node, &Carrier::paddedWindow, axis, timing.margin, type);
   }
   setSteps(node.result(), Place::along(node.result(), axis), margin, &node);
   return ok();
@@ -159,9 +155,7 @@ Status Planner::visitPad(const Node& node) {
   if (before < 0 || after < 0) return mixesSteps(node);
   if (before > 0) {
     CF_ASSIGN(const Type type, typeOfSteps(node, node.result(), axis, before));
-    edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) {
-      carrier.pad(self, axis, timing.margin, type);
-    });
+    carry(node, &Carrier::pad, axis, timing.margin, type);
   }
   setSteps(node.result(), Place::along(node.result(), axis),
            {timing.margin.past + before, timing.margin.tail + after}, &node);
@@ -178,9 +172,7 @@ Status Planner::visitConcat(const Node& node) {
   }
   if (!before.isConstant() || before.is(0)) return mixesSteps(node);
   CF_ASSIGN(const Type type, typeOfSteps(node, node.result(), axis, before.value()));
-  edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) {
-    carrier.prefix(self, axis, timing.margin, type);
-  });
+  carry(node, &Carrier::prefix, axis, timing.margin, type);
   setSteps(node.result(), Place::along(node.result(), axis),
            {timing.margin.past + before.value(), timing.margin.tail}, &node);
   return ok();
@@ -251,9 +243,7 @@ Status Planner::visitCumSum(const Node& node) {
   CF_TRY(requireNoMargin(timing));
   CF_ASSIGN(const Type type, typeOfSteps(node, node.result(), axis, 1));
   setSteps(node.result(), Place::along(node.result(), axis));
-  edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) {
-    carrier.runningSum(self, axis, type);
-  });
+  carry(node, &Carrier::runningSum, axis, type);
   return ok();
 }
 
@@ -270,7 +260,7 @@ Status Planner::visitReduction(const Node& node) {
   CF_TRY(requireNoMargin(timingOf(x)));
   CF_ASSIGN(const Type type, plan_.sizes.stateType(node.loc(), node.result()->type()));
   setAll(node, Kind::Summary, &node);
-  edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) { carrier.tally(self, type); });
+  carry(node, &Carrier::tally, type);
   return ok();
 }
 

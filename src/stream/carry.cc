@@ -1,9 +1,7 @@
 #include "stream/carry.h"
 
 #include "ir/cell.h"
-#include "ir/control_flow.h"
 #include "ir/indexing.h"
-#include "ops/axes.h"
 #include "ops/query.h"
 #include "ops/views.h"
 

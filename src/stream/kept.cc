@@ -7,7 +7,6 @@
 #include "ir/kept_state.h"
 #include "ir/walk.h"
 #include "ops/infer/infer.h"
-#include "ops/query.h"
 #include "stream/sizes.h"
 #include "stream/states.h"
 

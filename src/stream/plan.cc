@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "ir/indexing.h"
 #include "ir/kept_state.h"
 #include "ir/walk.h"
 #include "ops/axes.h"
@@ -89,8 +88,7 @@ bool Planner::spreadsOverSteps(const Node& node) {
   place.axis = static_cast<int>(steps - dims.begin());
   if (counts ? place.isMerged() : !isUniformAlong(node.result(), place.axis)) return false;
   setSteps(node.result(), place);
-  if (counts)
-    edit(node, [](Node& self, Carrier& carrier, const SteadySizes&) { carrier.stepNumbers(self); });
+  if (counts) carry(node, &Carrier::stepNumbers);
   return true;
 }
 
@@ -231,10 +229,6 @@ Result<Plan> Planner::run(const Graph& graph, const std::vector<TimeAxis>& timeA
                     timing.cause->loc());
   }
   return std::move(plan_);
-}
-
-Result<Plan> planChunks(const Graph& graph, const std::vector<TimeAxis>& timeAxes) {
-  return Planner().run(graph, timeAxes);
 }
 
 }  // namespace cellfuse::stream

@@ -1,13 +1,19 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
+#include <unordered_map>
+#include <vector>
 
 #include "ops/axes.h"
-#include "stream/plan.h"
+#include "rewrite/driver.h"
+#include "stream/carry.h"
+#include "stream/sizes.h"
+#include "stream/time_axes.h"
 
-// Shared by plan.cc, which follows time, and along_time.cc, which has the operators that work on
-// it.
+// The Planner is defined in plan.cc, which follows time, and in along_time.cc, which has the
+// operators that work on it.
 
 namespace cellfuse::stream {
 
@@ -30,6 +36,21 @@ struct Timing {
   bool is(Kind other) const { return kind == other; }
 };
 
+/// The edits after which a graph takes chunks.
+struct Plan {
+  using Edit = std::function<void(Node&, Carrier&, const SteadySizes&)>;
+
+  /// Apply them in the order of the graph, and infer each node before and after its own.
+  std::unordered_map<const Node*, std::vector<Edit>> edits;
+  SteadySizes sizes;
+  /// The cells and Scans that step along time.
+  std::vector<const Node*> recurrences;
+  /// Where each of the model's own outputs has its steps, if it has any.
+  std::vector<std::optional<Place>> outputs;
+};
+
+/// Follows time from the inputs to the outputs, and proves of each node on the way that chunks give
+/// what the whole sequence does. It changes nothing.
 class Planner {
  public:
   Result<Plan> run(const Graph& graph, const std::vector<TimeAxis>& timeAxes) &&;
@@ -42,6 +63,13 @@ class Planner {
   void setAll(const Node& node, Kind kind, const Node* cause);
   void edit(const Node& node, Plan::Edit change) {
     plan_.edits[&node].push_back(std::move(change));
+  }
+  /// Plans a call of one of the Carrier's functions on the node.
+  template <class Function, class... Arguments>
+  void carry(const Node& node, Function function, Arguments... arguments) {
+    edit(node, [=](Node& self, Carrier& carrier, const SteadySizes&) {
+      (carrier.*function)(self, arguments...);
+    });
   }
   bool mentionsTime(const Dim& size) const;
 
@@ -83,5 +111,9 @@ class Planner {
 
 /// The refusal of a node that works across the steps in a way that we cannot carry on.
 Refusal mixesSteps(const Node& node);
+
+/// The rules of respellForChunks(), which bring delays and step numbers into the forms that the
+/// Planner follows.
+std::span<const Rule> respellingRules();
 
 }  // namespace cellfuse::stream

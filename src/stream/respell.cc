@@ -1,8 +1,7 @@
-#include "stream/respell.h"
+#include "stream/planner.h"
 
 #include <cmath>
 
-#include "ops/axes.h"
 #include "ops/query.h"
 #include "ops/views.h"
 #include "rewrite/driver.h"

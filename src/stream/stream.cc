@@ -15,12 +15,12 @@
 #include "ops/query.h"
 #include "ops/views.h"
 #include "stream/kept.h"
-#include "stream/plan.h"
-#include "stream/respell.h"
+#include "stream/planner.h"
 
 namespace cellfuse {
-namespace stream {
 namespace {
+
+using namespace stream;
 
 // The cell or Scan whose own state this is, handed from the end of one call to the start of the
 // next; else null. Only then do many calls equal one long one.
@@ -53,7 +53,7 @@ const Node* layerContinuedBy(const KeptState& state) {
 
 Result<Plan> planWithKeptStates(const Graph& graph, const std::vector<TimeAxis>& timeAxes,
                                 const std::vector<KeptState>& kept) {
-  CF_ASSIGN(Plan plan, planChunks(graph, timeAxes));
+  CF_ASSIGN(Plan plan, Planner().run(graph, timeAxes));
   for (const KeptState& state : kept) {
     if (std::ranges::count(plan.recurrences, layerContinuedBy(state)) == 0)
       return refuse(Reason::LooksAhead, state.keeper.name,
@@ -150,10 +150,8 @@ bool meetInAnOperator(const Graph& graph, const Dim& a, const Dim& b) {
 }
 
 }  // namespace
-}  // namespace stream
 
 bool uniteLengths(Graph& graph) {
-  using namespace stream;
   if (!std::ranges::all_of(keptStatesOf(graph), layerContinuedBy)) return false;
   const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
   for (const TimeAxis& first : timeAxes) {
@@ -169,7 +167,6 @@ bool uniteLengths(Graph& graph) {
 }
 
 bool canStream(const Graph& graph, const Dim& length) {
-  using namespace stream;
   const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
   return !timeAxes.empty() && std::ranges::all_of(timeAxes, [&](const TimeAxis& time) {
     return !length.isKnown() || time.input->shape()[time.axis] == length;
@@ -177,14 +174,12 @@ bool canStream(const Graph& graph, const Dim& length) {
 }
 
 bool respellForChunks(Graph& graph) {
-  using namespace stream;
   // A model with variables of its own may have to keep its shapes, and so must stay as it is.
   return std::ranges::all_of(keptStatesOf(graph), layerContinuedBy) &&
          applyRules(graph, respellingRules());
 }
 
 Result<StreamLayout> makeStreaming(Graph& graph, std::vector<Diagnostic>& warnings) {
-  using namespace stream;
   const std::vector<KeptState> kept = keptStatesOf(graph);
   const std::vector<TimeAxis> timeAxes = findTimeAxes(graph);
   const Result<Plan> plan =

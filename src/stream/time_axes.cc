@@ -9,7 +9,6 @@
 #include "ir/size_names.h"
 #include "ir/walk.h"
 #include "ops/axes.h"
-#include "ops/query.h"
 #include "ops/traits.h"
 #include "ops/views.h"
 

@@ -85,18 +85,7 @@ inline Result<std::unique_ptr<Target>> makeTarget(const Options& options, Report
   return (writesOnnx(report.target) ? onnxTarget : tfliteTarget)(options, report);
 }
 
-/// The pass of a function that lowers the graph and cannot fail.
-template <class Function>
-Pass loweringPass(std::string_view name, Function function) {
-  return {name,
-          [=](Graph& graph) -> Result<bool> {
-            function(graph);
-            return true;
-          },
-          Pass::Effect::Lowers};
-}
-
-/// The same for one that may refuse.
+/// The pass of a function that lowers the graph, or refuses.
 inline Pass refusingPass(std::string_view name, const std::function<Status(Graph&)>& function) {
   return {name,
           [=](Graph& graph) -> Result<bool> {
@@ -104,6 +93,14 @@ inline Pass refusingPass(std::string_view name, const std::function<Status(Graph
             return true;
           },
           Pass::Effect::Lowers};
+}
+
+/// The same for one that cannot fail.
+inline Pass loweringPass(std::string_view name, const std::function<void(Graph&)>& function) {
+  return refusingPass(name, [=](Graph& graph) {
+    function(graph);
+    return ok();
+  });
 }
 
 }  // namespace cellfuse::targets

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "cells/algebra/normal_form.h"
 #include "ir/indexing.h"

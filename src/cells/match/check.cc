@@ -3,7 +3,6 @@
 #include <random>
 
 #include "cells/match/step.h"
-#include "ir/indexing.h"
 #include "ir/walk.h"
 #include "ops/interpreter.h"
 #include "ops/query.h"
@@ -64,10 +63,9 @@ class Trial {
     Tensors parts;
     for (const Input& input : inputs) {
       CF_ASSIGN(const Tensor all, matrixOf(input.rows));
-      CF_ASSIGN(const Tensor part,
+      CF_ASSIGN(parts.emplace_back(),
                 spread(compute(Op::Gather, {all, Tensor::ofInts(input.columns)}, {{"axis", 1}}),
                        rowCount));
-      parts.push_back(part);
     }
     return parts.empty() ? Tensor::zeros(DType::F32, {rowCount, 1})
                          : compute(Op::Concat, parts, {{"axis", 1}});

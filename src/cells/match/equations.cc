@@ -78,10 +78,9 @@ Result<Equations> matchRnn(const Expr& hNext) {
   GateReader reader;
   const Activation f = likelyActivation(hNext);
   const std::optional<Expr> gate = reader.unclipped(fitExactly(hNext, f));
-  if (!gate || !gate->isLinear()) {
-    if (!gate) return lacksActivation("the next state", hNext);
+  if (!gate) return lacksActivation("the next state", hNext);
+  if (!gate->isLinear())
     return differs("the next state follows the equations of neither a GRU nor an RNN");
-  }
   return finish({.kind = CellKind::Rnn, .gates = {*gate}, .activations = {f}}, reader);
 }
 

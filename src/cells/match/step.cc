@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "cells/tidy/batch.h"
-#include "ir/indexing.h"
-#include "ir/walk.h"
 #include "ops/axes.h"
 #include "ops/query.h"
 #include "ops/traits.h"

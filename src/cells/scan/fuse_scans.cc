@@ -47,12 +47,6 @@ std::vector<States> componentsOf(const ScanView& scan) {
   return ordered;
 }
 
-Values argumentsOf(const States& states) {
-  Values arguments;
-  for (const Carried& state : states) arguments.push_back(state.argument);
-  return arguments;
-}
-
 // A value of the body that the rest of the Scan will read from the fused cell.
 struct Cut {
   enum class Kind : uint8_t { Output, HeldState, PreviousState };
@@ -69,7 +63,7 @@ class ScanCell {
 
         scan_(node),
         states_(std::move(states)),
-        depends_(scan_.body, argumentsOf(states_)),
+        depends_(dependenceOn(states_, scan_.body)),
         form_(atoms_, [this](const Value* value) { return depends_(value); }),
         step_{.h = std::move(h), .c = std::move(c)} {}
 
@@ -99,8 +93,7 @@ class ScanCell {
     for (size_t i = 0; i < states_.size(); ++i) {
       const Carried& state = states_[i];
       const Rows& rows = i == 0 ? step_.h : step_.c;
-      std::optional<Guard> guard =
-          guardOf(state.next, [&](Value* v) { return v == state.argument; });
+      std::optional<Guard> guard = guardOf(state);
       if (guard && (depends_(guard->flag.source) ||
                     (guard->flag.rowAxis >= 0 && guard->flag.rowAxis != rows.axes[0])))
         guard.reset();
@@ -259,7 +252,7 @@ class ScanCell {
       return std::ranges::any_of(cuts_, [&](const Cut& cut) { return cut.rows.value == value; });
     };
     const std::vector<Node*> after = nodesBehind(rootsOfRest(), scan_.body, isCut);
-    bool isShared = std::ranges::any_of(given, Dependence(scan_.body, argumentsOf(scan_.states)));
+    bool isShared = std::ranges::any_of(given, dependenceOn(scan_.states, scan_.body));
     for (const Node* node : nodesBehind(given, scan_.body))
       isShared |= !isDeterministic(*node) && std::ranges::count(after, node) > 0;
     if (!isShared) return ok();
@@ -336,8 +329,7 @@ class ScanCell {
 };
 
 Value* unguarded(const Carried& state) {
-  const std::optional<Guard> guard =
-      guardOf(state.next, [&](Value* v) { return v == state.argument; });
+  const std::optional<Guard> guard = guardOf(state);
   return guard ? guard->taken : state.next;
 }
 
@@ -356,16 +348,12 @@ Result<Patch> fuseComponent(Node& node, States states, Layer& layer,
       for (const Rows& c : cellChoices) {
         ScanCell cell(node, states, h, c);
         Result<Patch> patch = cell.fuse(target);
-        if (patch) {
-          layer = cell.layer();
-          return patch;
-        }
+        if (patch) return patch;
         keepMoreSpecific(refusal, patch.error());
         if (cell.layer().kind.empty()) continue;
         layer = cell.layer();
-        refusal = patch.error();
-        layer.refusal = refusal;
-        return *refusal;
+        layer.refusal = patch.error();
+        return patch;
       }
     }
     std::ranges::reverse(states);

@@ -6,7 +6,6 @@
 #include "cells/cells.h"
 #include "ir/cell.h"
 #include "ir/walk.h"
-#include "ops/query.h"
 #include "rewrite/patch.h"
 
 namespace cellfuse {
@@ -107,16 +106,20 @@ Value* joinColumns(Builder& b, Values parts, const Dims& whole) {
   return b.concat(parts, 2);
 }
 
-Node* otherDirectionOf(const Node& cell) {
-  Node* found = nullptr;
-  for (const auto& [other, operand] : cell.operand(0)->uses()) {
+std::vector<Node*> oppositesOf(const Node& cell) {
+  std::vector<Node*> found;
+  for (const auto& [other, operand] : cell.operand(0)->uses())
     if (other->is(cell.op()) && operand == 0 && other->parent() == cell.parent() &&
-        other->isUsed() && other->operand(kMask) == cell.operand(kMask) &&
-        Cell::of(*other).spec.reverse != Cell::of(cell).spec.reverse &&
-        (!found || other->isBefore(*found)))
-      found = other;
-  }
+        Cell::of(*other).spec.reverse != Cell::of(cell).spec.reverse)
+      found.push_back(other);
+  std::ranges::sort(found, [](const Node* a, const Node* b) { return a->isBefore(*b); });
   return found;
+}
+
+Node* otherDirectionOf(const Node& cell) {
+  for (Node* other : oppositesOf(cell))
+    if (other->isUsed() && other->operand(kMask) == cell.operand(kMask)) return other;
+  return nullptr;
 }
 
 }  // namespace cells

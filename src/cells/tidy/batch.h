@@ -15,6 +15,8 @@ bool broadcastsRows(const Node& node);
 /// the first two axes, as far as that is known.
 Value* joinColumns(Builder& b, Values parts, const Dims& whole);
 
+/// The cells of the same kind that walk over the same x in the other direction, in order.
+std::vector<Node*> oppositesOf(const Node& cell);
 /// The cell that walks over the same x under the same mask in the other direction, if any.
 Node* otherDirectionOf(const Node& cell);
 

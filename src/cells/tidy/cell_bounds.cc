@@ -1,4 +1,4 @@
-#include "cells/tidy/cell_bounds.h"
+#include "cells/tidy/value_bounds.h"
 
 #include "ir/coupled_gates.h"
 

@@ -2,7 +2,6 @@
 
 #include "cells/tidy/value_bounds.h"
 #include "ir/walk.h"
-#include "ops/query.h"
 #include "rewrite/patch.h"
 
 namespace cellfuse {

@@ -1,4 +1,4 @@
-#include "cells/tidy/input_map.h"
+#include "cells/tidy/rules.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,6 @@
 #include "cells/tidy/batch.h"
 #include "ir/walk.h"
 #include "ops/interpreter.h"
-#include "ops/query.h"
 
 namespace cellfuse::cells {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "cells/match/weights.h"
-#include "cells/tidy/stacked_layers.h"
+#include "cells/tidy/rules.h"
 #include "ir/cell.h"
 #include "ops/query.h"
 #include "ops/traits.h"

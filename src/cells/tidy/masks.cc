@@ -5,7 +5,6 @@
 #include "ir/indexing.h"
 #include "loops/step_guard.h"
 #include "ops/piece.h"
-#include "ops/query.h"
 #include "ops/traits.h"
 #include "ops/views.h"
 
@@ -92,6 +91,12 @@ Value* validCountOf(Builder& b, Value* mask) {
 
 Value* emptyRowsOf(Builder& b, Value* mask) {
   return b.unsqueeze(b.add(Op::Equal, {validCountOf(b, mask), b.intScalar(0)}), {1});
+}
+
+Value* finalStateOf(Builder& b, const Cell& cell, size_t result, Value* last) {
+  Value* initial = cell.spec.zeroWhenEmpty ? nullptr : result == 1 ? cell.h0 : cell.c0;
+  return b.add(Op::Where, {emptyRowsOf(b, cell.mask),
+                           initial ? initial : b.scalar(cell.spec.w.dtype(), 0), last});
 }
 
 Packing::Packing(Builder& b, Value* mask, targets::Scatter scatter)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/cell.h"
 #include "rewrite/builder.h"
 #include "targets/target.h"
 
@@ -14,6 +15,8 @@ Value* lengthsBehind(Builder& b, Value* mask);
 Value* validCountOf(Builder& b, Value* mask);
 /// bool[B,1]: the rows with no valid step.
 Value* emptyRowsOf(Builder& b, Value* mask);
+/// Result 1 or 2 of a masked cell, from a `last` state that is right only in the other rows.
+Value* finalStateOf(Builder& b, const Cell& cell, size_t result, Value* last);
 
 /// Moves each row's valid steps to its front, and back again.
 class Packing {

@@ -1,9 +1,8 @@
 #include "cells/cells.h"
-#include "cells/match/weights.h"
+#include "cells/tidy/batch.h"
 #include "cells/tidy/masks.h"
 #include "ir/walk.h"
 #include "ops/interpreter.h"
-#include "ops/query.h"
 #include "rewrite/patch.h"
 
 namespace cellfuse {
@@ -67,30 +66,22 @@ void foldInto(Patch& patch, const Node& node, Value* x, const Tensor& w) {
   }
   if (cell.mask && offset)
     results[0] = patch.add(Op::Where, {patch.unsqueeze(cell.mask, {2}), results[0], zero});
-  if (cell.mask && (offset || source.h0))
-    results[1] =
-        patch.add(Op::Where, {emptyRowsOf(patch, cell.mask),
-                              source.h0 && !spec.zeroWhenEmpty ? source.h0 : zero, results[1]});
+  if (cell.mask && (offset || source.h0)) results[1] = finalStateOf(patch, source, 1, results[1]);
   patch.replaceResults(node, results);
 }
 
 // The other direction of a bidirectional layer, if it has a projection too.
 const Node* partnerOf(const Node& node, const targets::Target& target) {
   const Cell cell = Cell::of(node);
-  const Node* partner = nullptr;
-  for (const auto& [other, operand] : cell.x->uses()) {
-    if (!other->is(node.op()) || operand != 0 || other->parent() != node.parent() ||
-        (partner && partner->isBefore(*other)))
-      continue;
+  for (const Node* other : oppositesOf(node)) {
     const Cell opposite = Cell::of(*other);
-    if (opposite.spec.projection && opposite.spec.reverse != cell.spec.reverse &&
-        opposite.mask == cell.mask && target.accept(*other) &&
+    if (opposite.spec.projection && opposite.mask == cell.mask && target.accept(*other) &&
         (cell.spec.reverse ? target.canPair(opposite, cell) : target.canPair(cell, opposite)) &&
         !Dependence(*node.parent(), node.results())(other->result()) &&
         !Dependence(*node.parent(), other->results())(node.result()))
-      partner = other;
+      return other;
   }
-  return partner;
+  return nullptr;
 }
 
 // Two directions get the same further columns, so that they still read one x.

@@ -14,6 +14,22 @@
 namespace cellfuse::cells {
 namespace {
 
+// Lengths before any casts, broadcasts and Max(lengths, 1), none of which changes a reversal.
+Value* plainLengths(Value* lengths) {
+  const Descent descent;
+  if (descent.isTooFar()) return lengths;
+  using namespace pattern;
+  Capture inner;
+  lengths = plainIntegers(lengths);
+  // ReverseSequence fails on a length that is too large for 32 bits.
+  const Node* cast = lengths->producer(Op::Cast);
+  const bool narrows =
+      cast && lengths->dtype() == DType::I32 && cast->operand(0)->dtype() == DType::I64;
+  if (narrows || lengths->producer(Op::Expand))
+    return plainLengths(lengths->producer()->operand(0));
+  return matches(lengths, Max(inner, Is(1))) ? plainLengths(*inner) : lengths;
+}
+
 bool areSameLengths(Value* a, Value* b) {
   if (!a || !b) return a == b;
   std::optional<Ints> first = constantInts(a);
@@ -81,21 +97,6 @@ Value* undoReversal(Builder& b, Value* x, const Reversal& reversal) {
   Undoer undoer(b);
   Value* plain = undoer.undo(x, reversal);
   return undoer.cancelled ? plain : nullptr;
-}
-
-Value* plainLengths(Value* lengths) {
-  const Descent descent;
-  if (descent.isTooFar()) return lengths;
-  using namespace pattern;
-  Capture inner;
-  lengths = plainIntegers(lengths);
-  // ReverseSequence fails on a length that is too large for 32 bits.
-  const Node* cast = lengths->producer(Op::Cast);
-  const bool narrows =
-      cast && lengths->dtype() == DType::I32 && cast->operand(0)->dtype() == DType::I64;
-  if (narrows || lengths->producer(Op::Expand))
-    return plainLengths(lengths->producer()->operand(0));
-  return matches(lengths, Max(inner, Is(1))) ? plainLengths(*inner) : lengths;
 }
 
 }  // namespace cellfuse::cells

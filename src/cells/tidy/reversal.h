@@ -17,7 +17,4 @@ std::optional<Reversal> reversalOf(const Node& node);
 /// `x` reversed, if that only undoes reversals that `x` was computed with. Null otherwise.
 Value* undoReversal(Builder& b, Value* x, const Reversal& reversal);
 
-/// Lengths before any casts, broadcasts and Max(lengths, 1), none of which changes a reversal.
-Value* plainLengths(Value* lengths);
-
 }  // namespace cellfuse::cells

@@ -1,7 +1,6 @@
-#include "cells/tidy/stacked_layers.h"
+#include "cells/tidy/rules.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <unordered_set>
 

@@ -3,10 +3,9 @@
 #include "cells/cells.h"
 #include "cells/match/step.h"
 #include "cells/tidy/batch.h"
-#include "cells/tidy/input_map.h"
 #include "cells/tidy/masks.h"
 #include "cells/tidy/reversal.h"
-#include "cells/tidy/stacked_layers.h"
+#include "cells/tidy/rules.h"
 #include "ir/cell.h"
 #include "ops/query.h"
 #include "ops/views.h"
@@ -154,8 +153,8 @@ Result<Patch> readFinalState(Node& root) {
     return noMatch();
   Value* state = y->producer()->result(1);
   if (hold && op::Masked(*hold).firstState() != (cell.spec.zeroWhenEmpty ? nullptr : cell.h0)) {
-    Value* first = op::Masked(*hold).firstState() ? op::Masked(*hold).firstState()
-                                                  : patch.scalar(y->dtype(), 0);
+    Value* first = op::Masked(*hold).firstState();
+    if (!first) first = patch.scalar(y->dtype(), 0);
     state = patch.add(Op::Where, {emptyRowsOf(patch, cell.mask), first, state});
   }
   patch.replace(root.result(), state);

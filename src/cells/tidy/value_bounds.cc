@@ -1,10 +1,7 @@
 #include "cells/tidy/value_bounds.h"
 
-#include "cells/match/weights.h"
-#include "cells/tidy/cell_bounds.h"
 #include "ir/kept_state.h"
 #include "ops/interpreter.h"
-#include "ops/query.h"
 #include "ops/traits.h"
 #include "ops/views.h"
 

@@ -1,7 +1,8 @@
-#include "targets/lower/cell_as_loop.h"
+#include "targets/lower/cells.h"
 
 #include "cells/tidy/masks.h"
 #include "ops/interpreter.h"
+#include "rewrite/term.h"
 
 namespace cellfuse::lowering {
 namespace {
@@ -11,26 +12,21 @@ class StepBuilder {
  public:
   StepBuilder(Builder& b, const CellSpec& spec) : b_(b), spec_(spec), units_(spec.units()) {}
 
-  Values next(Value* x, const Values& state) {
-    Value* h = state[0];
-    if (spec_.kind == CellKind::Gru) return {gru(x, h)};
-    Value* sums = plus(x, product(h, spec_.r));
-    return spec_.kind == CellKind::Lstm ? lstm(sums, state[1]) : Values{gate(0, sums)};
+  Values next(const Term& x, const Values& state) {
+    if (spec_.kind == CellKind::Gru) return {gru(x, x.with(state[0]))};
+    const Term sums = x + product(state[0], spec_.r);
+    return spec_.kind == CellKind::Lstm ? lstm(sums, x.with(state[1])) : Values{gate(0, sums)};
   }
 
  private:
-  Value* number(double value) const { return b_.scalar(spec_.w.dtype(), value); }
-  Value* plus(Value* a, Value* c) { return b_.add(Op::Add, {a, c}); }
-  Value* times(Value* a, Value* c) { return b_.add(Op::Mul, {a, c}); }
-  Value* scaled(Value* a, float factor) { return factor == 1 ? a : times(a, number(factor)); }
   Value* ofGate(const Tensor& all, int64_t index) const {
     return b_.constant(all.rows(index * units_, units_));
   }
 
-  Value* product(Value* a, const Tensor& matrix, const std::optional<Tensor>& bias = {}) {
+  Term product(Value* a, const Tensor& matrix, const std::optional<Tensor>& bias = {}) {
     Values operands{a, b_.constant(matrix)};
     if (bias) operands.push_back(b_.constant(*bias));
-    return b_.add(Op::Gemm, operands, {{"transB", 1}});
+    return {b_, b_.add(Op::Gemm, operands, {{"transB", 1}})};
   }
 
   Values split(Value* a, Ints gates) {
@@ -39,39 +35,34 @@ class StepBuilder {
                       {{"axis", 1}});
   }
 
-  Value* clipped(Value* a, std::optional<float> limit) {
-    return limit ? b_.add(Op::Clip, {a, number(-*limit), number(*limit)}) : a;
+  static Term clipped(const Term& a, std::optional<float> limit) {
+    return limit ? a.clip(-*limit, *limit) : a;
   }
 
-  Value* activate(int slot, Value* a) {
+  Term activate(int slot, const Term& a) const {
     const Activation& f = spec_.activations[slot];
-    if (f.kind == Activation::Kind::Affine)
-      return f.beta == 0 ? scaled(a, f.alpha) : plus(scaled(a, f.alpha), number(f.beta));
-    if (f.kind == Activation::Kind::ScaledTanh)
-      return scaled(b_.add(Op::Tanh, {scaled(a, f.beta)}), f.alpha);
+    if (f.kind == Activation::Kind::Affine) return a * f.alpha + f.beta;
+    if (f.kind == Activation::Kind::ScaledTanh) return (a * f.beta).apply(Op::Tanh) * f.alpha;
     Attributes attrs;
     if (f.hasAlpha()) attrs.set("alpha", f.alpha);
     if (f.hasBeta()) attrs.set("beta", f.beta);
-    return b_.add(*opNamed(f.name()), {a}, attrs);
+    return a.apply(*opNamed(f.name()), attrs);
   }
 
-  Value* gate(int slot, Value* a) { return activate(slot, clipped(a, spec_.clip)); }
+  Term gate(int slot, Value* a) { return activate(slot, clipped({b_, a}, spec_.clip)); }
 
-  Value* gru(Value* x, Value* h) {
+  Value* gru(const Term& x, const Term& h) {
     const Values fromInput = split(x, {2, 1});
-    Values fromState;
-    if (spec_.resetAfter) {
-      std::optional<Tensor> bias = spec_.recurrentBias;
-      if (bias) bias = compute(Op::Concat, {Tensor::zeros(bias->dtype(), {2 * units_}), *bias});
-      fromState = split(product(h, spec_.r, bias), {2, 1});
-    } else {
-      fromState = {product(h, spec_.r.rows(0, 2 * units_))};
-    }
-    const Values gates = split(gate(0, plus(fromInput[0], fromState[0])), {1, 1});
-    Value* inner = spec_.resetAfter ? times(gates[1], fromState[1])
-                                    : product(times(gates[1], h), spec_.r.rows(2 * units_, units_));
-    Value* candidate = gate(1, plus(fromInput[1], inner));
-    return plus(candidate, times(gates[0], b_.add(Op::Sub, {h, candidate})));
+    std::optional<Tensor> bias = spec_.recurrentBias;
+    if (bias) bias = compute(Op::Concat, {Tensor::zeros(bias->dtype(), {2 * units_}), *bias});
+    const Values fromState = spec_.resetAfter ? split(product(h, spec_.r, bias), {2, 1})
+                                              : Values{product(h, spec_.r.rows(0, 2 * units_))};
+    const Values gates = split(gate(0, x.with(fromInput[0]) + fromState[0]), {1, 1});
+    const Term reset(b_, gates[1]);
+    const Term inner = spec_.resetAfter ? reset * fromState[1]
+                                        : product(reset * h, spec_.r.rows(2 * units_, units_));
+    const Term candidate = gate(1, x.with(fromInput[1]) + inner);
+    return candidate + h.with(gates[0]) * (h - candidate);
   }
 
   Value* normalized(Value* sum, int64_t index) {
@@ -81,22 +72,20 @@ class StepBuilder {
     return b_.add(Op::LayerNormalization, operands, {{"epsilon", CellSpec::kLayerNormEpsilon}});
   }
 
-  Values lstm(Value* all, Value* c) {
+  Values lstm(Value* all, Term c) {
     const Values sums = split(all, {1, 1, 1, 1});
-    const auto withPeephole = [&](int64_t index, Value* seen) {
-      Value* sum = sums[index];
-      if (spec_.peepholes) sum = plus(sum, times(seen, ofGate(*spec_.peepholes, index)));
+    const auto withPeephole = [&](int64_t index) {
+      Term sum(b_, sums[index]);
+      if (spec_.peepholes) sum = sum + c * ofGate(*spec_.peepholes, index);
       return gate(0, normalized(sum, index));
     };
-    Value* kept = times(withPeephole(2, c), c);
-    Value* input = withPeephole(0, c);
-    Value* added = times(input, gate(1, normalized(sums[3], 3)));
-    c = clipped(plus(kept, added), spec_.cellClip);
-    Value* output = withPeephole(1, c);
-    Value* h = times(output, activate(2, c));
-    if (spec_.projection)
-      h = clipped(product(h, *spec_.projection, spec_.projectionBias), spec_.projectionClip);
-    return {h, c};
+    const Term kept = withPeephole(2) * c;
+    const Term input = withPeephole(0);
+    c = clipped(kept + input * gate(1, normalized(sums[3], 3)), spec_.cellClip);
+    const Term output = withPeephole(1);
+    const Term h = output * activate(2, c);
+    if (!spec_.projection) return {h, c};
+    return {clipped(product(h, *spec_.projection, spec_.projectionBias), spec_.projectionClip), c};
   }
 
   Builder& b_;
@@ -109,14 +98,11 @@ class StepBuilder {
 Values expandCell(Builder& b, const Cell& cell) {
   const CellSpec& spec = cell.spec;
   const DType dtype = spec.w.dtype();
-  Value* zero = b.scalar(dtype, 0);
   const auto inOrder = [&](Value* sequence) {
     return spec.reverse ? b.flip(sequence, 0) : sequence;
   };
   const auto initial = [&](Value* given, int64_t width) {
-    if (given) return given;
-    Value* batch = b.sizeOf(cell.x, 1);
-    return b.fill(b.shapeFrom({batch, b.intScalar(width)}), dtype, 0);
+    return given ? given : b.fill(b.shapeFrom({b.sizeOf(cell.x, 1), b.intScalar(width)}), dtype, 0);
   };
 
   Value* x = inOrder(cell.x);
@@ -135,11 +121,11 @@ Values expandCell(Builder& b, const Cell& cell) {
   for (const Value* state : states)
     old.push_back(body->addArgument({dtype, Dims{batch, state->shape()[1]}}));
   Value* step = body->addArgument({dtype, Dims{batch, spec.w.dim(0)}});
-  Values next = StepBuilder(inner, spec).next(step, old);
+  Values next = StepBuilder(inner, spec).next({inner, step}, old);
   Value* y = next[0];
   if (cell.mask) {
     Value* isValid = body->addArgument({DType::Bool, Dims{batch, 1}});
-    y = inner.add(Op::Where, {isValid, y, zero});
+    y = inner.add(Op::Where, {isValid, y, b.scalar(dtype, 0)});
     for (size_t i = 0; i < next.size(); ++i)
       next[i] = inner.add(Op::Where, {isValid, next[i], old[i]});
   }
@@ -150,8 +136,7 @@ Values expandCell(Builder& b, const Cell& cell) {
   results.insert(results.begin(), inOrder(results.back()));
   results.pop_back();
   for (size_t i = 1; i < results.size() && cell.mask && spec.zeroWhenEmpty; ++i)
-    if (i == 1 ? cell.h0 : cell.c0)
-      results[i] = b.add(Op::Where, {cells::emptyRowsOf(b, cell.mask), zero, results[i]});
+    if (i == 1 ? cell.h0 : cell.c0) results[i] = cells::finalStateOf(b, cell, i, results[i]);
   return results;
 }
 

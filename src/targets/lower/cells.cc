@@ -1,19 +1,16 @@
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 #include <set>
 #include "cells/describe.h"
 #include "cells/remark.h"
 #include "cells/scan/recurrence.h"
+#include "cells/tidy/batch.h"
 #include "cells/tidy/masks.h"
 #include "ir/walk.h"
 #include "loops/loops.h"
-#include "ops/query.h"
 #include "ops/traits.h"
 #include "ops/views.h"
 #include "rewrite/driver.h"
-#include "targets/lower/cell_as_loop.h"
 #include "targets/lower/cells.h"
 
 namespace cellfuse::lowering {
@@ -25,14 +22,32 @@ std::string directionOf(int64_t count, bool isReversed) {
   return count == 2 ? "bidirectional" : isReversed ? "reverse" : "forward";
 }
 
-Layer describe(const std::vector<Cell>& directions, const Location& name) {
-  const Cell& first = directions.front();
-  Layer layer{.name = name,
+CellInfo describe(const Cell& cell, const Node& node) {
+  CellInfo info = infoOf(cell.spec, node.loc());
+  info.skipsSteps = cell.mask != nullptr;
+  if (cell.origin.projection > 0) {
+    info.projectionSize = cell.origin.projection;
+    // Folding leaves the same trace for a bias as for an initial state. A bias may be zero.
+    info.hasProjectionBias = cell.origin.addedInputs > 0;
+  }
+  return info;
+}
+
+Layer describe(const std::vector<Node*>& nodes) {
+  const Cell first = Cell::of(*nodes.front());
+  Layer layer{.name = nodes.front()->loc(),
               .form = nameOf(first.origin.form),
               .kind = std::string(nameOf(first.spec.kind)),
-              .direction = directionOf(std::ssize(directions), first.spec.reverse),
+              .direction = directionOf(std::ssize(nodes), first.spec.reverse),
               .inputSize = first.spec.inputSize() - first.origin.addedInputs,
               .hiddenSize = first.spec.units()};
+  std::vector<Cell> directions;
+  for (const Node* node : nodes) {
+    const Cell& cell = directions.emplace_back(Cell::of(*node));
+    layer.cells.push_back(describe(cell, *node));
+    if (cell.origin.error)
+      layer.error = std::max<double>(layer.error.value_or(0), *cell.origin.error);
+  }
   const auto note = [&](std::string feature, auto has) {
     if (std::ranges::any_of(directions, has)) layer.features.push_back(std::move(feature));
   };
@@ -50,30 +65,11 @@ Layer describe(const std::vector<Cell>& directions, const Location& name) {
   note("lengths", isLengths);
   note("mask", [&](const Cell& cell) { return cell.mask && !isLengths(cell); });
   note("initial-state", [](const Cell& cell) { return cell.h0 || cell.c0; });
-  for (const Cell& cell : directions)
-    if (cell.origin.error)
-      layer.error = std::max<double>(layer.error.value_or(0), *cell.origin.error);
   return layer;
 }
 
-CellInfo describe(const Cell& cell, const Node& node) {
-  CellInfo info = infoOf(cell.spec, node.loc());
-  info.skipsSteps = cell.mask != nullptr;
-  if (cell.origin.projection > 0) {
-    info.projectionSize = cell.origin.projection;
-    // Folding leaves the same trace for a bias as for an initial state. A bias may be zero.
-    info.hasProjectionBias = cell.origin.addedInputs > 0;
-  }
-  return info;
-}
-
 Layer legalize(const std::vector<Node*>& nodes, const targets::Target& target) {
-  std::vector<Cell> directions;
-  directions.reserve(nodes.size());
-  for (const Node* node : nodes) directions.push_back(Cell::of(*node));
-  Layer layer = describe(directions, nodes.front()->loc());
-  for (size_t i = 0; i < nodes.size(); ++i)
-    layer.cells.push_back(describe(directions[i], *nodes[i]));
+  Layer layer = describe(nodes);
   Patch patch(*nodes.front());
   const Status accepted = target.accept(*nodes.front());
   if (!accepted) {
@@ -81,32 +77,21 @@ Layer legalize(const std::vector<Node*>& nodes, const targets::Target& target) {
     layer.refusal = accepted.error();
   }
   const std::vector<Values> results =
-      accepted ? target.emit(patch, nodes) : std::vector<Values>{expandCell(patch, directions[0])};
+      accepted ? target.emit(patch, nodes)
+               : std::vector<Values>{expandCell(patch, Cell::of(*nodes[0]))};
   for (size_t i = 0; i < nodes.size(); ++i) patch.replaceResults(*nodes[i], results[i]);
   const Status applied = std::move(patch).apply();
   CF_ASSERT(applied);
   return layer;
 }
 
-bool arePartners(const Node& first, const Node& second, const targets::Target& target) {
-  const Cell forward = Cell::of(first);
-  const Cell backward = Cell::of(second);
-  return !forward.spec.reverse && backward.spec.reverse && forward.mask == backward.mask &&
-         target.accept(first) && target.accept(second) && target.canPair(forward, backward);
-}
-
 Layer legalizeWithPartner(Node& node, const targets::Target& target) {
   const Cell cell = Cell::of(node);
-  std::vector<Node*> later;
-  for (const Use& use : cell.x->uses())
-    if (use.user->is(node.op()) && use.operand == 0 && use.user->parent() == node.parent() &&
-        node.isBefore(*use.user))
-      later.push_back(use.user);
-  std::ranges::sort(later, [](const Node* a, const Node* b) { return a->isBefore(*b); });
-  for (Node* other : later) {
+  for (Node* other : oppositesOf(node)) {
     const std::vector<Node*> pair =
         cell.spec.reverse ? std::vector{other, &node} : std::vector{&node, other};
-    if (arePartners(*pair[0], *pair[1], target) &&
+    if (node.isBefore(*other) && Cell::of(*other).mask == cell.mask && target.accept(node) &&
+        target.accept(*other) && target.canPair(Cell::of(*pair[0]), Cell::of(*pair[1])) &&
         !Dependence(*node.parent(), node.results())(other->result()))
       return legalize(pair, target);
   }
@@ -166,8 +151,8 @@ void legalizeIn(const Region& region, const targets::Target& target, std::vector
 Result<Patch> scanInsteadOfHold(Node& root) {
   Patch patch(root);
   Value* y = root.operand(0);
-  Value* first =
-      op::Masked(root).firstState() ? op::Masked(root).firstState() : patch.scalar(y->dtype(), 0);
+  Value* first = op::Masked(root).firstState();
+  if (!first) first = patch.scalar(y->dtype(), 0);
   first = patch.add(Op::Expand, {first, patch.shapeFrom({patch.sizeOf(y, 1), patch.sizeOf(y, 2)})});
   std::unique_ptr<Region> body = patch.newRegion();
   Value* held = body->addArgument(first->type());

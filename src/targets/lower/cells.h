@@ -1,5 +1,7 @@
 #pragma once
 
+#include "ir/cell.h"
+#include "rewrite/builder.h"
 #include "targets/target.h"
 
 namespace cellfuse::lowering {
@@ -10,5 +12,8 @@ std::vector<Layer> legalizeCells(Graph& graph, const targets::Target& target);
 
 /// Writes as Scans the cf.Holds that are left where the target cannot pack.
 void scanInsteadOfHolds(Graph& graph);
+
+/// The cell's results from one Scan, with the product of its input computed before it.
+Values expandCell(Builder& b, const Cell& cell);
 
 }  // namespace cellfuse::lowering

@@ -1,8 +1,6 @@
 #include <algorithm>
 
-#include "ir/indexing.h"
 #include "ops/query.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
 #include "targets/lower/window.h"
 
@@ -29,17 +27,6 @@ Value* convolve(Builder& b, Value* x, Value* w, Value* bias, const Slides& slide
   if (slides.size() == 1) filter = b.unsqueeze(filter, {1});
   return slideOver(b, Op::Conv, {same ? x : padded(b, x, slides, 0), filter, bias}, slides, same,
                    w->shape()[0], {{"group", groups}});
-}
-
-// Makes `before` and `after` what is cut off the full result of a ConvTranspose.
-bool settleCrops(Builder& b, const Node& node, Slides& slides) {
-  for (int i = 0; i < std::ssize(slides); ++i) {
-    const std::optional<Window> window = op::Sliding(node).window(i + 2);
-    if (!window) return false;
-    slides[i].before = b.intScalar(window->reach - 1 - window->before);
-    slides[i].after = b.intScalar(window->reach - 1 - window->after);
-  }
-  return true;
 }
 
 // The builtin, which has neither groups nor dilations. w is [C, O, kernel...].
@@ -125,7 +112,13 @@ Values expandConvolution(Builder& b, const Node& node) {
   Value* bias = op::Sliding(node).bias();
   if (node.is(Op::Conv)) return {toChannelsFirst(b, convolve(b, x, w, bias, *slides, groups))};
 
-  if (!settleCrops(b, node, *slides)) return {};
+  // From here on, `before` and `after` are what is cut off the full result.
+  for (int axis = 2; Slide& slide : *slides) {
+    const std::optional<Window> window = op::Sliding(node).window(axis++);
+    if (!window) return {};
+    slide.before = b.intScalar(window->reach - 1 - window->before);
+    slide.after = b.intScalar(window->reach - 1 - window->after);
+  }
   const bool isPlain = groups == 1 && slides->size() < 3 &&
                        std::ranges::all_of(*slides, [](const Slide& s) { return s.dilation == 1; });
   return {toChannelsFirst(b, isPlain ? transposedBuiltin(b, x, w, bias, *slides)

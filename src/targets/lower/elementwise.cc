@@ -1,10 +1,7 @@
 #include <limits>
 #include <numbers>
 
-#include "ops/query.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
-#include "targets/lower/formulas.h"
 
 namespace cellfuse::lowering {
 namespace {

@@ -4,7 +4,6 @@
 #include "ir/indexing.h"
 #include "ops/query.h"
 #include "ops/traits.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
 
 namespace cellfuse::lowering {

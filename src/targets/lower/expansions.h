@@ -3,6 +3,7 @@
 #include <span>
 
 #include "ops/views.h"
+#include "rewrite/builder.h"
 #include "rewrite/driver.h"
 #include "rewrite/term.h"
 
@@ -54,5 +55,9 @@ void sinkLayoutTransposes(Graph& graph);
 /// Bring scales, biases and activations next to their convolution or product, and fold the first
 /// two.
 std::span<const Rule> epilogueRules();
+
+/// The node's first result in simpler operators, by a formula that is exact for every float type.
+/// Null if there is none, or if another result is needed.
+Value* formulaFor(Builder& b, const Node& node);
 
 }  // namespace cellfuse::lowering

@@ -1,10 +1,9 @@
-#include "targets/lower/formulas.h"
+#include "targets/lower/expansions.h"
 
 #include <algorithm>
 #include <numbers>
 
 #include <ranges>
-#include "ops/views.h"
 #include "rewrite/term.h"
 
 namespace cellfuse::lowering {

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "ops/query.h"
 #include "targets/lower/expansions.h"
 
 namespace cellfuse::lowering {

@@ -4,7 +4,6 @@
 
 #include "ops/infer/infer.h"
 #include "ops/query.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
 
 namespace cellfuse::lowering {
@@ -95,8 +94,8 @@ Value* unsqueezed(Builder& b, const Node& node) {
   const Term axes(b, b.reshape(node.operand(1), {-1, 1}));
   const Term wrapped = axes + (axes < 0).cast(DType::I64) * rank;
   const Term places(b, b.ints(countingFrom(0, rank)));
-  const auto count = [&](const Term& flags) {
-    return Term(b, b.add(Op::ReduceSum, {flags.cast(DType::I64), b.ints({0})}, {{"keepdims", 0}}));
+  const auto count = [](const Term& flags) {
+    return flags.cast(DType::I64).reduce(Op::ReduceSum, {0}, false);
   };
   // An old axis has moved by the count of new ones before it, and a new one takes the leading 1.
   const Term old = places + 1 - count(wrapped < places);
@@ -122,7 +121,7 @@ Value* reshapeWithoutCopies(Builder& b, const Node& node) {
 
 Value* oneHot(Builder& b, const Node& node) {
   const int rank = node.operand(0)->rank() + 1;
-  const std::optional<int> axis = normalizeAxis(statedAxisOf(node), rank);
+  const std::optional<int> axis = op::OneHot(node).axis();
   if (!axis) return nullptr;
   const Term depth(b, b.reshape(b.cast(node.operand(1), DType::I64), {}));
   // Comparing with both names of each position needs no arithmetic on the indices, which Micro
@@ -234,9 +233,9 @@ Values expandIndexing(Builder& b, const Node& node) {
     case Op::Compress:
       return {compress(b, node)};
     case Op::EyeLike: {
-      const auto dtype = op::EyeLike(node).dtype();
+      const op::EyeLike eye(node);
       if (!isMatrix) return {};
-      return {equal(diagonalNumbers(b, x), b.intScalar(op::EyeLike(node).diagonal())).cast(dtype)};
+      return {equal(diagonalNumbers(b, x), b.intScalar(eye.diagonal())).cast(eye.dtype())};
     }
     case Op::GatherElements:
     case Op::ScatterElements:

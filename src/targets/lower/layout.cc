@@ -6,7 +6,6 @@
 #include "ops/axes.h"
 #include "ops/query.h"
 #include "ops/traits.h"
-#include "ops/views.h"
 #include "rewrite/loop_rebuilder.h"
 #include "rewrite/move_axes.h"
 #include "rewrite/pass.h"

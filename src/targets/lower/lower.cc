@@ -7,7 +7,6 @@
 #include "ops/infer/infer.h"
 #include "ops/interpreter.h"
 #include "ops/query.h"
-#include "ops/views.h"
 #include "passes/rules.h"
 #include "rewrite/pattern.h"
 #include "targets/lower/expansions.h"

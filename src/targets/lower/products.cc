@@ -1,10 +1,6 @@
 #include <algorithm>
 
-#include "ir/indexing.h"
-#include "ops/query.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
-#include "targets/lower/formulas.h"
 
 namespace cellfuse::lowering {
 namespace {
@@ -25,7 +21,7 @@ Value* matMul(Builder& b, Value* left, Value* right) {
   if (isInteger(left->dtype()) && left->rank() > 1 && right->rank() > 1) {
     const Term terms =
         Term(b, left).unsqueeze({left->rank()}) * Term(b, right).unsqueeze({right->rank() - 2});
-    return b.add(Op::ReduceSum, {terms, b.ints({-2})}, {{"keepdims", 0}});
+    return terms.reduce(Op::ReduceSum, {-2}, false);
   }
   if (right->rank() == 1 && left->rank() == 2 && left->constant())
     return b.add(Op::MatMul, {right, b.transpose(left, {1, 0})});

@@ -3,7 +3,6 @@
 
 #include "ir/indexing.h"
 #include "ops/query.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
 
 // Quantised operators are computed in float32.

@@ -1,5 +1,3 @@
-#include "ops/query.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
 
 namespace cellfuse::lowering {
@@ -27,8 +25,7 @@ Values expandRandom(Builder& b, const Node& node) {
   switch (node.op()) {
     case Op::Bernoulli:
       if (x->dtype() != DType::F32) return {};
-      return {
-          (standard(b, Op::RandomUniformLike, node) < Term(b, x)).cast(op::Random(node).dtype())};
+      return {(standard(b, Op::RandomUniformLike, node) < Term(b, x)).cast(random.dtype())};
     case Op::Dropout: {
       const op::Dropout dropout(node);
       if (!dropout.mayTrain()) return {x, b.fill(b.shapeOf(x), DType::Bool, 1)};

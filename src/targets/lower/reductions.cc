@@ -1,11 +1,8 @@
 #include <limits>
 
 #include "ir/indexing.h"
-#include "ops/query.h"
 #include "ops/traits.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
-#include "targets/lower/formulas.h"
 
 // Reductions, normalisations, and the operators that work along one axis.
 

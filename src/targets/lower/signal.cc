@@ -2,9 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ir/indexing.h"
 #include "ops/query.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
 
 namespace cellfuse::lowering {

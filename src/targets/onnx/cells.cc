@@ -123,20 +123,9 @@ std::vector<Values> emitPlain(Builder& b, const std::vector<Node*>& nodes) {
       Value* initial = i == 1 ? cell.h0 : cell.c0;
       Value*& last = own.emplace_back(b.pick(fused.result(i), 0, index));
       // A row of length 0 ends in zeros, not in its initial state.
-      if (cell.mask && initial && !cell.spec.zeroWhenEmpty)
-        last = b.add(Op::Where, {emptyRowsOf(b, cell.mask), initial, last});
+      if (cell.mask && initial && !cell.spec.zeroWhenEmpty) last = finalStateOf(b, cell, i, last);
     }
   }
-  return results;
-}
-
-// The lengths only save time here.
-std::vector<Values> emitPadded(Builder& b, const std::vector<Node*>& nodes, bool withLengths) {
-  PaddedLayer layer(b, nodes);
-  const Node& fused = addFused(b, layer.directions(), withLengths && layer.allowsLengths());
-  std::vector<Values> results;
-  results.reserve(nodes.size());
-  for (int i = 0; i < std::ssize(nodes); ++i) results.push_back(layer.resultsOf(fused, i));
   return results;
 }
 
@@ -217,8 +206,13 @@ std::vector<Values> emitCells(Builder& b, const std::vector<Node*>& nodes,
   if (!Cell::of(*nodes.front()).mask || isQuantized(*nodes.front(), options) ||
       std::ranges::any_of(nodes, dependsOnLengths))
     return emitPlain(b, nodes);
-  // With lengths, OpenVINO runs the steps one by one.
-  return emitPadded(b, nodes, /*withLengths=*/!options.isForOpenVino);
+  PaddedLayer layer(b, nodes);
+  // The lengths only save time here, and with them OpenVINO runs the steps one by one.
+  const Node& fused =
+      addFused(b, layer.directions(), !options.isForOpenVino && layer.allowsLengths());
+  std::vector<Values> results(nodes.size());
+  for (int i = 0; i < std::ssize(nodes); ++i) results[i] = layer.resultsOf(fused, i);
+  return results;
 }
 
 }  // namespace cellfuse::onnx_writer

@@ -1,4 +1,4 @@
-#include "targets/onnx/check.h"
+#include "targets/onnx/exporter.h"
 
 #include <onnx/checker.h>
 #include <onnx/shape_inference/implementation.h>
@@ -40,14 +40,8 @@ Status complete(onnx::ModelProto& model, const onnx::ModelProto& inferred, const
 
 /// A location that starts with '#' tells the checker that the data is in memory.
 void markWeightsAsInMemory(ExportedModel& exported) {
-  for (size_t i = 0; i < exported.weights.size(); ++i) {
-    onnx::TensorProto& tensor = exported.initializerOf(i);
-
-    tensor.set_data_location(onnx::TensorProto::EXTERNAL);
-    auto* entry = tensor.add_external_data();
-    entry->set_key("location");
-    entry->set_value("#weights");
-  }
+  for (size_t i = 0; i < exported.weights.size(); ++i)
+    exported.storeElsewhere(i, {{"location", "#weights"}});
 }
 
 Refusal rejected(std::string_view finding, const Graph& graph) {

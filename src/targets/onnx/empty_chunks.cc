@@ -1,7 +1,6 @@
 #include "cells/tidy/batch.h"
 #include "ir/walk.h"
 #include "loops/empty.h"
-#include "ops/query.h"
 #include "targets/onnx/cells.h"
 
 namespace cellfuse::onnx_writer {

@@ -218,7 +218,7 @@ class Exporter {
       describePort(port, name, value->type(), false, info);
       if (sharesName(info, value->type())) misleading_.insert(value);
     }
-    CF_TRY(exportNodes(body, target));
+    for (const Node* node : body.nodes()) CF_TRY(exportNode(*node, target));
     for (const auto& [value, name] : copies) addCopy(value, name, target);
     for (size_t i = 0; i < weightNames_.size(); ++i) {
       onnx::TensorProto& initializer = *proto.add_initializer();
@@ -233,7 +233,7 @@ class Exporter {
     Target target{proto};
     for (const Value* argument : region.arguments())
       describeInner(define(argument, name + "_in"), argument->type(), *proto.add_input());
-    CF_TRY(exportNodes(region, target));
+    for (const Node* node : region.nodes()) CF_TRY(exportNode(*node, target));
     // Runtimes want each output to come from a node of its own in the subgraph.
     std::unordered_set<const Value*> yielded;
     for (const Value* result : region.results()) {
@@ -247,11 +247,6 @@ class Exporter {
       }
       describeInner(output, result->type(), *proto.add_output());
     }
-    return ok();
-  }
-
-  Status exportNodes(const Region& region, Target& target) {
-    for (const Node* node : region.nodes()) CF_TRY(exportNode(*node, target));
     return ok();
   }
 
@@ -276,8 +271,10 @@ class Exporter {
       CF_TRY(exportSubgraph(*node.regions()[i], proto.name() + "/" + attribute.name(),
                             *attribute.mutable_g()));
     }
-    if (node.foreign()) {
-      describeForeign(node, proto);
+    if (const ForeignOp* foreign = node.foreign()) {
+      proto.set_domain(foreign->domain);
+      if (!foreign->overload.empty()) proto.set_overload(foreign->overload);
+      domains_.insert(foreign->domain);
     } else {
       while (proto.output_size() > 1 && proto.output().rbegin()->empty())
         proto.mutable_output()->RemoveLast();
@@ -287,13 +284,6 @@ class Exporter {
     const bool isMisled = std::ranges::any_of(node.operands(), misleads);
     if (node.foreign() || isMisled) describeResults(node, isMisled, target);
     return ok();
-  }
-
-  void describeForeign(const Node& node, onnx::NodeProto& proto) {
-    const ForeignOp& foreign = *node.foreign();
-    proto.set_domain(foreign.domain);
-    if (!foreign.overload.empty()) proto.set_overload(foreign.overload);
-    domains_.insert(foreign.domain);
   }
 
   void describeResults(const Node& node, bool namesAll, Target& target) {
@@ -355,6 +345,17 @@ class Exporter {
 };
 
 }  // namespace
+
+void ExportedModel::storeElsewhere(size_t weight, const Metadata& place) {
+  onnx::TensorProto& tensor = initializerOf(weight);
+  tensor.set_data_location(onnx::TensorProto::EXTERNAL);
+  tensor.clear_external_data();
+  for (const auto& [key, value] : place) {
+    auto* entry = tensor.add_external_data();
+    entry->set_key(key);
+    entry->set_value(value);
+  }
+}
 
 Result<ExportedModel> exportModel(const Graph& graph, int64_t opset) {
   return Exporter(graph, opset).run();

@@ -19,9 +19,19 @@ struct ExportedModel {
     auto& all = *model.mutable_graph()->mutable_initializer();
     return all[static_cast<int>(all.size() - weights.size() + weight)];
   }
+  /// Says where the data of a weight lies.
+  void storeElsewhere(size_t weight, const Metadata& place);
 };
 
 /// The opset must be able to say every node.
 Result<ExportedModel> exportModel(const Graph& graph, int64_t opset);
+
+// ONNX's own inference and checker. Neither reads the weights.
+
+/// Completes the types of outputs that our own inference left open.
+Status completeOutputs(ExportedModel& exported, const Graph& graph);
+
+/// Runs ONNX's full checker, after which the model is no longer fit to be written.
+Status runChecker(ExportedModel& exported, const Graph& graph);
 
 }  // namespace cellfuse::onnx_writer

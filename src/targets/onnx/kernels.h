@@ -1,10 +1,10 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 
 #include "formats/onnx/schema.h"
+#include "ir/graph.h"
 
 // Which operators and types ONNX Runtime's CPU provider runs.
 
@@ -24,5 +24,12 @@ bool hasKernel(const Node& node, int64_t opset, const Bindings& bindings);
 
 /// Refuses a node of the default domain that the runtime cannot run, with Reason::Opset.
 Status checkKernel(const Node& node, int64_t opset);
+
+/// Whether `opset` allows the node's types, and ONNX Runtime has a kernel for them.
+bool runsAsItIs(const Node& node, int64_t opset);
+
+/// Replaces the node with one that runs, in types that hold all values of its own, between casts.
+/// Returns whether there are such types.
+bool widen(Node& node, int64_t opset);
 
 }  // namespace cellfuse::onnx_writer

@@ -1,18 +1,14 @@
 #include "targets/onnx/lower.h"
 
 #include <algorithm>
-#include <limits>
-#include <utility>
 
 #include "formats/onnx/schema.h"
 #include "ir/indexing.h"
 #include "ir/walk.h"
-#include "ops/query.h"
-#include "ops/views.h"
 #include "rewrite/builder.h"
 #include "rewrite/pass.h"
-#include "targets/lower/formulas.h"
-#include "targets/onnx/widen.h"
+#include "targets/lower/expansions.h"
+#include "targets/onnx/kernels.h"
 
 namespace cellfuse::onnx_writer {
 namespace {
@@ -21,17 +17,14 @@ using onnx_format::schemaOf;
 
 constexpr int64_t kUnevenSplitSince = 18;
 
-Value* reversed(Builder& b, Value* x, int64_t axis) {
-  return b.add(Op::Slice, {x, b.ints({-1}), b.ints({std::numeric_limits<int64_t>::min()}),
-                           b.ints({axis}), b.ints({-1})});
-}
-
 /// What replaces the node's first result, its others being unused; null if the node stays.
 Value* expanded(Node& node, int64_t opset) {
   Builder b(node);
 
   Value* x = node.operand(0);
-  if (node.is(Op::Flip)) return reversed(b, x, statedAxisOf(node));
+  if (node.is(Op::Flip))
+    return b.add(Op::Slice, {x, b.ints({-1}), b.ints({INT64_MIN}), b.ints({statedAxisOf(node)}),
+                             b.ints({-1})});
   if (!isOnnx(node.op())) return nullptr;
   if (node.is(Op::Relu) && isInteger(x->dtype()))
     return b.add(Op::Max, {x, b.scalar(x->dtype(), 0)});

@@ -1,4 +1,4 @@
-#include "targets/onnx/openvino.h"
+#include "targets/onnx/lower.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,25 +8,19 @@
 #include "loops/loops.h"
 #include "ops/infer/validate.h"
 #include "ops/query.h"
+#include "ops/traits.h"
 #include "ops/views.h"
 #include "rewrite/builder.h"
 
-namespace cellfuse {
+namespace cellfuse::onnx_writer {
 namespace {
-
-constexpr int kLengths = 4;
-constexpr int kPeepholes = 7;
-
-bool isFusedCell(const Node& node) {
-  return node.is(Op::LSTM) || node.is(Op::GRU) || node.is(Op::RNN);
-}
 
 bool isBidirectional(const Node& cell) { return op::OnnxCell(cell).directionCount() == 2; }
 
 // What OpenVINO does wrong with an operator that came through from the source as it was.
 std::optional<std::string> faultOf(const Node& cell) {
-  if (cell.operand(kLengths)) return "may ignore its lengths";
-  if (cell.operand(kPeepholes)) return "ignores its peepholes";
+  if (op::OnnxCell(cell).lengths()) return "may ignore its lengths";
+  if (op::OnnxCell(cell).peepholes()) return "ignores its peepholes";
   if (op::OnnxCell(cell).couplesGates()) return "ignores its coupled gates";
   std::vector<Activation::Kind> kinds;
   for (const std::string& name : op::OnnxCell(cell).activationNames()) {
@@ -43,7 +37,7 @@ std::optional<std::string> faultOf(const Node& cell) {
 }
 
 Status check(const Node& node) {
-  if (const auto fault = isFusedCell(node) ? faultOf(node) : std::nullopt)
+  if (const auto fault = isOnnxCell(node.op()) ? faultOf(node) : std::nullopt)
     return refuse(Reason::UnsupportedFeature, node.loc(),
                   "this {} cannot be rewritten, and OpenVINO {}", node.opName(), *fault)
         .note("cellfuse rewrites an operator whose weights are float32 constants");
@@ -120,11 +114,11 @@ Status lowerForOpenVino(Graph& graph, std::vector<Diagnostic>& warnings) {
   Status status = ok();
   walk(graph.body(), [&](Node& node) {
     if (status) status = check(node);
-    if (isFusedCell(node)) hideTransposes(node);
+    if (isOnnxCell(node.op())) hideTransposes(node);
     if (node.is(Op::Loop)) clampTripCount(node);
     if (node.is(Op::Where)) spreadCondition(node);
   });
   return status;
 }
 
-}  // namespace cellfuse
+}  // namespace cellfuse::onnx_writer

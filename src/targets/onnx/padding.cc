@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cells/match/weights.h"
 #include "ops/interpreter.h"
 
 namespace cellfuse::cells {
@@ -101,10 +100,7 @@ Values PaddedLayer::resultsOf(const Node& fused, int direction) {
     Value* fromY = i == 1 ? finalH(fused, direction, raw) : nullptr;
     Value* last = fromY ? fromY : b_.pick(fused.result(i), 0, direction);
     // What a row of length 0 ends in differs between runtimes.
-    if (fromY || initial)
-      last = b_.add(Op::Where, {emptyRowsOf(b_, cell.mask),
-                                initial && !cell.spec.zeroWhenEmpty ? initial : zero(), last});
-    results.push_back(last);
+    results.push_back(fromY || initial ? finalStateOf(b_, cell, i, last) : last);
   }
   return results;
 }

@@ -4,7 +4,7 @@
 #include "loops/loops.h"
 #include "quantize/onnx_int8.h"
 #include "targets/onnx/cells.h"
-#include "targets/onnx/openvino.h"
+#include "targets/onnx/lower.h"
 #include "targets/onnx/writer.h"
 
 namespace cellfuse::targets {
@@ -66,8 +66,9 @@ class Onnx : public Target {
                           Pass::Effect::Quantizes});
     }
     if (phase == Phase::Lower)
-      passes = {loweringPass("lower-for-opset",
-                             [this](Graph& graph) { lowerForOnnx(graph, options_.opset); })};
+      passes = {loweringPass("lower-for-opset", [this](Graph& graph) {
+        lowerForOpset(graph, preferredOpsetOf(graph, options_.opset));
+      })};
     return passes;
   }
 

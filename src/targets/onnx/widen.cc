@@ -1,5 +1,3 @@
-#include "targets/onnx/widen.h"
-
 #include <algorithm>
 
 #include "ops/views.h"

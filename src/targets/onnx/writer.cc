@@ -7,9 +7,8 @@
 #include "files/file_pair.h"
 #include "formats/onnx/schema.h"
 #include "support/wire.h"
-#include "targets/onnx/check.h"
+#include "targets/onnx/exporter.h"
 #include "targets/onnx/kernels.h"
-#include "targets/onnx/lower.h"
 #include "targets/onnx/spelling.h"
 
 namespace cellfuse {
@@ -84,16 +83,9 @@ Pieces moveWeightsOut(ExportedModel& exported, const std::string& location) {
   for (size_t i = 0; i < exported.weights.size(); ++i) {
     const std::string_view bytes = exported.weights[i].bytes();
     data.add(std::string((kPageSize - data.size() % kPageSize) % kPageSize, '\0'));
-    onnx::TensorProto& tensor = exported.initializerOf(i);
-    tensor.set_data_location(onnx::TensorProto::EXTERNAL);
-    tensor.clear_external_data();
-    for (const auto& [key, value] : Metadata{{"location", location},
-                                             {"offset", std::to_string(data.size())},
-                                             {"length", std::to_string(bytes.size())}}) {
-      auto* entry = tensor.add_external_data();
-      entry->set_key(key);
-      entry->set_value(value);
-    }
+    exported.storeElsewhere(i, {{"location", location},
+                                {"offset", std::to_string(data.size())},
+                                {"length", std::to_string(bytes.size())}});
     data.addView(bytes);
   }
   return data;
@@ -103,10 +95,6 @@ int64_t sourceOpsetOf(const Graph& graph) {
   for (const auto& [domain, version] : graph.opsets)
     if (domain.empty()) return std::max(version, kOldestWrittenOpset);
   return kDefaultOpset;
-}
-
-int64_t preferredOpsetOf(const Graph& graph, std::optional<int64_t> asked) {
-  return asked.value_or(std::min(sourceOpsetOf(graph), newestRuntimeOpset()));
 }
 
 Result<ExportedModel> prepare(Graph& graph, const OnnxWriteOptions& options) {
@@ -121,10 +109,6 @@ Result<ExportedModel> prepare(Graph& graph, const OnnxWriteOptions& options) {
   return exported;
 }
 
-bool fits(const Pieces& pieces, const OnnxWriteOptions& options) {
-  return std::cmp_less_equal(pieces.size(), options.largestFile);
-}
-
 }  // namespace
 
 Status checkOpset(std::optional<int64_t> opset) {
@@ -133,8 +117,8 @@ Status checkOpset(std::optional<int64_t> opset) {
                 newestOpset(), *opset);
 }
 
-void lowerForOnnx(Graph& graph, std::optional<int64_t> opset) {
-  lowerForOpset(graph, preferredOpsetOf(graph, opset));
+int64_t preferredOpsetOf(const Graph& graph, std::optional<int64_t> asked) {
+  return asked.value_or(std::min(sourceOpsetOf(graph), newestRuntimeOpset()));
 }
 
 Result<WrittenOnnx> writeOnnx(Graph& graph, const std::string* outputPath,
@@ -142,12 +126,13 @@ Result<WrittenOnnx> writeOnnx(Graph& graph, const std::string* outputPath,
   CF_ASSIGN(ExportedModel exported, prepare(graph, options));
   WrittenOnnx written{.opset = exported.model.opset_import(0).version()};
   const Pieces whole = inOneFile(exported);
+  const bool fits = std::cmp_less_equal(whole.size(), options.largestFile);
   // The checker adds to the model, which only two files still need.
   std::optional<ExportedModel> copy;
-  CF_TRY(runChecker(fits(whole, options) ? exported : copy.emplace(exported), graph));
+  CF_TRY(runChecker(fits ? exported : copy.emplace(exported), graph));
   if (!outputPath) return written;
   const std::string& path = *outputPath;
-  if (fits(whole, options)) {
+  if (fits) {
     CF_ASSIGN(const auto file, AtomicFile::create(path));
     CF_TRY(whole.appendTo(*file));
     CF_TRY(file->commit());

@@ -26,9 +26,8 @@ struct WrittenOnnx {
 /// Refuses an opset that cannot be written, before any work is done.
 Status checkOpset(std::optional<int64_t> opset);
 
-/// Rewrites the graph for that opset, or the default one. Of cellfuse's own operators only cf.Flip
-/// may be left.
-void lowerForOnnx(Graph& graph, std::optional<int64_t> opset);
+/// That opset, or the default one for this graph.
+int64_t preferredOpsetOf(const Graph& graph, std::optional<int64_t> asked);
 
 /// Writes a lowered graph that has passed ONNX's full checker, whole or not at all. If `path` is
 /// null, it does everything short of that.

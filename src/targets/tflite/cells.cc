@@ -99,12 +99,7 @@ Values emitMasked(Builder& b, const Cell& source, bool needsCellState) {
   results[1] = packing.lastValidStep(results[0]);
   results[0] =
       b.add(Op::Where, {b.unsqueeze(source.mask, {2}), packing.unpack(inOrder(results[0])), zero});
-  for (size_t i = 1; i < results.size(); ++i) {
-    Value* initial = i == 1 ? source.h0 : source.c0;
-    results[i] =
-        b.add(Op::Where, {emptyRowsOf(b, source.mask),
-                          initial && !source.spec.zeroWhenEmpty ? initial : zero, results[i]});
-  }
+  for (size_t i = 1; i < results.size(); ++i) results[i] = finalStateOf(b, source, i, results[i]);
   return results;
 }
 

@@ -13,12 +13,6 @@
 namespace cellfuse::tflite_writer {
 namespace {
 
-int64_t readersOf(Id id, const Subgraph& subgraph) {
-  int64_t count = std::ranges::count(subgraph.outputs, id);
-  for (const Operator& op : subgraph.operators) count += std::ranges::count(op.inputs, id);
-  return count;
-}
-
 bool isOnlyUpdated(const Subgraph& body, size_t state) {
   const Id before = body.inputs[state];
   const Id after = body.outputs[state];
@@ -26,8 +20,9 @@ bool isOnlyUpdated(const Subgraph& body, size_t state) {
     return op.code == Builtin::DYNAMIC_UPDATE_SLICE && op.inputs[0] == before &&
            op.outputs[0] == after;
   };
-  return std::ranges::any_of(body.operators, updates) && readersOf(before, body) == 1 &&
-         readersOf(after, body) == 1;
+  if (std::ranges::none_of(body.operators, updates)) return false;
+  const std::vector<int> readers = body.countReaders();
+  return readers[before] == 1 && readers[after] == 1;
 }
 
 }  // namespace
@@ -41,7 +36,7 @@ void updateBuffersInPlace(Program& program) {
       const size_t count = loop.inputs.size();
       for (size_t i = 0; i < count; ++i) {
         // With no reader for the result, LiteRT would take B for the loop's input itself.
-        if (!isOnlyUpdated(body, i) || readersOf(loop.outputs[i], caller) == 0) continue;
+        if (!isOnlyUpdated(body, i) || caller.countReaders()[loop.outputs[i]] == 0) continue;
         body.inputs.push_back(body.outputs[i]);
         test.inputs.push_back(test.add({test.tensors[test.inputs[i]].type}));
         for (Ids* ids : {&body.outputs, &loop.inputs, &loop.outputs}) ids->push_back(Id{(*ids)[i]});

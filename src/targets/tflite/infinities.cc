@@ -6,7 +6,6 @@
 #include "ir/control_flow.h"
 #include "ir/walk.h"
 #include "ops/query.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
 #include "targets/tflite/lower.h"
 #include "targets/tflite/signs.h"
@@ -176,8 +175,7 @@ void clipHugeArgument(Node& sigmoid) {
   };
   if (std::ranges::none_of(floatsBehind({sigmoid.operand(0)}), isHuge)) return;
   Builder b(sigmoid);
-  const Term x(b, sigmoid.operand(0));
-  sigmoid.setOperand(0, b.add(Op::Clip, {x, x.number(-kSaturated), x.number(kSaturated)}));
+  sigmoid.setOperand(0, Term(b, sigmoid.operand(0)).clip(-kSaturated, kSaturated));
 }
 
 }  // namespace

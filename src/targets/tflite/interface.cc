@@ -9,7 +9,6 @@
 #include "ir/kept_state.h"
 #include "ir/size_names.h"
 #include "ir/walk.h"
-#include "ops/query.h"
 #include "targets/tflite/cells.h"
 
 namespace cellfuse::tflite_writer {

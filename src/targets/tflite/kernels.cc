@@ -92,10 +92,6 @@ std::string_view nameOf(Runtime runtime) {
   return runtime == Runtime::Micro ? "TFLite Micro" : "TFLite";
 }
 
-bool isAmong(Builtin code, std::initializer_list<Builtin> codes) {
-  return std::ranges::count(codes, code) > 0;
-}
-
 int mostAxesOf(const Kernel& kernel, DType dtype, Runtime runtime) {
   const Builtin code = kernel.code;
   if (runtime == Runtime::LiteRt) {

@@ -92,8 +92,7 @@ class Collector {
     Value* none = shape ? outer.shapeFrom({outer.intScalar(0), shape})
                         : outer.ints(Ints(std::max(element->rank(), 0) + 1));
     Value* sizes = loop.addState(none, none->type());
-    loop.setNext(sizes, body.shapeFrom({body.add(Op::Add, {loop.iteration(), body.intScalar(1)}),
-                                        body.shapeOf(element)}));
+    loop.setNext(sizes, body.shapeFrom({body.plus(loop.iteration(), 1), body.shapeOf(element)}));
     shape_ = loop.askForLast(sizes);
   }
 

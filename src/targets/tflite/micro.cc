@@ -1,9 +1,7 @@
 #include <cmath>
 
 #include "ops/query.h"
-#include "ops/views.h"
 #include "targets/lower/expansions.h"
-#include "targets/lower/formulas.h"
 #include "targets/lower/lower.h"
 #include "targets/tflite/lower.h"
 

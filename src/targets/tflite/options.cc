@@ -1,4 +1,4 @@
-#include "targets/tflite/options.h"
+#include "targets/tflite/program.h"
 
 #include "formats/tflite/types.h"
 

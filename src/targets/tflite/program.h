@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 #include <string>
@@ -21,6 +22,10 @@ using FusedActivation = tflite::ActivationFunctionType;
 using Id = int32_t;
 using Ids = std::vector<Id>;
 inline constexpr Id kAbsent = -1;
+
+inline bool isAmong(Builtin code, std::initializer_list<Builtin> codes) {
+  return std::ranges::count(codes, code) > 0;
+}
 
 struct Slot {
   Type type;
@@ -55,6 +60,8 @@ struct Subgraph {
     tensors.push_back(std::move(slot));
     return static_cast<Id>(tensors.size()) - 1;
   }
+  /// For each tensor, how many operators and outputs read it.
+  std::vector<int> countReaders() const;
 };
 
 /// Keys, and tensors of a signature's subgraph.
@@ -100,5 +107,13 @@ void storeAsFloat16(Subgraph& subgraph, bool onlyIfExact);
 void storeAsInt8(Subgraph& subgraph);
 
 Result<flatbuffers::DetachedBuffer> serialize(const Program& program);
+
+struct WrittenOptions {
+  tflite::BuiltinOptions type = tflite::BuiltinOptions::NONE;
+  flatbuffers::Offset<void> table;
+};
+
+WrittenOptions writeOptions(flatbuffers::FlatBufferBuilder& file, const Operator& op,
+                            const Subgraph& subgraph);
 
 }  // namespace cellfuse::tflite_writer

@@ -19,10 +19,6 @@ bool isFloatConstant(const Subgraph& subgraph, Id id) {
   return data && data->dtype() == DType::F32;
 }
 
-bool isFinite(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.data<float>(), [](float x) { return std::isfinite(x); });
-}
-
 // The inputs that a hybrid kernel takes as int8, all or none. They are a fused operator's matrices
 // and peepholes.
 std::vector<size_t> weightInputsOf(const Operator& op, const Subgraph& subgraph) {
@@ -94,7 +90,7 @@ void storeAsInt8(Subgraph& subgraph) {
       if (!isFloatConstant(subgraph, op.inputs[i])) return false;
       const Tensor& data = *subgraph.tensors[op.inputs[i]].data;
       size += data.size();
-      return isFinite(data);
+      return std::ranges::all_of(data.data<float>(), [](float x) { return std::isfinite(x); });
     });
     // A table is looked up, and one that starts a state must land in its variable directly.
     const bool isTable = op.code == GATHER;

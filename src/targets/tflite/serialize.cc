@@ -6,7 +6,7 @@
 
 #include "formats/tflite/types.h"
 #include "targets/tflite/kernels.h"
-#include "targets/tflite/options.h"
+#include "targets/tflite/program.h"
 
 namespace cellfuse::tflite_writer {
 namespace {

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "targets/tflite/program.h"
 
@@ -17,8 +16,6 @@ namespace {
 
 using enum tflite::BuiltinOperator;
 
-bool isView(Builtin code) { return code == RESHAPE || code == SQUEEZE || code == EXPAND_DIMS; }
-
 // How many of its first inputs an operator may overwrite.
 size_t overwritableInputs(Builtin code) {
   if (code == ADD || code == SUB || code == MUL || code == DIV) return 2;
@@ -26,7 +23,6 @@ size_t overwritableInputs(Builtin code) {
 }
 
 struct Sharing {
-  int readers = 0;
   /// It may lie in the memory of an earlier tensor that has one reader.
   bool isBorrowed = false;
   /// It is a view of a borrowed tensor that has other readers.
@@ -37,20 +33,17 @@ struct Sharing {
 
 void protectSharedTensors(Subgraph& subgraph) {
   std::vector<Sharing> tensors(subgraph.tensors.size());
-  for (const Ids* ports : {&subgraph.inputs, &subgraph.outputs})
-    for (const Id port : *ports) ++tensors[port].readers;
-  for (const Operator& op : subgraph.operators)
-    for (const Id input : op.inputs)
-      if (input != kAbsent) ++tensors[input].readers;
-  const auto lends = [&](Id id) { return tensors[id].readers == 1 && !subgraph.tensors[id].data; };
+  std::vector<int> readers = subgraph.countReaders();
+  for (const Id input : subgraph.inputs) ++readers[input];
+  const auto lends = [&](Id id) { return readers[id] == 1 && !subgraph.tensors[id].data; };
 
   std::vector<Operator> operators;
   for (Operator& op : subgraph.operators) {
-    if (isView(op.code)) {
+    if (isAmong(op.code, {RESHAPE, SQUEEZE, EXPAND_DIMS})) {
       const Sharing& source = tensors[op.inputs[0]];
       Sharing& view = tensors[op.outputs[0]];
       view.isBorrowed = source.isBorrowed || lends(op.inputs[0]);
-      view.isExposed = source.isExposed || (source.isBorrowed && source.readers > 1);
+      view.isExposed = source.isExposed || (source.isBorrowed && readers[op.inputs[0]] > 1);
     }
     for (size_t i = 0; i < overwritableInputs(op.code); ++i) {
       const Id input = op.inputs[i];

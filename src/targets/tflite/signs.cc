@@ -113,15 +113,8 @@ void SignAnalysis::visit(const Region& region) {
   }
 }
 
-// A product keeps the sign of a spectrum through its filters.
-Signs SignAnalysis::ofLayer(const Node& node) {
-  if (!node.is(Op::MatMul)) return kFinite;
-  const Signs terms = combined(of(node.operand(0)), of(node.operand(1)), std::multiplies());
-  return (summed(terms) & kFinite) | kZero;
-}
-
 Signs SignAnalysis::resultOf(const Node& node) {
-  if (isLayer(node)) return ofLayer(node);
+  if (isLayer(node) && !node.is(Op::MatMul)) return kFinite;
   const Signs x = of(node.operand(0));
   const Signs y = of(node.operand(1));
   switch (node.op()) {
@@ -132,6 +125,8 @@ Signs SignAnalysis::resultOf(const Node& node) {
     case Op::Mul:
       return node.operand(0) == node.operand(1) ? mapped(x, [](double a) { return a * a; })
                                                 : combined(x, y, std::multiplies());
+    case Op::MatMul:  // It keeps the sign of a spectrum through its filters.
+      return (summed(combined(x, y, std::multiplies())) & kFinite) | kZero;
     case Op::Div:
       return withEitherInfinity(combined(x, y, std::divides()));
     case Op::Pow: {

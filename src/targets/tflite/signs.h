@@ -38,7 +38,6 @@ class SignAnalysis {
   void visit(const Region& region);
   bool include(const Value* value, Signs signs);
   Signs resultOf(const Node& node);
-  Signs ofLayer(const Node& node);
 
   std::unordered_map<const Value*, Signs> signs_;
 };

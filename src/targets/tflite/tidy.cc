@@ -54,16 +54,8 @@ FusedActivation activationOf(Builtin code) {
 }
 
 bool takesActivation(Builtin code) {
-  constexpr Builtin kCodes[] = {ADD,
-                                SUB,
-                                MUL,
-                                CONV_2D,
-                                CONV_3D,
-                                DEPTHWISE_CONV_2D,
-                                MAX_POOL_2D,
-                                AVERAGE_POOL_2D,
-                                FULLY_CONNECTED};
-  return std::ranges::count(kCodes, code) > 0;
+  return isAmong(code, {ADD, SUB, MUL, CONV_2D, CONV_3D, DEPTHWISE_CONV_2D, MAX_POOL_2D,
+                        AVERAGE_POOL_2D, FULLY_CONNECTED});
 }
 
 // Makes `producer`, whose result only `op` reads as its input `index`, do the work of both.
@@ -86,11 +78,7 @@ bool absorb(Subgraph& subgraph, Operator& producer, const Operator& op, size_t i
 }
 
 void fuseIntoProducers(Subgraph& subgraph) {
-  std::vector<int> readers(subgraph.tensors.size());
-  for (const Id output : subgraph.outputs) ++readers[output];
-  for (const Operator& op : subgraph.operators)
-    for (const Id input : op.inputs)
-      if (input != kAbsent) ++readers[input];
+  const std::vector<int> readers = subgraph.countReaders();
 
   std::vector<Operator*> producers(subgraph.tensors.size());
   for (Operator& op : subgraph.operators) {
@@ -108,6 +96,15 @@ void fuseIntoProducers(Subgraph& subgraph) {
 }
 
 }  // namespace
+
+std::vector<int> Subgraph::countReaders() const {
+  std::vector<int> readers(tensors.size());
+  for (const Id output : outputs) ++readers[output];
+  for (const Operator& op : operators)
+    for (const Id input : op.inputs)
+      if (input != kAbsent) ++readers[input];
+  return readers;
+}
 
 void tidy(Subgraph& subgraph) {
   dropUnreadOperators(subgraph);

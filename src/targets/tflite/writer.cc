@@ -10,8 +10,7 @@
 #include "targets/tflite/emit/emitter.h"
 #include "targets/tflite/emit/kept_states.h"
 
-namespace cellfuse {
-namespace tflite_writer {
+namespace cellfuse::tflite_writer {
 namespace {
 
 std::string lookUp(const Metadata& entries, std::string_view key, const std::string& otherwise) {
@@ -82,15 +81,13 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
 }
 
 }  // namespace
-}  // namespace tflite_writer
 
 Status writeTflite(const std::vector<Graph*>& graphs, const std::string* path,
                    const TfliteWriteOptions& options) {
-  using namespace tflite_writer;
   CF_ASSIGN(const Program program, programOf(graphs, options));
   CF_ASSIGN(const flatbuffers::DetachedBuffer file, serialize(program));
   if (!path) return ok();
   return writeFileAtomically(*path, {reinterpret_cast<const char*>(file.data()), file.size()});
 }
 
-}  // namespace cellfuse
+}  // namespace cellfuse::tflite_writer

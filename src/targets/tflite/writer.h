@@ -5,7 +5,7 @@
 #include "cellfuse/options.h"
 #include "ir/graph.h"
 
-namespace cellfuse {
+namespace cellfuse::tflite_writer {
 
 struct TfliteWriteOptions {
   /// Only what TFLite Micro runs.
@@ -20,4 +20,4 @@ struct TfliteWriteOptions {
 Status writeTflite(const std::vector<Graph*>& graphs, const std::string* path,
                    const TfliteWriteOptions& options);
 
-}  // namespace cellfuse
+}  // namespace cellfuse::tflite_writer

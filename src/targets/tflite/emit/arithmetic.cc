@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/indexing.h"
 #include "ops/query.h"
 #include "ops/views.h"
 #include "targets/tflite/emit/emitter.h"
@@ -111,11 +110,8 @@ Ids power(Emitter& e, const Node& node) {
 
 Ids reduction(Emitter& e, const Node& node, Builtin code) {
   const Value* x = node.operand(0);
-  std::optional<Ints> axes = node.operand(1) ? constantAxes(node.operand(1), x->rank()) : Ints();
-  if (axes && axes->empty()) {
-    if (op::Reduce(node).ignoresEmptyList() || x->rank() == 0) return {e(x)};
-    axes = countingFrom(0, x->rank());
-  }
+  const std::optional<Ints> axes = op::Reduce(node).axes();
+  if (axes && axes->empty()) return {e(x)};
   const Id list = axes ? e.ints(*axes) : e.narrow(e(node.operand(1)));
   return {e.add(code, {e(x), list}, node.result()->type(),
                 {{"keep_dims", op::Reduce(node).keepsAxes()}})};

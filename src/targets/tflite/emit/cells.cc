@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <cstring>
 
+#include "cells/tidy/batch.h"
 #include "ir/cell.h"
 #include "ir/coupled_gates.h"
 #include "ir/indexing.h"
 #include "ir/walk.h"
-#include "ops/query.h"
 #include "targets/tflite/emit/emitter.h"
 
 // A fused operator keeps its state in variables, which last from call to call. So unless
@@ -24,24 +23,10 @@ constexpr int kForget = 2;
 constexpr int kCandidate = 3;
 constexpr int kOutput = 1;
 
-Tensor gateOf(const Tensor& all, int gate, int64_t units) {
-  Ints dims = all.dims();
-  dims[0] = units;
-  Tensor part = Tensor::uninitialized(all.dtype(), dims);
-  const size_t size = part.bytes().size();
-  std::memcpy(part.mutableBytes(), all.bytes().data() + gate * size, size);
-  return part;
-}
-
 FusedActivation activationOf(const CellSpec& spec) {
-  switch (spec.activations.back().kind) {
-    case Activation::Kind::Tanh:
-      return FusedActivation::TANH;
-    case Activation::Kind::Relu:
-      return FusedActivation::RELU;
-    default:
-      return FusedActivation::NONE;
-  }
+  const Activation::Kind kind = spec.activations.back().kind;
+  if (kind == Activation::Kind::Tanh) return FusedActivation::TANH;
+  return kind == Activation::Kind::Relu ? FusedActivation::RELU : FusedActivation::NONE;
 }
 
 // 0, 1, ..., batch - 1, in a way that cannot be computed before `sequence`, which is [T,B,n].
@@ -115,9 +100,10 @@ class Direction {
 
   void addGates(Ids& ids, const std::optional<Tensor>& all,
                 std::initializer_list<int> gates = {kInput, kForget, kCandidate, kOutput}) const {
+    const int64_t units = cell_.spec.units();
     for (const int gate : gates)
       ids.push_back(all && !(isCoupled_ && gate == kInput)
-                        ? e_.constant(gateOf(*all, gate, cell_.spec.units()))
+                        ? e_.constant(all->rows(gate * units, units))
                         : kAbsent);
   }
 
@@ -156,21 +142,15 @@ const Node* partnerOf(const Emitter& e, const Node& node) {
   if (e.runtime() == Runtime::Micro || spec.layerNorm) return nullptr;
   // With int8 weights, LiteRT's bidirectional RNN gives wrong results.
   if (e.isHybrid() && spec.kind == CellKind::Rnn) return nullptr;
-  const Node* first = nullptr;
-  for (const Use& use : node.operand(0)->uses()) {
-    const Node& other = *use.user;
-    if (!other.is(node.op()) || use.operand != 0 || other.parent() != node.parent() ||
-        !other.isUsed() || e.has(other.result()))
-      continue;
-    const Cell cell = Cell::of(other);
-    if (cell.spec.reverse != spec.reverse &&
-        std::ranges::none_of(missingFor(e, other), [](const Node* n) { return isCell(n->op()); }) &&
-        !cell.spec.layerNorm && cell.spec.activations == spec.activations &&
-        cell.spec.r.dims() == spec.r.dims() && cell.spec.cellClip == spec.cellClip &&
-        cell.spec.projectionClip == spec.projectionClip && (!first || other.isBefore(*first)))
-      first = &other;
+  for (const Node* other : cells::oppositesOf(node)) {
+    if (!other->isUsed() || e.has(other->result())) continue;
+    const CellSpec its = Cell::of(*other).spec;
+    if (std::ranges::none_of(missingFor(e, *other), isCell, &Node::op) && !its.layerNorm &&
+        its.activations == spec.activations && its.r.dims() == spec.r.dims() &&
+        its.cellClip == spec.cellClip && its.projectionClip == spec.projectionClip)
+      return other;
   }
-  return first;
+  return nullptr;
 }
 
 Ids emitPair(Emitter& e, const Node& node, const Node& partner) {

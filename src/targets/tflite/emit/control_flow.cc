@@ -2,7 +2,6 @@
 
 #include "ir/control_flow.h"
 #include "ir/walk.h"
-#include "ops/query.h"
 #include "targets/tflite/emit/emitter.h"
 
 // A subgraph sees nothing of its caller, so what a region captures is passed to it.

@@ -5,7 +5,6 @@
 
 #include "ir/walk.h"
 #include "ops/infer/infer.h"
-#include "ops/query.h"
 #include "ops/views.h"
 #include "targets/tflite/emit/kept_states.h"
 
@@ -191,13 +190,11 @@ Emitter::Facts Emitter::factsOf(const Operator& op, DType result) const {
   const bool selects =
       kernel.kind == Kernel::Kind::Selects || (op.code == CAST && bitsOf(result) >= 32);
   // What is computed from sizes alone is a size too.
-  const bool isOfSizes =
-      facts.isFixed && (op.code == ADD || op.code == SUB || op.code == MUL || op.code == NEG);
+  const bool isOfSizes = facts.isFixed && isAmong(op.code, {ADD, SUB, MUL, NEG});
   facts.fitsInt32 &= selects || isOfSizes;
   // A quotient of whole floats is not whole.
   facts.fitsInt16 &= selects && !(op.code == DIV && isFloat(result));
-  facts.isNonNegative &= selects || op.code == ADD || op.code == MUL || op.code == SUM ||
-                         op.code == CUMSUM || op.code == SCATTER_ND;
+  facts.isNonNegative &= selects || isAmong(op.code, {ADD, MUL, SUM, CUMSUM, SCATTER_ND});
   if (op.code == MAXIMUM)
     facts.isNonNegative = isNonNegative(op.inputs[0]) || isNonNegative(op.inputs[1]);
   return facts;
@@ -281,11 +278,6 @@ Id Emitter::cast(Id x, DType dtype) {
   return casts_[{x, dtype}] = result;
 }
 
-Id Emitter::narrow(Id x) {
-  constexpr int kDeepest = 16;
-  return narrow(x, kDeepest);
-}
-
 Id Emitter::narrow(Id x, int depth) {
   if (type(x).dtype != DType::I64) return cast(x, DType::I32);
   if (const auto found = casts_.find({x, DType::I32}); found != casts_.end()) return found->second;
@@ -298,12 +290,11 @@ Id Emitter::narrow(Id x, int depth) {
   Operator op = subgraph_.operators[facts_[x].producer];
   if (op.code == CAST && facts_[op.inputs[0]].fitsInt32) return narrow(op.inputs[0], depth - 1);
   // These give the same low 32 bits from the low 32 bits of their data.
-  constexpr Builtin kExact[] = {ADD, SUB,     CONCATENATION, EXPAND_DIMS,  GATHER,
-                                MUL, RESHAPE, SQUEEZE,       STRIDED_SLICE};
+  const bool isExact = isAmong(op.code, {ADD, SUB, MUL, CONCATENATION, EXPAND_DIMS, GATHER, RESHAPE,
+                                         SQUEEZE, STRIDED_SLICE});
   const bool isSource = op.code == SHAPE || op.code == ARG_MAX || op.code == ARG_MIN;
   const auto isLargeConstant = [&](Id id) { return slot(id).data && !facts_[id].fitsInt32; };
-  if (!isSource &&
-      (std::ranges::count(kExact, op.code) == 0 || std::ranges::any_of(op.inputs, isLargeConstant)))
+  if (!isSource && (!isExact || std::ranges::any_of(op.inputs, isLargeConstant)))
     return cast(x, DType::I32);
   for (size_t i = 0; i < op.inputs.size() && !isSource; ++i)
     if (kernelOf(op.code).isData(i)) op.inputs[i] = narrow(op.inputs[i], depth - 1);

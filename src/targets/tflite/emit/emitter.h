@@ -56,8 +56,9 @@ class Emitter {
   Id ints(const Ints& numbers);
 
   Id cast(Id x, DType dtype);
-  /// Integers that are known to fit, as i32. What led to them is computed in i32 too.
-  Id narrow(Id x);
+  /// Integers that are known to fit, as i32. What led to them is computed in i32 too, as far as
+  /// `depth` operators back.
+  Id narrow(Id x, int depth = 16);
   /// The same for integers that may not fit, and then count as the nearest that does.
   Id saturated(Id x);
   /// `positions` along axes of these `sizes`, as i32 and none negative.
@@ -93,7 +94,6 @@ class Emitter {
   Ids append(Builtin code, const Ids& inputs, const std::vector<Type>& results, Attributes options);
   Facts factsOf(const Operator& op, DType result) const;
   DType workingType(const Kernel& kernel, const Ids& inputs) const;
-  Id narrow(Id x, int depth);
   /// x[first:last] along `axis`, to a result of these `sizes`, which may lack that axis.
   Id stridedSlice(Id x, int axis, int64_t first, int64_t last, const Dims& sizes);
 

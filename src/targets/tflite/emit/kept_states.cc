@@ -121,10 +121,9 @@ void addInitializer(Program& program, Runtime runtime) {
   Emitter e(program, runtime, unsupported, "first_states");
   for (const Resource& resource : program.resources) {
     e.setLoc(resource.name);
-    const Id first =
-        resource.saved
-            ? e.constant(*resource.saved)
-            : e.constant(Tensor::zeros(resource.type.dtype, *resource.type.shape.constant()));
+    const Type& type = resource.type;
+    const Id first = e.constant(resource.saved ? *resource.saved
+                                               : Tensor::zeros(type.dtype, *type.shape.constant()));
     e.addMany(ASSIGN_VARIABLE, {addHandle(e, resource.name), first}, {});
   }
   for (const Signature& signature : program.signatures) {

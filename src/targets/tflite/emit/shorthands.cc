@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <functional>
-#include <limits>
 
 #include "ir/indexing.h"
 #include "ops/interpreter.h"
@@ -38,10 +37,7 @@ Id Emitter::elementwise(Builtin code, Ids inputs, DType dtype) {
   const bool isWide =
       code == ADD ||
       (code == MUL && (runtime_ == Runtime::Micro || std::ranges::all_of(inputs, isTail)));
-  const int mostAxes =
-      isWide                                                                                  ? 6
-      : code == SUB || code == DIV || code == SELECT_V2 || code == MAXIMUM || code == MINIMUM ? 5
-                                                                                              : 4;
+  const int mostAxes = isWide ? 6 : isAmong(code, {SUB, DIV, SELECT_V2, MAXIMUM, MINIMUM}) ? 5 : 4;
   // Past that many axes a kernel only takes inputs of one shape.
   if (result.rank() > mostAxes) {
     const std::optional<Ints> fixed = result.constant();

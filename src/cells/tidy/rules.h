@@ -2,7 +2,7 @@
 
 #include "rewrite/patch.h"
 
-// Rules that take work away from between the cells.
+// The rules of tidyCells() that take work away from in front of the cells and between them.
 
 namespace cellfuse::cells {
 
@@ -14,5 +14,11 @@ Result<Patch> takeLastStepFirst(Node& root);
 
 /// On a cell: a constant scale or offset of each feature of x goes into the weights.
 Result<Patch> foldInputScale(Node& root);
+
+/// Takes an affine map in front of a cell into its input matrix, where that saves work: a product
+/// that the source hoisted out of its loop, or several multiples of one input side by side.
+Result<Patch> absorbInputMap(Node& root);
+/// The same, but the product's operand keeps its scales and offsets.
+Result<Patch> absorbInputProduct(Node& root);
 
 }  // namespace cellfuse::cells
