@@ -86,17 +86,19 @@ def hoist(cellfuse: Path, folder: Path, rounds: int) -> None:
         row(f"Layer-norm LSTM {units} (1, 100, {width})", *times, f"{before / after:.2f}")
 
 
-def scale_up(cellfuse: Path, folder: Path) -> None:
-    table("ONNX source", "Time", "Peak memory")
+def scale_up(cellfuse: Path, older: Path | None, folder: Path) -> None:
+    table("ONNX source", "cellfuse", *(["The older build", "Times as fast"] if older else []))
     folder.mkdir(exist_ok=True)
     source, result = folder / "source.onnx", folder / "result.onnx"
 
     def convert(name: str, reference: Path, *shape: int) -> None:
-        cost = cost_of(cellfuse, "convert", source, "-o", result)
+        programs = [older, cellfuse] if older else [cellfuse]
+        costs = [cost_of(program, "convert", source, "-o", result) for program in programs][::-1]
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
         expected = runner(reference, x)()
         np.testing.assert_allclose(runner(result, x)(), expected, rtol=1e-4, atol=1e-5)
-        row(name, f"{cost.seconds:.2f} s", f"{cost.megabytes:.0f} MB")
+        cells = [f"{cost.seconds:.2f} s, {cost.megabytes:.0f} MB" for cost in costs]
+        row(name, *cells, *(f"{cost.seconds / costs[0].seconds:.1f}" for cost in costs[1:]))
         for file in folder.iterdir():
             file.unlink()
 
@@ -105,8 +107,10 @@ def scale_up(cellfuse: Path, folder: Path) -> None:
         twin = folder / "twin.onnx"
         write_unrolled(steps, source, twin)
         convert(f"LSTM 32, {steps:,} unrolled steps", twin, steps, 1, 32)
-    write_plain(50000, source)
-    convert("50,000 nodes of dense layers", source, 1, 16)
+    write_plain(50000, source, has_products=False)
+    convert("50,000 element-wise nodes", source, 1, 16)
+    write_plain(10000, source, has_products=True)
+    convert("10,000 nodes of dense layers", source, 1, 16)
     for layers in (4, 40, 68):
         write_floor(Model("large", "LSTM", 1024, layers, (1, 2, 1024)), source)
         size = source.with_suffix(".weights").stat().st_size
@@ -117,6 +121,7 @@ def main() -> None:
     parts = ("convert", "run", "hoist", "scale")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cellfuse", type=Path, default="build/bin/cellfuse")
+    parser.add_argument("--older", type=Path, help="another build, to set beside it in scale")
     parser.add_argument("--tf2onnx-python", type=Path, default=".deps/tf2onnx/bin/python")
     parser.add_argument("--folder", type=Path, default="build/bench", help="for models and results")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
@@ -134,7 +139,7 @@ def main() -> None:
     if "hoist" in arguments.parts:
         hoist(arguments.cellfuse, arguments.folder, arguments.rounds)
     if "scale" in arguments.parts:
-        scale_up(arguments.cellfuse, arguments.folder / "scale")
+        scale_up(arguments.cellfuse, arguments.older, arguments.folder / "scale")
 
 
 if __name__ == "__main__":

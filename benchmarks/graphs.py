@@ -93,13 +93,14 @@ def write_unrolled(steps: int, path: Path, twin: Path, units: int = 32) -> None:
     g.save(twin, [steps, 1, units], g.add("Gather", y, g.constant(np.array(-1, np.int64))), 2)
 
 
-def write_plain(nodes: int, path: Path, width: int = 16) -> None:
-    """A chain of dense layers that have nothing to simplify or fuse."""
+def write_plain(nodes: int, path: Path, has_products: bool, width: int = 16) -> None:
+    """A chain that has nothing to simplify or fuse: residual dense layers, or element-wise ones."""
     g = _Graph()
     x = "x"
     while len(g.nodes) < nodes:
-        product = g.add("MatMul", x, g.weights(width, width))
-        x = g.add("Add", x, g.add("Tanh", g.add("Add", product, g.weights(width))))
+        y = g.add("MatMul", x, g.weights(width, width)) if has_products else x
+        y = g.add("Tanh", g.add("Add", y, g.weights(width)))
+        x = g.add("Add", x, y) if has_products else y
     g.save(path, [1, width], x, 2)
 
 

@@ -1,4 +1,4 @@
-"""Prints src/targets/onnx/kernels.inc, from the kernels that the installed ONNX Runtime registers."""
+"""Prints src/targets/onnx/kernels.inc, from the kernels that ONNX Runtime registers here."""
 
 import itertools
 from collections import defaultdict

@@ -3,7 +3,8 @@
     record.py FOLDER [NAME...]      the models of models.py and special.py
     record.py FOLDER --random N     N random models
 
-It needs Python 3.6; docs/internals/readers.md says how to set that up. Each model becomes one .npz file.
+It needs Python 3.6; docs/internals/readers.md says how to set that up.
+Each model becomes one .npz file.
 """
 
 import argparse
