@@ -153,7 +153,7 @@ class Conversion {
     }
     if (!source) return source;
     report_.sourceFormat = source->format;
-    CF_TRY(target_.takeSource(*source));
+    if (graphs_.empty()) CF_TRY(target_.takeSource(*source));
     std::ranges::copy(source->warnings, std::back_inserter(report_.warnings));
     for (const auto& [input, found] : overrides) report_.warnings.push_back(found);
     return source;
