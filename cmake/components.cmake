@@ -2,7 +2,9 @@ add_library(cellfuse_options INTERFACE)
 target_include_directories(cellfuse_options INTERFACE
   "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")
 target_compile_options(cellfuse_options INTERFACE
-  -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${CELLFUSE_WERROR}>:-Werror>)
+  -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${CELLFUSE_WERROR}>:-Werror>
+  # Assertions name their file, and a folder's name in there would keep clones from sharing a cache.
+  "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
 target_link_libraries(cellfuse_options INTERFACE fmt::fmt)
 
 # cellfuse_component(NAME USES library...): the library cellfuse_NAME, made of every source file in

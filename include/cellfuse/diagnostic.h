@@ -65,6 +65,15 @@ enum class Reason {
 
   // A warning.
   LiveDropout,  ///< The result drops values at random, as in training.
+
+  // The conversion fails.
+  Calibration,  ///< The calibration data does not fit the model.
+
+  // A recurrent layer is converted, but not fused.
+  NoFuse,  ///< `noFuse` or an open batch asks for plain operators.
+
+  // A warning.
+  Narrowed,  ///< A port of 64-bit integers has 32 bits in the result.
 };
 
 /// The stable code of a reason, such as "cell-clip".

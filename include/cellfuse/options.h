@@ -35,6 +35,7 @@ enum class Target {
   Tflite,       ///< LiteRT, with its builtin operators only.
   TfliteMicro,  ///< A TFLite file that holds only what TFLite Micro runs.
   OpenVino,     ///< An ONNX file without the forms that OpenVINO computes wrongly or cannot load.
+  C,            ///< A C99 source file and its header, which need no runtime.
 };
 
 /// Whether the result is an ONNX file.
@@ -48,8 +49,8 @@ struct TimeAxisOption {
   int64_t axis = 0;
 };
 
-/// How the result stores its weights.
-enum class Quantization { None, Float16, Int8 };
+/// How the result stores its weights. Int16 has int8 weights and 16-bit activations.
+enum class Quantization { None, Float16, Int8, Int16 };
 
 struct Options {
   /// The tensors at which to cut the graph. Empty: the model's own, if that is unambiguous.
@@ -113,6 +114,14 @@ struct Options {
   std::vector<ValueOption> values;
   /// With `stream`: the axes of time, where the model leaves that in doubt.
   std::vector<TimeAxisOption> timeAxes;
+
+  /// For TFLite with `quantize`: an .npz or .npy file of sample inputs. The result then computes
+  /// with integers throughout.
+  std::string calibration;
+  /// With `calibration`: the inputs and outputs are integers too.
+  bool integerIo = false;
+  /// For TFLite: writes cells without fused operators or variable tensors.
+  bool noFuse = false;
 };
 
 }  // namespace cellfuse

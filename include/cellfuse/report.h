@@ -68,6 +68,8 @@ struct StreamOutput {
   /// The steps that the stream gives before the source's first. Without time: the chunks after
   /// which there is no answer yet.
   int64_t delay = 0;
+  /// The sequences that lie one after the other along `axis`, as B do in an output [B*T,F].
+  Size rows = int64_t{1};
 };
 
 /// How a stream is fed.
@@ -112,6 +114,8 @@ struct Report {
   std::optional<ModelCheck> check;
   /// Nothing unless the result is a stream whose calls may be cut at any chunk.
   std::optional<StreamInfo> stream;
+  /// Empty unless the result is source code.
+  std::string headerPath;
 };
 
 /// The report in the JSON format of docs/report.md.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cctype>
 #include <deque>
 
 #include <filesystem>
@@ -14,6 +13,7 @@
 #include "convert/pipeline.h"
 #include "convert/time_sizes.h"
 #include "files/atomic_file.h"
+#include "files/source_code.h"
 #include "ir/size_names.h"
 #include "ir/text/print.h"
 #include "ir/walk.h"
@@ -118,9 +118,7 @@ class StageObserver {
 };
 
 Result<Target> targetOf(const std::string* outputPath, const Options& options) {
-  std::string extension = outputPath ? std::filesystem::path(*outputPath).extension().string() : "";
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char c) { return std::tolower(c); });
+  const std::string extension = outputPath ? extensionOf(*outputPath) : "";
   const bool saysTflite = extension == ".tflite";
   const Target target = options.target.value_or(saysTflite ? Target::Tflite : Target::Onnx);
   if (writesOnnx(target) ? saysTflite : extension == ".onnx")
@@ -279,8 +277,9 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
     CF_ASSIGN(plan, planOutput({report.sourcePath, options.weights}, *outputPath, report.target));
   }
   CF_TRY(Conversion(options, *target, illustrator, report)
-             .run({outputPath, plan.dataPath}, plan.isInPlace, read));
+             .run({outputPath, plan.dataPath, plan.headerPath}, plan.isInPlace, read));
   if (outputPath) report.resultPath = *outputPath;
+  report.headerPath = plan.headerPath;
   return ok();
 }
 

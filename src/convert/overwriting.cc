@@ -5,6 +5,7 @@
 
 #include "convert/find_model.h"
 #include "files/atomic_file.h"
+#include "files/source_code.h"
 #include "read/onnx/reader.h"
 #include "read/tflite/reader.h"
 
@@ -48,6 +49,11 @@ bool isInPlace(const std::string& modelPath, const std::string& outputPath, Targ
   return writesOnnx(target) ? !isTflite && looksLikeOnnx(file->view) : isTflite;
 }
 
+/// NAME.h for NAME.c, NAME.cc or NAME.cpp.
+std::string headerPathOf(const std::string& outputPath) {
+  return namesSourceCode(outputPath) ? fs::path(outputPath).replace_extension(".h").string() : "";
+}
+
 /// The first of PATH.SUFFIX, PATH.1.SUFFIX, ... that names nothing.
 std::string unusedPath(const std::string& path, std::string_view suffix) {
   std::string unused = fmt::format("{}.{}", path, suffix);
@@ -70,8 +76,9 @@ Status checkReportPath(const std::string& reportPath, const SourcePaths& source,
                        const std::string& outputPath) {
   const std::string report = AtomicFile::destinationOf(reportPath);
   if (report == "/dev/null") return ok();
-  for (const std::string& other : {source.model, outputPath, outputPath + ".data",
-                                   unusedPath(outputPath, "data"), unusedPath(outputPath, "orig")})
+  for (const std::string& other :
+       {source.model, outputPath, outputPath + ".data", unusedPath(outputPath, "data"),
+        unusedPath(outputPath, "orig"), headerPathOf(outputPath)})
     if (report == AtomicFile::destinationOf(other))
       return refuse(Reason::Usage, {}, "--report would overwrite the model or the result");
   return checkSparesModel(source, reportPath, "--report");
@@ -79,8 +86,10 @@ Status checkReportPath(const std::string& reportPath, const SourcePaths& source,
 
 Result<OutputPlan> planOutput(const SourcePaths& source, const std::string& outputPath,
                               Target target) {
-  OutputPlan plan{isInPlace(source.model, outputPath, target), outputPath + ".data"};
+  OutputPlan plan{isInPlace(source.model, outputPath, target), outputPath + ".data",
+                  headerPathOf(outputPath)};
   if (!plan.isInPlace) CF_TRY(checkSparesModel(source, outputPath, "the result"));
+  CF_TRY(checkSparesModel(source, plan.headerPath, "the result's header"));
   if (plan.isInPlace || belongsTo(source, plan.dataPath))
     plan.dataPath = unusedPath(outputPath, "data");
   return plan;

@@ -30,6 +30,8 @@ struct OutputPlan {
   bool isInPlace = false;
   /// For the weights of a result that needs a second file.
   std::string dataPath;
+  /// For the header of a result that is source code. Empty for any other.
+  std::string headerPath;
 };
 
 /// Refuses any other output that is one of the model's files.

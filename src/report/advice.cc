@@ -133,6 +133,12 @@ std::string_view adviceFor(Reason reason, Target target) {
     case Reason::LiveDropout:
       return "Switch it off with `--set`, if an input controls it, or export the model again "
              "without its dropout.";
+    case Reason::Calibration:
+      return "Give an array of samples for each input, under the input's name.";
+    case Reason::NoFuse:
+      return "Leave `--no-fuse` out, and give the batch a number with `--shape`.";
+    case Reason::Narrowed:
+      return "Feed and read these ports as 32-bit integers.";
     case Reason::NotQuantized:
       return "Of the recurrent layers, only a fused LSTM can be int8. One that stays in float "
              "loses no accuracy.";

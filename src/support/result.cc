@@ -46,6 +46,9 @@ std::string_view codeOf(Reason reason) {
     case Reason::Slower:              return "slower";
     case Reason::Stopped:             return "stopped";
     case Reason::LiveDropout:         return "live-dropout";
+    case Reason::Calibration:         return "calibration";
+    case Reason::NoFuse:              return "no-fuse";
+    case Reason::Narrowed:            return "narrowed";
   }
   // clang-format on
   return "internal";

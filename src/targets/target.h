@@ -49,6 +49,8 @@ struct Destination {
   const std::string* path;
   /// For weights that do not fit the model's own file.
   std::string dataPath;
+  /// For the header of a result that is source code. Empty for any other.
+  std::string headerPath;
 };
 
 /// All that the pipeline knows about what the result is for.
