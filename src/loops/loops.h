@@ -26,6 +26,12 @@ bool batchCalls(Graph& graph);
 /// Replaces each Scan over one step by that step. Returns whether anything changed.
 bool inlineSingleSteps(Graph& graph);
 
+/// Replaces every Scan by its steps. Refuses one whose length is not fixed.
+Status unrollScans(Graph& graph);
+
+/// Whether the graph has Scans, and all of them together unroll into a few thousand nodes.
+bool hasOnlyShortScans(const Graph& graph);
+
 /// Why a Loop that raiseLoops() left is not a Scan.
 Diagnostic explainLoop(const Node& loop);
 

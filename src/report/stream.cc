@@ -4,15 +4,9 @@
 
 #include <algorithm>
 
+#include "report/phrases.h"
+
 namespace cellfuse::report {
-namespace {
-
-std::string several(int64_t count, std::string_view thing) {
-  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
-}
-
-}  // namespace
-
 std::string howStreamIsFed(const Report& report) {
   const StreamInfo stream = report.stream.value_or(StreamInfo());
   std::string axes;
@@ -22,23 +16,23 @@ std::string howStreamIsFed(const Report& report) {
     const auto port = std::ranges::find(report.inputs, input.name, &TensorInfo::name);
     if (port == report.inputs.end() || !port->shape) continue;
     if (const auto* length = std::get_if<int64_t>(&port->shape->at(input.axis)))
-      calls = several(*length, "step");
+      calls = counted(*length, "step");
   }
   return fmt::format("time is {}; a chunk is {}, and a call takes {}", axes,
-                     several(stream.chunk, "step"), calls);
+                     counted(stream.chunk, "step"), calls);
 }
 
 std::string whatStreamGives(const StreamInfo& stream, const StreamOutput& output) {
   if (!output.axis)
     return "the answer for the input so far" +
-           (stream.unusedSteps == 0 ? "" : " but its last " + several(stream.unusedSteps, "step")) +
+           (stream.unusedSteps == 0 ? "" : " but its last " + counted(stream.unusedSteps, "step")) +
            (output.delay == 0 ? ""
-                              : fmt::format(", from {} on", several(output.delay + 1, "chunk")));
+                              : fmt::format(", from {} on", counted(output.delay + 1, "chunk")));
   return fmt::format(
-      "{} for each chunk on axis {}, {}", several(output.stepsPerChunk, "step"), *output.axis,
+      "{} for each chunk on axis {}, {}", counted(output.stepsPerChunk, "step"), *output.axis,
       output.delay == 0
           ? "with no delay"
-          : fmt::format("with a delay of {}, which you drop", several(output.delay, "step")));
+          : fmt::format("with a delay of {}, which you drop", counted(output.delay, "step")));
 }
 
 }  // namespace cellfuse::report

@@ -2,78 +2,17 @@
 
 #include <algorithm>
 
-#include "ir/indexing.h"
 #include "ir/walk.h"
 #include "ops/infer/infer.h"
 #include "ops/query.h"
-#include "passes/simplify.h"
 #include "rewrite/loop_rebuilder.h"
 
 namespace cellfuse::tflite_writer {
 namespace {
 
-constexpr int64_t kMostUnrolledNodes = 1'000'000;
-// They add about 300 KB to a file.
-constexpr int64_t kMostShortNodes = 4096;
-
 void applyPatch(Patch patch) {
   const Status applied = std::move(patch).apply();
   CF_ASSERT(applied);
-}
-
-// One Split takes less time than a Slice for each step.
-Values stepsOf(Builder& b, Value* sequence, int count) {
-  Values steps;
-  const Dim rows = sequence->shape()[1];
-  if (count > 1 && sequence->dtype() == DType::F32 && sequence->shape().constant() &&
-      sequence->rank() > 1 && !sequence->shape().elementCount().is(0))
-    return b.addMany(Op::Split, {b.mergeAxes(sequence, 0), b.ints(Ints(count, rows.value()))},
-                     count, {{"axis", 0}});
-  for (int t = 0; t < count; ++t) steps.push_back(b.pick(sequence, 0, t));
-  return steps;
-}
-
-Value* stacked(Builder& b, Values steps) {
-  const Ints sizes = steps.front()->shape().constant().value_or(Ints());
-  const auto isAlike = [&](const Value* step) { return step->shape().constant() == sizes; };
-  if (!sizes.empty() && !contains(sizes, 0) && std::ranges::all_of(steps, isAlike))
-    return b.splitAxis(b.concat(steps, 0), 0, std::ssize(steps), sizes[0]);
-  for (Value*& step : steps) step = b.unsqueeze(step, {0});
-  return b.concat(steps, 0);
-}
-
-Status unroll(Node& node, int64_t& budget) {
-  const ScanView scan(node);
-  const Dim length = scan.inputs.front().sequence->shape()[0];
-  if (!length.isConstant() || length.is(0))
-    return refuse(Reason::UnsupportedFeature, node.loc(), "--unroll needs a fixed number of steps")
-        .advise("give the length with --shape");
-  budget -= std::min(length.value(), kMostUnrolledNodes + 1) * (std::ssize(scan.body.nodes()) + 1);
-  if (budget < 0)
-    return refuse(Reason::Limit, node.loc(), "--unroll would write more than {} operators",
-                  kMostUnrolledNodes);
-  Patch patch(node);
-  const size_t stateCount = scan.states.size();
-  Values results(node.operands().begin(), node.operands().begin() + std::ssize(scan.states));
-  std::vector<Values> steps(scan.outputs.size());
-  std::vector<Values> given;
-  for (const Stacked& input : scan.inputs) {
-    const bool isAsLong = input.sequence->shape()[0] == length;
-    given.push_back(stepsOf(
-        patch, isAsLong ? input.sequence : patch.slice(input.sequence, 0, 0, length.value()),
-        static_cast<int>(length.value())));
-  }
-  for (int64_t t = 0; t < length.value(); ++t) {
-    ValueMap map;
-    for (size_t i = 0; i < stateCount; ++i) map.set(scan.states[i].argument, results[i]);
-    for (size_t i = 0; i < given.size(); ++i) map.set(scan.inputs[i].element, given[i][t]);
-    results = patch.inlineRegion(scan.body, map);
-    for (size_t i = 0; i < steps.size(); ++i) steps[i].push_back(results[stateCount + i]);
-  }
-  for (size_t i = 0; i < steps.size(); ++i) results[stateCount + i] = stacked(patch, steps[i]);
-  patch.replaceResults(node, results);
-  applyPatch(std::move(patch));
-  return ok();
 }
 
 // The shape of `element` as the loop's own inputs show it before the first step; null if they
@@ -180,30 +119,6 @@ void lowerLoop(Node& node) {
 }
 
 }  // namespace
-
-Status unrollScans(Graph& graph) {
-  Status status = ok();
-  int64_t budget = kMostUnrolledNodes;
-  walk(graph.body(), [&](Node& node) {
-    if (status && node.is(Op::Scan)) status = unroll(node, budget);
-  });
-  if (status) simplify(graph);
-  return status;
-}
-
-bool hasOnlyShortScans(const Graph& graph) {
-  int64_t nodes = 0;
-  walk(graph.body(), [&](const Node& node) {
-    if (!node.is(Op::Scan)) return;
-    const ScanView scan(node);
-    const Dim length = scan.inputs.front().sequence->shape()[0];
-    const bool isPlain = length.isConstant() && !length.is(0) && node.parent() == &graph.body();
-    nodes += isPlain
-                 ? std::min(length.value(), kMostShortNodes) * (std::ssize(scan.body.nodes()) + 1)
-                 : kMostShortNodes;
-  });
-  return nodes > 0 && nodes < kMostShortNodes;
-}
 
 void lowerLoops(Graph& graph) {
   walk(graph.body(), [](Node& node) {

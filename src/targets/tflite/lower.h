@@ -6,12 +6,6 @@
 
 namespace cellfuse::tflite_writer {
 
-/// Replaces every Scan by its steps. Refuses one whose length is not fixed.
-Status unrollScans(Graph& graph);
-
-/// Whether the graph has Scans, and all of them together unroll into a few thousand nodes.
-bool hasOnlyShortScans(const Graph& graph);
-
 /// Turns Scans and Loops into Loops that have states only, as WHILE has.
 void lowerLoops(Graph& graph);
 
