@@ -215,9 +215,9 @@ class Conversion {
     if (const auto dropout = findLiveDropout(graph)) report_.warnings.push_back(*dropout);
     std::ranges::copy(pipeline.layers, std::back_inserter(report_.layers));
     report_.isStream = options_.stream;
-    CF_TRY(reportStates(graph, pipeline.interface,
-                        /*asPorts=*/!target_.abilities.keepsStateInside || options_.stream,
-                        report_));
+    const bool keepsStates =
+        options_.stream ? target_.abilities.keepsStreamsInside : target_.abilities.keepsStateInside;
+    CF_TRY(reportStates(graph, pipeline.interface, /*asPorts=*/!keepsStates, report_));
     if (!isFirst) return ok();
     illustrator_.seeResult(graph, report_.layers);
     reportInterface(graph, pipeline.interface, report_);
@@ -351,6 +351,11 @@ Report runAndBlame(const std::string& modelPath, const std::string* outputPath,
 }
 
 }  // namespace
+
+Result<std::unique_ptr<targets::Target>> targets::makeTarget(const Options& options,
+                                                             Report& report) {
+  return (writesOnnx(report.target) ? onnxTarget : tfliteTarget)(options, report);
+}
 
 Report convert(const std::string& modelPath, const std::string& outputPath,
                const Options& options) {

@@ -22,6 +22,8 @@ struct Abilities {
   Scatter scatter = Scatter::Overwrite;
   /// State that lasts between calls lies inside the result, and needs no ports.
   bool keepsStateInside = false;
+  /// So does the state of a stream.
+  bool keepsStreamsInside = false;
   /// One file holds several signatures.
   bool hasSignatures = false;
   /// Users edit the batch size of a result afterwards.
@@ -90,10 +92,10 @@ class Target {
 // `report`.
 Result<std::unique_ptr<Target>> onnxTarget(const Options& options, Report& report);
 Result<std::unique_ptr<Target>> tfliteTarget(const Options& options, Report& report);
+Result<std::unique_ptr<Target>> cTarget(const Options& options, Report& report);
 
-inline Result<std::unique_ptr<Target>> makeTarget(const Options& options, Report& report) {
-  return (writesOnnx(report.target) ? onnxTarget : tfliteTarget)(options, report);
-}
+/// The one that `report` names. The library `convert` has it, since it alone may use all targets.
+Result<std::unique_ptr<Target>> makeTarget(const Options& options, Report& report);
 
 /// The pass of a function that lowers the graph, or refuses.
 inline Pass refusingPass(std::string_view name, const std::function<Status(Graph&)>& function) {

@@ -33,29 +33,6 @@ void addNamesakes(std::map<std::string, int64_t>& batches, const std::set<std::s
 
 }  // namespace
 
-void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings) {
-  Strings names;
-  for (int i = static_cast<int>(ownPortCount(graph.inputs)); i-- > 0;) {
-    Port& port = graph.inputs[i];
-    if (std::ranges::count(options.inputs, port.name) > 0 ||
-        std::ranges::count(options.shapes, port.name, &ShapeOption::input) > 0)
-      port.defaultValue.reset();
-    if (!port.defaultValue) continue;
-    names.push_back(port.name);
-    graph.body().argument(i)->replaceAllUsesWith(graph.constant(*port.defaultValue));
-    graph.body().eraseArgument(i);
-    graph.inputs.erase(graph.inputs.begin() + i);
-  }
-  if (names.empty()) return;
-  const std::string subject =
-      names.size() == 1 ? "this one becomes a constant"
-                        : fmt::format("this one and {} more become constants", names.size() - 1);
-  warnings.push_back(
-      warning(Reason::UnsupportedFeature, names.back(),
-              "TFLite has no inputs with a default, so {}", subject)
-          .advise("one that --inputs or --shape names stays an input, and must be fed"));
-}
-
 bool fixBatch(Graph& graph, bool isForMicro, bool keepsStatesInside,
               std::vector<Diagnostic>& warnings) {
   std::map<std::string, int64_t> batches;

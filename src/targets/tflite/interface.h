@@ -9,10 +9,6 @@
 
 namespace cellfuse::tflite_writer {
 
-/// TFLite has no inputs that callers may leave out. Those that `options` names must be fed, and the
-/// others become constants.
-void dropDefaults(Graph& graph, const Options& options, std::vector<Diagnostic>& warnings);
-
 /// Fixes the inputs' batch if a cell can only be fused so, or with `isForMicro`: at the size that
 /// the cell's x has, or else at 1. Variables need it fixed too, so `keepsStatesInside` does the
 /// same for the kept states. Returns whether anything changed.

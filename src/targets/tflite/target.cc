@@ -5,6 +5,7 @@
 #include "ops/infer/infer.h"
 #include "ops/infer/validate.h"
 #include "targets/lower/cells.h"
+#include "targets/lower/defaults.h"
 #include "targets/lower/expansions.h"
 #include "targets/lower/lower.h"
 #include "targets/lower/quantized_lstms.h"
@@ -88,18 +89,19 @@ class Tflite : public Target {
     switch (phase) {
       case Phase::Interface:
         // TFLite computes float16 in float32. Doing so from the start lets such cells fuse.
-        return {
-            loweringPass("drop-defaults",
-                         [this](Graph& graph) { dropDefaults(graph, options_, report_.warnings); }),
-            refusingPass("dequantize-lstms",
-                         [this](Graph& graph) {
-                           return lowering::QuantizedLstms().dequantize(graph, options_,
-                                                                        report_.warnings);
-                         }),
-            loweringPass("widen-half-precision", [](Graph& graph) {
-              lowering::widenHalfPrecision(graph);
-              inferGraph(graph);
-            })};
+        return {loweringPass("drop-defaults",
+                             [this](Graph& graph) {
+                               lowering::dropDefaults(graph, "TFLite", options_, report_.warnings);
+                             }),
+                refusingPass("dequantize-lstms",
+                             [this](Graph& graph) {
+                               return lowering::QuantizedLstms().dequantize(graph, options_,
+                                                                            report_.warnings);
+                             }),
+                loweringPass("widen-half-precision", [](Graph& graph) {
+                  lowering::widenHalfPrecision(graph);
+                  inferGraph(graph);
+                })};
       case Phase::Simplify:
         return {{"spell-out-onnx-cells", spellOutOnnxCells}};
       case Phase::FixSizes:

@@ -5,8 +5,8 @@
 #include "ir/walk.h"
 #include "ops/infer/infer.h"
 #include "ops/traits.h"
+#include "targets/lower/obstacles.h"
 #include "targets/tflite/emit/kept_states.h"
-#include "targets/tflite/emit/obstacles.h"
 
 namespace cellfuse::tflite_writer {
 namespace {
@@ -46,7 +46,8 @@ Status emitGraph(const Graph& graph, Program& program, Runtime runtime) {
   }
   KeptStates states(e, graph, program);
   e.emit(graph.body().nodes());
-  if (!unsupported.empty()) return refuseNodes(graph, unsupported);
+  if (!unsupported.empty())
+    return lowering::refuseNodes(graph, unsupported, "TFLite's builtin operators");
   for (size_t i = 0; i < ownPortCount(graph.outputs); ++i)
     e.slot(e.addOutput(e(graph.body().results()[i]))).name = graph.outputs[i].name;
   states.assign();

@@ -1,4 +1,4 @@
-#include "targets/tflite/emit/obstacles.h"
+#include "targets/lower/obstacles.h"
 
 #include <algorithm>
 #include <set>
@@ -11,7 +11,7 @@
 
 // An obstacle is a clause that follows "cannot express this Resize: ".
 
-namespace cellfuse::tflite_writer {
+namespace cellfuse::lowering {
 namespace {
 
 struct Obstacle {
@@ -100,7 +100,7 @@ Obstacle obstacleInFourier(const Node& node) {
     return {"its length is not fixed", true};
   if (Obstacle type = needsFloat32(node); !type.clause.empty()) return type;
   return {
-      fmt::format("RFFT2D cannot do it, and a matrix for {} points is too large", length.value())};
+      fmt::format("the FFT cannot do it, and a matrix for {} points is too large", length.value())};
 }
 
 Obstacle obstacleInQuantizing(const Node& node) {
@@ -124,7 +124,7 @@ Obstacle obstacleInSettings(const Node& node) {
     case DequantizeLinear: case QuantizeLinear: return obstacleInQuantizing(node);
     case ConvInteger: case MatMulInteger:
       return {"its sums have too many terms, or an open number of them, to be exact in f32", true};
-    case GRU: case LSTM: case RNN: return {lowering::obstacleToLoop(node)};
+    case GRU: case LSTM: case RNN: return {obstacleToLoop(node)};
     case BatchNormalization: return {"it is in training mode"};
     case LRN: return {"it needs 4 axes and an odd size"};
     case Gemm: return {"it scales integers"};
@@ -163,12 +163,13 @@ std::string spokenNameOf(const Node& node) {
 
 }  // namespace
 
-Refusal refuseNodes(const Graph& graph, const std::vector<const Node*>& unsupported) {
+Refusal refuseNodes(const Graph& graph, const std::vector<const Node*>& unsupported,
+                    std::string_view means) {
   const Node& first = *unsupported.front();
   const Obstacle obstacle = obstacleIn(first);
-  Refusal refusal = refuse(Reason::UnsupportedOperator, first.loc(),
-                           "TFLite's builtin operators cannot express this {}: {}",
-                           spokenNameOf(first), obstacle.clause);
+  Refusal refusal =
+      refuse(Reason::UnsupportedOperator, first.loc(), "{} cannot express this {}: {}", means,
+             spokenNameOf(first), obstacle.clause);
   std::set<std::string> seen{spokenNameOf(first)};
   const auto lacksRank = [](const Value* operand) { return operand && operand->rank() < 0; };
   for (const Node* node : unsupported)
@@ -185,4 +186,4 @@ Refusal refuseNodes(const Graph& graph, const std::vector<const Node*>& unsuppor
       "write an .onnx file instead, or cut the graph with --inputs and --outputs");
 }
 
-}  // namespace cellfuse::tflite_writer
+}  // namespace cellfuse::lowering
