@@ -56,6 +56,8 @@ struct Layer {
   bool isRecurrent = true;
   /// One for each direction, the forward one first; none if it was not recognised.
   std::vector<CellInfo> cells;
+  /// It is fused, and the runtime takes less time for what Options::noFuse writes.
+  bool isFasterUnfused = false;
 };
 
 }  // namespace cellfuse

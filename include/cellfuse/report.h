@@ -22,7 +22,7 @@ struct TensorInfo {
   bool hasDefault = false;                 ///< Callers may leave this input out.
 };
 
-/// A layer whose weights an ONNX result holds as int8.
+/// A layer whose weights the result holds as int8.
 struct QuantizedLayer {
   std::string name;        ///< In the source.
   std::string kind;        ///< "LSTM", "product" or "embedding".
@@ -43,6 +43,8 @@ struct StateInfo {
   std::vector<Size> shape;
   /// It is a fused TFLite operator's, which keeps state also for a layer that had none in Keras.
   bool mayBeUnintended = false;
+  /// It is inside the result, where resetting the interpreter's variables does not reach it.
+  bool outlastsReset = false;
 };
 
 /// How the whole result compares with its source, on generated inputs.
@@ -116,6 +118,9 @@ struct Report {
   std::optional<StreamInfo> stream;
   /// Empty unless the result is source code.
   std::string headerPath;
+  /// What quantising costs the whole model: the largest difference at an output, as a share of that
+  /// output's largest value. Nothing if no layer is quantised, or the model could not be run.
+  std::optional<double> quantizationError;
 };
 
 /// The report in the JSON format of docs/report.md.

@@ -101,6 +101,7 @@ void bindOptions(nb::module_& module) {
       .def_rw("stop_after", &Options::stopAfter)
       .def_rw("target", &Options::target)
       .def_rw("quantize", &Options::quantize)
+      .def_rw("no_fuse", &Options::noFuse)
       .def_rw("unroll", &Options::unroll)
       .def_rw("strict", &Options::strict)
       .def_rw("reset_state", &Options::resetState)

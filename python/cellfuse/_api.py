@@ -40,6 +40,7 @@ def convert(model: Model, output: StrPath | None = None, **options: Unpack[Optio
         opset: 13 or later. By default 17, or an ONNX source's own, raised only as needed.
         target: "onnx", "openvino", "tflite" or "tflite-micro", where the name does not say.
         quantize: "float16" (TFLite only) or "int8", to store the weights in fewer bits.
+        no_fuse: For TFLite, write cells without fused operators or variable tensors.
         unroll: For TFLite, write the steps of a layer that is not fused rather than a loop.
         reset_state: Start each call from the saved state, where the source keeps state.
         drop_cell_clip: Leave out the clip on an LSTM's cell state, so that it fuses.

@@ -33,6 +33,7 @@ class Options:
     stop_after: int | None
     target: Target | None
     quantize: Quantization
+    no_fuse: bool
     unroll: bool
     strict: bool
     reset_state: bool

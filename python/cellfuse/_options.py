@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     opset: int | None
     target: Literal["onnx", "openvino", "tflite", "tflite-micro"] | None
     quantize: Literal["float16", "int8"] | None
+    no_fuse: bool | None
     unroll: bool | None
     strict: bool | None
     reset_state: bool | None
@@ -239,6 +240,7 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "opset": _integer,
     "target": _one_of(_TARGETS),
     "quantize": _one_of(_QUANTIZATIONS),
+    "no_fuse": _flag,
     "unroll": _flag,
     "strict": _flag,
     "reset_state": _flag,

@@ -47,6 +47,8 @@ class StateInfo:
     """The ports that pass it on; None if the model keeps it inside."""
     dtype: str
     shape: tuple[int | str | None, ...]
+    outlasts_reset: bool = False
+    """Resetting the interpreter's variables does not reach it."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,13 @@ class Layer:
     """The largest difference that the numeric check saw."""
     refusal: Diagnostic | None
     """Why it is not fused."""
+    faster_unfused: bool = False
+    """It is fused, and LiteRT takes less time for it with `no_fuse`."""
 
 
 @dataclass(frozen=True)
 class QuantizedLayer:
-    """A layer whose weights an ONNX result holds as int8."""
+    """A layer whose weights the result holds as int8."""
 
     name: str
     kind: str
@@ -136,6 +140,8 @@ class Report:
     states: tuple[StateInfo, ...]
     layers: tuple[Layer, ...]
     quantized: tuple[QuantizedLayer, ...]
+    quantization_error: float | None
+    """What quantising changes at most in an output, as a share of its largest value."""
     warnings: tuple[Diagnostic, ...]
     error: Diagnostic | None
     check: ModelCheck | None
@@ -203,6 +209,7 @@ def report_of(outcome: Outcome) -> Report:
         states=records(StateInfo, "states"),
         layers=records(Layer, "layers"),
         quantized=records(QuantizedLayer, "quantized"),
+        quantization_error=content["quantization_error"],
         warnings=records(Diagnostic, "warnings"),
         error=_record(Diagnostic, content["error"]),
         check=_record(ModelCheck, content["check"]),

@@ -103,6 +103,8 @@ void addResultOptions(CLI::App& app, Arguments& arguments) {
                "Take the input in chunks, and pass the state in and out");
   addRepeatable(app, "--time-axis", arguments.timeAxes, "NAME=N",
                 "For --stream: an input's axis of time. Repeatable");
+  app.add_flag("--no-fuse", options.noFuse,
+               "For TFLite: write cells without fused operators or variable tensors");
   app.add_flag("--unroll", options.unroll, "For TFLite: write steps rather than a loop");
   app.add_flag("--assume-right-padded", options.assumeRightPadded,
                "Promise that masked steps only come last");

@@ -136,7 +136,7 @@ std::string_view adviceFor(Reason reason, Target target) {
     case Reason::Calibration:
       return "Give an array of samples for each input, under the input's name.";
     case Reason::NoFuse:
-      return "Leave `--no-fuse` out, and give the batch a number with `--shape`.";
+      return "To have it fused, leave `--no-fuse` out, and give the batch a number in `--shape`.";
     case Reason::Narrowed:
       return "Feed and read these ports as 32-bit integers.";
     case Reason::NotQuantized:

@@ -118,6 +118,7 @@ Markup factsOf(const Report& report, const Layer& layer) {
 }
 
 Markup refusalOf(const Report& report, const Layer& layer) {
+  if (layer.isFasterUnfused) return Markup::of(R"(<p class="cf-soft">{}.</p>)", kFasterUnfused);
   if (!layer.refusal) return {};
   const std::string_view fate = fateOf(layer, report.isUnrolled);
   if (!layer.isRecurrent)

@@ -126,6 +126,11 @@ Markup quantizedIn(const Report& report) {
                        nameOf(layer.name), layer.kind, grouped(layer.floatBytes),
                        grouped(layer.bytes), 100 * layer.error);
   if (rows.empty()) return {};
+  if (report.quantizationError)
+    rows +=
+        Markup::of(R"(<tr><td colspan="3">The whole model</td><td class="cf-tight">{:.2f}%</td>)"
+                   "</tr>\n",
+                   100 * *report.quantizationError);
   return Markup::of(
       R"(<h2>Stored as int8</h2><table class="cf-table"><tr><th>Layer</th>)"
       "<th>Kind</th><th>Bytes</th><th>Error</th></tr>\n{}</table><p class=\"cf-foot\">"

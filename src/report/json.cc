@@ -42,7 +42,8 @@ Json jsonOf(const Layer& layer) {
           {"features", layer.features},
           {"error", layer.error ? Json(*layer.error) : Json()},
           {"refusal", layer.refusal ? jsonOf(*layer.refusal) : Json()},
-          {"recurrent", layer.isRecurrent}};
+          {"recurrent", layer.isRecurrent},
+          {"faster_unfused", layer.isFasterUnfused}};
 }
 
 Json jsonOf(const QuantizedLayer& layer) {
@@ -86,11 +87,9 @@ Json jsonOf(const ModelCheck& check) {
 }
 
 Json jsonOf(const StateInfo& state) {
-  return {{"layer", state.layer},
-          {"input", orNull(state.input)},
-          {"output", orNull(state.output)},
-          {"dtype", state.dtype},
-          {"shape", listOf(state.shape)}};
+  return {{"layer", state.layer},           {"input", orNull(state.input)},
+          {"output", orNull(state.output)}, {"dtype", state.dtype},
+          {"shape", listOf(state.shape)},   {"outlasts_reset", state.outlastsReset}};
 }
 
 Json jsonOf(const StreamInfo& stream) {
@@ -124,6 +123,7 @@ std::string toJson(const Report& report) {
       {"stream", report.stream ? jsonOf(*report.stream) : Json()},
       {"layers", listOf(report.layers)},
       {"quantized", listOf(report.quantized)},
+      {"quantization_error", report.quantizationError ? Json(*report.quantizationError) : Json()},
       {"check", report.check ? jsonOf(*report.check) : Json()},
       {"warnings", listOf(report.warnings)},
       {"error", report.error ? jsonOf(*report.error) : Json()}};

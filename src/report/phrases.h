@@ -14,6 +14,9 @@ namespace cellfuse::report {
 constexpr size_t kLongestName = 300;
 constexpr size_t kLongestLine = 4000;
 
+constexpr std::string_view kFasterUnfused =
+    "LiteRT runs a layer of this size faster with --no-fuse";
+
 /// `text` with "…" for as much of its middle as makes it `most` characters long.
 std::string shortened(std::string_view text, size_t most);
 

@@ -38,6 +38,9 @@ std::string_view howStateIsKept(const Report& report) {
   if (!report.states.front().input.empty())
     return "kept between calls: feed zeros to each state_in_N at first, and then the last call's "
            "state_out_N";
+  if (std::ranges::any_of(report.states, &StateInfo::outlastsReset))
+    return "kept between calls, inside the model; no reset reaches it, so to start again, load the "
+           "model anew";
   if (resizingHidesReset(report))
     return "kept between calls, inside the model; resetting the interpreter's variables starts "
            "again, but to start again at another size, make a new interpreter";

@@ -42,6 +42,8 @@ class Printer {
     for (const QuantizedLayer& layer : report_.quantized)
       text += fmt::format("int8    {}: {}, {} -> {} bytes, error {:.1e}\n", name(layer.name),
                           layer.kind, layer.floatBytes, layer.bytes, layer.error);
+    if (report_.quantizationError)
+      text += fmt::format("int8    the whole model: error {:.1e}\n", *report_.quantizationError);
     if (report_.check) text += "check   " + prose(checkOf(*report_.check)) + "\n";
     return report_.error ? text : text + outcome();
   }
@@ -101,6 +103,8 @@ class Printer {
             : formNamed(layer.form) == CellForm::Step   ? "; from a single step"
                                                         : "; from unrolled steps";
     if (layer.error) text += fmt::format(", error {:.1e}", *layer.error);
+    if (layer.isFasterUnfused)
+      text += fmt::format("\n  {} {}", paint("note:", kCyan), kFasterUnfused);
     return text + "\n";
   }
 

@@ -76,6 +76,8 @@ class Target {
   virtual Status accept(const Node& cell) const = 0;
   /// The same for one of ONNX's LSTM, GRU and RNN that could not be read as a cell.
   virtual Status acceptOperator(const Node& /*node*/) const { return ok(); }
+  /// Whether an accepted cell would take less time as a loop.
+  virtual bool isFasterAsLoop(const Node& /*cell*/) const { return false; }
   /// Whether one bidirectional layer can compute both cells.
   virtual bool canPair(const Cell& forward, const Cell& backward) const = 0;
   /// Emits an accepted cell, or a forward and a backward one. Returns the results of each.

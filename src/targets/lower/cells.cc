@@ -74,6 +74,7 @@ Layer legalize(const std::vector<Node*>& nodes, const targets::Target& target) {
   Layer layer = describe(nodes);
   Patch patch(*nodes.front());
   const Status accepted = target.accept(*nodes.front());
+  layer.isFasterUnfused = accepted && target.isFasterAsLoop(*nodes.front());
   if (!accepted) {
     layer.direction.clear();
     layer.refusal = accepted.error();

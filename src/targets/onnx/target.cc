@@ -122,8 +122,9 @@ class Onnx : public Target {
 }  // namespace
 
 Result<std::unique_ptr<Target>> onnxTarget(const Options& options, Report& report) {
-  if (options.unroll)
-    return refuse(Reason::Usage, {}, "--unroll concerns TFLite, and the result is ONNX");
+  if (options.unroll || options.noFuse)
+    return refuse(Reason::Usage, {}, "{} concerns TFLite, and the result is ONNX",
+                  options.unroll ? "--unroll" : "--no-fuse");
   if (options.quantize == Quantization::Float16)
     return refuse(Reason::Usage, {}, "--quantize float16 concerns TFLite, and the result is ONNX");
   CF_TRY(checkOpset(options.opset));

@@ -162,6 +162,24 @@ Status acceptCell(const Node& node, bool isForMicro) {
   return ok();
 }
 
+// The fused kernels read all weights for each row at each step. A loop multiplies its input once,
+// and reads the recurrent weights once for all rows. Times are for one step, in multiplications of
+// the fused LSTM, and fit the second table of benchmarks/tflite.py.
+bool isLoopFaster(const Node& node) {
+  constexpr double kStepOfWhile = 15'000;
+  constexpr double kWeightRead = 0.7;
+  constexpr double kMultiplication = 0.15;
+  constexpr double kClearGain = 1.15;
+  const Cell cell = Cell::of(node);
+  const CellSpec& spec = cell.spec;
+  const auto rows = static_cast<double>(cell.x->shape()[1].value());
+  const auto recurrent =
+      static_cast<double>(spec.r.size() + (spec.projection ? spec.projection->size() : 0));
+  const double products = rows * (static_cast<double>(spec.w.size()) + recurrent);
+  const double fused = spec.kind == CellKind::Rnn ? 2 * products : products;
+  return fused > kClearGain * (kStepOfWhile + kWeightRead * recurrent + kMultiplication * products);
+}
+
 Refusal refuseOperator(const Node& node) {
   if (op::OnnxCell(node).couplesGates() && op::OnnxCell(node).hasPlainWeights())
     return refuse(Reason::Activation, node.loc(),

@@ -11,6 +11,8 @@ namespace cellfuse::tflite_writer {
 Status acceptCellKind(const CellSpec& spec, const Location& where, bool isForMicro);
 /// A cell that lacks only the fixed batch is refused with Reason::BatchAssumed.
 Status acceptCell(const Node& node, bool isForMicro);
+/// Whether LiteRT takes clearly less time for an accepted float cell in plain operators.
+bool isLoopFaster(const Node& node);
 Values emitCell(Builder& b, const Node& node);
 
 /// Why one of ONNX's recurrent operators that did not become a cell is written as a loop.

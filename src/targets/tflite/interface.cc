@@ -63,9 +63,10 @@ bool fixBatch(Graph& graph, bool isForMicro, bool keepsStatesInside,
     noteBatch(cell.h0, 0);
     noteBatch(cell.c0, 0);
   });
-  const std::string_view whoNeeds = isForMicro        ? "TFLite Micro needs"
-                                    : batches.empty() ? "TFLite's variables need"
-                                                      : "TFLite's fused operators need";
+  const std::string_view whoNeeds = isForMicro ? "TFLite Micro needs"
+                                    : keepsStatesInside && !keptStatesOf(graph).empty()
+                                        ? "TFLite's variables need"
+                                        : "TFLite's fused operators need";
   for (const Value* input : graph.body().arguments())
     if (isForMicro) noteBatch(input, 0);
   for (const KeptState& state : keptStatesOf(graph))

@@ -87,6 +87,8 @@ struct Program {
   std::deque<Subgraph> subgraphs;
   /// The weights are going to be int8.
   bool isHybrid = false;
+  /// Whether it may have any.
+  bool hasVariableTensors = true;
   std::vector<Signature> signatures;
   std::vector<Resource> resources;
   std::vector<std::pair<std::string, std::string>> metadata;

@@ -13,6 +13,7 @@
 #include "targets/tflite/emit/kept_states.h"
 #include "targets/tflite/interface.h"
 #include "targets/tflite/lower.h"
+#include "targets/tflite/open_sizes.h"
 #include "targets/tflite/writer.h"
 
 namespace cellfuse::targets {
@@ -34,6 +35,10 @@ Status checkInputs(const Graph& graph, bool isForMicro) {
   return ok();
 }
 
+Refusal refuseAsAsked(const Location& where) {
+  return refuse(Reason::NoFuse, where, "--no-fuse asks for plain operators");
+}
+
 class Tflite : public Target {
  public:
   Tflite(const Options& options, Report& report, bool isForMicro)
@@ -52,15 +57,29 @@ class Tflite : public Target {
   std::string_view name() const override { return isForMicro_ ? "TFLite Micro" : "TFLite"; }
 
   Status acceptKind(const CellSpec& spec, const Location& where) const override {
-    return acceptCellKind(spec, where, isForMicro_);
+    CF_TRY(acceptCellKind(spec, where, isForMicro_));
+    return options_.noFuse ? refuseAsAsked(where) : ok();
   }
   Status accept(const Node& cell) const override {
-    CF_TRY(acceptCell(cell, isForMicro_));
+    const Status accepted = acceptCell(cell, isForMicro_);
+    const bool lacksBatch = !accepted && accepted.error().reason == Reason::BatchAssumed;
+    if (options_.noFuse && (accepted || lacksBatch)) return refuseAsAsked(cell.loc());
+    if (lacksBatch && openSizes_.hasBatchOf(cell))
+      return refuse(Reason::NoFuse, cell.loc(),
+                    "--shape leaves the batch open, and TFLite's fused operators need a fixed one")
+          .advise("with a number for the batch in --shape, the layer is fused");
+    CF_TRY(accepted);
     if (!options_.stream || isForMicro_ || options_.requireFused ||
         !cell.operand(0)->shape()[0].is(1))
       return ok();
     return refuse(Reason::Slower, cell.loc(), "LiteRT takes one step faster in plain operators")
         .advise("--require-fused keeps the fused operator");
+  }
+
+  bool isFasterAsLoop(const Node& cell) const override {
+    const bool computesInFloat =
+        options_.quantize == Quantization::None || options_.quantize == Quantization::Float16;
+    return !isForMicro_ && !options_.requireFused && computesInFloat && isLoopFaster(cell);
   }
 
   Status acceptOperator(const Node& node) const override { return refuseOperator(node); }
@@ -89,24 +108,30 @@ class Tflite : public Target {
     switch (phase) {
       case Phase::Interface:
         // TFLite computes float16 in float32. Doing so from the start lets such cells fuse.
-        return {loweringPass("drop-defaults",
-                             [this](Graph& graph) {
-                               lowering::dropDefaults(graph, "TFLite", options_, report_.warnings);
-                             }),
-                refusingPass("dequantize-lstms",
-                             [this](Graph& graph) {
-                               return lowering::QuantizedLstms().dequantize(graph, options_,
-                                                                            report_.warnings);
-                             }),
-                loweringPass("widen-half-precision", [](Graph& graph) {
-                  lowering::widenHalfPrecision(graph);
-                  inferGraph(graph);
-                })};
+        return {
+            loweringPass("drop-defaults",
+                         [this](Graph& graph) {
+                           lowering::dropDefaults(graph, "TFLite", options_, report_.warnings);
+                         }),
+            loweringPass("note-open-sizes",
+                         [this](const Graph& graph) { openSizes_ = OpenSizes(graph, options_); }),
+            refusingPass("dequantize-lstms",
+                         [this](Graph& graph) {
+                           return lowering::QuantizedLstms().dequantize(graph, options_,
+                                                                        report_.warnings);
+                         }),
+            loweringPass("widen-half-precision", [](Graph& graph) {
+              lowering::widenHalfPrecision(graph);
+              inferGraph(graph);
+            })};
       case Phase::Simplify:
         return {{"spell-out-onnx-cells", spellOutOnnxCells}};
       case Phase::FixSizes:
         return {{"fix-batch", [this](Graph& graph) {
-                   return fixBatch(graph, isForMicro_, !options_.stream, report_.warnings);
+                   const bool hasVariables = !options_.stream && !keptStatesOf(graph).empty();
+                   const bool fuses = !options_.noFuse && !openSizes_.hasBatchIn(graph);
+                   return (fuses || hasVariables || isForMicro_) &&
+                          fixBatch(graph, isForMicro_, !options_.stream, report_.warnings);
                  }}};
       case Phase::BeforeLegalizing:
         return {};
@@ -138,9 +163,13 @@ class Tflite : public Target {
   }
 
   Status write(const std::vector<Graph*>& graphs, const Destination& destination) override {
-    CF_TRY(writeTflite(
-        graphs, destination.path,
-        {.isForMicro = isForMicro_, .quantize = options_.quantize, .keepFloat16 = keepsFloat16_}));
+    CF_TRY(writeTflite(graphs, destination.path,
+                       {.isForMicro = isForMicro_,
+                        .quantize = options_.quantize,
+                        .keepFloat16 = keepsFloat16_,
+                        .hasVariableTensors = !options_.noFuse}));
+    for (StateInfo& state : report_.states)
+      state.outlastsReset = options_.noFuse && !isForMicro_ && state.input.empty();
     for (Diagnostic& found : report_.warnings)
       if (found.reason == Reason::Dequantized && options_.quantize == Quantization::None &&
           !isForMicro_)
@@ -153,6 +182,8 @@ class Tflite : public Target {
   Report& report_;
   bool isForMicro_;
   bool keepsFloat16_ = false;
+  /// Of the signature at hand, once its first passes have run.
+  mutable OpenSizes openSizes_;
 };
 
 }  // namespace
@@ -161,6 +192,8 @@ Result<std::unique_ptr<Target>> tfliteTarget(const Options& options, Report& rep
   const bool isForMicro = report.target == cellfuse::Target::TfliteMicro;
   if (options.opset)
     return refuse(Reason::Usage, {}, "--opset is not for TFLite, which has no opsets");
+  if (options.noFuse && options.requireFused)
+    return refuse(Reason::Usage, {}, "--no-fuse contradicts --require-fused");
   if (isForMicro && options.quantize != Quantization::None)
     return refuse(Reason::Usage, {}, "TFLite Micro has no kernels for {}; leave --quantize out",
                   options.quantize == Quantization::Int8 ? "int8 weights with float activations"

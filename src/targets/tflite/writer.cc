@@ -47,7 +47,8 @@ void nameTensors(Subgraph& subgraph, size_t number) {
 
 Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOptions& options) {
   const Runtime runtime = options.isForMicro ? Runtime::Micro : Runtime::LiteRt;
-  Program program{.isHybrid = options.quantize == Quantization::Int8};
+  Program program{.isHybrid = options.quantize == Quantization::Int8,
+                  .hasVariableTensors = options.hasVariableTensors};
   for (Graph* graph : graphs) {
     program.signatures.push_back(
         {lookUp(graph->passthrough, tflite::kSignatureKey, "serving_default"),

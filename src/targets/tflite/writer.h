@@ -13,6 +13,8 @@ struct TfliteWriteOptions {
   Quantization quantize = Quantization::None;
   /// Stores the weights as float16 where that loses nothing.
   bool keepFloat16 = false;
+  /// Without variable tensors, LiteRT's reset does not reach the state that a model keeps.
+  bool hasVariableTensors = true;
 };
 
 /// Writes a model with a signature for each graph, whole or not at all; if `path` is null, does

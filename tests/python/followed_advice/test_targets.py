@@ -79,6 +79,13 @@ def test_batch_that_follows_from_a_length():
     assert convert_to_tflite(model, "--shape", "x=4,4,3").fused
 
 
+def test_batch_that_is_left_open():
+    model = onnx_layer("LSTM", batch="B")
+    result = convert_to_tflite(model, "--shape", "x=T,B,3")
+    assert "with a number for the batch in --shape, the layer is fused" in result.stdout
+    assert convert_to_tflite(model, "--shape", "x=T,2,3").fused
+
+
 def test_unroll():
     model = onnx_layer("GRU")
     advice("give the length with --shape", model, "--unroll", to="tflite")

@@ -63,7 +63,8 @@ def test_mask_whose_batch_is_called_as_the_length():
     sequences = [g.input("x", ["T", "N", 4]), g.input("mask", ["T", "T"], bool)]
     g.output("y", g.scan(step, [g.input("h", ["N", 4])], sequences)[1], ["T", "N", 4])
     shapes = ["--shape", "x=T,N,4", "--shape", "mask=T,T", "--shape", "h=N,4"]
-    expect(None, g.model(), "tflite", *shapes, mentions="batch-assumed")
+    expect(None, g.model(), "tflite", *shapes)
+    expect(None, g.model(), "tflite", mentions="batch-assumed")
 
 
 def test_branch_that_cannot_run():

@@ -71,6 +71,23 @@ class Lite:
                     got = invoke(interpreter, inputs)
                     assert_close(got, list(wanted), f"{resolver}, call {call}", atol, rtol)
 
+    def check_compiled(self, *cases, atol=ATOL, rtol=RTOL):
+        """One CompiledModel runs them all, in a row. Every size must be fixed."""
+        from ai_edge_litert.compiled_model import CompiledModel
+
+        assert cases, "there is nothing to compare on"
+        model = CompiledModel.from_buffer(self.content)
+        given, results = model.create_input_buffers(0), model.create_output_buffers(0)
+        for inputs, wanted in cases:
+            for buffer, value in zip(given, inputs, strict=True):
+                buffer.write(np.ascontiguousarray(value))
+            model.run_by_index(0, given, results)
+            got = [
+                buffer.read(like.size, like.dtype.type).reshape(like.shape)
+                for buffer, like in zip(results, wanted, strict=True)
+            ]
+            assert_close(got, list(wanted), "CompiledModel", atol, rtol)
+
     def check_on_micro(self, *cases, atol=ATOL, rtol=RTOL):
         from tflite_micro import runtime
 

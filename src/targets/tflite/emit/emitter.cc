@@ -31,6 +31,17 @@ Id guardUnitBatch(Emitter& e, Id input) {
              : e.add(EXPAND_DIMS, {row, e.ints({axis})}, type);
 }
 
+// CompiledModel puts each output in the caller's buffer. It fails on one that its operator sizes
+// while running, as a WHILE, an IF or a slice at a computed place may.
+Id withSettledSize(Emitter& e, const Value* output) {
+  const Node* maker = output->producer();
+  const std::optional<Ints> sizes = output->shape().constant();
+  const bool mayBeSizedLate = maker && (!maker->regions().empty() ||
+                                        (maker->is(Op::Slice) && !maker->operand(1)->constant()));
+  if (!sizes || !mayBeSizedLate) return e(output);
+  return e.add(RESHAPE, {e(output), e.ints(*sizes)}, output->type());
+}
+
 }  // namespace
 
 Status emitGraph(const Graph& graph, Program& program, Runtime runtime) {
@@ -48,8 +59,12 @@ Status emitGraph(const Graph& graph, Program& program, Runtime runtime) {
   e.emit(graph.body().nodes());
   if (!unsupported.empty())
     return lowering::refuseNodes(graph, unsupported, "TFLite's builtin operators");
-  for (size_t i = 0; i < ownPortCount(graph.outputs); ++i)
-    e.slot(e.addOutput(e(graph.body().results()[i]))).name = graph.outputs[i].name;
+  const bool mayBeCompiled = runtime == Runtime::LiteRt && !program.hasVariableTensors;
+  for (size_t i = 0; i < ownPortCount(graph.outputs); ++i) {
+    const Value* output = graph.body().results()[i];
+    const Id id = e.addOutput(mayBeCompiled ? withSettledSize(e, output) : e(output));
+    e.slot(id).name = graph.outputs[i].name;
+  }
   states.assign();
   return ok();
 }

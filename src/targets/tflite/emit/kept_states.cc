@@ -57,7 +57,9 @@ Id KeptStates::read(const KeptState& state) {
   if (state.after != state.before) assignments_.push_back({handle, type, state.after});
   const Id value = e_.add(READ_VARIABLE, {handle}, type);
   // Micro's reset clears resource variables too. LiteRT's does not, and concerns one signature.
-  if (e_.runtime() == Runtime::Micro || !state.keeper.sharedKey.empty()) return value;
+  if (e_.runtime() == Runtime::Micro || !state.keeper.sharedKey.empty() ||
+      !program_.hasVariableTensors)
+    return value;
   Id goesOn = wasCalledSinceReset();
   if (!openShapes_.empty() && !state.keeper.isVariableTensor) {
     if (wasCalledOrResized_ == kAbsent)
