@@ -70,8 +70,9 @@ struct StreamOutput {
   /// The steps that the stream gives before the source's first. Without time: the chunks after
   /// which there is no answer yet.
   int64_t delay = 0;
-  /// The sequences that lie one after the other along `axis`, as B do in an output [B*T,F].
-  Size rows = int64_t{1};
+  /// `axis` has outer * steps * inner entries, in that order. In [B*T,F], `outer` is B.
+  Size outer = int64_t{1};
+  Size inner = int64_t{1};
 };
 
 /// How a stream is fed.

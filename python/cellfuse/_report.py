@@ -113,6 +113,9 @@ class StreamOutput:
     steps_per_chunk: int | None
     delay: int
     """The steps that come before the source's first. Without time: the chunks with no answer."""
+    outer: int | str | None = 1
+    """The axis has outer * steps * inner entries, in that order. In [B*T,F] this is B."""
+    inner: int | str | None = 1
 
 
 @dataclass(frozen=True)
@@ -174,10 +177,10 @@ class Report:
 
 
 def _record(kind: type[Any], entry: dict[str, Any] | None) -> Any:
-    """Takes the fields that `kind` has, since the JSON report may gain others."""
+    """Takes the fields that both have, since a result may be from another release."""
     if entry is None:
         return None
-    values = {name: entry[name] for name in kind.__dataclass_fields__}
+    values = {name: entry[name] for name in kind.__dataclass_fields__ if name in entry}
     if "refusal" in values:
         values["refusal"] = _record(Diagnostic, values["refusal"])
     return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})

@@ -62,10 +62,13 @@ void reportStream(Graph& graph, const StreamLayout& layout, Report& report) {
   StreamInfo& stream = report.stream.emplace(StreamInfo{layout.chunk, layout.unusedSteps});
   for (const auto& [input, axis] : layout.inputs)
     stream.inputs.push_back({graph.inputs[input].name, axis});
-  for (const auto& [place, rate, delay] : layout.outputs)
+  for (const auto& [place, rate, delay] : layout.outputs) {
+    const Place where = place.value_or(Place());
+    const std::vector<Size> merged = sizesOf(unpinned(Shape(Dims{where.outer, where.inner})));
     stream.outputs.push_back({graph.outputs[stream.outputs.size()].name,
                               place ? std::optional<int64_t>(place->axis) : std::nullopt, rate,
-                              delay});
+                              delay, merged[0], merged[1]});
+  }
   graph.metadata.emplace_back(kStreamLayoutKey, report::streamMetadataOf(report));
 }
 

@@ -20,4 +20,13 @@ int64_t roundingOf(const Dim& size, const std::string& symbol) {
   return 1;
 }
 
+Dim slopeOf(const Dim& size, const std::string& symbol) {
+  const auto at = [&](int64_t number) {
+    const auto value =
+        size.evaluate([&](const std::string& name) { return name == symbol ? number : 1; });
+    return value ? Dim(*value) : Dim();
+  };
+  return at(1) - at(0);
+}
+
 }  // namespace cellfuse

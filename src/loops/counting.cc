@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/dim_rounding.h"
 #include "ir/walk.h"
 #include "loops/rules.h"
 #include "loops/step_guard.h"
@@ -274,13 +275,7 @@ bool isInvariant(const Dim& number, const Region& body) {
 }
 
 std::optional<Ramp> rampOf(const Dim& number, const Dim& step, const Region& body) {
-  const std::string stepName = step.symbolName().value_or("");
-  const auto at = [&](int64_t index) {
-    const auto value =
-        number.evaluate([&](const std::string& name) { return name == stepName ? index : 1; });
-    return value ? Dim(*value) : Dim();
-  };
-  const Dim slope = at(1) - at(0);
+  const Dim slope = slopeOf(number, step.symbolName().value_or(""));
   const Dim first = number - slope * step;
   if (!slope.isConstant() || !isInvariant(first, body)) return std::nullopt;
   return Ramp{first, slope.value()};

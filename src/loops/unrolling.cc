@@ -4,7 +4,6 @@
 #include "ir/indexing.h"
 #include "ir/walk.h"
 #include "loops/loops.h"
-#include "passes/simplify.h"
 #include "rewrite/driver.h"
 
 namespace cellfuse {
@@ -95,7 +94,6 @@ Status unrollScans(Graph& graph) {
   walk(graph.body(), [&](Node& node) {
     if (status && node.is(Op::Scan)) status = unroll(node, budget);
   });
-  if (status) simplify(graph);
   return status;
 }
 

@@ -145,6 +145,14 @@ Tensors resize(const Call& call) {
 
 // DepthToSpace and SpaceToDepth
 
+AxisPath blockAxes(const AxisQuery& query) {
+  const int64_t block = op::Blocks(query.node).size();
+  if (query.axis < 2 || block < 1) return onlyBatchAxis(query);
+  return AxisPath::windowed(query.axis, query.node.is(Op::SpaceToDepth)
+                                            ? Window{block, block}
+                                            : Window{block, 1, block - 1, block - 1, block});
+}
+
 Tensors moveBlocks(const Call& call) {
   const Tensor& x = call[0];
   const int64_t block = op::Blocks(call).size();
@@ -169,7 +177,7 @@ Tensors moveBlocks(const Call& call) {
 void defineImages(Definitions& table) {
   using enum Op;
   table.add({Resize}, {kNeverFolded, shaped<ofResize>, resizedAxes, {}, resize});
-  table.add({DepthToSpace, SpaceToDepth}, {.axes = onlyBatchAxis, .kernel = moveBlocks});
+  table.add({DepthToSpace, SpaceToDepth}, {.axes = blockAxes, .kernel = moveBlocks});
 }
 
 }  // namespace cellfuse::ops

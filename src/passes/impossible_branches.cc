@@ -1,27 +1,17 @@
 #include "passes/impossible_branches.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "ir/kept_state.h"
 #include "ops/infer/validate.h"
 #include "ops/query.h"
 #include "rewrite/driver.h"
-#include "rewrite/term.h"
+#include "rewrite/run_time_check.h"
 
 namespace cellfuse {
 namespace passes {
 namespace {
-
-// 1 if `mayRun`. Otherwise the index is out of range, which stops ONNX Runtime and LiteRT. The
-// runtimes that do not check an index get NaN.
-Term oneOrFailure(const Term& mayRun) {
-  Builder& b = mayRun.builder();
-  const Term one(b, b.constant(Tensor::filled(DType::F32, {1}, 1)));
-  const Term picked = one.apply(Op::Gather, mayRun.apply(Op::Not).cast(DType::I32).unsqueeze({0}));
-  return {b, b.reshape(picked.keptWhere(mayRun, NAN), {})};
-}
 
 Value* guardedBy(const Term& guard, Value* value) {
   const Term plain = guard.with(value);

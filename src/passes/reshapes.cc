@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <numeric>
 
+#include "ir/dim_rounding.h"
+#include "ir/indexing.h"
 #include "ops/query.h"
 #include "ops/traits.h"
 #include "passes/rules.h"
@@ -44,6 +47,13 @@ Result<Patch> shortenReshapes(Node& root) {
   return noMatch();
 }
 
+// Inference reads the rest of [B,T,F] as (B * T) / K, and would forget that it is B * (T / K).
+bool roundsMoreAsRest(const Dim& size, const Dim& rest) {
+  return std::ranges::any_of(size.symbols(), [&](const std::string& symbol) {
+    return roundingOf(size, symbol) == 1 && roundingOf(rest, symbol) > 1;
+  });
+}
+
 // A constant target that turns `source` into `target`: 0 copies a size, and -1 takes the rest.
 std::optional<Ints> constantTarget(const Shape& source, const Shape& target) {
   Ints sizes;
@@ -56,7 +66,11 @@ std::optional<Ints> constantTarget(const Shape& source, const Shape& target) {
   const auto open = std::ranges::count(sizes, -1);
   if (!target.hasRank() || open > 1 || (open == 1 && std::ranges::count(sizes, 0) > 0))
     return std::nullopt;
-  return sizes;
+  if (open == 0) return sizes;
+  const Dim size = target[static_cast<int>(positionIn(sizes, -1))];
+  const Dim others = std::accumulate(sizes.begin(), sizes.end(), Dim(-1), std::multiplies<Dim>());
+  const Dim rest = floorDiv(source.elementCount(), others);
+  return roundsMoreAsRest(size, rest) ? std::nullopt : std::optional(sizes);
 }
 
 // Reshape straight from the start of a chain, and to a constant target where one says the same.

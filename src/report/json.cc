@@ -60,7 +60,9 @@ Json jsonOf(const StreamOutput& output) {
   return {{"name", output.name},
           {"axis", output.axis ? Json(*output.axis) : Json()},
           {"steps_per_chunk", orNull(output.stepsPerChunk)},
-          {"delay", output.delay}};
+          {"delay", output.delay},
+          {"outer", jsonOf(output.outer)},
+          {"inner", jsonOf(output.inner)}};
 }
 
 Json jsonOf(const TensorInfo& tensor);

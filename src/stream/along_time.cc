@@ -19,6 +19,12 @@ Dim boundIn(const Dim& bound, const Dim& length, int64_t lowest, int64_t pastLas
   return minOf(maxOf(fromStart(bound, length), lowest), length + pastLast);
 }
 
+// An open length shows which end a position counts from. At a fixed one only their share tells a
+// few steps at an end from the sequence itself. `added` steps came from padding, and do not count.
+bool areMostOf(int64_t steps, const Dim& length, int64_t added) {
+  return length.isConstant() && steps > 1 && 2 * steps >= length.value() - added;
+}
+
 }  // namespace
 
 const Signal* Planner::derived(const Signal* whole,
@@ -40,12 +46,12 @@ Result<const Signal*> Planner::around(const Node& node, const Signal* x, const D
   const Dim behind = length - last - 1;
   if (!(last - first).isConstant() || !provenAtMost(0, first) || !provenAtMost(0, behind))
     return mixesSteps(node);
-  // At a fixed length, most of the steps are the sequence itself, and not one of its ends.
   const int64_t span = (last - first).value() + 1;
-  if (length.isConstant() && span > 1 && 2 * span > length.value()) return mixesSteps(node);
+  // Exactly half of them may be an end.
+  if (areMostOf(span, length + 1, 0)) return mixesSteps(node);
   // Fewer count from the nearer end.
   if (behind.isConstant() && provenAtMost(behind, first))
-    return network_.ending(x, (last - first).value() + 1, behind.value());
+    return network_.ending(x, span, behind.value());
   if (!last.isConstant()) return mixesSteps(node);
   first = 0;
   return network_.head(x, last.value() + 1);
@@ -56,11 +62,8 @@ Result<const Signal*> Planner::between(const Node& node, const Signal* x, const 
   const Dim& length = x->place.length;
   const Dim kept = end - start;
   const Dim back = length - end;
-  // At a fixed length, only its share of the sequence tells a delay from a few of the steps.
-  const bool keepsMost =
-      !kept.isConstant() || kept.sameAs(length) ||
-      (length.isConstant() && kept.value() > 1 &&
-       2 * kept.value() >= length.value() - std::max<int64_t>(x->timing.extra, 0));
+  const bool keepsMost = !kept.isConstant() || kept.sameAs(length) ||
+                         areMostOf(kept.value(), length, std::max<int64_t>(x->timing.extra, 0));
   if (start.isConstant() && back.isConstant() && keepsMost)
     return network_.cut(x, start.value(), back.value());
   if (!kept.isConstant() || kept.value() < 1) return mixesSteps(node);
@@ -245,6 +248,7 @@ Status Planner::visitAlongTime(const Node& node, const Signals& operands, int le
     case Gather: return visitGather(node, x);
     case Pad: return visitPad(node, x);
     case Resize: return visitResize(node, x);
+    case DepthToSpace: case SpaceToDepth: return visitBlocks(node, x);
     case Col2Im: return visitFold(node, x);
     case CumSum: return visitCumSum(node, x);
     case GlobalAveragePool: case GlobalMaxPool: return visitReduction(node, x);

@@ -112,7 +112,7 @@ Status Planner::visitCell(const Node& node, const Signals& operands) {
   const Cell cell = Cell::of(node);
   if (cell.spec.reverse) return runsBackwards(node);
   const Node* hold = cell.mask ? holdBehind(node, cell) : nullptr;
-  Recurrence layer{.places = std::vector(hold ? 2 : 1, Place::along(node.result(), 0)),
+  Recurrence layer{.outputs = std::vector<const Value*>(hold ? 2 : 1, node.result()),
                    .givesFinalStates = node.result(1)->isUsed() || node.results().back()->isUsed()};
   CF_ASSIGN(layer.sequences, sequencesOf(node, operands, 0, 2));
   for (int i = 1; i < node.resultCount(); ++i) {
@@ -136,7 +136,7 @@ Status Planner::visitCell(const Node& node, const Signals& operands) {
     return {Term(work.b, values[0]).keptWhere(work.b.cast(values[1], DType::Bool), 0.0)};
   };
   for (int i = 1; i < node.resultCount() && layer.givesFinalStates; ++i) {
-    const Signal* last = results[layer.places.size() + i - 1];
+    const Signal* last = results[layer.outputs.size() + i - 1];
     bind(node.result(i),
          zeroesEmptyRows ? network_.whole({last, results.back()}, 1, unlessEmpty).front() : last);
   }
@@ -164,7 +164,7 @@ Status Planner::visitScan(const Node& node, const Signals& operands) {
   }
   for (const Stacked& output : scan.outputs) {
     if (output.sequence->rank() < 1) return mixesSteps(node);
-    layer.places.push_back(Place::along(output.sequence, 0));
+    layer.outputs.push_back(output.sequence);
   }
   layer.run = [&node](Builder& b, const Operands& given) { return runScan(b, node, given); };
 
@@ -178,7 +178,7 @@ Status Planner::visitScan(const Node& node, const Signals& operands) {
 
 Status Planner::visitHold(const Node& node, const Signals& operands) {
   const Shape& shape = node.result()->shape();
-  Recurrence layer{.places = {Place::along(node.result(), 0)}, .masksCheaply = true};
+  Recurrence layer{.outputs = {node.result()}, .masksCheaply = true};
   CF_ASSIGN(layer.sequences, sequencesOf(node, operands, 0, 2));
   CF_ASSIGN(const Recurrence::State state,
             stateLike(node, {node.result()->dtype(), Dims{shape[1], shape[2]}}, nullptr,
@@ -210,7 +210,8 @@ Status Planner::visitCumSum(const Node& node, const Signal* x) {
   };
   bindResults(node, network_.recurrent({.sequences = {x},
                                         .states = {{type}},
-                                        .places = {x->place},
+                                        .outputs = {node.result()},
+                                        .axis = axis,
                                         .run = run,
                                         .masksCheaply = true}));
   return ok();

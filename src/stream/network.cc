@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
+#include "rewrite/run_time_check.h"
 
 namespace cellfuse::stream {
 namespace {
@@ -141,7 +142,7 @@ struct Walk {
     }
     Values results = run(work, operands);
     for (size_t i = 0; i < ports.size(); ++i)
-      work.states.setNext(ports[i], results[recurrence.places.size() + i]);
+      work.states.setNext(ports[i], results[recurrence.outputs.size() + i]);
     return results;
   }
 
@@ -163,7 +164,7 @@ struct Walk {
         chunks ? work.chunksSeen(timing, 0) > static_cast<double>(timing.chunksFor(delay, 0) - 1)
                : early < work.count(timing).cast(DType::F32);
     for (size_t i = 0; i < operands.states.size(); ++i) {
-      Value*& next = results[recurrence.places.size() + i];
+      Value*& next = results[recurrence.outputs.size() + i];
       next = where(hasStepped, next, operands.states[i]);
     }
     return results;
@@ -177,7 +178,7 @@ struct Walk {
     for (Value*& sequence : operands.sequences)
       if (sequence) sequence = b.sliceBetween(sequence, 0, skipped, count);
     Values results = recurrence.run(b, operands);
-    for (size_t i = 0; i < recurrence.places.size(); ++i)
+    for (size_t i = 0; i < recurrence.outputs.size(); ++i)
       results[i] = paddedInFront(b, results[i], 0, skipped);
     return results;
   }
@@ -249,11 +250,10 @@ const Signal* Network::input(const Signal& like) {
   const auto make = [x = const_cast<Value*>(like.origin), axis = like.place.axis,
                      chunk = like.timing.rate](Work& work, const Values&) -> Values {
     if (chunk == 1 || x->shape()[axis].isConstant()) return {x};
-    // Unless the call has whole chunks, the index is out of range, so it fails and is not wrong.
+    // A call that has no whole chunks must fail rather than be wrong.
     Builder& b = work.b;
     const Term remainder = sizeOf(b, x, axis).apply(Op::Mod, static_cast<double>(chunk));
-    const Term table(b, b.constant(Tensor::fromDoubles(DType::F32, {2}, {1, 0})));
-    const Term one = table.apply(Op::Gather, (remainder * 2).unsqueeze({0})).cast(x->dtype());
+    const Term one = oneOrFailure(remainder.apply(Op::Equal, 0.0)).cast(x->dtype());
     return {b.add(x->dtype() == DType::Bool ? Op::And : Op::Mul, {x, one})};
   };
   return addStage({Role::Stored, like.origin->name, nullptr, make}, {like}).front();
@@ -322,6 +322,14 @@ const Signal* Network::spread(const Signals& operands, const Spread& how, const 
                  (own.to - 1) * how.factor + how.reach - full.to)};
   };
   return addStage({roleFor(result, Cost::Computes), {}, reads, cropped}, {result}).front();
+}
+
+const Signal* Network::refined(const Signal* x, int64_t factor, const Place& place,
+                               const Stage::Make& make) {
+  const auto cropped = [=](Work& work, const Values& operands, int64_t front, int64_t back) {
+    return work.crop(make(work, operands).front(), place, front, back);
+  };
+  return spread({x}, {factor, factor, 0, x->timing.extra * factor}, place, cropped);
 }
 
 const Signal* Network::regrouped(const Signal* x, int64_t steps, int64_t factor, const Place& place,
@@ -429,8 +437,13 @@ Signals Network::recurrent(const Recurrence& recurrence) {
   // A final state must not have seen the steps that the source cuts off its end.
   const int64_t committed = like.timing.known =
       std::min<int64_t>({known, 0, recurrence.givesFinalStates ? extra : 0});
-  std::vector<Signal> results(recurrence.places.size(), like);
-  for (size_t i = 0; i < results.size(); ++i) results[i].place = recurrence.places[i];
+  std::vector<Signal> results(recurrence.outputs.size(), like);
+  // A state may keep these steps although the planner binds only a view of them.
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i].origin = recurrence.outputs[i];
+    results[i].type = results[i].origin->type();
+    results[i].place = Place::along(results[i].origin, recurrence.axis);
+  }
   const Signal state{.kind = Kind::Summary,
                      .cause = node,
                      .definedAt = std::max(like.definedAt, like.timing.chunksFor(1, extra))};
@@ -445,7 +458,7 @@ Signals Network::recurrent(const Recurrence& recurrence) {
     return made;
   };
   const Signals all = addStage({Role::Recurrent, {}, nullptr, make}, results);
-  const auto firstState = all.begin() + std::ssize(recurrence.places);
+  const auto firstState = all.begin() + std::ssize(recurrence.outputs);
   Signals withStates = operands;
   withStates.insert(withStates.end(), firstState, all.end() - 1);
   plan_.stages.back().reads = [=](const Extent& extent) {
@@ -463,7 +476,7 @@ Signals Network::recurrent(const Recurrence& recurrence) {
     const auto finish = [=](Work& work, const Values& values) {
       work.extent = rest;
       const Values made = walk(work, values);
-      return Values(made.begin() + std::ssize(walk.recurrence.places), made.end());
+      return Values(made.begin() + std::ssize(walk.recurrence.outputs), made.end());
     };
     const auto reads = [=](const Extent&) { return readsOf(withStates, rest); };
     finals = addStage({Role::Whole, {}, reads, finish}, std::vector(finals.size(), state));

@@ -39,8 +39,9 @@ struct Recurrence {
   Signals sequences;
   Signals others;
   std::vector<State> states;
-  /// The places of the sequences that it gives.
-  std::vector<Place> places;
+  /// The source's values for the sequences that it gives, and their axis of time.
+  std::vector<const Value*> outputs;
+  int axis = 0;
   /// Returns those sequences, and then the next states.
   std::function<Values(Builder&, const Operands&)> run;
   /// If not, it is cheaper to cut the steps that are not real off axis 0.
@@ -80,6 +81,9 @@ class Network {
                          Cost cost, Stage::Make make);
   const Signal* spread(const Signals& operands, const Spread& how, const Place& place,
                        const MakeSpread& make);
+  /// `make` turns each step into `factor` steps.
+  const Signal* refined(const Signal* x, int64_t factor, const Place& place,
+                        const Stage::Make& make);
   /// Each `steps` steps of x become `factor` steps. They must divide its timing.
   const Signal* regrouped(const Signal* x, int64_t steps, int64_t factor, const Place& place,
                           const Stage::Make& make);

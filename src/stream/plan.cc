@@ -83,13 +83,10 @@ std::optional<Timing> Planner::timingOfSize(const Dim& size) const {
   const std::optional<size_t> clock = clockIn(size);
   if (!clock) return std::nullopt;
   const Dim chunks = chunks_[*clock].value_or(Dim());
-  const auto at = [&](int64_t count) {
-    return size.evaluate([&](const std::string&) { return count; }).value_or(0);
-  };
-  const int64_t rate = at(1) - at(0);
+  const Dim rate = slopeOf(size, countSymbolOf(*clock));
   const Dim extra = size - chunks * rate;
-  if (rate < 1 || !extra.isConstant()) return std::nullopt;
-  return Timing{*clock, rate, extra.value()};
+  if (!rate.isConstant() || rate.value() < 1 || !extra.isConstant()) return std::nullopt;
+  return Timing{*clock, rate.value(), extra.value()};
 }
 
 Status Planner::requireFactor(int64_t factor) {
@@ -258,13 +255,8 @@ Status Planner::visitReshape(const Node& node, const Signal* x) {
     bind(node.result(),
          network_.windowed({x}, stacking->steps, stacking->steps, next, Cost::Moves, make));
   } else if (holdsFinerSteps(next)) {
-    const int64_t factor = next.inner.value();
     const Place finer = Place::along(node.result(), next.axis);
-    const auto cropped = [=](Work& work, const Values& operands, int64_t front, int64_t back) {
-      return work.crop(make(work, operands).front(), finer, front, back);
-    };
-    bind(node.result(),
-         network_.spread({x}, {factor, factor, 0, x->timing.extra * factor}, finer, cropped));
+    bind(node.result(), network_.refined(x, next.inner.value(), finer, make));
   } else {
     bindResults(node, network_.stepwise({x}, {next}, Cost::Moves, make));
   }

@@ -89,6 +89,7 @@ class Planner {
   const Signal* sharesOfRealSteps(const Signal& x, const Window& window);
   Status visitTransposed(const Node& node, const Signal* x, const Window& window);
   Status visitResize(const Node& node, const Signal* x);
+  Status visitBlocks(const Node& node, const Signal* x);
   Result<bool> visitFraming(const Node& node, const Signal* x);
   Status visitSkew(const Node& slice);
   Status visitFold(const Node& node, const Signal* x);

@@ -95,6 +95,35 @@ Result<Patch> foldSumOfZeros(Node& root) {
   return patch;
 }
 
+// Reshape(x: [B,T,F], [-1,K,F])  =>  Reshape(x, [B * (T / K), K, F])
+// A dual-path model cuts each row into segments so. The two differ only if a segment would reach
+// into the next row, and then the second fails.
+Result<Patch> countSegmentsPerRow(Node& root) {
+  Value* x = root.operand(0);
+  const Dims& from = x->shape().dims();
+  const Dims& to = root.result()->shape().dims();
+  const Dims target = root.operand(1)->contents().value_or(Dims());
+  if (to.empty() || target.empty() || !target[0].is(-1)) return noMatch();
+  const Dim segment = Shape(Dims(to.begin() + 1, to.end())).elementCount();
+  for (int axis = 1; axis < x->rank(); ++axis) {
+    const Dim rows = Shape(Dims(from.begin(), from.begin() + axis)).elementCount();
+    const Dim step = Shape(Dims(from.begin() + axis + 1, from.end())).elementCount();
+    const Dim steps = floorDiv(segment, step);
+    if (!steps.isConstant() || steps.value() < 2 || !(steps * step).sameAs(segment) ||
+        !from[axis].isKnown() || from[axis].isConstant() ||
+        to[0].sameAs(rows * floorDiv(from[axis], steps)))
+      continue;
+    Patch patch(root);
+    Value* count = patch.add(Op::Div, {patch.sizeOf(x, axis), patch.intScalar(steps.value())});
+    for (int outer = 0; outer < axis; ++outer)
+      count = patch.add(Op::Mul, {patch.sizeOf(x, outer), count});
+    Value* shape = patch.shapeFrom({count, patch.slice(root.operand(1), 0, 1, kFarIndex)});
+    patch.replace(root.result(), patch.add(Op::Reshape, {x, shape}, root.attrs()));
+    return patch;
+  }
+  return noMatch();
+}
+
 bool guardsLoop(const Node* node) {
   const Node* test = node->is(Op::If) ? node->operand(0)->producer(Op::Greater) : nullptr;
   return test && constantInt(test->operand(1)) == 0 &&
@@ -145,10 +174,12 @@ bool dropGuardsOfLoops(Graph& graph) {
 }
 
 std::span<const Rule> respellingRules() {
-  static constexpr Rule kRules[] = {{"count-from-zero", on<Op::Range>, countFromZero},
-                                    {"scale-as-floats", on<Op::Cast>, scaleAsFloats},
-                                    {"fold-sum-of-zeros", on<Op::ReduceSum>, foldSumOfZeros},
-                                    {"fold-overlaps", on<Op::ConvTranspose>, foldOverlaps}};
+  static constexpr Rule kRules[] = {
+      {"count-from-zero", on<Op::Range>, countFromZero},
+      {"scale-as-floats", on<Op::Cast>, scaleAsFloats},
+      {"fold-sum-of-zeros", on<Op::ReduceSum>, foldSumOfZeros},
+      {"count-segments-per-row", on<Op::Reshape>, countSegmentsPerRow},
+      {"fold-overlaps", on<Op::ConvTranspose>, foldOverlaps}};
   return kRules;
 }
 

@@ -214,6 +214,9 @@ Result<std::vector<TimeAxis>> chooseTimeAxes(Graph& graph, const StreamRequest& 
         .advise(fmt::format("if time is another axis, give {}", optionFor(graph, chosen.axes[0])));
   if (const std::optional<TimeAxis> rival = silentRivalOf(graph, request, chosen))
     return ambiguous(graph, chosen.axes[0], *rival);
+  for (const Reading& rival : recurrentRivalsOf(graph, request, chosen))
+    if (paceAlong(graph, request, rival.axes))
+      return ambiguous(graph, chosen.axes[0], rival.axes[0]);
   return chosen.axes;
 }
 
@@ -254,7 +257,7 @@ StreamLayout layoutOf(const Plan& plan) {
   return layout;
 }
 
-// The layout has no words for an axis such as [B*T].
+// Whoever joins the calls of an output [B*T,F] as they come gets the rows mixed up.
 void warnOfMergedOutputs(const Graph& graph, const Plan& plan, std::vector<Diagnostic>& warnings) {
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     const Signal& signal = *plan.outputs[i].signal;

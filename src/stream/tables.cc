@@ -3,7 +3,7 @@
 #include "ops/interpreter.h"
 #include "ops/views.h"
 #include "stream/planner.h"
-#include "stream/progression.h"
+#include "stream/strided_indices.h"
 
 namespace cellfuse::stream {
 namespace {
@@ -166,7 +166,7 @@ const Signal* Planner::generate(Value* value, Signal like, int depth) {
     const auto first = [=](Builder& b, Value* all) { return b.slice(all, axis, 0, 1); };
     result = repeated(derived(own, first), like.type, like);
   } else if (const Tensor* table = value->constant()) {
-    const std::optional<Progression> numbers = progressionOf(value, axis);
+    const std::optional<StridedIndices> numbers = stridedIndicesOf(value, axis);
     result = numbers && numbers->step > 0
                  ? counted(constant(numbers->first),
                            constant(Tensor::fromInts(table->dtype(), {}, {numbers->step})), like)

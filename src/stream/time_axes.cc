@@ -207,4 +207,17 @@ std::optional<TimeAxis> silentRivalOf(const Graph& graph, const StreamRequest& r
   return std::nullopt;
 }
 
+std::vector<Reading> recurrentRivalsOf(const Graph& graph, const StreamRequest& request,
+                                       const Reading& reading) {
+  std::vector<Reading> rivals;
+  if (!request.named.empty() || reading.evidence >= Evidence::OneSidedPadding) return rivals;
+  const std::vector<std::vector<Trail>> all = trailsOf(graph, request);
+  for (const std::vector<Trail>& trails : all)
+    for (const Trail& trail : trails)
+      if (trail.start.input == reading.axes.front().input && !trail.isOpen &&
+          trail.evidence == Evidence::Recurrence)
+        rivals.push_back(readingFrom(trail, all));
+  return rivals;
+}
+
 }  // namespace cellfuse::stream

@@ -25,6 +25,11 @@ std::vector<Reading> readingsOf(const Graph& graph, const StreamRequest& request
 std::optional<TimeAxis> silentRivalOf(const Graph& graph, const StreamRequest& request,
                                       const Reading& reading);
 
+/// The fixed axes that a layer steps along, if little but being open speaks for the reading's axis.
+/// It may then be the batch.
+std::vector<Reading> recurrentRivalsOf(const Graph& graph, const StreamRequest& request,
+                                       const Reading& reading);
+
 /// Where an axis of an input goes, as far as that can be guessed.
 Places placesOf(const Graph& graph, const TimeAxis& start);
 

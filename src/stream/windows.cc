@@ -6,7 +6,7 @@
 #include "ops/interpreter.h"
 #include "ops/views.h"
 #include "stream/planner.h"
-#include "stream/progression.h"
+#include "stream/strided_indices.h"
 
 namespace cellfuse::stream {
 namespace {
@@ -264,17 +264,34 @@ Status Planner::visitResize(const Node& node, const Signal* x) {
   return ok();
 }
 
+Status Planner::visitBlocks(const Node& node, const Signal* x) {
+  const AxisPath path = pathOf(node.result(), 0, x->place.axis);
+  if (!path.is(AxisPath::Kind::Windowed)) return mixesSteps(node);
+  const int64_t block = path.window.reach;
+  const Place place = Place::along(node.result(), path.to);
+  const auto move = [&node](Work& work, const Values& operands) {
+    return Values{work.b.add(node.op(), operands, node.attrs())};
+  };
+  if (node.is(Op::SpaceToDepth)) {
+    CF_TRY(requireStride(*x, block));
+    bind(node.result(), network_.windowed({x}, block, block, place, Cost::Moves, move));
+  } else {
+    bind(node.result(), network_.refined(x, block, place, move));
+  }
+  return ok();
+}
+
 // Gather(x, first + i * stride), where `first` lists the positions of one frame.
 Result<bool> Planner::visitFraming(const Node& node, const Signal* x) {
   const Value* indices = node.operand(1);
   const Dim& length = x->place.length;
-  std::optional<Progression> frames;
+  std::optional<StridedIndices> frames;
   int own = 0;
-  const auto spanOf = [&](const Progression& one, int axis) {
+  const auto spanOf = [&](const StridedIndices& one, int axis) {
     return (indices->shape()[axis] - 1) * one.step;
   };
   for (int axis = 0; axis < indices->rank(); ++axis) {
-    const std::optional<Progression> one = progressionOf(indices, axis);
+    const std::optional<StridedIndices> one = stridedIndicesOf(indices, axis);
     if (!one || one->step < 1 || one->first.size() == 0 ||
         (frames && provenAtMost(spanOf(*one, axis), spanOf(*frames, own))))
       continue;

@@ -1,3 +1,4 @@
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -13,6 +14,14 @@ sys.path.insert(0, PACKAGE)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PACKAGE, os.environ.get("PYTHONPATH")]))
 
 pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(params=["tf_keras", "keras"], ids=["keras2", "keras3"])
+def keras(request):
+    """Each generation of Keras in turn, with its layers' names counting from the start."""
+    module = importlib.import_module(request.param)
+    module.backend.clear_session()
+    return module
 
 
 def pytest_addoption(parser):

@@ -82,8 +82,9 @@ class Stream:
         if not self._info:
             return [_joined(parts, want.shape) for parts, want in outputs]
         chunks = min(self._length(arrays), self._fed_length(arrays) // self._unit * self._unit)
+        first = self._length(self.chunks(arrays)[0])
         return [
-            _aligned(parts, want, output, chunks // self._chunk)
+            _aligned(parts, want, output, first // self._chunk, chunks // self._chunk)
             for (parts, want), output in zip(outputs, self._info.outputs, strict=True)
         ]
 
@@ -99,19 +100,39 @@ def _joined(parts: Sequence[Array], shape: tuple[int, ...]) -> Array:
     return np.concatenate(parts, axes[0]) if len(axes) == 1 else last
 
 
-def _aligned(parts: Sequence[Array], want: Array, output: StreamOutput, chunks: int) -> Array:
+def _aligned(
+    parts: Sequence[Array], want: Array, output: StreamOutput, first_chunks: int, chunks: int
+) -> Array:
+    """The first call has `first_chunks`, and all together have `chunks` of the source's input."""
     if output.axis is None:
         return parts[-1]
+    rate = output.steps_per_chunk or 0
     if parts[0].ndim != want.ndim:
         return parts[0]
-    got, steps = (
-        np.moveaxis(a, output.axis, 0) for a in (np.concatenate(parts, output.axis), want)
-    )
-    # An axis that holds the batch too has more entries than steps.
+    outer, inner = _merged_sizes(output, parts[0].shape[output.axis] // (first_chunks * rate))
+    if want.shape[output.axis] % (outer * inner):
+        return parts[0]
+
+    def steps_first(array: Array) -> Array:
+        merged = np.moveaxis(array, output.axis or 0, 0)
+        count = len(merged) // (outer * inner)
+        return merged.reshape(outer, count, inner, *merged.shape[1:]).swapaxes(0, 1)
+
+    got, steps = np.concatenate([steps_first(part) for part in parts]), steps_first(want)
     is_late = output.delay > 0 or len(got) != len(steps)
-    count = min(chunks * (output.steps_per_chunk or 0) - output.delay, len(steps))
+    count = min(chunks * rate - output.delay, len(steps))
     if is_late and count < 1:
         raise ValueError(f"the input is too short for the delay of {output.name}")
     if is_late and got.shape[1:] == steps.shape[1:] and got.dtype == steps.dtype:
         got = np.concatenate([got[output.delay :][:count], steps[count:]])
-    return np.moveaxis(got, 0, output.axis)
+    merged = got.swapaxes(0, 1).reshape(outer * len(got) * inner, *got.shape[3:])
+    return np.moveaxis(merged, 0, output.axis)
+
+
+def _merged_sizes(output: StreamOutput, entries_per_step: int) -> tuple[int, int]:
+    """The sizes that share the axis with time: the one in front of it, and the one behind."""
+    if isinstance(output.inner, int):
+        return max(entries_per_step // output.inner, 1), output.inner
+    if isinstance(output.outer, int):
+        return output.outer, max(entries_per_step // output.outer, 1)
+    raise ValueError(f"time lies between two open sizes on one axis of {output.name}")

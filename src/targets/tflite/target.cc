@@ -4,6 +4,7 @@
 #include "loops/loops.h"
 #include "ops/infer/infer.h"
 #include "ops/infer/validate.h"
+#include "passes/simplify.h"
 #include "targets/lower/cells.h"
 #include "targets/lower/defaults.h"
 #include "targets/lower/expansions.h"
@@ -145,11 +146,14 @@ class Tflite : public Target {
     }
     std::vector<Pass> passes{refusingPass(
         "check-inputs", [this](Graph& graph) { return checkInputs(graph, isForMicro_); })};
-    passes.push_back(refusingPass("unroll-scans", [this](Graph& graph) {
+    passes.push_back(refusingPass("unroll-scans", [this](Graph& graph) -> Status {
       // A step in a WHILE costs LiteRT more than a small cell does, and a stream pays in each call.
       report_.isUnrolled =
           options_.unroll || (options_.stream && !isForMicro_ && hasOnlyShortScans(graph));
-      return report_.isUnrolled ? unrollScans(graph) : ok();
+      if (!report_.isUnrolled) return ok();
+      CF_TRY(unrollScans(graph));
+      simplify(graph);
+      return ok();
     }));
     passes.push_back(loweringPass("lower-lists-to-tensors", lowerListsToTensors));
     passes.push_back(loweringPass("move-channels-last", lowering::moveChannelsLast));

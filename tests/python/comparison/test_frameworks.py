@@ -20,11 +20,6 @@ from tfjs_reader.test_graph_models import fused_graph, signature_of
 from tfjs_reader.writer import write_graph_model, write_layers_model
 
 
-@pytest.fixture(params=["tf_keras", "keras"], ids=["keras2", "keras3"])
-def keras(request):
-    return importlib.import_module(request.param)
-
-
 def classifier(keras):
     """Its dropout does nothing in inference, and spares Keras 2 the tracing of a cuDNN twin."""
     tokens = keras.Input((None,), dtype="int32", name="tokens")

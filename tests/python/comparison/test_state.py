@@ -1,7 +1,5 @@
 """`compare` calls a source that keeps state several times in a row."""
 
-import importlib
-
 import numpy as np
 import onnx
 import pytest
@@ -16,11 +14,6 @@ from support import convert, evaluate
 from support.litert import convert_to_tflite
 from tensorflow_reader.harness import new_graph, new_session, v1
 from tflite_reader.test_recurrent import lstm
-
-
-@pytest.fixture(params=["tf_keras", "keras"], ids=["keras2", "keras3"])
-def keras(request):
-    return importlib.import_module(request.param)
 
 
 def check(source, path=None):

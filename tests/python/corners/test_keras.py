@@ -16,11 +16,6 @@ NAMES = ["x", "mask", "h", "c"]
 FUSED = {"LSTM": 3, "GRU": 1, "RNN": 1}
 
 
-@pytest.fixture(params=["tf_keras", "keras"], ids=["keras2", "keras3"])
-def keras(request):
-    return importlib.import_module(request.param)
-
-
 def every_cell(keras, size, steps=None, batch=None):
     """Each kind of layer under a mask and from a given state. Inputs and units are `size` wide."""
     shapes = [(batch, steps, size), (batch, steps), (batch, size), (batch, size)]

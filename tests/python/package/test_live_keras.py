@@ -1,18 +1,11 @@
 """Models in memory, against Keras's own outputs."""
 
-import importlib
-
 import numpy as np
 import onnx
 import pytest
 
 import cellfuse
 from support import assert_close, session
-
-
-@pytest.fixture(params=["keras", "tf_keras"])
-def keras(request):
-    return importlib.import_module(request.param)
 
 
 def sequences(*shape):

@@ -12,11 +12,6 @@ from support import assert_close, convert, expect_refusal
 from support.litert import convert_to_tflite
 
 
-@pytest.fixture(params=["tf_keras", "keras"], ids=["keras2", "keras3"])
-def keras(request):
-    return importlib.import_module(request.param)
-
-
 def check(model, folder, axes_out, files=("h5", "savedmodel"), batch=4):
     arrays = random_inputs(randomize(model), batch, 9)
     wanted = predict(model, arrays)

@@ -1,13 +1,14 @@
 """Which axis is time, how long a call is, and what a stream says of itself."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
 
 import cellfuse
 from streaming.harness import Stream, check_all_targets, check_calls, check_chunks
-from support import Graph, convert, evaluate, expect_refusal, random_feeds
+from support import Graph, assert_close, convert, evaluate, expect_refusal, random_feeds
 from support.litert import convert_to_tflite
 
 
@@ -103,13 +104,87 @@ def test_a_sequence_that_is_not_named_is_given_whole():
     check_chunks(result, arrays, wanted, batch=1, axes_in=[0, None], axes_out=[0])
 
 
-@pytest.mark.parametrize("batch", [1, 2])
-def test_an_output_with_rows_on_its_axis_of_time(batch):
+@pytest.mark.parametrize(
+    ("batch", "order", "merged"),
+    [
+        (1, [0, 2, 1], [1, 1]),
+        (2, [0, 2, 1], [2, 1]),
+        ("B", [0, 2, 1], ["B", 1]),
+        ("B", [2, 0, 1], [1, "B"]),
+    ],
+)
+def test_an_output_with_rows_on_its_axis_of_time(batch, order, merged, tmp_path):
     g = Graph()
-    y = gru(g, g.input("x", ["T", batch, 3]))
-    g.output("y", g.Reshape(g.Transpose(y, perm=[1, 0, 2]), [-1, 3]), [None, 3])
-    codes = [warning["code"] for warning in convert(g.model(), "--stream").report["warnings"]]
-    assert codes == ["ambiguous-interface"] * (batch - 1)
+    y = g.Conv(g.input("x", [batch, 2, "T"]), g.random(3, 2, 3), pads=[1, 1])
+    g.output("y", g.Reshape(g.Transpose(y, perm=order), [-1, 3]), [None, 3])
+    (tmp_path / "source.onnx").write_bytes(g.model().SerializeToString())
+    paths = tmp_path / "source.onnx", tmp_path / "stream.onnx"
+    with warnings.catch_warnings(action="ignore"):
+        report = cellfuse.convert(*paths, stream=True).report
+    (output,) = report.stream.outputs
+    assert [output.outer, output.inner, output.delay] == [*merged, 1]
+    assert [each.code for each in report.warnings] == ["ambiguous-interface"] * (batch != 1)
+    assert cellfuse.compare(*paths).ok
+
+
+def test_an_open_batch_is_not_time_because_of_a_running_sum():
+    g = Graph()
+    g.output("y", g.CumSum(gru(g, g.input("x", [4, "B", 3])), 1), [4, "B", 3])
+    expect_refusal(g.model(), "ambiguous-interface", "--stream", mentions="--time-axis x=0")
+
+
+@pytest.mark.parametrize("picks", [[[0], [-1]], [[1, 2]]], ids=["both_ends", "most_steps"])
+def test_a_short_export_that_picks_its_steps(picks):
+    g = Graph()
+    steps = len(picks[0]) + 1
+    y = gru(g, g.input("x", [steps, 1, 3]))
+    parts = [g.Sin(g.Gather(y, one)) * float(at + 2) for at, one in enumerate(picks)]
+    g.output("y", g.Concat(*parts[::-1], axis=0) + g.Gather(y, [-1]), [2, 1, 3])
+    if len(picks) == 1:
+        g.output("z", g.Gather(y, [2, 0]), [2, 1, 3])
+    expect_refusal(g.model(), "looks-ahead", "--stream")
+
+
+def test_layers_of_unequal_widths_that_give_their_previous_states():
+    g = Graph()
+    y = g.input("x", ["T", 1, 3])
+    for width, units in [(3, 2), (2, 5)]:
+        weights = g.random(1, units, width), g.random(1, units, units)
+        y = g.squeeze(g.RNN(y, *weights, hidden_size=units), 1)
+        y = g.slice(g.Concat(g.random(1, 1, units), y, axis=0), 0, -1, 0)
+    g.output("y", y, ["T", 1, 5])
+    check_all_targets(g.model(), random_feeds(g.model(), T=8)["x"], chunk=1, delay=0)
+
+
+@pytest.mark.parametrize("mode", ["DCR", "CRD"])
+def test_blocks_move_between_time_and_the_channels(mode):
+    g = Graph()
+    fewer = g.SpaceToDepth(g.input("x", [1, 1, "T", 4]), blocksize=2)
+    mixed = g.Conv(fewer, g.random(8, 4, 3, 1), pads=[1, 0, 1, 0])
+    g.output("y", g.DepthToSpace(mixed, blocksize=2, mode=mode), [1, 2, "T", 4])
+    check_all_targets(g.model(), random_feeds(g.model(), T=24)["x"], chunk=2, delay=2)
+
+
+def test_segments_of_a_dual_path_with_an_open_batch():
+    g = Graph()
+    x = g.input("x", ["B", "T", 3])
+    rows = g.slice(g.Shape(x), 0, 1, 0)
+
+    def shaped(value, *sizes):
+        return g.Reshape(value, g.Concat(rows, list(sizes), axis=0))
+
+    segments = g.Transpose(g.Reshape(x, [-1, 4, 3]), perm=[1, 0, 2])
+    weights = g.random(1, 9, 3), g.random(1, 9, 3)
+    within = g.squeeze(g.GRU(segments, *weights, hidden_size=3, direction="reverse"), 1)
+    within = shaped(g.Transpose(within, perm=[1, 0, 2]), -1, 4, 3)
+    across = g.Reshape(g.Transpose(within, perm=[1, 0, 2, 3]), [0, -1, 3])
+    y = g.Reshape(gru(g, across), g.Concat([-1], rows, [12], axis=0))
+    g.output("y", shaped(g.Transpose(y, perm=[1, 0, 2]), -1, 3), ["B", "T", 3])
+    feeds = random_feeds(g.model(), B=3, T=24)
+    stream = Stream(convert(g.model(), "--stream"), 3)
+    calls = [stream(part)[0] for part in np.split(feeds["x"], [4, 16], 1)]
+    assert_close([np.concatenate(calls, 1)], evaluate(g.model(), feeds))
+    check_all_targets(g.model(), feeds["x"][:1], chunk=4, delay=0)
 
 
 def test_a_count_of_elements_does_not_overflow_in_micro():

@@ -1,4 +1,4 @@
-#include "stream/progression.h"
+#include "stream/strided_indices.h"
 
 #include <cmath>
 
@@ -13,7 +13,7 @@ constexpr int kMostOperators = 24;
 
 bool isWhole(double number) { return std::abs(number) < 0x1p24 && number == std::floor(number); }
 
-std::optional<Progression> ofTable(const Tensor& table, int axis) {
+std::optional<StridedIndices> ofTable(const Tensor& table, int axis) {
   if (!isNumeric(table.dtype()) || table.dtype() == DType::Bool || table.size() == 0 ||
       table.dim(axis) < 2)
     return std::nullopt;
@@ -25,22 +25,22 @@ std::optional<Progression> ofTable(const Tensor& table, int axis) {
         (!isFirst && table.doubleAt(i) != table.doubleAt(i - stride) + step))
       return std::nullopt;
   }
-  return Progression{
+  return StridedIndices{
       compute(Op::Slice, {table, Tensor::ofInts({0}), Tensor::ofInts({1}), Tensor::ofInts({axis})}),
       static_cast<int64_t>(step)};
 }
 
-std::optional<Progression> follow(const Value* value, int axis, int& budget);
+std::optional<StridedIndices> follow(const Value* value, int axis, int& budget);
 
-std::optional<Progression> ofArithmetic(const Node& node, int axis, int& budget) {
+std::optional<StridedIndices> ofArithmetic(const Node& node, int axis, int& budget) {
   Tensors firsts;
   Ints steps;
   for (int i = 0; i < node.operandCount(); ++i) {
     const Value* operand = node.operand(i);
     const std::optional<int> own = axisBefore(node.result(), i, axis);
-    const std::optional<Progression> part =
+    const std::optional<StridedIndices> part =
         own                   ? follow(operand, *own, budget)
-        : operand->constant() ? std::optional(Progression{*operand->constant(), 0})
+        : operand->constant() ? std::optional(StridedIndices{*operand->constant(), 0})
                               : std::nullopt;
     if (!part) return std::nullopt;
     firsts.push_back(part->first);
@@ -54,10 +54,10 @@ std::optional<Progression> ofArithmetic(const Node& node, int axis, int& budget)
     step = static_cast<int64_t>(factor * static_cast<double>(step));
   }
   const Result<Tensors> first = evaluate(node.op(), {}, {&firsts[0], &firsts[1]}, 1, {1 << 22});
-  return first ? std::optional(Progression{first->front(), step}) : std::nullopt;
+  return first ? std::optional(StridedIndices{first->front(), step}) : std::nullopt;
 }
 
-std::optional<Progression> follow(const Value* value, int axis, int& budget) {
+std::optional<StridedIndices> follow(const Value* value, int axis, int& budget) {
   if (value->constant()) return ofTable(*value->constant(), axis);
   const Node* node = value->producer();
   if (!node || --budget < 0 || !isInteger(value->dtype())) return std::nullopt;
@@ -65,7 +65,7 @@ std::optional<Progression> follow(const Value* value, int axis, int& budget) {
     const std::optional<int64_t> first = constantInt(op::Range(*node).start());
     const std::optional<int64_t> step = constantInt(op::Range(*node).step());
     if (!first || !step || !isWhole(static_cast<double>(*step))) return std::nullopt;
-    return Progression{Tensor::fromInts(value->dtype(), {1}, {*first}), *step};
+    return StridedIndices{Tensor::fromInts(value->dtype(), {1}, {*first}), *step};
   }
   if (node->is(Op::Add) || node->is(Op::Sub) || node->is(Op::Mul))
     return ofArithmetic(*node, axis, budget);
@@ -74,7 +74,7 @@ std::optional<Progression> follow(const Value* value, int axis, int& budget) {
   Dims dims = value->shape().dims();
   dims.at(axis) = 1;
   const std::optional<Ints> sizes = Shape(dims).constant();
-  std::optional<Progression> own =
+  std::optional<StridedIndices> own =
       before && sizes ? follow(node->operand(0), *before, budget) : std::nullopt;
   if (!own || Shape(dims).elementCount().value() > 1 << 22) return std::nullopt;
   if (isReshape(node->op())) {
@@ -93,7 +93,7 @@ std::optional<Progression> follow(const Value* value, int axis, int& budget) {
 
 }  // namespace
 
-std::optional<Progression> progressionOf(const Value* value, int axis) {
+std::optional<StridedIndices> stridedIndicesOf(const Value* value, int axis) {
   int budget = kMostOperators;
   return follow(value, axis, budget);
 }
