@@ -103,7 +103,8 @@ Result<Patch> countSegmentsPerRow(Node& root) {
   const Dims& from = x->shape().dims();
   const Dims& to = root.result()->shape().dims();
   const Dims target = root.operand(1)->contents().value_or(Dims());
-  if (to.empty() || target.empty() || !target[0].is(-1)) return noMatch();
+  if (to.empty() || target.empty() || !target[0].is(-1) || std::ranges::count(target, Dim(0)) > 0)
+    return noMatch();
   const Dim segment = Shape(Dims(to.begin() + 1, to.end())).elementCount();
   for (int axis = 1; axis < x->rank(); ++axis) {
     const Dim rows = Shape(Dims(from.begin(), from.begin() + axis)).elementCount();
@@ -118,7 +119,7 @@ Result<Patch> countSegmentsPerRow(Node& root) {
     for (int outer = 0; outer < axis; ++outer)
       count = patch.add(Op::Mul, {patch.sizeOf(x, outer), count});
     Value* shape = patch.shapeFrom({count, patch.slice(root.operand(1), 0, 1, kFarIndex)});
-    patch.replace(root.result(), patch.add(Op::Reshape, {x, shape}, root.attrs()));
+    patch.replace(root.result(), patch.add(Op::Reshape, {x, shape}, {{"allowzero", 1}}));
     return patch;
   }
   return noMatch();
