@@ -143,6 +143,14 @@ Result<Patch> gatherBeforeFlip(Node& root) {
 }
 
 Value* partOfConcat(Builder& b, const Piece& piece) {
+  // An assignment to a slice is exported between two Transposes.
+  if (const Node* transpose = piece.source->producer(Op::Transpose); transpose && piece.keepsAxis) {
+    const Ints perm = permutationOf(*transpose);
+    if (std::ssize(perm) <= piece.axis) return nullptr;
+    Value* part = partOfConcat(
+        b, {transpose->operand(0), static_cast<int>(perm[piece.axis]), piece.start, piece.size});
+    return part ? b.transpose(part, perm) : nullptr;
+  }
   const Node* concat = piece.source->producer(Op::Concat);
   if (!concat || axisOf(*concat) != piece.axis) return nullptr;
   int64_t start = piece.start;
@@ -159,7 +167,8 @@ Value* partOfConcat(Builder& b, const Piece& piece) {
 
 // A piece of a Concat that lies within one of its parts is a piece of that part.
 Result<Patch> readThroughConcat(Node& root) {
-  if (!root.operand(0)->producer(Op::Concat)) return noMatch();
+  const Node* transpose = root.operand(0)->producer(Op::Transpose);
+  if (!(transpose ? *transpose : root).operand(0)->producer(Op::Concat)) return noMatch();
   Patch patch(root);
   for (Value* result : root.results()) {
     if (!result->isUsed()) continue;

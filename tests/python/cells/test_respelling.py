@@ -16,8 +16,8 @@ def test_every_spelling_fuses_and_agrees(random_seed, varied):
     if not result.fused:
         # No fused operator is exact for these two.
         overflows = ("Softplus",) in case.cell.activations and "Softplus overflows" in result.stdout
-        gate = case.cell.activations[0][0]
-        assert overflows or (gate != "Sigmoid" and "gates that never shut" in result.stdout), case
+        never_shuts = case.cell.activations[0][0] != "Sigmoid" or {"i", "f"} & {*case.cell.constant}
+        assert overflows or (never_shuts and "gates that never shut" in result.stdout), case
         assert_same(case.model, result.model, *case.feeds())
         return
     assert (result.fused, result.loops, result.reasons) == ({kind: 1}, 0, []), case

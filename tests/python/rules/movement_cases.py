@@ -184,6 +184,12 @@ SLICES = [
         fires="read-through-concat",
     ),
     joining(
+        lambda g, x, y: g.slice(g.Transpose(g.Concat(x, y, axis=1)), 5, 8, 0),
+        WIDE,
+        WIDE,
+        fires="read-through-concat",
+    ),
+    joining(
         lambda g, x, y: g.Gather(g.Concat(x, y, axis=1), -3, axis=1),
         WIDE,
         WIDE,
