@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_reader.harness import check, model_of, save
 from keras_reader.test_signal import keras_signal, tensorflow_signal
-from support import expect_refusal, run
+from support import convert, expect_refusal, run
 
 RANDOM = np.random.default_rng(0).standard_normal((4, 5), np.float32)
 
@@ -208,6 +208,18 @@ def test_tensorflow_functions(keras2):
     used = {f"tf.{layer['config'].get('function')}".replace("compat.v1.", "") for layer in layers}
     assert set(run("ops", "keras-functions").stdout.split()) <= used
     check(model, files=["h5"])
+
+
+def test_integers_that_need_64_bits(keras2, tmp_path):
+    import tensorflow as tf
+
+    def filled(value):
+        return model_of(keras2, lambda L, x: tf.fill(tf.shape(x), value), (4,))
+
+    (got,) = convert(save(filled(2**40 + 1), tmp_path, "h5")).run({"x0": np.zeros((2, 4), "f")})
+    assert got.dtype == np.int64 and (got == 2**40 + 1).all()
+    path = save(filled(2**60 + 1), tmp_path, "h5")
+    expect_refusal(path, "unsupported-feature", mentions="more than 53 bits")
 
 
 def test_moments_of_integers_are_refused(keras3, tmp_path):

@@ -1,6 +1,7 @@
 #include "read/keras/layers/operands.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace cellfuse::keras {
 namespace {
@@ -17,8 +18,11 @@ struct Literal {
     if (!value.is(List)) {
       if (depth != dims.size()) malformed("a constant is ragged");
       numbers.push_back(value.real());
-      if (!value.is(Bool) && dtype != DType::F32)
-        dtype = value.is(Integer) ? DType::I32 : DType::F32;
+      if (value.is(Bool) || dtype == DType::F32) return;
+      // As in TensorFlow, one integer that needs 64 bits gives them to all.
+      const bool isWide =
+          dtype == DType::I64 || numbers.back() < INT32_MIN || numbers.back() > INT32_MAX;
+      dtype = !value.is(Integer) ? DType::F32 : isWide ? DType::I64 : DType::I32;
       return;
     }
     if (depth == dims.size() && numbers.empty()) dims.push_back(std::ssize(value.items()));
@@ -37,13 +41,21 @@ Tensor tensorOf(const Config& constant, std::optional<DType> dtype = std::nullop
   return Tensor::fromDoubles(dtype.value_or(literal.dtype), literal.dims, literal.numbers);
 }
 
+// A configuration's numbers are read as doubles. The limits of int64 survive that by saturating.
+Value* exactly(Builder& b, const Tensor& constant) {
+  for (int64_t i = 0; i < constant.size() && constant.dtype() == DType::I64; ++i)
+    if (const double size = std::abs(constant.doubleAt(i)); size >= 0x1p53 && size < 0x1p63)
+      unsupported("a constant is an integer of more than 53 bits");
+  return b.constant(constant);
+}
+
 int kindOf(DType dtype) { return isFloat(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
 
 }  // namespace
 
 Value* valueOf(Builder& b, const Argument& argument) {
   if (argument.isAbsent()) malformed("an operand is missing");
-  return argument.isTensor() ? argument.tensor.value : b.constant(tensorOf(argument.config()));
+  return argument.isTensor() ? argument.tensor.value : exactly(b, tensorOf(argument.config()));
 }
 
 Value* operandOf(Call& call, size_t position, Names names) {
@@ -64,7 +76,9 @@ Values promoted(Builder& b, const std::vector<const Argument*>& arguments) {
   // The higher kind wins; within a kind a tensor wins over a constant, and then the wider.
   std::tuple<int, bool, int, DType> best{-1, false, 0, DType::Unknown};
   for (const Argument* argument : arguments) {
-    const DType dtype = valueOf(b, *argument)->dtype();
+    if (argument->isAbsent()) malformed("an operand is missing");
+    const DType dtype = argument->isTensor() ? argument->tensor.value->dtype()
+                                             : tensorOf(argument->config()).dtype();
     if (!isNumeric(dtype)) unsupported("it works on {}", nameOf(dtype));
     const int bits = argument->isTensor() ? bitsOf(dtype) : -bitsOf(dtype);
     best = std::max(best, {kindOf(dtype), argument->isTensor(), bits, dtype});
@@ -74,7 +88,7 @@ Values promoted(Builder& b, const std::vector<const Argument*>& arguments) {
   Values values;
   for (const Argument* argument : arguments)
     values.push_back(argument->isTensor() ? b.cast(argument->tensor.value, common)
-                                          : b.constant(tensorOf(argument->config(), common)));
+                                          : exactly(b, tensorOf(argument->config(), common)));
   return values;
 }
 
