@@ -6,6 +6,7 @@
 #include "loops/rules.h"
 #include "loops/step_guard.h"
 #include "ops/query.h"
+#include "ops/view.h"
 #include "rewrite/loop_rebuilder.h"
 
 namespace cellfuse::loops {
@@ -63,13 +64,22 @@ Result<Patch> shiftInsteadOfStates(Node& root) {
   return patch;
 }
 
+// x, or one entry of zeros if it has none along `axis`, so that entry 0 can always be read.
+Value* withFirstEntry(Builder& b, Value* x, int axis, const Node& scan) {
+  const Dim size = x->shape()[axis];
+  if (provenAtMost(1, size) || provenAtMost(scan.operands().back()->shape()[0], size)) return x;
+  Values pads(2 * static_cast<size_t>(x->rank()), b.intScalar(0));
+  pads[x->rank() + axis] = b.cast(b.add(Op::Equal, {b.sizeOf(x, axis), pads[0]}), DType::I64);
+  return b.add(Op::Pad, {x, b.shapeFrom(pads)});
+}
+
 // In a Scan without states:  If(c) { x[i] } else { y }  =>  Where(c, x[Where(c, i, 0)], y)
 Result<Patch> selectInsteadOfGuardedRead(Node& root) {
   const Node* scan = root.parent()->owner();
   if (!scan || !scan->is(Op::Scan) || stateCountOf(*scan) > 0) return noMatch();
   const auto isRead = [&](const Node* node) {
     return node->is(Op::Cast) || (node->is(Op::Gather) && node->operand(1)->rank() == 0 &&
-                                  !isDefinedIn(node->operand(0), *root.parent()) &&
+                                  axisOf(*node) && !isDefinedIn(node->operand(0), *root.parent()) &&
                                   !node->operand(0)->shape().elementCount().is(0));
   };
   for (const auto& branch : root.regions())
@@ -82,6 +92,7 @@ Result<Patch> selectInsteadOfGuardedRead(Node& root) {
     for (const Node* node : root.region(branch).nodes()) {
       Values operands = map(node->operands());
       if (node->is(Op::Gather)) {
+        operands[0] = withFirstEntry(patch, operands[0], axisOf(*node).value_or(0), *scan);
         Value* first = patch.scalar(operands[1]->dtype(), 0);
         operands[1] = patch.add(Op::Where, branch == 0 ? Values{condition, operands[1], first}
                                                        : Values{condition, first, operands[1]});

@@ -158,3 +158,24 @@ def test_a_loop_gives_what_its_source_does(random_seed):
                 if a.size or (b.size and batch):
                     assert_close(a, np.broadcast_to(b, a.shape), what)
                     assert a.size
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_guarded_read_of_a_sequence_that_may_be_empty(axis):
+    g = Graph()
+    xs = g.input("x", ["T", 3])
+    others = g.input("others", ["N", 3] if axis == 0 else [3, "N"])
+
+    def body(x, t):
+        is_inside = g.Less(t, g.size(others, axis))
+        read = g.branch(is_inside, lambda: [g.Gather(others, t, axis=axis)], lambda: [g.random(3)])
+        return [x + read[0]]
+
+    g.output("y", g.scan(body, [], [xs, g.input("t", ["T"], np.int64)])[0], ["T", 3])
+    result, source = convert(g.model()), session(g.model())
+    assert not result.ops["If"]
+    for count in (0, 1, 4):
+        rows = np.arange(3 * count, dtype=np.float32).reshape(count, 3)
+        feeds = {"x": np.ones((3, 3), np.float32), "t": np.int64([0, 2, -1 if count else 1])}
+        feeds["others"] = rows if axis == 0 else rows.T.copy()
+        assert_close(result.run(feeds), source.run(None, feeds))
