@@ -41,7 +41,7 @@ endif()
 include(cmake/components.cmake)
 
 # Each folder is one library, and lists the ones that it may use.
-foreach(folder support files ir ops rewrite passes loops cells stream quantize check formats read targets report
+foreach(folder support files ir ops rewrite passes loops cells stream check quantize formats read targets report
         convert cli)
   add_subdirectory(src/${folder})
 endforeach()

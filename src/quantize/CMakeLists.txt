@@ -1,1 +1,1 @@
-cellfuse_component(quantize USES cellfuse_cells cellfuse_rewrite cellfuse_ops cellfuse_ir cellfuse_support)
+cellfuse_component(quantize USES cellfuse_check cellfuse_cells cellfuse_rewrite cellfuse_ops cellfuse_ir cellfuse_support)

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "ops/interpreter.h"
+#include "quantize/weights.h"
 
 namespace cellfuse::quantize {
 namespace {
@@ -42,36 +43,40 @@ Tensor timesRows(const Tensor& x, const Tensor& rows) {
 
 }  // namespace
 
-Result<double> lstmError(const CellSpec& spec, const Int8Rows& w, const Int8Rows& r) {
-  CellSpec quantized = spec;
-  quantized.w = w.restored();
-  quantized.r = r.restored();
-  Tensors exact(3, Tensor::zeros(DType::F32, {1, spec.units()}));
-  Tensors rough = exact;
+double cellError(const CellSpec& exact, const CellSpec& rough) {
+  const auto step = [](const CellSpec& spec, const Tensor& x, const Tensor& h,
+                       const Tensors& last) {
+    Result<Tensors> next =
+        evaluateCell(spec, x, nullptr, &h, spec.kind == CellKind::Lstm ? &last[2] : nullptr);
+    CF_ASSERT(next);
+    return *std::move(next);
+  };
+  Tensors want{Tensor(), Tensor::zeros(DType::F32, {1, exact.outputSize()}),
+               Tensor::zeros(DType::F32, {1, exact.units()})};
+  Tensors got = want;
   std::mt19937 random;
   Deviation deviation;
   // Step by step, because the runtime rounds the state anew for each.
-  for (int step = 0; step < kSamples; ++step) {
-    const Tensor x = draw(random, {1, 1, spec.inputSize()});
-    const Tensor h = roundedToBytes(rough[1]);
-    CF_ASSIGN(exact, evaluateCell(spec, x, nullptr, &exact[1], &exact[2]));
-    CF_ASSIGN(rough, evaluateCell(quantized, roundedToBytes(x), nullptr, &h, &rough[2]));
-    deviation.add(exact[1], rough[1]);
+  for (int count = 0; count < kSamples; ++count) {
+    const Tensor x = draw(random, {1, 1, exact.inputSize()});
+    want = step(exact, x, want[1], want);
+    got = step(rough, roundedToBytes(x, x.size()), roundedToBytes(got[1], got[1].size()), got);
+    deviation.add(want[1], got[1]);
   }
   return deviation.share();
 }
 
-double productError(const Tensor& rows, const Int8Rows& quantized) {
+double productError(const Tensor& exactRows, const Tensor& roughRows) {
   std::mt19937 random;
-  const Tensor x = draw(random, {kSamples, rows.dim(1)});
+  const Tensor x = draw(random, {kSamples, exactRows.dim(1)});
   Deviation deviation;
-  deviation.add(timesRows(x, rows), timesRows(roundedToBytes(x), quantized.restored()));
+  deviation.add(timesRows(x, exactRows), timesRows(roundedToBytes(x, x.size()), roughRows));
   return deviation.share();
 }
 
-double lookupError(const Tensor& rows, const Int8Rows& quantized) {
+double lookupError(const Tensor& exactRows, const Tensor& roughRows) {
   Deviation deviation;
-  deviation.add(rows, quantized.restored());
+  deviation.add(exactRows, roughRows);
   return deviation.share();
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "ir/cell.h"
-#include "quantize/weights.h"
 
 // What quantising one layer costs: the largest difference from the float layer, as a share of that
 // layer's largest output. Inputs are uniform in [-1, 1], and are rounded as the runtime rounds
@@ -9,8 +8,8 @@
 
 namespace cellfuse::quantize {
 
-Result<double> lstmError(const CellSpec& spec, const Int8Rows& w, const Int8Rows& r);
-double productError(const Tensor& rows, const Int8Rows& quantized);
-double lookupError(const Tensor& rows, const Int8Rows& quantized);
+double cellError(const CellSpec& exact, const CellSpec& rough);
+double productError(const Tensor& exactRows, const Tensor& roughRows);
+double lookupError(const Tensor& exactRows, const Tensor& roughRows);
 
 }  // namespace cellfuse::quantize

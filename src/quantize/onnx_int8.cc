@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cells/cells.h"
+#include "ir/size_names.h"
 #include "ir/walk.h"
 #include "ops/interpreter.h"
 #include "ops/quantized_lstm.h"
@@ -54,6 +55,39 @@ Value* withoutPadding(Builder& b, Value* x, Value* lengths) {
   return b.add(Op::Where, {isValid, x, b.scalar(DType::F32, 0)});
 }
 
+// A GRU or an RNN whose input is multiplied beforehand must still multiply it, by an identity. That
+// pays only if its own matrix is much wider, too large for the cache, and read for few rows.
+// Without VNNI, ONNX Runtime multiplies many rows no faster in int8.
+bool gainsFromInputProduct(const Node& node) {
+  constexpr int64_t kFewestWeightsOfInput = 1 << 19;
+  constexpr int64_t kLeastWidening = 3;
+  constexpr int64_t kMostRows = 2;
+  const std::vector<CellSpec> directions = specsOfOnnxCell(node);
+  const op::OnnxCell cell(node);
+  // The padding of a masked layer would widen the range of x.
+  if (directions.size() != 1 || directions[0].reverse || cell.lengths()) return false;
+  const Tensor& w = directions[0].w;
+  const Shape x = unpinned(cell.x()->shape());
+  const Dim rows = x[1].isConstant() ? x[0] * x[1] : x[0];
+  return rows.isConstant() && rows.value() <= kMostRows && w.size() >= kFewestWeightsOfInput &&
+         w.dim(1) >= kLeastWidening * w.dim(0);
+}
+
+Node& takeOutInputProduct(Node& node) {
+  const op::OnnxCell cell(node);
+  const Tensor& w = *cell.w()->constant();
+  const int64_t rows = w.dim(1);
+  Builder b(node);
+  Value* matrix = b.constant(compute(Op::Transpose, {w.reshaped({rows, w.dim(2)})}));
+  Node* product = b.addNode(Op::MatMul, {cell.x(), matrix}, 1);
+  // The runtime computes the identity as it loads the model.
+  Value* square = b.addNode(Op::ConstantOfShape, {b.ints({rows, rows})}, 1)->result();
+  Value* identity = b.addNode(Op::EyeLike, {square}, 1)->result();
+  node.setOperand(cell.kX, product->result());
+  node.setOperand(cell.kW, b.addNode(Op::Unsqueeze, {identity, b.ints({0})}, 1)->result());
+  return *product;
+}
+
 class Quantizer {
  public:
   Quantizer(Target target, std::vector<Diagnostic>& warnings)
@@ -64,8 +98,11 @@ class Quantizer {
     if (node.is(Op::LSTM) && !isForOpenVino) {
       if (const Status done = quantizeLstm(node); !done) warnings_.push_back(done.error());
     } else if (isOnnxCell(node.op())) {
+      const bool isInPart = !isForOpenVino && gainsFromInputProduct(node);
+      if (isInPart) quantizeProduct(takeOutInputProduct(node));
       warnings_.push_back(warning(Reason::NotQuantized, node.loc(),
-                                  "this layer stays in float: {} has no quantised {}",
+                                  "this layer stays in float{}: {} has no quantised {}",
+                                  isInPart ? ", but for the product of its input" : "",
                                   isForOpenVino ? "ONNX itself" : "ONNX Runtime", node.opName()));
     } else if (node.is(Op::MatMul) || node.is(Op::Gemm)) {
       quantizeProduct(node);
@@ -101,8 +138,10 @@ class Quantizer {
       const std::optional<Int8Rows> w = quantizeRows(spec.w, RowUse::DotProduct);
       const std::optional<Int8Rows> r = quantizeRows(spec.r, RowUse::DotProduct);
       if (!w || !r) return staysFloat("a weight is not finite");
-      CF_ASSIGN(const double error, lstmError(spec, *w, *r));
-      layer.error = std::max(layer.error, error);
+      CellSpec rough = spec;
+      rough.w = w->restored();
+      rough.r = r->restored();
+      layer.error = std::max(layer.error, cellError(spec, rough));
       layer.floatBytes += std::ssize(spec.w.bytes()) + std::ssize(spec.r.bytes());
       layer.bytes += w->bytes() + r->bytes() + 2 * spec.w.dim(0);  // With the zero points.
       ws.push_back(*w);
@@ -142,11 +181,11 @@ class Quantizer {
     const bool isTable = role == Role::Table;
     const Tensor rows = role == Role::Factor ? compute(Op::Transpose, {*tensor}) : *tensor;
     const std::optional<Int8Rows> quantized =
-        quantizeRows(rows, isTable ? RowUse::Lookup : RowUse::DotProduct);
+        quantizeRows(rows, isTable ? RowUse::Plain : RowUse::DotProduct);
     if (!quantized) return entry->second;
     layers_.push_back({node.loc(), isTable ? "embedding" : "product", std::ssize(rows.bytes()),
                        quantized->bytes(),
-                       isTable ? lookupError(rows, *quantized) : productError(rows, *quantized)});
+                       (isTable ? lookupError : productError)(rows, quantized->restored())});
     Graph& graph = node.graph();
     entry->second = isTable ? Matrix{graph.constant(quantized->values),
                                      graph.constant(quantized->scales.reshaped({rows.dim(0), 1}))}

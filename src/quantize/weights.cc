@@ -39,17 +39,20 @@ std::optional<Int8Rows> quantizeRows(const Tensor& matrix, RowUse use) {
   return rows;
 }
 
-Tensor roundedToBytes(const Tensor& x) {
+Tensor roundedToBytes(const Tensor& x, int64_t width) {
   constexpr float kLevels = 255;
-  const auto [least, most] = std::ranges::minmax(x.data<float>());
-  const float low = std::min(least, 0.0F);
-  const float scale = (std::max(most, 0.0F) - low) / kLevels;
-  if (!std::isnormal(scale)) return x;
-  const float zero = std::rint(-low / scale);
   Tensor rounded = Tensor::uninitialized(DType::F32, x.dims());
-  std::ranges::transform(x.data<float>(), rounded.mutableData<float>().begin(), [&](float element) {
-    return (std::clamp(std::rint(element / scale) + zero, 0.0F, kLevels) - zero) * scale;
-  });
+  for (int64_t first = 0; first < x.size(); first += width) {
+    const std::span<const float> part = x.data<float>().subspan(first, width);
+    const auto [least, most] = std::ranges::minmax(part);
+    const float low = std::min(least, 0.0F);
+    const float scale = (std::max(most, 0.0F) - low) / kLevels;
+    const float zero = std::rint(-low / scale);
+    std::ranges::transform(part, rounded.mutableData<float>().begin() + first, [&](float element) {
+      if (!std::isnormal(scale)) return element;
+      return (std::clamp(std::rint(element / scale) + zero, 0.0F, kLevels) - zero) * scale;
+    });
+  }
   return rounded;
 }
 

@@ -15,12 +15,13 @@ struct Int8Rows {
   int64_t bytes() const { return std::ssize(values.bytes()) + std::ssize(scales.bytes()); }
 };
 
-enum class RowUse : uint8_t { Lookup, DotProduct };
+/// ONNX Runtime's products need some room to spare.
+enum class RowUse : uint8_t { Plain, DotProduct };
 
 /// Quantises a float32 matrix. Nothing if an element is not finite.
 std::optional<Int8Rows> quantizeRows(const Tensor& matrix, RowUse use);
 
-/// What is left of a float32 tensor after DynamicQuantizeLinear.
-Tensor roundedToBytes(const Tensor& x);
+/// What is left of a float32 tensor after DynamicQuantizeLinear of each `width` elements in turn.
+Tensor roundedToBytes(const Tensor& x, int64_t width);
 
 }  // namespace cellfuse::quantize

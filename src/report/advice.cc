@@ -96,7 +96,9 @@ std::string_view adviceFor(Reason reason, Target target) {
           "Export the model without a mask or lengths, and feed it no padding; or "
           "convert for LiteRT with `--target tflite`.");
     case Reason::Precision:
-      return "Export the model in float32, with no casts inside the step.";
+      return byTarget(target, "Export the model in float32, with no casts inside the step.",
+                      "Export the model in float32, with no casts inside the step. If int8 weights "
+                      "are the cause, use `--quantize float16`.");
     case Reason::CheckInconclusive:
       return "Check that the layer's weights are finite, and give the inputs' sizes with "
              "`--shape`. If that changes nothing, please report it, with the model.";

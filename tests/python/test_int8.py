@@ -23,6 +23,7 @@ def assert_as_reported(result, error):
     (layer,) = result.report["quantized"]
     assert 0 < error < 0.04
     assert layer["error"] / 3 < error < layer["error"] * 3
+    assert result.report["quantization_error"] / 4 < error < result.report["quantization_error"] * 4
     assert layer["bytes"] < 0.35 * layer["float_bytes"]
     assert f"{layer['float_bytes']} -> {layer['bytes']} bytes" in result.stdout
 
@@ -128,6 +129,38 @@ def test_what_stays_in_float():
         ("not-quantized", "memory")
     ]
     assert "GRU" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "gates", "steps", "width", "gains"),
+    [
+        ("GRU", 3, 1, 1280, True),
+        ("RNN", 1, 1, 3840, True),
+        ("GRU", 3, "T", 1280, False),
+        ("GRU", 3, 1, 640, False),
+    ],
+)
+def test_wide_input_product_of_one_step(kind, gates, steps, width, gains):
+    g = Graph()
+    weights = [g.random(1, gates * 140, size, scale=0.02) for size in (width, 140)]
+    x = g.input("x", [steps, "B", width])
+    y = g.op(kind, x, *weights, g.random(1, gates * 280), hidden_size=140)
+    g.output("y", y, [steps, 1, "B", 140])
+    result, error = quantized(g, T=3, B=2)
+    assert (result.ops[kind], result.ops["MatMulInteger"]) == (1, gains)
+    assert ("but for the product of its input" in result.stderr) == gains
+    assert 0 < error < 0.04 if gains else error < 1e-5
+
+
+def test_the_ir_version_is_that_of_the_float_result():
+    g = Graph()
+    y = g.LSTM(g.input("x", [5, 1, 4]), g.random(1, 64, 4), g.random(1, 64, 16), hidden_size=16)
+    g.output("y", y, [5, 1, 1, 16])
+    model = g.model()
+    model.ir_version = 10
+    result = convert(model, "--quantize", "int8")
+    assert result.ops["DynamicQuantizeLSTM"] == 1
+    assert result.model.ir_version == convert(model).model.ir_version == 8
 
 
 def test_float16_is_for_tflite(tmp_path):

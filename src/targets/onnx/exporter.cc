@@ -1,4 +1,5 @@
 #include "targets/onnx/exporter.h"
+#include "ops/quantized_lstm.h"
 
 #include <algorithm>
 #include <set>
@@ -109,10 +110,9 @@ class Exporter {
     model.ParseFromString(lookUp(graph_.passthrough, kModelHeader));
     CF_TRY(exportMainGraph(*model.mutable_graph()));
 
-    // A newer version than the opset's is needed only for what other domains hold.
-    const bool hasForeignDomain = std::ranges::any_of(domains_, [](auto& d) { return !d.empty(); });
+    // A newer version than the opset's is needed only for what operators that we don't know hold.
     const int64_t sourceVersion = std::min<int64_t>(model.ir_version(), onnx::IR_VERSION);
-    model.set_ir_version(std::max(irVersionFor(opset_), hasForeignDomain ? sourceVersion : 0));
+    model.set_ir_version(std::max(irVersionFor(opset_), hasUnknownOperator_ ? sourceVersion : 0));
     model.set_producer_name("cellfuse");
     model.set_producer_version(CELLFUSE_VERSION);
     addOpset("", opset_);
@@ -228,6 +228,7 @@ class Exporter {
       proto.set_domain(foreign->domain);
       if (!foreign->overload.empty()) proto.set_overload(foreign->overload);
       domains_.insert(foreign->domain);
+      hasUnknownOperator_ |= !foreign->domain.empty() && !isQuantizedLstm(node);
     } else {
       while (proto.output_size() > 1 && proto.output().rbegin()->empty())
         proto.mutable_output()->RemoveLast();
@@ -295,6 +296,7 @@ class Exporter {
   UniqueNames graphNames_;
   std::unordered_map<const Value*, std::string> names_;
   std::set<std::string> domains_;
+  bool hasUnknownOperator_ = false;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "cells/cells.h"
 #include "loops/loops.h"
+#include "quantize/model_error.h"
 #include "quantize/onnx_int8.h"
 #include "targets/lower/quantized_lstms.h"
 #include "targets/onnx/cells.h"
@@ -12,6 +13,15 @@ namespace cellfuse::targets {
 namespace {
 
 using namespace onnx_writer;
+
+// The interpreter lacks DynamicQuantizeLSTM, so the copy has float LSTMs of the same weights.
+std::unique_ptr<Graph> runnableCopyOf(const Graph& graph) {
+  std::unique_ptr<Graph> copy = graph.clone();
+  std::vector<Diagnostic> none;
+  const Status done = lowering::QuantizedLstms().dequantize(*copy, {.dequantize = true}, none);
+  CF_ASSERT(done);
+  return copy;
+}
 
 class Onnx : public Target {
  public:
@@ -104,12 +114,21 @@ class Onnx : public Target {
     if (options_.quantize == Quantization::Int8)
       passes.push_back({"quantize",
                         [this](Graph& graph) {
-                          report_.quantized =
-                              quantizeForOnnx(graph, report_.target, report_.warnings);
+                          storeAsInt8(graph);
                           return true;
                         },
                         Pass::Effect::Quantizes});
     return passes;
+  }
+
+  void storeAsInt8(Graph& graph) const {
+    const std::unique_ptr<Graph> exact = runnableCopyOf(graph);
+    report_.quantized = quantizeForOnnx(graph, report_.target, report_.warnings);
+    if (report_.quantized.empty()) return;
+    report_.quantizationError = quantize::modelError(*exact, *runnableCopyOf(graph));
+    if (std::optional<Warning> large = quantize::warningOfError(report_))
+      report_.warnings.push_back(
+          std::move(*large).advise("try it on your own data; without --quantize it is exact"));
   }
 
   const Options& options_;

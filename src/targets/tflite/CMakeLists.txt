@@ -1,3 +1,3 @@
 cellfuse_component(targets_tflite USES
-  cellfuse_formats_tflite cellfuse_read_onnx cellfuse_targets_lower cellfuse_cells cellfuse_loops cellfuse_passes
+  cellfuse_formats_tflite cellfuse_read_onnx cellfuse_targets_lower cellfuse_quantize cellfuse_cells cellfuse_loops cellfuse_passes
   cellfuse_rewrite cellfuse_ops cellfuse_ir cellfuse_files cellfuse_support)

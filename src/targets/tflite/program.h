@@ -33,10 +33,15 @@ struct Slot {
   std::optional<Tensor> data;
   /// A fused operator's state, which it updates in place.
   bool isVariable = false;
-  /// Of int8 weights: one scale, or one for each index of axis 0.
+  /// Of a quantised tensor: one scale, or one for each index of `scaledAxis`.
   Floats scales;
   /// A resource variable's handle, whatever its type says.
   bool isResource = false;
+  /// One for each scale, or none if all are 0.
+  Ints zeroPoints;
+  int scaledAxis = 0;
+
+  bool isQuantized() const { return !scales.empty(); }
 };
 
 struct Operator {
@@ -103,11 +108,6 @@ void protectSharedTensors(Subgraph& subgraph);
 /// Keeps LiteRT from copying a loop's buffers at every step. Afterwards a tensor may be written
 /// twice.
 void updateBuffersInPlace(Program& program);
-
-/// Stores the weights as float16; with `onlyIfExact`, those that lose nothing by it.
-void storeAsFloat16(Subgraph& subgraph, bool onlyIfExact);
-/// Stores the weights of the operators that have a hybrid kernel as int8.
-void storeAsInt8(Subgraph& subgraph);
 
 Result<flatbuffers::DetachedBuffer> serialize(const Program& program);
 

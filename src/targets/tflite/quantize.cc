@@ -2,16 +2,15 @@
 #include <cmath>
 #include <map>
 
-#include "targets/tflite/program.h"
+#include "targets/tflite/small_weights.h"
 
 namespace cellfuse::tflite_writer {
 namespace {
 
 using enum tflite::BuiltinOperator;
 
-// Below these counts of elements, the bytes saved are not worth an operator or the error.
+// Below this count of elements, the bytes saved are not worth an operator or the error.
 constexpr int64_t kFewestForFloat16 = 64;
-constexpr int64_t kFewestForInt8 = 1024;
 
 bool isFloatConstant(const Subgraph& subgraph, Id id) {
   if (id == kAbsent) return false;
@@ -31,34 +30,96 @@ std::vector<size_t> weightInputsOf(const Operator& op, const Subgraph& subgraph)
       return {1};
     case GATHER:
       return {0};
-    case UNIDIRECTIONAL_SEQUENCE_RNN:
-      return {1, 2};
-    case UNIDIRECTIONAL_SEQUENCE_LSTM:
-      return {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 16};
-    case BIDIRECTIONAL_SEQUENCE_LSTM:
-      return {1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 16,
-              18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 33};
+    case BIDIRECTIONAL_SEQUENCE_RNN:
+      return {};  // LiteRT's hybrid kernel gives wrong results.
     default:
-      return {};
+      return weightsOfCell(op.code);
   }
 }
 
-// Symmetric, with one scale for each index of axis 0 or one for all.
-Slot quantized(const Tensor& weights, bool byRow) {
-  constexpr float kLargest = 127;
-  const int64_t width = weights.size() / (byRow ? weights.dim(0) : 1);
-  Tensor stored = Tensor::uninitialized(DType::I8, weights.dims());
-  Floats scales;
-  for (int64_t first = 0; first < weights.size(); first += width) {
-    const std::span<const float> row = weights.data<float>().subspan(first, width);
-    const auto [low, high] = std::ranges::minmax(row);
-    const float step = std::max(-low, high) / kLargest;
-    const float scale = scales.emplace_back(std::isnormal(step) ? step : 1);
-    std::ranges::transform(row, stored.mutableData<int8_t>().begin() + first,
-                           [&](float x) { return static_cast<int8_t>(std::lround(x / scale)); });
+class HybridStorer {
+ public:
+  HybridStorer(Subgraph& subgraph, RoundedWeights& rounded)
+      : subgraph_(subgraph), out_(subgraph), rounded_(rounded) {}
+
+  void run() {
+    for (const Operator& op : out_.old) {
+      std::vector<size_t> weights = weightInputsOf(op, subgraph_);
+      std::erase_if(weights, [&](size_t i) { return op.inputs[i] == kAbsent; });
+      if (isWorthStoring(op, weights)) {
+        rewrite(op, weights);
+      } else {
+        out_.keep(op);
+      }
+    }
   }
-  return {.type = Type::of(stored), .data = stored, .scales = scales};
-}
+
+ private:
+  enum class Scales : uint8_t { One, ByRow, ByRowAfterwards };
+  struct Stored {
+    Id id = kAbsent;
+    Floats scales;
+  };
+
+  bool isWorthStoring(const Operator& op, const std::vector<size_t>& weights) const {
+    int64_t size = 0;
+    const bool canStore = std::ranges::all_of(weights, [&](size_t i) {
+      const Tensor* data = out_.floatsOf(op.inputs[i]);
+      size += data ? data->size() : 0;
+      return data && data->size() > 0 &&
+             std::ranges::all_of(data->data<float>(), [](float x) { return std::isfinite(x); });
+    });
+    // A table that starts a state must land in its variable directly.
+    return canStore && size >= kFewestForInt8 && !subgraph_.tensors[op.outputs[0]].isVariable;
+  }
+
+  // TF Lite 2.14 has a scale for each row only in its convolution.
+  Scales scalesOf(const Operator& op) const {
+    constexpr int64_t kNarrowestRowOfTable = 8;
+    if (op.code == CONV_2D) return Scales::ByRow;
+    if (op.code == GATHER) {
+      const Tensor& table = *out_.floatsOf(op.inputs[0]);
+      if (table.size() < kNarrowestRowOfTable * table.dim(0)) return Scales::One;
+    }
+    return isAmong(op.code, {FULLY_CONNECTED, GATHER}) && out_.canScaleRows(op)
+               ? Scales::ByRowAfterwards
+               : Scales::One;
+  }
+
+  const Stored& store(Id id, Scales kind) {
+    const auto [entry, isNew] = stored_.try_emplace({id, kind});
+    if (!isNew) return entry->second;
+    const Tensor& weights = *out_.floatsOf(id);
+    const int64_t count = kind == Scales::One ? 1 : weights.dim(0);
+    const std::optional<quantize::Int8Rows> rows = quantize::quantizeRows(
+        weights.reshaped({count, weights.size() / count}), quantize::RowUse::Plain);
+    CF_ASSERT(rows);
+    rounded_.try_emplace(weights, *rows);
+    const Floats scales(rows->scales.data<float>().begin(), rows->scales.data<float>().end());
+    return entry->second = {out_.constant(rows->values.reshaped(weights.dims()),
+                                          kind == Scales::ByRowAfterwards ? Floats{1} : scales),
+                            kind == Scales::ByRowAfterwards ? scales : Floats()};
+  }
+
+  void rewrite(const Operator& op, const std::vector<size_t>& weights) {
+    const Scales kind = scalesOf(op);
+    const Stored& first = store(op.inputs[weights.front()], kind);
+    if (op.code == GATHER) return out_.lookUp(op, first.id, first.scales);
+    Operator hybrid = op;
+    for (const size_t i : weights) hybrid.inputs[i] = store(op.inputs[i], kind).id;
+    hybrid.options.set("asymmetric_quantize_inputs", 1);
+    if (kind != Scales::ByRowAfterwards) return out_.keep(std::move(hybrid));
+    hybrid.inputs[2] = kAbsent;
+    hybrid.activation = FusedActivation::NONE;
+    const Id sums = out_.append(std::move(hybrid), subgraph_.tensors[op.outputs[0]].type);
+    out_.finishProduct(op, sums, first.scales);
+  }
+
+  Subgraph& subgraph_;
+  Respeller out_;
+  RoundedWeights& rounded_;
+  std::map<std::pair<Id, Scales>, Stored> stored_;
+};
 
 }  // namespace
 
@@ -79,41 +140,8 @@ void storeAsFloat16(Subgraph& subgraph, bool onlyIfExact) {
   subgraph.operators.insert(subgraph.operators.begin(), operators.begin(), operators.end());
 }
 
-void storeAsInt8(Subgraph& subgraph) {
-  std::map<std::pair<Id, bool>, Id> stored;
-  std::vector<Operator> operators;
-  for (Operator& op : subgraph.operators) {
-    std::vector<size_t> weights = weightInputsOf(op, subgraph);
-    std::erase_if(weights, [&](size_t i) { return op.inputs[i] == kAbsent; });
-    int64_t size = 0;
-    const bool canStore = std::ranges::all_of(weights, [&](size_t i) {
-      if (!isFloatConstant(subgraph, op.inputs[i])) return false;
-      const Tensor& data = *subgraph.tensors[op.inputs[i]].data;
-      size += data.size();
-      return std::ranges::all_of(data.data<float>(), [](float x) { return std::isfinite(x); });
-    });
-    // A table is looked up, and one that starts a state must land in its variable directly.
-    const bool isTable = op.code == GATHER;
-    if (!canStore || size < kFewestForInt8 || subgraph.tensors[op.outputs[0]].isVariable) {
-      operators.push_back(std::move(op));
-      continue;
-    }
-    const bool byRow = op.code == CONV_2D || op.code == FULLY_CONNECTED;
-    for (const size_t i : weights) {
-      const auto [entry, isNew] = stored.try_emplace({op.inputs[i], byRow});
-      if (isNew)
-        entry->second = subgraph.add(quantized(*subgraph.tensors[op.inputs[i]].data, byRow));
-      op.inputs[i] = entry->second;
-    }
-    op.options.set("asymmetric_quantize_inputs", 1);
-    const Id result = op.outputs[0];
-    if (isTable)
-      op.outputs[0] = subgraph.add({.type = {DType::I8, subgraph.tensors[result].type.shape},
-                                    .scales = subgraph.tensors[op.inputs[0]].scales});
-    operators.push_back(op);
-    if (isTable) operators.push_back({DEQUANTIZE, op.outputs, {result}});
-  }
-  subgraph.operators = std::move(operators);
+void storeAsInt8(Subgraph& subgraph, RoundedWeights& rounded) {
+  HybridStorer(subgraph, rounded).run();
 }
 
 }  // namespace cellfuse::tflite_writer

@@ -91,6 +91,19 @@ class Serializer {
     return entry->second;
   }
 
+  // Tensors share what they can: with a scale for each row, this is much of a small file.
+  flatbuffers::Offset<tflite::QuantizationParameters> quantizationOf(const Slot& slot) {
+    if (!slot.isQuantized()) return {};
+    const Ints zeros = slot.zeroPoints.empty() ? Ints(slot.scales.size()) : slot.zeroPoints;
+    auto& zeroPoints = zeroPoints_[zeros];
+    if (zeroPoints.IsNull()) zeroPoints = file_.CreateVector(zeros);
+    auto& table = quantizations_[{slot.scales, zeroPoints.o, slot.scaledAxis}];
+    if (table.IsNull())
+      table = tflite::CreateQuantizationParameters(file_, 0, 0, file_.CreateVector(slot.scales),
+                                                   zeroPoints, {}, 0, slot.scaledAxis);
+    return table;
+  }
+
   flatbuffers::Offset<tflite::Tensor> write(const Slot& slot) {
     std::vector<int32_t> sizes;
     std::vector<int32_t> signature;
@@ -98,11 +111,7 @@ class Serializer {
       signature.push_back(size.isConstant() ? static_cast<int32_t>(size.value()) : -1);
       sizes.push_back(size.isConstant() ? signature.back() : 1);
     }
-    const std::vector<int64_t> zeroPoints(slot.scales.size());
-    flatbuffers::Offset<tflite::QuantizationParameters> quantization;
-    if (!slot.scales.empty())
-      quantization = tflite::CreateQuantizationParametersDirect(file_, nullptr, nullptr,
-                                                                &slot.scales, &zeroPoints);
+    const auto quantization = quantizationOf(slot);
     const uint32_t buffer = slot.data ? bufferOf(*slot.data) : 0;
     const tflite::TensorType type =
         slot.isResource ? tflite::TensorType::RESOURCE : *tflite::tensorTypeOf(slot.type.dtype);
@@ -137,6 +146,9 @@ class Serializer {
   Offsets<tflite::OperatorCode> codes_;
   std::unordered_map<Tensor, uint32_t, TensorHash> bufferIndices_;
   std::map<std::pair<Builtin, int>, uint32_t> codeIndices_;
+  std::map<Ints, flatbuffers::Offset<flatbuffers::Vector<int64_t>>> zeroPoints_;
+  std::map<std::tuple<Floats, uint32_t, int>, flatbuffers::Offset<tflite::QuantizationParameters>>
+      quantizations_;
 };
 
 }  // namespace

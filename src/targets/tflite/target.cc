@@ -12,6 +12,7 @@
 #include "targets/lower/quantized_lstms.h"
 #include "targets/tflite/cells.h"
 #include "targets/tflite/emit/kept_states.h"
+#include "targets/tflite/int8_error.h"
 #include "targets/tflite/interface.h"
 #include "targets/tflite/lower.h"
 #include "targets/tflite/open_sizes.h"
@@ -70,6 +71,8 @@ class Tflite : public Target {
                     "--shape leaves the batch open, and TFLite's fused operators need a fixed one")
           .advise("with a number for the batch in --shape, the layer is fused");
     CF_TRY(accepted);
+    const bool isHybrid = options_.quantize == Quantization::Int8 && options_.calibration.empty();
+    if (isHybrid && !options_.requireFused) CF_TRY(checkScalesOfGates(cell));
     if (!options_.stream || isForMicro_ || options_.requireFused ||
         !cell.operand(0)->shape()[0].is(1))
       return ok();
@@ -98,6 +101,9 @@ class Tflite : public Target {
 
   Status takeSource(const Source& source) override {
     keepsFloat16_ |= source.weightStorage == Source::WeightStorage::Float16 && !isForMicro_;
+    keepsInt8_ |=
+        options_.quantize == Quantization::None && !options_.dequantize &&
+        (source.weightStorage == Source::WeightStorage::Int8 || hasIntegerWeights(*source.graph));
     if (!source.integerKernels) return ok();
     return refuse(Reason::UnsupportedFeature, {},
                   "the model runs on integers throughout, and a TFLite result would be slower, in "
@@ -171,13 +177,13 @@ class Tflite : public Target {
                        {.isForMicro = isForMicro_,
                         .quantize = options_.quantize,
                         .keepFloat16 = keepsFloat16_,
-                        .hasVariableTensors = !options_.noFuse}));
+                        .keepInt8 = keepsInt8_,
+                        .hasVariableTensors = !options_.noFuse,
+                        .onRounded = [&](const RoundedWeights& rounded) {
+                          reportInt8Errors(graphs, rounded, report_);
+                        }}));
     for (StateInfo& state : report_.states)
       state.outlastsReset = options_.noFuse && !isForMicro_ && state.input.empty();
-    for (Diagnostic& found : report_.warnings)
-      if (found.reason == Reason::Dequantized && options_.quantize == Quantization::None &&
-          !isForMicro_)
-        found = Warning(found).advise("--quantize int8 makes the weights small again");
     return ok();
   }
 
@@ -186,6 +192,7 @@ class Tflite : public Target {
   Report& report_;
   bool isForMicro_;
   bool keepsFloat16_ = false;
+  bool keepsInt8_ = false;
   /// Of the signature at hand, once its first passes have run.
   mutable OpenSizes openSizes_;
 };

@@ -47,10 +47,11 @@ int versionOf(const Operator& op, const Subgraph& subgraph) {
       return pick({{!first.shape[3].sameAs(input(1).type.shape[3]), 6}, {isHybrid(1), 5}});
     case DEPTHWISE_CONV_2D:
       return pick({{op.options.getInts("dilations") != Ints{1, 1}, 2}});
-    case DEQUANTIZE: return pick({{first.dtype == F16, 3}, {first.dtype == I8, 2}});
+    case DEQUANTIZE:
+      return pick({{input(0).scales.size() > 1, 5}, {first.dtype == F16, 3}, {first.dtype == I8, 2}});
     case DIV: return pick({{broadcastsWidely(), 2}});
     case FILL: return pick({{result.dtype == Bool, 2}});
-    case FULLY_CONNECTED: return pick({{isHybrid(1), 12}, {ifSet("keep_num_dims"), 5}});
+    case FULLY_CONNECTED: return pick({{isHybrid(1), 9}, {ifSet("keep_num_dims"), 5}});
     case GATHER: return pick({{first.dtype == Bool, 3}, {first.dtype == I8, 2}});
     case MAXIMUM: case MINIMUM: return pick({{broadcastsWidely(), 3}});
     case MUL: return pick({{first.dtype == I64, 5}});

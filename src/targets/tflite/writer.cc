@@ -60,10 +60,12 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
   addInitializer(program, runtime);
   for (Subgraph& subgraph : program.subgraphs) tidy(subgraph);
   CF_TRY(checkKernels(program, runtime));
+  if (options.keepInt8) storeExactlyAsInt8(program, runtime);
+  RoundedWeights rounded;
   size_t number = 0;
   for (Subgraph& subgraph : program.subgraphs) {
     if (options.quantize == Quantization::Int8) {
-      storeAsInt8(subgraph);
+      storeAsInt8(subgraph, rounded);
     } else if (options.quantize == Quantization::Float16 || options.keepFloat16) {
       storeAsFloat16(subgraph, options.quantize == Quantization::None);
     }
@@ -71,6 +73,7 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
     if (runtime == Runtime::LiteRt) protectSharedTensors(subgraph);
     nameTensors(subgraph, number++);
   }
+  if (!rounded.empty()) options.onRounded(rounded);
   if (runtime == Runtime::LiteRt) updateBuffersInPlace(program);
   for (size_t i = 0; i < graphs.size(); ++i) {
     Signature& signature = program.signatures[i];

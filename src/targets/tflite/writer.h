@@ -4,6 +4,7 @@
 
 #include "cellfuse/options.h"
 #include "ir/graph.h"
+#include "targets/tflite/small_weights.h"
 
 namespace cellfuse::tflite_writer {
 
@@ -13,8 +14,12 @@ struct TfliteWriteOptions {
   Quantization quantize = Quantization::None;
   /// Stores the weights as float16 where that loses nothing.
   bool keepFloat16 = false;
+  /// The same for int8.
+  bool keepInt8 = false;
   /// Without variable tensors, LiteRT's reset does not reach the state that a model keeps.
   bool hasVariableTensors = true;
+  /// Is told what `quantize` has rounded to int8, before anything is written.
+  std::function<void(const RoundedWeights&)> onRounded;
 };
 
 /// Writes a model with a signature for each graph, whole or not at all; if `path` is null, does

@@ -14,7 +14,7 @@ from support import Graph, assert_close, convert
 from support.litert import convert_to_tflite
 from support.program import ROOT
 from tflite_reader.harness import floats
-from tflite_writer.layers import cases_of, onnx_layer
+from tflite_writer.layers import cases_of, layer_with_outliers, onnx_layer
 
 X = floats(2, 3)
 MICRO = ("--target", "tflite-micro")
@@ -135,9 +135,33 @@ def test_quantized_lstm(tmp_path):
     quantize_dynamic(tmp_path / "float.onnx", model)
     advice("convert it without --strict, or with --dequantize for", model, "--strict", to="tflite")
     assert not convert_to_tflite(model, "--strict", "--dequantize").warnings
-    advice("--quantize int8 makes the weights small again", model, to="tflite")
-    small, large = (convert_to_tflite(model, *more) for more in (["--quantize", "int8"], []))
-    assert len(small.content) < len(large.content) / 2
+
+
+def test_quantized_lstm_whose_weights_change(tmp_path):
+    def build(g, x):
+        return g.LSTM(x * 0.5, g.random(1, 128, 32), g.random(1, 128, 32), hidden_size=32)
+
+    onnx.save(of_x(build, ["T", 1, 32]), tmp_path / "float.onnx")
+    model = tmp_path / "int8.onnx"
+    quantize_dynamic(tmp_path / "float.onnx", model)
+    advice("--quantize int8 makes them small again", model, "--stream")
+    assert convert(model, "--stream", "--quantize", "int8").ops["DynamicQuantizeLSTM"] == 1
+
+
+def test_int8_weights_that_lose_much():
+    model = layer_with_outliers()
+    cases = cases_of(model, [8])
+    int8 = ("--quantize", "int8")
+    assert "--require-fused keeps the fused operator" in convert_to_tflite(model, *int8).stdout
+    assert convert_to_tflite(model, *int8, "--require-fused").fused
+    text = "try it on your own data; --quantize float16 loses far less"
+    advice(text, model, *int8, "--require-fused", to="tflite")
+    convert_to_tflite(model, "--quantize", "float16").check(*cases, atol=0.01)
+
+    model = layer_with_outliers(rows=slice(None), column=0)
+    advice("try it on your own data; without --quantize it is exact", model, *int8)
+    [(inputs, wanted)] = cases_of(model, [8])
+    assert_close(convert(model).run({"x": inputs[0]}), wanted, atol=1e-4)
 
 
 def test_one_step_of_a_stream():

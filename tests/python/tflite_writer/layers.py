@@ -29,6 +29,17 @@ def onnx_layer(kind, batch=2, steps="T", units=5, width=3, parts=(), **attribute
     return g.model()
 
 
+def layer_with_outliers(rows=slice(0, None, 16), column=0):
+    """An LSTM with huge weights, by default in one unit of each gate, for a feature that is 0."""
+    g = Graph()
+    rng = np.random.default_rng(0)
+    w, r = (rng.normal(0, 0.3, (1, 64, 16)).astype(np.float32) for _ in "wr")
+    w[0, rows, column] = 200
+    x = g.Relu(g.input("x", ["T", 1, 16])) * np.float32(np.arange(16) != column)
+    g.output("y", g.LSTM(x, w, r, hidden_size=16), ["T", 1, 1, 16])
+    return g.model()
+
+
 def cases_of(model, lengths=(6, 1, 9), batch=1):
     """Inputs and outputs for each length of the axis T. The first row of `lengths` is empty."""
     rng, cases = np.random.default_rng(0), []
