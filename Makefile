@@ -1,7 +1,7 @@
 # Each target installs what it needs first; see scripts/setup.sh.
 PYTHON := .venv/bin/python
 
-.PHONY: all configure wheel demo test test-rules test-tf2onnx test-stream test-install sanitize test-sanitized fuzz bench bench-tflite bench-stream lint format docs clean
+.PHONY: all configure wheel demo test test-rules test-tf2onnx test-stream test-old-runtimes test-install sanitize test-sanitized fuzz bench bench-tflite bench-stream lint format docs clean
 
 all: configure
 	cmake --build build --target cellfuse
@@ -37,6 +37,12 @@ test-tf2onnx: all
 test-stream: all
 	scripts/setup.sh test
 	$(PYTHON) -m pytest -q -n auto tests/python/streaming/test_stacks.py::test_random_stacks --seeds 1000
+
+# Runs the TFLite results of the tests in TensorFlow Lite 2.14 and the Micro of March 2025 as well.
+test-old-runtimes: all
+	scripts/setup.sh test old-runtimes
+	CELLFUSE_OLD_RUNTIMES=$(CURDIR)/.deps/old-runtimes/bin/python \
+	  $(PYTHON) -m pytest -q -n auto tests/python/tflite_writer
 
 # Installs with pip from the committed sources, which compiles libonnx again.
 test-install: all

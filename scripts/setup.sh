@@ -4,6 +4,8 @@
 #   demo, test, lint, wheel
 #                     requirements/GROUP.txt in .venv, and for test Debian's Chromium
 #   sanitize          clang with its sanitizers and libFuzzer
+#   old-runtimes      for `make test-old-runtimes`, in .deps/old-runtimes. They are for x86-64
+#                     and Python 3.11, which OLD_PYTHON names if python3 is another
 #   tf2onnx           for the benchmarks and `make test-tf2onnx`, in .deps/tf2onnx
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -74,8 +76,14 @@ for group in "$@"; do
       [[ -x .deps/tf2onnx/bin/pip ]] || python3 -m venv .deps/tf2onnx
       .deps/tf2onnx/bin/pip install --quiet --disable-pip-version-check -r requirements/tf2onnx.txt
       ;;
+    old-runtimes)
+      make_venv
+      [[ -x .deps/old-runtimes/bin/pip ]] || "${OLD_PYTHON:-python3}" -m venv .deps/old-runtimes
+      .deps/old-runtimes/bin/pip install --quiet --disable-pip-version-check --no-deps \
+        -r requirements/old-runtimes.txt
+      ;;
     *)
-      echo "usage: $0 {build|demo|test|lint|sanitize|wheel|tf2onnx}..." >&2
+      echo "usage: $0 {build|demo|test|lint|sanitize|wheel|tf2onnx|old-runtimes}..." >&2
       exit 2
       ;;
   esac

@@ -86,6 +86,24 @@ struct StreamInfo {
   std::vector<StreamOutput> outputs;
 };
 
+/// One kind of builtin operator in a TFLite result.
+struct OperatorUse {
+  std::string name;     ///< "FULLY_CONNECTED"
+  int64_t version = 1;  ///< The highest that occurs.
+  int64_t count = 0;
+};
+
+/// What a device needs for a TFLite result.
+struct Footprint {
+  int64_t bytes = 0;  ///< Of the flatbuffer.
+  /// Of all subgraphs, by name.
+  std::vector<OperatorUse> operators;
+  /// The oldest that has those: "TensorFlow Lite 2.9", or "TFLite Micro of March 2025".
+  std::string oldestRuntime;
+  /// For Micro: the size of an arena that is enough for its reference kernels.
+  std::optional<int64_t> arenaBytes;
+};
+
 /// What a conversion did, as far as it got.
 struct Report {
   std::string sourcePath;
@@ -122,6 +140,8 @@ struct Report {
   /// What quantising costs the whole model: the largest difference at an output, as a share of that
   /// output's largest value. Nothing if no layer is quantised, or the model could not be run.
   std::optional<double> quantizationError;
+  /// Nothing unless the result is TFLite.
+  std::optional<Footprint> footprint;
 };
 
 /// The report in the JSON format of docs/report.md.

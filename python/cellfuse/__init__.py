@@ -15,8 +15,10 @@ from cellfuse._errors import ConversionError, ConversionWarning, UsageError
 from cellfuse._options import Options
 from cellfuse._report import (
     Diagnostic,
+    Footprint,
     Layer,
     ModelCheck,
+    OperatorUse,
     QuantizedLayer,
     Report,
     StateInfo,
@@ -35,8 +37,10 @@ __all__ = [
     "ConversionError",
     "ConversionWarning",
     "Diagnostic",
+    "Footprint",
     "Layer",
     "ModelCheck",
+    "OperatorUse",
     "Options",
     "QuantizedLayer",
     "Report",

@@ -130,6 +130,27 @@ class StreamInfo:
     outputs: tuple[StreamOutput, ...]
 
 
+@dataclass(frozen=True)
+class OperatorUse:
+    """One kind of builtin operator in a TFLite result."""
+
+    name: str
+    version: int
+    """The highest that occurs."""
+    count: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a device needs for a TFLite result."""
+
+    bytes: int
+    operators: tuple[OperatorUse, ...]
+    oldest_runtime: str
+    arena_bytes: int | None
+    """For Micro: the size of an arena that is enough for its reference kernels."""
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """What a conversion did. It prints as the command line's summary; a notebook draws it."""
@@ -149,6 +170,7 @@ class Report:
     error: Diagnostic | None
     check: ModelCheck | None
     stream: StreamInfo | None
+    footprint: Footprint | None
     _texts: Outcome = field(compare=False)
 
     @property
@@ -183,6 +205,8 @@ def _record(kind: type[Any], entry: dict[str, Any] | None) -> Any:
     values = {name: entry[name] for name in kind.__dataclass_fields__ if name in entry}
     if "refusal" in values:
         values["refusal"] = _record(Diagnostic, values["refusal"])
+    if "operators" in values:
+        values["operators"] = [_record(OperatorUse, each) for each in values["operators"]]
     return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
 
 
@@ -217,5 +241,6 @@ def report_of(outcome: Outcome) -> Report:
         error=_record(Diagnostic, content["error"]),
         check=_record(ModelCheck, content["check"]),
         stream=stream_of(content["stream"]) if content["stream"] else None,
+        footprint=_record(Footprint, content["footprint"]),
         _texts=outcome,
     )

@@ -217,10 +217,12 @@ class Conversion {
     report_.isStream = options_.stream;
     const bool keepsStates =
         options_.stream ? target_.abilities.keepsStreamsInside : target_.abilities.keepsStateInside;
-    CF_TRY(reportStates(graph, pipeline.interface, /*asPorts=*/!keepsStates, report_));
+    const std::vector<Type> interface =
+        target_.abilities.hasInt64 ? pipeline.interface : withoutInt64(pipeline.interface);
+    CF_TRY(reportStates(graph, interface, /*asPorts=*/!keepsStates, report_));
     if (!isFirst) return ok();
     illustrator_.seeResult(graph, report_.layers);
-    reportInterface(graph, pipeline.interface, report_);
+    reportInterface(graph, interface, report_);
     reportStream(graph, pipeline.streamLayout, report_);
     return ok();
   }

@@ -37,6 +37,12 @@ std::vector<TensorInfo> describe(const std::vector<Port>& ports, std::span<const
 
 }  // namespace
 
+std::vector<Type> withoutInt64(std::vector<Type> interface) {
+  for (Type& type : interface)
+    if (type.dtype == DType::I64) type.dtype = DType::I32;
+  return interface;
+}
+
 Status reportStates(Graph& graph, const std::vector<Type>& interface, bool asPorts,
                     Report& report) {
   const std::vector<KeptState> states = keptStatesOf(graph);

@@ -8,6 +8,9 @@
 
 namespace cellfuse {
 
+/// As it is for a target that has int32 in place of int64.
+std::vector<Type> withoutInt64(std::vector<Type> interface);
+
 /// Adds the graph's kept states to the report. With `asPorts`, they become ports of the result.
 Status reportStates(Graph& graph, const std::vector<Type>& interface, bool asPorts, Report& report);
 

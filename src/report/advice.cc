@@ -140,7 +140,7 @@ std::string_view adviceFor(Reason reason, Target target) {
     case Reason::NoFuse:
       return "To have it fused, leave `--no-fuse` out, and give the batch a number in `--shape`.";
     case Reason::Narrowed:
-      return "Feed and read these ports as 32-bit integers.";
+      return "Feed and read 32-bit integers. LiteRT keeps int64: convert with `--target tflite`.";
     case Reason::NotQuantized:
       return "Of the recurrent layers, only a fused LSTM can be int8. One that stays in float "
              "loses no accuracy.";

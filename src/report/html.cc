@@ -173,6 +173,21 @@ Markup statesIn(const Report& report) {
       rows, howStateIsKept(report), advice.empty() ? "" : fmt::format(" Note: {}.", advice));
 }
 
+Markup footprintIn(const Report& report) {
+  if (!report.footprint) return {};
+  const Footprint& footprint = *report.footprint;
+  Markup rows;
+  const auto add = [&](std::string_view what, const std::string& text) {
+    rows += Markup::of("<tr><td class=\"cf-tight cf-soft\">{}</td><td>{}</td></tr>\n", what, text);
+  };
+  add("size", counted(footprint.bytes, "byte"));
+  add("runtime", footprint.oldestRuntime + " or later");
+  add("operators", operatorsOf(footprint));
+  if (footprint.arenaBytes)
+    add("arena", counted(*footprint.arenaBytes, "byte") + ", for the reference kernels");
+  return Markup::of("<h2>On the device</h2><table class=\"cf-table\">{}</table>\n", rows);
+}
+
 Markup checkIn(const Report& report) {
   return report.check ? Markup::of("<h2>Check</h2><p>{}</p>\n",
                                    shortened(checkOf(*report.check), kLongestLine))
@@ -183,10 +198,10 @@ Markup checkIn(const Report& report) {
 Markup elementOf(const Report& report) {
   return Markup::of(
       "<div class=\"cellfuse-report tex2jax_ignore mathjax_ignore\" lang=\"en\">"
-      "<style>{}</style>\n{}{}{}{}{}{}{}{}{}</div>\n",
+      "<style>{}</style>\n{}{}{}{}{}{}{}{}{}{}</div>\n",
       trusted(reportStyle()), headerOf(report), problemsIn(report), picturesIn(report),
       layersIn(report), checkIn(report), quantizedIn(report), interfaceOf(report), streamIn(report),
-      statesIn(report));
+      statesIn(report), footprintIn(report));
 }
 
 }  // namespace

@@ -65,6 +65,10 @@ Json jsonOf(const StreamOutput& output) {
           {"inner", jsonOf(output.inner)}};
 }
 
+Json jsonOf(const OperatorUse& use) {
+  return {{"name", use.name}, {"version", use.version}, {"count", use.count}};
+}
+
 Json jsonOf(const TensorInfo& tensor);
 Json jsonOf(const StateInfo& state);
 
@@ -94,6 +98,13 @@ Json jsonOf(const StateInfo& state) {
           {"shape", listOf(state.shape)},   {"outlasts_reset", state.outlastsReset}};
 }
 
+Json jsonOf(const Footprint& footprint) {
+  return {{"bytes", footprint.bytes},
+          {"operators", listOf(footprint.operators)},
+          {"oldest_runtime", footprint.oldestRuntime},
+          {"arena_bytes", footprint.arenaBytes ? Json(*footprint.arenaBytes) : Json()}};
+}
+
 Json jsonOf(const StreamInfo& stream) {
   return {{"chunk", stream.chunk},
           {"unused_steps", stream.unusedSteps},
@@ -119,6 +130,7 @@ std::string toJson(const Report& report) {
       {"cellfuse_version", CELLFUSE_VERSION},
       {"source", {{"path", report.sourcePath}, {"format", orNull(report.sourceFormat)}}},
       {"result", report.error ? Json() : result},
+      {"footprint", report.footprint ? jsonOf(*report.footprint) : Json()},
       {"inputs", listOf(report.inputs)},
       {"outputs", listOf(report.outputs)},
       {"states", listOf(report.states)},

@@ -92,6 +92,15 @@ std::string resultFormatOf(const Report& report) {
   return report.target == Target::Tflite ? "TFLite" : "TFLite Micro";
 }
 
+std::string operatorsOf(const Footprint& footprint) {
+  std::string text;
+  for (const OperatorUse& use : footprint.operators) {
+    text += (text.empty() ? "" : ", ") + use.name;
+    if (use.count > 1) text += fmt::format(" ({})", grouped(use.count));
+  }
+  return text;
+}
+
 std::string checkOf(const ModelCheck& check) {
   if (!check.error) return "the whole model could not be run: " + check.limitation;
   return fmt::format("the whole model against its source: error {:.1e}{}{}", *check.error,

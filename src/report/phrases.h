@@ -40,6 +40,9 @@ std::string tallyOf(const std::vector<Layer>& layers);
 /// "opset 17", "TFLite" or "TFLite Micro"
 std::string resultFormatOf(const Report& report);
 
+/// "ADD (2), WHILE"
+std::string operatorsOf(const Footprint& footprint);
+
 /// "the whole model against its source: error 1.2e-07".
 std::string checkOf(const ModelCheck& check);
 

@@ -45,6 +45,7 @@ class Printer {
     if (report_.quantizationError)
       text += fmt::format("int8    the whole model: error {:.1e}\n", *report_.quantizationError);
     if (report_.check) text += "check   " + prose(checkOf(*report_.check)) + "\n";
+    if (report_.footprint) text += footprint(*report_.footprint);
     return report_.error ? text : text + outcome();
   }
 
@@ -83,6 +84,15 @@ class Printer {
     std::string text = fmt::format("stream  {}\n", prose(howStreamIsFed(report_)));
     for (const StreamOutput& output : stream.outputs)
       text += fmt::format("  {}: {}\n", name(output.name), whatStreamGives(stream, output));
+    return text;
+  }
+
+  static std::string footprint(const Footprint& footprint) {
+    std::string text =
+        fmt::format("size    {}\nneeds   {} or later, with {}\n", counted(footprint.bytes, "byte"),
+                    footprint.oldestRuntime, operatorsOf(footprint));
+    if (footprint.arenaBytes)
+      text += fmt::format("arena   {}\n", counted(*footprint.arenaBytes, "byte"));
     return text;
   }
 

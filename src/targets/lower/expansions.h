@@ -37,6 +37,9 @@ Value* fourierByMatrix(Builder& b, const Node& dft);
 /// A ScatterND as a ScatterElements; null if a rank or the last size of its indices is open.
 Value* scatterByElements(Builder& b, const Node& node);
 
+/// A primitive ScatterND in slices, gathers and comparisons; null if those would be too large.
+Value* scatterWithoutKernel(Builder& b, const Node& node);
+
 /// 0, 1, ..., count - 1 as i64: a constant of any length if `count` is one.
 Term positions(const Term& count);
 /// The vector `line` with the unit axes that make it broadcast along `axis` of `rank` axes.

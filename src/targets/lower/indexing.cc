@@ -84,6 +84,78 @@ RowUpdates rowUpdatesOf(Builder& b, const Node& node, int64_t depth) {
   return {merged, updates, rows, rowCount, updateCount};
 }
 
+// The rows that the updates are for, if they are constant, valid, and among not too many.
+std::optional<Ints> constantRowsOf(const RowUpdates& flat) {
+  constexpr int64_t kMostRows = 1 << 20;
+  const int64_t count = constantInt(flat.rowCount).value_or(0);
+  std::optional<Ints> rows = constantInts(flat.rows);
+  const auto isValid = [&](int64_t row) { return row >= 0 && row < count; };
+  if (!rows || count < 1 || count > kMostRows || !std::ranges::all_of(*rows, isValid))
+    return std::nullopt;
+  return rows;
+}
+
+// Slices of x and of the updates, if a few will do. Otherwise a Gather from both.
+Value* overwrittenAt(Builder& b, const RowUpdates& flat, const Ints& rows) {
+  constexpr size_t kMostSlices = 8;
+  const int64_t count = constantInt(flat.rowCount).value_or(0);
+  Ints sources = countingFrom(0, count);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) sources[rows[i]] = count + i;
+  Ints starts{0};
+  for (int64_t row = 1; row < count; ++row)
+    if (sources[row] != sources[row - 1] + 1 || sources[row] == count) starts.push_back(row);
+  if (starts.size() > kMostSlices)
+    return b.add(Op::Gather, {b.concat({flat.x, flat.updates}, 0), b.ints(sources)});
+  Values parts;
+  for (int64_t i = 0; i < std::ssize(starts); ++i) {
+    const int64_t source = sources[starts[i]];
+    const int64_t first = source < count ? source : source - count;
+    parts.push_back(b.slice(source < count ? flat.x : flat.updates, 0, first,
+                            first + entryOf(starts, i + 1, count) - starts[i]));
+  }
+  return b.concat(parts, 0);
+}
+
+// In each round, every row gathers one of its updates, or else zeros.
+Value* addedAt(Builder& b, const RowUpdates& flat, const Ints& rows) {
+  constexpr int64_t kMostRounds = 32;
+  const int64_t count = constantInt(flat.rowCount).value_or(0);
+  std::vector<Ints> rounds;
+  Ints taken(count);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    const int64_t round = taken[rows[i]]++;
+    if (round == kMostRounds) return nullptr;
+    if (round == std::ssize(rounds)) rounds.emplace_back(count, std::ssize(rows));
+    rounds[round][rows[i]] = i;
+  }
+  Ints pads(2 * static_cast<size_t>(flat.updates->rank()));
+  pads[flat.updates->rank()] = 1;
+  Value* withZeros = b.add(Op::Pad, {flat.updates, b.ints(pads)});
+  Term sum(b, flat.x);
+  for (const Ints& sources : rounds) sum = sum + b.add(Op::Gather, {withZeros, b.ints(sources)});
+  return sum;
+}
+
+// Every update is compared with every row.
+Value* scatteredByComparing(Builder& b, const RowUpdates& flat, op::Combine combine) {
+  constexpr int64_t kMostElements = 1 << 20;
+  const int rank = flat.x->rank();
+  const Term x(b, flat.x);
+  const Term updates(b, flat.updates);
+  const Term rows = along(positions(flat.rowCount), 0, rank);
+  const std::optional<int64_t> count = constantInt(flat.updateCount);
+  if (combine == op::Combine::Overwrite)
+    return count == 1 ? updates.keptWhere(equal(rows, flat.rows), x) : x.with(nullptr);
+  if (!count || !provenAtMost(x->shape().elementCount() * *count, kMostElements)) return nullptr;
+  const Term hits = equal(along(flat.rows, 0, rank + 1), rows);
+  const auto combined = [&](Op reduction, Value* neutral) {
+    return updates.unsqueeze({1}).keptWhere(hits, neutral).reduce(reduction, {0}, false);
+  };
+  if (combine == op::Combine::Add) return x + combined(Op::ReduceSum, x.number(0));
+  if (combine == op::Combine::Max) return x.apply(Op::Max, combined(Op::ReduceMax, x));
+  return nullptr;
+}
+
 // SCATTER_ND adds up the updates of one place, of which the last must win. So each place gathers
 // from the rows of x followed by the updates, at the highest position that is meant for it.
 Value* overwritten(Builder& b, const Node& node) {
@@ -94,6 +166,8 @@ Value* overwritten(Builder& b, const Node& node) {
       given.value() > x->rank() || indices->shape().constant() == Ints{1, 1})
     return nullptr;
   const RowUpdates flat = rowUpdatesOf(b, node, given.value());
+  if (const std::optional<Ints> rows = constantRowsOf(flat))
+    return reshapeTo(b, overwrittenAt(b, flat, *rows), {b.shapeOf(x)});
   Value* all = b.concat({flat.x, flat.updates}, 0);
   const Term own = positions(flat.rowCount).cast(DType::I32);
   const Term added = (positions(flat.updateCount) + flat.rowCount).cast(DType::I32);
@@ -252,6 +326,21 @@ Value* scatterByElements(Builder& b, const Node& node) {
   Value* rows = b.add(Op::Expand, {along(flat.rows, 0, rank), b.shapeOf(flat.updates)});
   Value* all = b.add(Op::ScatterElements, {flat.x, rows, flat.updates}, node.attrs());
   return reshapeTo(b, all, {b.shapeOf(x)});
+}
+
+Value* scatterWithoutKernel(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  const Dim depth = node.operand(1)->shape()[-1];
+  if (!depth.isConstant() || depth.value() > x->rank()) return nullptr;
+  const RowUpdates flat = rowUpdatesOf(b, node, depth.value());
+  const op::Combine combine = op::Scatter(node).combine();
+  const std::optional<Ints> rows = constantRowsOf(flat);
+  Value* result = !rows                               ? nullptr
+                  : combine == op::Combine::Overwrite ? overwrittenAt(b, flat, *rows)
+                  : combine == op::Combine::Add       ? addedAt(b, flat, *rows)
+                                                      : nullptr;
+  if (!result) result = scatteredByComparing(b, flat, combine);
+  return result ? reshapeTo(b, result, {b.shapeOf(x)}) : nullptr;
 }
 
 Values expandIndexing(Builder& b, const Node& node) {

@@ -26,6 +26,7 @@ constexpr uint32_t kComplex = bit(DType::Complex64);
 using enum tflite::BuiltinOperator;
 using enum Kernel::Kind;
 
+// Micro's column is that of March 2025.
 // clang-format off
 constexpr Kernel kKernels[] = {
     {ABS, Computes, 1, kFI, kF},              {ADD, Computes, 3, kFIL, kFI, 6},
@@ -40,9 +41,9 @@ constexpr Kernel kKernels[] = {
     {COS, Computes, 1, kF, kF},               {CUMSUM, Computes, 1, kFIL, kF},
     {DEPTHWISE_CONV_2D, Computes, 1, kF, kF}, {DEPTH_TO_SPACE, Selects, 1, kFIL, kF},
     {DEQUANTIZE, Tests, 1, kNumbers},         {DIV, Selects, 3, kFI, kFI, 5},
-    {DYNAMIC_UPDATE_SLICE, Selects, 3, kFILB, kFI},
+    {DYNAMIC_UPDATE_SLICE, Selects, 3, kFILB},
     {ELU, Computes, 1, kF, kF},               {EQUAL, Tests, 3, kFILB, kFILB},
-    {EXP, Computes, 1, kF, kF},               {EXPAND_DIMS, Selects, 1, kNumbers, kFI},
+    {EXP, Computes, 1, kF, kF},               {EXPAND_DIMS, Selects, 1, kNumbers, kF},
     {FILL, Selects, 2, kFILB, kFI},           {FLOOR, Computes, 1, kF, kF},
     {FLOOR_MOD, Selects, 3, kFIL, kF},        {FULLY_CONNECTED, Computes, 1, kF, kF},
     {GATHER, Selects, 1, kFILB, kF},          {GATHER_ND, Selects, 1, kFIL, kF},
@@ -62,20 +63,21 @@ constexpr Kernel kKernels[] = {
     {POW, Computes, 3, kFI},                  {PRELU, Computes, 3, kF, kF},
     {RANDOM_STANDARD_NORMAL, Tests, 1, kFIL}, {RANDOM_UNIFORM, Tests, 1, kFIL},
     {RANGE, Selects, 7, kFIL},                {REAL, Tests, 1, kComplex},
-    {REDUCE_MAX, Selects, 1, kFIL, kF},       {REDUCE_MIN, Selects, 1, kFIL, kF},
+    {REDUCE_MAX, Selects, 1, kFIL, kF},       {REDUCE_MIN, Selects, 1, kFIL},
     {REDUCE_PROD, Computes, 1, kFIL},         {RELU, Computes, 1, kF, kF},
     {RELU6, Computes, 1, kF, kF},             {RELU_N1_TO_1, Computes, 1, kF},
     {RESHAPE, Selects, 1, kNumbers, kNumbers}, {RESIZE_BILINEAR, Computes, 1, kF, kF},
     {RESIZE_NEAREST_NEIGHBOR, Selects, 1, kF, kF},
-    {REVERSE_SEQUENCE, Selects, 1, kFIL},     {REVERSE_V2, Selects, 1, kFILB, kFILB},
+    {REVERSE_SEQUENCE, Selects, 1, kFIL},     {REVERSE_V2, Selects, 1, kFILB},
     {RFFT2D, Tests, 1, kF},                   {ROUND, Computes, 1, kF, kF},
     {SCATTER_ND, Computes, 2, kFIL},          {SELECT_V2, Selects, 6, kFILB, kF},
     {SHAPE, Tests, 1, kNumbers, kNumbers},    {SIGN, Selects, 1, kFI},
+    {SLICE, Selects, 1, kFILB, kFIB, 5},
     {SIN, Computes, 1, kF, kF},               {SOFTMAX, Computes, 1, kF, kF},
     {SPACE_TO_DEPTH, Selects, 1, kFIL, kF},   {SPLIT, Selects, 2, kFI, kFI},
     {SPLIT_V, Selects, 1, kFIL, kFI},         {SQRT, Computes, 1, kF, kF},
     {SQUEEZE, Selects, 1, kNumbers, kNumbers}, {STRIDED_SLICE, Selects, 1, kFILB, kFIB, 5},
-    {SUB, Computes, 3, kFIL, kFI, 6},         {SUM, Computes, 1, kFIL, kF},
+    {SUB, Computes, 3, kFIL, kF, 6},          {SUM, Computes, 1, kFIL, kF},
     {TANH, Computes, 1, kF, kF},              {TILE, Selects, 1, kFILB},
     {TOPK_V2, Selects, 1, kFIL},              {TRANSPOSE, Selects, 1, kFILB, kF, 6},
     {TRANSPOSE_CONV, Computes, 4, kF, kF},    {UNIDIRECTIONAL_SEQUENCE_LSTM, Computes, 1, kF, kF},
@@ -98,41 +100,72 @@ bool needsConstantIndices(Builtin code) {
                         RESIZE_NEAREST_NEIGHBOR, SPLIT_V, STRIDED_SLICE});
 }
 
-// Empty if the operator runs. If an element type is in the way, `lacking` becomes it.
-std::string obstacleTo(const Operator& op, const Subgraph& subgraph, Runtime runtime,
-                       DType& lacking) {
+// The runtimes fail on such an operator while they prepare, and the frameworks disagree about it.
+bool hasOverlongWindow(const Operator& op, const Subgraph& subgraph) {
+  if (!isAmong(op.code, {AVERAGE_POOL_2D, CONV_2D, CONV_3D, DEPTHWISE_CONV_2D, MAX_POOL_2D}) ||
+      op.options.getInt("same") != 0)
+    return false;
+  const Shape& shape = subgraph.tensors[op.inputs[0]].type.shape;
+  const Ints kernel = op.options.getInts("kernel_shape");
+  const Ints dilations = op.options.getInts("dilations");
+  for (int axis = 0; axis < std::ssize(kernel); ++axis)
+    if (shape[axis + 1].isConstant() &&
+        shape[axis + 1].value() <= (kernel[axis] - 1) * dilations[axis])
+      return true;
+  return false;
+}
+
+// Each of these gives an empty string if there is no obstacle.
+
+std::string obstacleInData(const Operator& op, const Subgraph& subgraph, Runtime runtime,
+                           const std::string& name) {
   const Kernel& kernel = kernelOf(op.code);
-  const std::string name = tflite::EnumNameBuiltinOperator(op.code);
-  if (runtime == Runtime::Micro && kernel.microTypes == 0) return "has no " + name;
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     if (op.inputs[i] == kAbsent || !kernel.isData(i)) continue;
     const Type& type = subgraph.tensors[op.inputs[i]].type;
     if (!kernel.takes(type.dtype, runtime))
-      return fmt::format("has no {} for {}", name, cellfuse::nameOf(lacking = type.dtype));
+      return fmt::format("has no {} for {}", name, cellfuse::nameOf(type.dtype));
     const int mostAxes = mostAxesOf(kernel, type.dtype, runtime);
-    const Shape& widest =
-        op.code == BROADCAST_TO ? subgraph.tensors[op.outputs[0]].type.shape : type.shape;
+    const Shape& widest = isAmong(op.code, {BROADCAST_TO, FILL})
+                              ? subgraph.tensors[op.outputs[0]].type.shape
+                              : type.shape;
     if (widest.rank() > mostAxes)
       return fmt::format("has no {} for more than {} axes", name, mostAxes);
     if (runtime == Runtime::Micro && type.shape.elementCount().is(0))
       return fmt::format("has no empty tensors, and a {} here takes one", name);
   }
+  if (op.code != CAST) return {};
+  const DType result = subgraph.tensors[op.outputs[0]].type.dtype;
+  if (kernel.takes(result, runtime)) return {};
+  return fmt::format("has no {} that gives {}", name, cellfuse::nameOf(result));
+}
+
+std::string obstacleOnMicro(const Operator& op, const Subgraph& subgraph, const std::string& name) {
   for (const Id output : op.outputs) {
-    const Type& type = subgraph.tensors[output].type;
-    const bool isMicro = runtime == Runtime::Micro;
-    if (op.code == CAST ? !kernel.takes(type.dtype, runtime)
-                        : isMicro && kernel.kind == Tests && op.code != WHILE && op.code != IF &&
-                              type.dtype == DType::I64)
-      return fmt::format("has no {} that gives {}", name, cellfuse::nameOf(lacking = type.dtype));
-    if (isMicro && type.shape.elementCount().is(0))
+    const Shape& shape = subgraph.tensors[output].type.shape;
+    if (shape.elementCount().is(0))
       return fmt::format("has no empty tensors, and a {} here gives one", name);
-    if (isMicro && !type.shape.constant())
+    if (!shape.constant())
       return fmt::format("needs fixed sizes, and the size of a {} here depends on the data", name);
   }
-  for (size_t i = 0; i < op.inputs.size() && runtime == Runtime::Micro; ++i)
-    if (needsConstantIndices(op.code) && !kernel.isData(i) && !subgraph.tensors[op.inputs[i]].data)
+  for (size_t i = 0; i < op.inputs.size() && needsConstantIndices(op.code); ++i)
+    if (!kernelOf(op.code).isData(i) && !subgraph.tensors[op.inputs[i]].data)
       return fmt::format("has no {} whose sizes or positions are computed", name);
-  return {};
+  if (!isAmong(op.code, {GATHER_ND, MEAN, SUM})) return {};
+  const int mostAxes = op.code == GATHER_ND ? kMostIndexedOnMicro : kMostSummedOnMicro;
+  const Shape& listed = subgraph.tensors[op.inputs[1]].type.shape;
+  if (listed.rank() == 0 || provenAtMost(listed[-1], mostAxes)) return {};
+  return fmt::format("has no {} along more than {} axes", name, mostAxes);
+}
+
+std::string obstacleTo(const Operator& op, const Subgraph& subgraph, Runtime runtime) {
+  const std::string name = tflite::EnumNameBuiltinOperator(op.code);
+  if (runtime == Runtime::Micro && kernelOf(op.code).microTypes == 0) return "has no " + name;
+  if (hasOverlongWindow(op, subgraph))
+    return fmt::format("has no {} whose window is longer than its input", name);
+  std::string obstacle = obstacleInData(op, subgraph, runtime, name);
+  if (obstacle.empty() && runtime == Runtime::Micro) obstacle = obstacleOnMicro(op, subgraph, name);
+  return obstacle;
 }
 
 }  // namespace
@@ -156,30 +189,32 @@ int mostAxesOf(const Kernel& kernel, DType dtype, Runtime runtime) {
     return isClaimed && dtype == DType::F32 ? 6 : kernel.mostAxes;
   }
   if (isAmong(code, {PRELU, STRIDED_SLICE})) return 4;
-  if (isAmong(code, {BROADCAST_TO, TRANSPOSE})) return 5;
-  return isAmong(code, {CONCATENATION, DYNAMIC_UPDATE_SLICE, REVERSE_V2}) ? 6 : kernel.mostAxes;
+  if (isAmong(code, {BROADCAST_TO, MEAN, SUM, TRANSPOSE})) return 5;
+  // The other kernels copy a shape into a class that has room for 6 sizes.
+  const bool readsSizesInPlace =
+      isAmong(code, {ASSIGN_VARIABLE, GATHER, GATHER_ND, IF, RESHAPE, SPLIT, SPLIT_V, WHILE});
+  return readsSizesInPlace ? kernel.mostAxes : std::min(kernel.mostAxes, 6);
+}
+
+int mostBroadcastAxesOf(Builtin code) {
+  if (code == ADD || code == MUL) return 6;
+  return isAmong(code, {DIV, MAXIMUM, MINIMUM, SELECT_V2, SUB}) ? 5 : 4;
 }
 
 Status checkKernels(const Program& program, Runtime runtime) {
   std::optional<Refusal> refusal;
   std::set<std::string> seen;
-  bool needsInt32 = false;
   for (const Subgraph& subgraph : program.subgraphs) {
     for (const Operator& op : subgraph.operators) {
-      DType lacking = DType::Unknown;
-      const std::string obstacle = obstacleTo(op, subgraph, runtime, lacking);
+      const std::string obstacle = obstacleTo(op, subgraph, runtime);
       if (obstacle.empty() || !seen.insert(obstacle).second) continue;
       if (refusal) {
         refusal->notes.push_back(fmt::format("at {}, it also {}", op.loc, obstacle));
       } else {
         refusal = refuse(Reason::UnsupportedOperator, op.loc, "{} {}", nameOf(runtime), obstacle);
-        needsInt32 = runtime == Runtime::Micro && lacking == DType::I64;
       }
     }
   }
-  if (refusal && needsInt32)
-    refusal->notes.emplace_back(
-        "Micro computes little in int64; give the model int32 inputs and outputs");
   if (refusal) return *refusal;
   for (const Subgraph& subgraph : program.subgraphs)
     for (const Slot& slot : subgraph.tensors)

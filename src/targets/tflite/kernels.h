@@ -34,6 +34,12 @@ struct Kernel {
 
 const Kernel& kernelOf(Builtin code);
 int mostAxesOf(const Kernel& kernel, DType dtype, Runtime runtime);
+/// With more axes than this, an element-wise kernel takes only inputs of one shape.
+int mostBroadcastAxesOf(Builtin code);
+/// The axes along which Micro's SUM and MEAN can work at once.
+inline constexpr int kMostSummedOnMicro = 2;
+/// The axes that its GATHER_ND can index.
+inline constexpr int kMostIndexedOnMicro = 5;
 
 /// Refuses the operators that `runtime` cannot run, and the tensors that it cannot hold.
 Status checkKernels(const Program& program, Runtime runtime);

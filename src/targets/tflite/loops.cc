@@ -1,6 +1,7 @@
 #include "targets/tflite/lower.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/walk.h"
 #include "ops/infer/infer.h"
@@ -37,12 +38,16 @@ class Collector {
  public:
   /// `count` is the number of steps, or null if only running the loop tells.
   Collector(Builder& outer, LoopRebuilder& loop, const Node& source, const Stacked& output,
-            Value* count)
+            Value* count, bool isForMicro)
       : result_(output.sequence) {
     Builder& body = loop.body;
     Value* element = loop.copy(output.element);
     const DType dtype = output.element->dtype();
     Value* shape = shapeBefore(outer, source, output.element);
+    if (isForMicro && element->shape().constant() && constantInt(count) > 0) {
+      queue(outer, loop, element, constantInt(count).value_or(0));
+      return;
+    }
     if (shape && count) {
       Value* zeros = outer.fill(outer.shapeFrom({count, shape}), dtype, 0);
       Value* buffer = loop.addState(zeros, zeros->type());
@@ -69,10 +74,28 @@ class Collector {
     if (shape_)
       all = patch.add(Op::Reshape, {patch.slice(all, 0, 1, INT32_MAX), results[*shape_]},
                       {{"allowzero", 1}});
+    if (!queuedSizes_.empty()) all = patch.reshape(all, queuedSizes_);
     patch.replace(result_, all);
   }
 
  private:
+  // Micro cannot update a part of a tensor. So each step drops the buffer's first element, and
+  // appends its own. They lie along their own first axis, which saves a Reshape in each step.
+  void queue(Builder& outer, LoopRebuilder& loop, Value* element, int64_t count) {
+    Builder& body = loop.body;
+    queuedSizes_ = element->shape().constant().value_or(Ints());
+    Ints sizes = queuedSizes_.empty() ? Ints{1} : queuedSizes_;
+    queuedSizes_.insert(queuedSizes_.begin(), count);
+    Value* last = element->rank() == 0 ? body.unsqueeze(element, {0}) : element;
+    const int64_t rows = std::exchange(sizes[0], sizes[0] * count);
+    Value* zeros = outer.fill(outer.ints(sizes), element->dtype(), 0);
+    Value* buffer = loop.addState(zeros, zeros->type());
+    loop.setNext(buffer,
+                 count == 1 ? last : body.concat({body.slice(buffer, 0, rows, sizes[0]), last}, 0));
+    buffer_ = loop.askForLast(buffer);
+  }
+
+  Ints queuedSizes_;
   Value* result_;
   LoopRebuilder::Ticket buffer_ = 0;
   std::optional<LoopRebuilder::Ticket> shape_;
@@ -86,7 +109,7 @@ void stateFirstCondition(Node& loop) {
     loop.setOperand(1, loop.graph().constant(Tensor::scalar(DType::Bool, 1)));
 }
 
-void lowerLoop(Node& node) {
+void lowerLoop(Node& node, bool isForMicro) {
   if (node.is(Op::Loop)) stateFirstCondition(node);
   Patch patch(node);
   LoopRebuilder loop(patch, node, Op::Loop);
@@ -110,7 +133,7 @@ void lowerLoop(Node& node) {
   Values collected;
   for (const Stacked& output : outputs) {
     if (!output.sequence->isUsed()) continue;
-    collectors.emplace_back(patch, loop, node, output, count);
+    collectors.emplace_back(patch, loop, node, output, count, isForMicro);
     collected.push_back(output.sequence);
   }
   const Values results = loop.finishAndReplace(patch, collected);
@@ -120,9 +143,9 @@ void lowerLoop(Node& node) {
 
 }  // namespace
 
-void lowerLoops(Graph& graph) {
-  walk(graph.body(), [](Node& node) {
-    if (node.is(Op::Scan) || node.is(Op::Loop)) lowerLoop(node);
+void lowerLoops(Graph& graph, bool isForMicro) {
+  walk(graph.body(), [&](Node& node) {
+    if (node.is(Op::Scan) || node.is(Op::Loop)) lowerLoop(node, isForMicro);
   });
   inferGraph(graph);
 }

@@ -1,13 +1,18 @@
 #pragma once
 
+#include <vector>
+
 #include "ir/graph.h"
 
 // The lowerings that TFLite needs beyond those of targets/lower.
 
 namespace cellfuse::tflite_writer {
 
+/// Moves products back into the Scans that they feed, where that makes the sequences smaller.
+void shrinkScannedInputs(Graph& graph);
+
 /// Turns Scans and Loops into Loops that have states only, as WHILE has.
-void lowerLoops(Graph& graph);
+void lowerLoops(Graph& graph, bool isForMicro);
 
 /// Restores the infinities that the runtimes' arithmetic turns into finite numbers, where the model
 /// deals in them. The graph is of primitives, and its Loops have states only.
@@ -15,6 +20,10 @@ void keepInfinities(Graph& graph);
 
 /// Merges axes where an operator has more than its kernel takes.
 void fitRanks(Graph& graph, bool isForMicro);
+
+/// Micro gets int32 for int64. This refuses a graph of primitives whose numbers need more, and
+/// warns of the ports that change, and of any limit on what the result may be fed.
+Status checkNarrowing(const Graph& graph, std::vector<Diagnostic>& warnings);
 
 /// Spells out the primitives that TFLite Micro lacks, where it can.
 void lowerForMicro(Graph& graph);

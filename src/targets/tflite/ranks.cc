@@ -112,7 +112,8 @@ Value* elementwiseByRuns(Builder& b, const Node& node, int mostAxes) {
     if (shape[axis].is(1)) continue;
     std::vector<bool> broadcasts;
     for (const Value* operand : node.operands()) {
-      if (!operand || operand->rank() < 0) return nullptr;
+      if (!operand) continue;
+      if (operand->rank() < 0) return nullptr;
       const Dim own = operand->rank() < rank - axis ? 1 : operand->shape()[axis - rank];
       if (!own.is(1) && !own.sameAs(shape[axis])) return nullptr;
       broadcasts.push_back(own.is(1));
@@ -125,45 +126,167 @@ Value* elementwiseByRuns(Builder& b, const Node& node, int mostAxes) {
   Values operands;
   Values sizes(rank, b.intScalar(1));
   for (Value* operand : node.operands()) {
+    operands.push_back(operand);
+    if (!operand || operand->rank() == 0) continue;
     Value* x = b.unsqueeze(operand, countingFrom(0, rank - operand->rank()));
-    operands.push_back(operand->rank() == 0 ? operand : mergedRuns(b, x, ends));
+    operands.back() = mergedRuns(b, x, ends);
     for (int axis = 0; axis < rank; ++axis)
       if (!x->shape()[axis].is(1)) sizes[axis] = b.sizeOf(x, axis);
   }
   return reshapeTo(b, b.add(node.op(), operands, node.attrs()), sizes);
 }
 
+// Operands that have all of the result's sizes merge into one axis.
+Value* elementwiseOnExpanded(Builder& b, const Node& node) {
+  const std::optional<Ints> sizes = node.result()->shape().constant();
+  if (!sizes) return nullptr;
+  Values operands = node.operands();
+  for (Value*& operand : operands)
+    if (operand && operand->rank() > 0)
+      operand = b.reshape(b.add(Op::Expand, {operand, b.ints(*sizes)}), {-1});
+  return b.reshape(b.add(node.op(), operands, node.attrs()), *sizes);
+}
+
+Value* elementwiseForMicro(Builder& b, const Node& node) {
+  using enum tflite::BuiltinOperator;
+  constexpr std::pair<Op, Builtin> kWide[] = {
+      {Op::Add, ADD},     {Op::Clip, MAXIMUM}, {Op::Div, DIV}, {Op::Max, MAXIMUM},
+      {Op::Min, MINIMUM}, {Op::Mul, MUL},      {Op::Sub, SUB}, {Op::Where, SELECT_V2}};
+  const auto* wide = std::ranges::find(kWide, node.op(), &std::pair<Op, Builtin>::first);
+  // The emitter compares with zero for a cast to bool, and for the Relu of integers.
+  const DType dtype = node.result()->dtype();
+  const bool isUnary = node.operandCount() == 1 && isFloat(dtype);
+  const int mostAxes = isUnary
+                           ? mostAxesOf(kernelOf(ABS), dtype, Runtime::Micro)
+                           : mostBroadcastAxesOf(wide == std::end(kWide) ? EQUAL : wide->second);
+  if (node.result()->rank() <= mostAxes) return nullptr;
+  Value* merged = elementwiseByRuns(b, node, mostAxes);
+  return merged ? merged : elementwiseOnExpanded(b, node);
+}
+
+// One run of neighbouring axes at a time.
+Value* reducedByRuns(Builder& b, const Node& node, const Ints& axes) {
+  Value* const x = node.operand(0);
+  Ints ends;
+  Values sizes;
+  for (int axis = 0; axis < x->rank(); ++axis) {
+    const bool isReduced = contains(axes, axis);
+    if (axis + 1 == x->rank() || isReduced != contains(axes, axis + 1)) ends.push_back(axis + 1);
+    if (!isReduced || op::Reduce(node).keepsAxes())
+      sizes.push_back(isReduced ? b.intScalar(1) : b.sizeOf(x, axis));
+  }
+  Value* y = mergedRuns(b, x, ends);
+  for (int run = contains(axes, 0) ? 0 : 1; run < std::ssize(ends); run += 2)
+    y = alongOneAxis(b, {y}, run, [&](const Values& merged) {
+      return b.add(node.op(), {merged[0], b.ints({1})}, {{"keepdims", 1}});
+    });
+  return sizes.empty() ? b.reshape(y, {}) : reshapeTo(b, y, sizes);
+}
+
+Value* reductionWithFewerAxes(Builder& b, const Node& node, Builtin code, Runtime runtime) {
+  const Value* x = node.operand(0);
+  const Ints axes = op::Reduce(node).axes().value_or(Ints());
+  const bool sumsTooMany = runtime == Runtime::Micro && code != Builtin::REDUCE_MAX &&
+                           std::ssize(axes) > kMostSummedOnMicro;
+  const bool fits = x->rank() <= mostAxesOf(kernelOf(code), x->dtype(), runtime) && !sumsTooMany;
+  return fits || axes.empty() ? nullptr : reducedByRuns(b, node, axes);
+}
+
+// For ArgMax, ArgMin, CumSum and cf.Flip.
+Value* workedAlongOneAxis(Builder& b, const Node& node) {
+  const bool isSum = node.is(Op::CumSum);
+  const Ints summed = isSum ? op::Cumulative(node).axes().value_or(Ints()) : Ints();
+  const int axis = static_cast<int>(isSum ? entryOf(summed, 0, -1) : axisOf(node).value_or(-1));
+  if (axis < 0) return nullptr;
+  Attributes attrs = node.attrs();
+  if (!isSum) attrs.set("axis", 1);
+  attrs.erase("keepdims");
+  Value* y = alongOneAxis(b, {node.operand(0)}, axis, [&](const Values& merged) {
+    return b.add(node.op(), isSum ? Values{merged[0], b.intScalar(1)} : merged, attrs);
+  });
+  return y->rank() > node.result()->rank() ? b.squeeze(y, {axis}) : y;
+}
+
+// For Softmax and LogSoftmax, which work along the last axis.
+Value* workedOnRows(Builder& b, const Node& node) {
+  Value* x = node.operand(0);
+  Value* rows = mergedRuns(b, x, {x->rank() - 1, x->rank()});
+  return reshapeTo(b, b.add(node.op(), {rows}, {{"axis", 1}}), {b.shapeOf(x)});
+}
+
+Value* productOfMergedBatches(Builder& b, const Node& node) {
+  const std::optional<Ints> sizes = node.result()->shape().constant();
+  if (!sizes) return nullptr;
+  const int rank = node.result()->rank();
+  Ints batch(sizes->begin(), sizes->end() - 2);
+  batch.resize(rank, 1);
+  Values operands = node.operands();
+  for (Value*& operand : operands)
+    operand =
+        mergedRuns(b, b.add(Op::Expand, {operand, b.ints(batch)}), {rank - 2, rank - 1, rank});
+  return b.reshape(b.add(Op::MatMul, operands), *sizes);
+}
+
+Value* expandedByAxes(Builder& b, const Node& node) {
+  const std::optional<Ints> sizes = node.result()->shape().constant();
+  Value* x = node.operand(0);
+  if (!sizes || !x->shape().constant()) return nullptr;
+  x = b.unsqueeze(x, countingFrom(0, std::ssize(*sizes) - x->rank()));
+  for (int axis = 0; axis < x->rank(); ++axis)
+    if (!x->shape()[axis].is((*sizes)[axis]))
+      x = alongOneAxis(b, {x}, axis, [&](const Values& merged) {
+        return b.add(Op::Expand, {merged[0], b.ints({1, (*sizes)[axis], 1})});
+      });
+  return x;
+}
+
+Value* filledFlat(Builder& b, const Node& node) {
+  const Dim count = node.result()->shape().elementCount();
+  if (!count.isConstant()) return nullptr;
+  return reshapeTo(b, b.add(node.op(), {b.ints({count.value()})}, node.attrs()), {node.operand(0)});
+}
+
 Value* withFewerAxes(Builder& b, const Node& node, Runtime runtime) {
   using enum tflite::BuiltinOperator;
-  const int rank = node.result()->rank();
+  const bool isForMicro = runtime == Runtime::Micro;
+  const int rank = std::max(node.operand(0)->rank(), node.result()->rank());
   const auto mostAxes = [&](Builtin code) {
     return mostAxesOf(kernelOf(code), node.result()->dtype(), runtime);
   };
+  const auto exceeds = [&](Builtin code) { return rank > mostAxes(code); };
   const auto elementwise = [&](Builtin code) {
-    return rank > mostAxes(code) ? elementwiseByRuns(b, node, mostAxes(code)) : nullptr;
+    return exceeds(code) ? elementwiseByRuns(b, node, mostAxes(code)) : nullptr;
   };
+  if (isForMicro && isElementwise(node.op()) && !isReshape(node.op()))
+    return elementwiseForMicro(b, node);
+  // clang-format off
   switch (node.op()) {
-    case Op::Slice:
-      return rank > mostAxes(STRIDED_SLICE) ? slicedByAxes(b, node) : nullptr;
-    case Op::Pad:
-      return rank > mostAxes(PAD) ? paddedByAxes(b, node) : nullptr;
-    case Op::Transpose:
-      return rank > mostAxes(TRANSPOSE) ? transposedByRuns(b, node) : nullptr;
+    case Op::Slice: return exceeds(STRIDED_SLICE) ? slicedByAxes(b, node) : nullptr;
+    case Op::Pad: return exceeds(PAD) ? paddedByAxes(b, node) : nullptr;
+    case Op::Transpose: return exceeds(TRANSPOSE) ? transposedByRuns(b, node) : nullptr;
+    case Op::Expand: return exceeds(BROADCAST_TO) ? expandedByAxes(b, node) : nullptr;
+    case Op::ConstantOfShape: return exceeds(FILL) ? filledFlat(b, node) : nullptr;
     case Op::Concat:
-      if (rank <= mostAxes(CONCATENATION) || !axisOf(node)) return nullptr;
+      if (!exceeds(CONCATENATION) || !axisOf(node)) return nullptr;
       return alongOneAxis(b, node.operands(), axisOf(node).value_or(0),
                           [&](const Values& merged) { return b.concat(merged, 1); });
-    case Op::Add:
-    case Op::Sub:
-    case Op::Mul:
-      return elementwise(ADD);
-    case Op::Div:
-      return elementwise(DIV);
-    case Op::PRelu:
-      return elementwise(PRELU);
-    default:
-      return nullptr;
+    case Op::Flip:
+      return exceeds(isForMicro ? STRIDED_SLICE : REVERSE_V2) ? workedAlongOneAxis(b, node) : nullptr;
+    case Op::ArgMax: case Op::ArgMin: case Op::CumSum:
+      return exceeds(CUMSUM) ? workedAlongOneAxis(b, node) : nullptr;
+    case Op::LogSoftmax: case Op::Softmax:
+      return exceeds(SOFTMAX) ? workedOnRows(b, node) : nullptr;
+    case Op::MatMul:
+      if (node.operand(1)->constant() && node.operand(1)->rank() == 2) return nullptr;
+      return exceeds(BATCH_MATMUL) ? productOfMergedBatches(b, node) : nullptr;
+    case Op::ReduceMax: case Op::ReduceMin: return reductionWithFewerAxes(b, node, REDUCE_MAX, runtime);
+    case Op::ReduceMean: case Op::ReduceSum: return reductionWithFewerAxes(b, node, SUM, runtime);
+    case Op::Add: case Op::Mul: case Op::Sub: return elementwise(ADD);
+    case Op::Div: return elementwise(DIV);
+    case Op::PRelu: return elementwise(PRELU);
+    default: return nullptr;
   }
+  // clang-format on
 }
 
 }  // namespace
@@ -171,7 +294,10 @@ Value* withFewerAxes(Builder& b, const Node& node, Runtime runtime) {
 void fitRanks(Graph& graph, bool isForMicro) {
   const bool changed = applyRule(graph, "fit-rank", onAny, [=](Node& root) -> Result<Patch> {
     constexpr int kRankOfAllKernels = 4;
-    if (root.resultCount() != 1 || root.result()->rank() <= kRankOfAllKernels) return noMatch();
+    if (root.resultCount() != 1 || !root.operand(0) || root.operand(0)->rank() < 0 ||
+        (std::max(root.operand(0)->rank(), root.result()->rank()) <= kRankOfAllKernels &&
+         !isReduction(root.op())))
+      return noMatch();
     Patch patch(root);
     Value* result = withFewerAxes(patch, root, isForMicro ? Runtime::Micro : Runtime::LiteRt);
     if (!result) return noMatch();

@@ -164,24 +164,34 @@ class Tflite : public Target {
     passes.push_back(loweringPass("lower-lists-to-tensors", lowerListsToTensors));
     passes.push_back(loweringPass("move-channels-last", lowering::moveChannelsLast));
     passes.push_back(loweringPass("lower-to-primitives", lowering::lowerToPrimitives));
-    if (isForMicro_) passes.push_back(loweringPass("lower-for-micro", lowerForMicro));
+    const Pass ranks =
+        loweringPass("fit-ranks", [this](Graph& graph) { fitRanks(graph, isForMicro_); });
+    passes.push_back(isForMicro_ ? loweringPass("shrink-scanned-inputs", shrinkScannedInputs)
+                                 : ranks);
     passes.push_back(
-        loweringPass("fit-ranks", [this](Graph& graph) { fitRanks(graph, isForMicro_); }));
-    passes.push_back(loweringPass("lower-loops", lowerLoops));
+        loweringPass("lower-loops", [this](Graph& graph) { lowerLoops(graph, isForMicro_); }));
+    if (isForMicro_) {
+      passes.push_back(refusingPass("check-narrowing", [this](Graph& graph) {
+        return checkNarrowing(graph, report_.warnings);
+      }));
+      passes.push_back(loweringPass("lower-for-micro", lowerForMicro));
+    }
     passes.push_back(loweringPass("keep-infinities", keepInfinities));
+    // What those passes add may have too many axes for Micro as well.
+    if (isForMicro_) passes.push_back(ranks);
     return passes;
   }
 
   Status write(const std::vector<Graph*>& graphs, const Destination& destination) override {
-    CF_TRY(writeTflite(graphs, destination.path,
-                       {.isForMicro = isForMicro_,
-                        .quantize = options_.quantize,
-                        .keepFloat16 = keepsFloat16_,
-                        .keepInt8 = keepsInt8_,
-                        .hasVariableTensors = !options_.noFuse,
-                        .onRounded = [&](const RoundedWeights& rounded) {
-                          reportInt8Errors(graphs, rounded, report_);
-                        }}));
+    CF_ASSIGN(report_.footprint, writeTflite(graphs, destination,
+                                             {.isForMicro = isForMicro_,
+                                              .quantize = options_.quantize,
+                                              .keepFloat16 = keepsFloat16_,
+                                              .keepInt8 = keepsInt8_,
+                                              .hasVariableTensors = !options_.noFuse,
+                                              .onRounded = [&](const RoundedWeights& rounded) {
+                                                reportInt8Errors(graphs, rounded, report_);
+                                              }}));
     for (StateInfo& state : report_.states)
       state.outlastsReset = options_.noFuse && !isForMicro_ && state.input.empty();
     return ok();

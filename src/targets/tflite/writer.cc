@@ -9,6 +9,8 @@
 #include "ir/stream_mark.h"
 #include "targets/tflite/emit/emitter.h"
 #include "targets/tflite/emit/kept_states.h"
+#include "targets/tflite/footprint.h"
+#include "targets/tflite/micro/firmware.h"
 
 namespace cellfuse::tflite_writer {
 namespace {
@@ -88,12 +90,19 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
 
 }  // namespace
 
-Status writeTflite(const std::vector<Graph*>& graphs, const std::string* path,
-                   const TfliteWriteOptions& options) {
+Result<Footprint> writeTflite(const std::vector<Graph*>& graphs,
+                              const targets::Destination& destination,
+                              const TfliteWriteOptions& options) {
   CF_ASSIGN(const Program program, programOf(graphs, options));
   CF_ASSIGN(const flatbuffers::DetachedBuffer file, serialize(program));
-  if (!path) return ok();
-  return writeFileAtomically(*path, {reinterpret_cast<const char*>(file.data()), file.size()});
+  const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size());
+  Footprint footprint =
+      footprintOf(program, bytes.size(), options.isForMicro ? Runtime::Micro : Runtime::LiteRt);
+  if (!destination.path) return footprint;
+  CF_TRY(destination.headerPath.empty()
+             ? writeFileAtomically(*destination.path, bytes)
+             : writeFirmware(program, bytes, footprint, *destination.path, destination.headerPath));
+  return footprint;
 }
 
 }  // namespace cellfuse::tflite_writer

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <string>
+#include <vector>
 
 #include "cellfuse/options.h"
 #include "ir/graph.h"
+#include "targets/target.h"
 #include "targets/tflite/small_weights.h"
 
 namespace cellfuse::tflite_writer {
@@ -22,9 +23,10 @@ struct TfliteWriteOptions {
   std::function<void(const RoundedWeights&)> onRounded;
 };
 
-/// Writes a model with a signature for each graph, whole or not at all; if `path` is null, does
+/// Writes a model with a signature for each graph, whole or not at all; without a path, does
 /// everything short of that. The graphs are lowered.
-Status writeTflite(const std::vector<Graph*>& graphs, const std::string* path,
-                   const TfliteWriteOptions& options);
+Result<Footprint> writeTflite(const std::vector<Graph*>& graphs,
+                              const targets::Destination& destination,
+                              const TfliteWriteOptions& options);
 
 }  // namespace cellfuse::tflite_writer

@@ -101,15 +101,11 @@ def test_micro():
 
 
 def test_integers_on_micro():
-    def model(dtype):
-        g = Graph()
-        ids = g.input("ids", [4], dtype)
-        g.output("y", ids * ids, [4], dtype)
-        return g.model()
-
-    advice("give the model int32 inputs and outputs", model(np.int64), *MICRO, to="tflite")
-    ids = np.arange(4, dtype=np.int32)
-    convert_to_tflite(model(np.int32), *MICRO).check_on_micro(([ids], [ids * ids]))
+    g = Graph()
+    g.output("y", g.input("ids", [4], np.int64) * 2**40, [4], np.int64)
+    advice("LiteRT does: convert with --target tflite", g.model(), *MICRO, to="tflite")
+    ids = np.arange(4)
+    convert_to_tflite(g.model(), "--target", "tflite").check(([ids], [ids * 2**40]))
 
 
 def test_state_of_open_size(tmp_path):

@@ -39,16 +39,11 @@ def test_onnx_on_micro(name):
     convert_to_tflite(model, "--target", "tflite-micro").check_on_micro(*runs_of(model, SIZES[:1]))
 
 
-@pytest.mark.parametrize(
-    ("build", "cause"),
-    [
-        (lambda g, x: g.Expand(x, [2, 1, 1, 1, 1, 1]), "more than 5 axes"),
-        (lambda g, x: g.slice(g.Reshape(x, [-1]), 0, 0, 0), "empty"),
-    ],
-)
-def test_what_micro_cannot_load_is_refused(build, cause):
-    model = Case(lambda g, x: [build(g, x)], ([2, 3, 4, 5, 6],)).model()
-    assert cause in expect_tflite_refusal(model, "unsupported-operator", "--target", "tflite-micro")
+def test_what_micro_cannot_load_is_refused():
+    model = Case(lambda g, x: [g.slice(x, 0, 0, 0)], ([6],)).model()
+    assert "empty" in expect_tflite_refusal(
+        model, "unsupported-operator", "--target", "tflite-micro"
+    )
 
 
 # TensorFlow's operators that no builtins express.

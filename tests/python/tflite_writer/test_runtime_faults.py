@@ -157,6 +157,9 @@ MERGED = {
     "transpose": lambda g, x: g.Transpose(x, perm=[6, 4, 0, 1, 3, 5, 2]),
     "product": lambda g, x: x * g.random(2, 1, 1, 3, 2),
     "prelu": lambda g, x: g.PRelu(x, g.random(2)),
+    "softmax": lambda g, x: g.Softmax(x),
+    "sum": lambda g, x: g.ReduceSum(x, [1, 2, 5]),
+    "dense": lambda g, x: g.MatMul(x, g.random(2, 4)),
 }
 
 
@@ -170,18 +173,10 @@ def test_axes_are_merged_to_fit_a_kernel(kind):
         (result.check_on_micro if options else result.check)(([x], evaluate(model, {"x0": x})))
 
 
-@pytest.mark.parametrize(
-    ("build", "rank", "options", "cause"),
-    [
-        (lambda g, x: g.Softmax(x), 7, (), "SOFTMAX for more than 6 axes"),
-        (lambda g, x: g.ReduceSum(x, [0]), 7, (), "SUM for more than 6 axes"),
-        (lambda g, x: g.flip(x, 0), 7, MICRO, "REVERSE_V2 for more than 6 axes"),
-        (lambda g, x: g.Expand(x, [2] * 6), 5, MICRO, "BROADCAST_TO for more than 5 axes"),
-    ],
-)
-def test_more_axes_than_a_kernel_takes_are_refused(build, rank, options, cause):
-    model = Case(lambda g, x: [build(g, x)], ([2] * rank,)).model()
-    assert cause in expect_tflite_refusal(model, "unsupported-operator", *options)
+@pytest.mark.parametrize("options", [(), MICRO])
+def test_more_axes_than_any_kernel_takes_are_refused(options):
+    model = Case(lambda g, x: [g.Transpose(x)], ([2] * 9,)).model()
+    assert "more than 8 axes" in expect_tflite_refusal(model, "unsupported-operator", *options)
 
 
 def test_micro_is_given_no_empty_input():

@@ -187,9 +187,7 @@ Ids emitCell(Emitter& e, const Node& node) {
   if (!node.operand(0)->shape()[1].isConstant()) return {};
   if (const Node* partner = partnerOf(e, node)) return emitPair(e, node, *partner);
   const CellSpec spec = Cell::of(node).spec;
-  const auto inOrder = [&](Id sequence) {
-    return spec.reverse ? e.add(REVERSE_V2, {sequence, e.ints({0})}, e.type(sequence)) : sequence;
-  };
+  const auto inOrder = [&](Id sequence) { return spec.reverse ? e.flip(sequence, 0) : sequence; };
   const Direction direction(e, node);
   const Id x = inOrder(e(node.operand(0)));
   const Id y = addFused(

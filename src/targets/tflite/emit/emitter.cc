@@ -17,6 +17,12 @@ bool isNarrow(DType dtype) {
   return dtype == DType::Bool || (isInteger(dtype) && bitsOf(dtype) < 32);
 }
 
+Tensor saturatedToInt32(const Tensor& integers, int64_t lowest) {
+  Ints numbers = integers.toInts();
+  for (int64_t& number : numbers) number = std::clamp<int64_t>(number, lowest, INT32_MAX);
+  return Tensor::fromInts(DType::I32, integers.dims(), numbers);
+}
+
 // Runtimes let a caller resize a fixed axis too. A RESHAPE would then take a larger batch for a
 // longer sequence without a word, where a SQUEEZE fails.
 Id guardUnitBatch(Emitter& e, Id input) {
@@ -86,7 +92,9 @@ Emitter::Emitter(const Emitter& outer, const std::string& role)
 }
 
 Id Emitter::addSlot(Slot slot) {
-  const DType dtype = slot.type.dtype;
+  const DType dtype = stored(slot.type.dtype);
+  if (slot.data && dtype != slot.type.dtype) slot.data = saturatedToInt32(*slot.data, INT32_MIN);
+  slot.type.dtype = dtype;
   facts_.push_back({.fitsInt32 = isNarrow(dtype) || dtype == DType::I32,
                     .isNonNegative = dtype == DType::Bool || dtype == DType::U8,
                     .fitsInt16 = isNarrow(dtype)});
@@ -157,7 +165,7 @@ Id Emitter::constant(const Tensor& tensor) {
   facts_[id].isFixed = true;
   if (isInteger(tensor.dtype())) {
     const Ints numbers = tensor.toInts();
-    facts_[id].fitsInt32 = std::ranges::all_of(numbers, std::in_range<int32_t, int64_t>);
+    facts_[id].fitsInt32 |= std::ranges::all_of(numbers, std::in_range<int32_t, int64_t>);
     facts_[id].isNonNegative = std::ranges::all_of(numbers, [](int64_t n) { return n >= 0; });
   }
   return id;
@@ -223,9 +231,7 @@ DType Emitter::workingType(const Kernel& kernel, const Ids& inputs) const {
     fit &= facts_[inputs[i]].fitsInt32;
   }
   const bool computes = kernel.kind == Kernel::Kind::Computes;
-  // Micro cannot cast to i64, so there even a kernel that has it does better without.
-  const bool avoidsOwn = runtime_ == Runtime::Micro && own == I64;
-  if ((kernel.takes(own, runtime_) && !avoidsOwn) || kernel.code == CAST) return own;
+  if (kernel.takes(own, runtime_) || kernel.code == CAST) return own;
   const std::pair<DType, bool> choices[] = {
       {I32, isNarrow(own) || (own == I64 && fit && !computes)},
       {I64, own == I32 || own == U32},
@@ -258,6 +264,7 @@ Id Emitter::add(Builtin code, Ids inputs, Type result, Attributes options) {
 }
 
 Id Emitter::cast(Id x, DType dtype) {
+  dtype = stored(dtype);
   if (type(x).dtype == dtype) return x;
   if (slot(x).data) return constant(slot(x).data->cast(dtype));
   if (const auto found = casts_.find({x, dtype}); found != casts_.end()) return found->second;
@@ -278,11 +285,8 @@ Id Emitter::cast(Id x, DType dtype) {
 Id Emitter::narrow(Id x, int depth) {
   if (type(x).dtype != DType::I64) return cast(x, DType::I32);
   if (const auto found = casts_.find({x, DType::I32}); found != casts_.end()) return found->second;
-  if (const std::optional<Tensor>& data = slot(x).data) {
-    Ints numbers = data->toInts();
-    for (int64_t& number : numbers) number = std::clamp<int64_t>(number, -INT32_MAX, INT32_MAX);
-    return constant(Tensor::fromInts(DType::I32, data->dims(), numbers));
-  }
+  if (const std::optional<Tensor>& data = slot(x).data)
+    return constant(saturatedToInt32(*data, -INT32_MAX));
   if (facts_[x].producer < 0 || depth == 0) return cast(x, DType::I32);
   Operator op = subgraph_.operators[facts_[x].producer];
   if (op.code == CAST && facts_[op.inputs[0]].fitsInt32) return narrow(op.inputs[0], depth - 1);

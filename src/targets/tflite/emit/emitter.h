@@ -70,6 +70,7 @@ class Emitter {
   /// Each of `sizes` is constant, or a size of x, but for one; or else `given` has it at run time.
   Id reshape(Id x, const Dims& sizes, Id given = kAbsent);
   Id transpose(Id x, const Ints& perm);
+  Id flip(Id x, int axis);
   /// One index along `axis`, which disappears.
   Id pick(Id x, int axis, int64_t index);
   /// x[first:last] along `axis`, whose size is constant.
@@ -90,6 +91,10 @@ class Emitter {
     bool fitsInt16 = false;  // Signed or not.
   };
 
+  /// Micro has int32 in place of int64.
+  DType stored(DType dtype) const {
+    return runtime_ == Runtime::Micro && dtype == DType::I64 ? DType::I32 : dtype;
+  }
   Id addSlot(Slot slot);
   Ids append(Builtin code, const Ids& inputs, const std::vector<Type>& results, Attributes options);
   Facts factsOf(const Operator& op, DType result) const;

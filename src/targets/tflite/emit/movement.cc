@@ -138,6 +138,15 @@ Ids padded(Emitter& e, const Node& node) {
   return {e.add(PADV2, {e(x), pads, e.reshape(e(pad.value()), {})}, type)};
 }
 
+// x[place:place + 1] along `axis`. All sizes are fixed.
+Id sliceAt(Emitter& e, Id x, int axis, Id place) {
+  Ints sizes = e.shape(x).constant().value_or(Ints());
+  Ints unit(sizes.size());
+  sizes[axis] = unit[axis] = 1;
+  const Id begin = e.elementwise(MUL, {e.reshape(place, {}), e.ints(unit)});
+  return e.add(SLICE, {x, begin, e.ints(sizes)}, {e.type(x).dtype, Shape::of(sizes)});
+}
+
 Id gathered(Emitter& e, const Node& node, int axis) {
   const Id x = e(node.operand(0));
   const Value* positions = node.operand(1);
@@ -145,8 +154,13 @@ Id gathered(Emitter& e, const Node& node, int axis) {
   const int mostAxes = mostAxesOf(kernelOf(STRIDED_SLICE), node.result()->dtype(), e.runtime());
   if (index && positions->rank() == 0 && e.shape(x).rank() <= mostAxes)
     return e.pick(x, axis, *index);
-  return e.add(GATHER, {x, e.wrapped(e(positions), e.reshape(e.sizesOf(x, axis, axis + 1), {}))},
-               node.result()->type(), {{"axis", axis}});
+  const Id places = e.wrapped(e(positions), e.reshape(e.sizesOf(x, axis, axis + 1), {}));
+  const Type& type = node.result()->type();
+  // Micro's GATHER has neither int32 nor bool.
+  if (e.runtime() == Runtime::Micro && !isFloat(type.dtype) && e.shape(x).rank() <= mostAxes &&
+      e.shape(x).constant() && positions->shape().elementCount().is(1))
+    return e.reshape(sliceAt(e, x, axis, places), type.shape.dims());
+  return e.add(GATHER, {x, places}, type, {{"axis", axis}});
 }
 
 // The indices of GatherND or ScatterND, as i32 and none negative.
@@ -264,7 +278,7 @@ Ids emitMovement(Emitter& e, const Node& node) {
     case Op::Range:
       return {counted(e, node)};
     case Op::Flip:
-      return {e.add(REVERSE_V2, {x, e.ints({statedAxisOf(node)})}, type)};
+      return {e.flip(x, static_cast<int>(statedAxisOf(node)))};
     case Op::ReverseSequence:
       return {e.add(REVERSE_SEQUENCE, {x, e.narrow(e(node.operand(1)))}, type,
                     {{"seq_dim", op::ReverseSequence(node).timeAxis()},

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 
 #include "ops/query.h"
@@ -11,13 +12,26 @@ namespace {
 
 using enum tflite::BuiltinOperator;
 
+Id dense(Emitter& e, Id x, Id weights, const Type& type) {
+  const Dims& sizes = type.shape.dims();
+  const int rank = e.shape(x).rank();
+  if (rank <= mostAxesOf(kernelOf(FULLY_CONNECTED), type.dtype, e.runtime()) ||
+      std::ranges::count(sizes, false, &Dim::isConstant) > 1)
+    return e.add(FULLY_CONNECTED, {x, weights, kAbsent}, type,
+                 {{"keep_num_dims", rank == 2 ? 0 : 1}});
+  const Dim rows = Shape(Dims(sizes.begin(), sizes.end() - 1)).elementCount();
+  const Id matrix = e.reshape(x, {rows, e.shape(weights)[1]});
+  return e.reshape(dense(e, matrix, weights, {type.dtype, Dims{rows, sizes.back()}}), sizes);
+}
+
 Ids product(Emitter& e, const Node& node) {
   const Value* x = node.operand(0);
   const Value* weights = node.operand(1);
   const Type& type = node.result()->type();
-  if (weights->constant() && weights->rank() == 2 && x->dtype() == DType::F32)
-    return {e.add(FULLY_CONNECTED, {e(x), e.transpose(e(weights), {1, 0}), kAbsent}, type,
-                  {{"keep_num_dims", x->rank() == 2 ? 0 : 1}})};
+  if (weights->constant() && weights->rank() == 2 && x->dtype() == DType::F32) {
+    const Id input = e(x);
+    return {dense(e, input, e.transpose(e(weights), {1, 0}), type)};
+  }
   if (x->rank() < 2 || weights->rank() < 2) return {};
   return {e.add(BATCH_MATMUL, {e(x), e(weights)}, type)};
 }

@@ -34,10 +34,9 @@ Id Emitter::elementwise(Builtin code, Ids inputs, DType dtype) {
   const Shape result(sizes);
   const auto isTail = [&](Id input) { return isFloatTailOf(type(input), result); };
   // TensorFlow Lite 2.14 aborts on any other MUL that broadcasts over more than 4 axes.
-  const bool isWide =
-      code == ADD ||
-      (code == MUL && (runtime_ == Runtime::Micro || std::ranges::all_of(inputs, isTail)));
-  const int mostAxes = isWide ? 6 : isAmong(code, {SUB, DIV, SELECT_V2, MAXIMUM, MINIMUM}) ? 5 : 4;
+  const bool isNarrowMul =
+      code == MUL && runtime_ != Runtime::Micro && !std::ranges::all_of(inputs, isTail);
+  const int mostAxes = isNarrowMul ? 4 : mostBroadcastAxesOf(code);
   // Past that many axes a kernel only takes inputs of one shape.
   if (result.rank() > mostAxes) {
     const std::optional<Ints> fixed = result.constant();
@@ -132,6 +131,16 @@ Id Emitter::transpose(Id x, const Ints& perm) {
   if (std::ranges::is_sorted(longAxes) && std::ranges::count(sizes, false, &Dim::isConstant) <= 1)
     return reshape(x, sizes);
   return add(TRANSPOSE, {x, ints(perm)}, {type(x).dtype, sizes});
+}
+
+Id Emitter::flip(Id x, int axis) {
+  if (runtime_ != Runtime::Micro) return add(REVERSE_V2, {x, ints({axis})}, type(x));
+  const int rank = shape(x).rank();
+  Ints strides(rank, 1);
+  strides[axis < 0 ? axis + rank : axis] = -1;
+  const int all = (1 << rank) - 1;
+  return add(STRIDED_SLICE, {x, ints(Ints(rank)), ints(Ints(rank)), ints(strides)}, type(x),
+             {{"begin_mask", all}, {"end_mask", all}});
 }
 
 Id Emitter::pick(Id x, int axis, int64_t index) {
