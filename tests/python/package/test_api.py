@@ -131,6 +131,7 @@ def test_a_layer_that_is_not_fused(tmp_path):
     ("options", "flags"),
     [
         ({"opset": np.int64(14)}, "--opset 14"),
+        ({"target": "tflite", "no_fuse": True}, "--target tflite --no-fuse"),
         ({"shapes": {"features": ("N", 2, 40)}}, "--shape features=N,2,40"),
         ({"shapes": {"features": [None, -1, 40]}}, "--shape features=?,?,40"),
         ({"stream": True}, "--stream"),
