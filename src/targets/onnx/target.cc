@@ -124,8 +124,12 @@ class Onnx : public Target {
   void storeAsInt8(Graph& graph) const {
     const std::unique_ptr<Graph> exact = runnableCopyOf(graph);
     report_.quantized = quantizeForOnnx(graph, report_.target, report_.warnings);
-    if (report_.quantized.empty()) return;
-    report_.quantizationError = quantize::modelError(*exact, *runnableCopyOf(graph));
+    // A larger model would take its size in memory once more, only to exhaust the interpreter.
+    constexpr int64_t kMostMeasuredBytes = 1 << 29;
+    int64_t bytes = 0;
+    for (const QuantizedLayer& layer : report_.quantized) bytes += layer.floatBytes;
+    if (bytes > 0 && bytes <= kMostMeasuredBytes)
+      report_.quantizationError = quantize::modelError(*exact, *runnableCopyOf(graph));
     if (std::optional<Warning> large = quantize::warningOfError(report_))
       report_.warnings.push_back(
           std::move(*large).advise("try it on your own data; without --quantize it is exact"));

@@ -28,6 +28,7 @@ class ExactStorer {
  public:
   ExactStorer(Subgraph& subgraph, Runtime runtime, bool isRepeated)
       : subgraph_(subgraph),
+        readers_(subgraph.countReaders()),
         out_(subgraph),
         isForMicro_(runtime == Runtime::Micro),
         isRepeated_(isRepeated) {}
@@ -39,11 +40,10 @@ class ExactStorer {
  private:
   std::vector<size_t> weightsOf(Builtin code) const {
     if (code == GATHER) return {0};
-    // Micro would pay at every step of a loop, and hold all of a cell's matrices at once.
-    if (isForMicro_ && isRepeated_) return {};
     if (code == BATCH_MATMUL) return {0, 1};
     if (isAmong(code, {CONV_2D, CONV_3D, DEPTHWISE_CONV_2D, FULLY_CONNECTED, TRANSPOSE_CONV}))
       return {1};
+    // Micro would hold all of a cell's matrices in its arena at once.
     return isForMicro_ ? std::vector<size_t>() : weightsOfCell(code);
   }
 
@@ -64,21 +64,16 @@ class ExactStorer {
       if (op.code == GATHER && (hasOneScale || isByRow))
         return out_.lookUp(op, withOneScale(*levels, levels->values),
                            hasOneScale ? Floats() : levels->scales);
+      // Micro would pay at every step of a loop.
       if (isForMicro_ && isRepeated_) continue;
-      if (isForMicro_ && op.code == FULLY_CONNECTED && isByRow && readsAlone(op.inputs[i]))
+      // Unrolled steps share their weights, which are then best restored once.
+      if (isForMicro_ && op.code == FULLY_CONNECTED && isByRow && readers_[op.inputs[i]] == 1)
         return multiplyInBlocks(op, *levels);
       const auto [entry, isNew] = restored_.try_emplace(op.inputs[i]);
       if (isNew) entry->second = restore(*levels, op.loc);
       op.inputs[i] = entry->second;
     }
     out_.keep(std::move(op));
-  }
-
-  // Unrolled steps share their weights, which are then best restored once.
-  bool readsAlone(Id id) const {
-    return std::ranges::count_if(out_.old, [&](const Operator& op) {
-             return std::ranges::count(op.inputs, id) > 0;
-           }) == 1;
   }
 
   // Of several scales, none is applied.
@@ -134,6 +129,7 @@ class ExactStorer {
   }
 
   Subgraph& subgraph_;
+  std::vector<int> readers_;
   Respeller out_;
   bool isForMicro_;
   bool isRepeated_;
