@@ -82,7 +82,8 @@ void bindOptions(nb::module_& module) {
       .value("onnx", Target::Onnx)
       .value("tflite", Target::Tflite)
       .value("tflite_micro", Target::TfliteMicro)
-      .value("openvino", Target::OpenVino);
+      .value("openvino", Target::OpenVino)
+      .value("c", Target::C);
   nb::enum_<Quantization>(module, "Quantization")
       .value("float16", Quantization::Float16)
       .value("int8", Quantization::Int8)

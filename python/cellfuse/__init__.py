@@ -1,4 +1,4 @@
-"""Converts recurrent networks to ONNX or TFLite, with every LSTM, GRU and RNN fused.
+"""Converts recurrent networks to ONNX, TFLite or C, with every LSTM, GRU and RNN fused.
 
 import cellfuse
 

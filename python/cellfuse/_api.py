@@ -23,13 +23,14 @@ _DEPEND_ON_FORM = {"unsupported-operator", "unsupported-feature", "malformed-mod
 
 
 def convert(model: Model, output: StrPath | None = None, **options: Unpack[Options]) -> Result:
-    """Converts a model to ONNX or TFLite, with every LSTM, GRU and RNN as one fused operator.
+    """Converts a model to ONNX, TFLite or C, with every LSTM, GRU and RNN as one fused operator.
 
     Args:
         model: The path of a file or folder in any format that cellfuse reads; a file's bytes or a
             binary file; an `onnx.ModelProto`; a `GraphDef`; or a live Keras 2 or 3 model.
         output: The file to write, whole or not at all. It is TFLite if the name ends in
-            ".tflite". Without it the result holds the model's bytes.
+            ".tflite", and C, with a header beside it, if it ends in ".c". Without it the result
+            holds the model's bytes, which C cannot be.
 
     Keyword Args:
         inputs, outputs: The names of the tensors at which to cut the graph.
@@ -38,7 +39,7 @@ def convert(model: Model, output: StrPath | None = None, **options: Unpack[Optio
         values: Inputs that become constants, such as `{"rate": 16000}`. Each is a number, which
             fills the input's shape, or a list or an array.
         opset: 13 or later. By default 17, or an ONNX source's own, raised only as needed.
-        target: "onnx", "openvino", "tflite" or "tflite-micro", where the name does not say.
+        target: "onnx", "openvino", "tflite", "tflite-micro" or "c", where the name does not say.
         quantize: "float16" (TFLite only) or "int8", to store the weights in fewer bits.
         no_fuse: For TFLite, write cells without fused operators or variable tensors.
         unroll: For TFLite, write the steps of a layer that is not fused rather than a loop.

@@ -7,6 +7,7 @@ class Target(enum.Enum):
     tflite = 1
     tflite_micro = 2
     openvino = 3
+    c = 4
 
 class Quantization(enum.Enum):
     none = 0

@@ -26,7 +26,7 @@ class Options(TypedDict, total=False):
     shapes: Mapping[str, Sequence[int | str | None]] | None
     values: Mapping[str, Any] | None
     opset: int | None
-    target: Literal["onnx", "openvino", "tflite", "tflite-micro"] | None
+    target: Literal["onnx", "openvino", "tflite", "tflite-micro", "c"] | None
     quantize: Literal["float16", "int8"] | None
     no_fuse: bool | None
     unroll: bool | None

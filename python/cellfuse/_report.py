@@ -156,7 +156,7 @@ class Report:
     """What a conversion did. It prints as the command line's summary; a notebook draws it."""
 
     source_format: str | None
-    format: Literal["onnx", "tflite"] | None
+    format: Literal["onnx", "tflite", "c"] | None
     """Of the result; None after an error."""
     opset: int | None
     inputs: tuple[TensorInfo, ...]

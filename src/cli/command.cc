@@ -92,7 +92,7 @@ void addResultOptions(CLI::App& app, Arguments& arguments) {
   Options& options = arguments.command.options;
   app.option_defaults()->group("The result");
   app.add_option("--target", arguments.target,
-                 "onnx, openvino, tflite or tflite-micro; by default as OUT's name says")
+                 "onnx, openvino, tflite, tflite-micro or c; by default as OUT's name says")
       ->type_name("NAME");
   app.add_option("--opset", options.opset, "13 or later; by default 17, or an ONNX source's own")
       ->type_name("N");
@@ -162,14 +162,15 @@ Result<Target> parseTarget(const std::string& name) {
   constexpr std::pair<const char*, Target> kTargets[] = {{"onnx", Target::Onnx},
                                                          {"openvino", Target::OpenVino},
                                                          {"tflite", Target::Tflite},
-                                                         {"tflite-micro", Target::TfliteMicro}};
+                                                         {"tflite-micro", Target::TfliteMicro},
+                                                         {"c", Target::C}};
   Suggestions suggestions(name);
   for (const auto& [known, target] : kTargets) {
     if (name == known) return target;
     suggestions.consider(known);
   }
   return suggestions.addTo(
-      refuse(Reason::Usage, {}, "--target is onnx, openvino, tflite or tflite-micro")
+      refuse(Reason::Usage, {}, "--target is onnx, openvino, tflite, tflite-micro or c")
           .advise("tf2onnx's --target is not offered; leave the option out"));
 }
 
@@ -188,7 +189,7 @@ Result<Command> interpret(Arguments& arguments) {
   if (arguments.models.empty()) return refuse(Reason::Usage, {}, "MODEL is required");
   command.model = arguments.models[0];
   if (command.verb == Command::Verb::Convert && command.output.empty())
-    return refuse(Reason::Usage, {}, "-o OUT.onnx is required, or -o OUT.tflite");
+    return refuse(Reason::Usage, {}, "-o OUT.onnx is required, or -o OUT.tflite or OUT.c");
   command.isReportHtml = options.pictures = namesPage(command.report);
 
   if (arguments.target) {
@@ -278,8 +279,9 @@ ExitStatus complain(const CLI::App& program, Refusal refusal) {
 }  // namespace
 
 std::variant<Command, ExitStatus> parseCommandLine(int argc, const char* const* argv) {
-  CLI::App app("Converts recurrent networks to ONNX or TFLite, with every LSTM, GRU and RNN fused.",
-               "cellfuse");
+  CLI::App app(
+      "Converts recurrent networks to ONNX, TFLite or C, with every LSTM, GRU and RNN fused.",
+      "cellfuse");
   app.set_help_flag("-h,--help", "Show this help");
   app.set_version_flag("--version", fmt::format("cellfuse {}", version()), "Show the version");
   app.require_subcommand(0, 1);
@@ -291,7 +293,7 @@ std::variant<Command, ExitStatus> parseCommandLine(int argc, const char* const* 
   CLI::App& convert = *app.add_subcommand("convert", "Convert a model")->footer(kConvertExamples);
   convert
       .add_option("-o,--output", arguments.command.output,
-                  "The file to write: OUT.onnx or OUT.tflite. Required")
+                  "The file to write: OUT.onnx, OUT.tflite or OUT.c. Required")
       ->type_name("OUT");
   CLI::App& inspect =
       *app.add_subcommand("inspect",

@@ -22,6 +22,8 @@ constexpr const char* kConvertExamples = R"(Examples:
   cellfuse convert frozen.pb -o model.onnx --outputs logits:0 --shape x:0=1,T,40
   # For a microcontroller.
   cellfuse convert model.keras -o model.tflite --target tflite-micro --shape x=1,49,40
+  # As plain C that needs no runtime, one frame for each call.
+  cellfuse convert model.keras -o model.c --stream --shape x=1,1,40
   # In a build script: silent, but fails if a layer is not fused.
   cellfuse convert model.keras -o model.onnx --quiet --require-fused)";
 

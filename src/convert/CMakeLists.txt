@@ -1,7 +1,7 @@
 cellfuse_component(convert USES cellfuse_check
   cellfuse_read_cntk cellfuse_read_keras cellfuse_read_onnx cellfuse_read_tensorflow
   cellfuse_read_tfjs cellfuse_read_tflite
-  cellfuse_targets_onnx cellfuse_targets_tflite cellfuse_quantize cellfuse_stream
+  cellfuse_targets_c cellfuse_targets_onnx cellfuse_targets_tflite cellfuse_quantize cellfuse_stream
   cellfuse_report cellfuse_cells cellfuse_loops cellfuse_passes cellfuse_rewrite cellfuse_ops cellfuse_ir
   cellfuse_files cellfuse_support)
 target_compile_definitions(cellfuse_convert PRIVATE CELLFUSE_VERSION="${PROJECT_VERSION}")

@@ -42,7 +42,9 @@ bool belongsTo(const SourcePaths& source, const std::string& path) {
 /// Through a link it would be a download cache's store that is written.
 bool isInPlace(const std::string& modelPath, const std::string& outputPath, Target target) {
   std::error_code error;
-  if (!isSameFile(modelPath, outputPath) || fs::is_symlink(outputPath, error)) return false;
+  if (target == Target::C || !isSameFile(modelPath, outputPath) ||
+      fs::is_symlink(outputPath, error))
+    return false;
   const Result<SharedBytes> file = mapFile(modelPath);
   if (!file) return false;
   const bool isTflite = looksLikeTflite(file->view);

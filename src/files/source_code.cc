@@ -60,7 +60,7 @@ std::string commentTextFor(std::string_view text) {
     // A backslash joins lines, and so does the trigraph ??/.
     const bool isPair =
         (before == '*' && c == '/') || (before == '/' && c == '*') || (before == '?' && c == '?');
-    if (c < ' ' || c > '~' || c == '\\' || isPair) {
+    if (c < ' ' || c > '~' || c == '\\' || c == '%' || isPair) {
       comment += fmt::format("%{:02X}", static_cast<unsigned char>(c));
     } else {
       comment += c;

@@ -2,7 +2,8 @@
 
 #include "ir/dim.h"
 
-// The inside of a Dim. Only the files that implement ir/dim.h include this.
+// The inside of a Dim. Only the files that implement ir/dim.h include this, and the one that
+// writes sizes as C.
 
 namespace cellfuse {
 

@@ -1,3 +1,5 @@
+#include "loops/unrolling.h"
+
 #include <algorithm>
 
 #include "ir/control_flow.h"
@@ -95,6 +97,15 @@ Status unrollScans(Graph& graph) {
     if (status && node.is(Op::Scan)) status = unroll(node, budget);
   });
   return status;
+}
+
+bool unrollScansIf(Graph& graph, const std::function<bool(const Node&)>& isChosen) {
+  bool changed = false;
+  int64_t budget = 4 * kMostShortNodes;
+  walk(graph.body(), [&](Node& node) {
+    if (node.is(Op::Scan) && isChosen(node)) changed |= static_cast<bool>(unroll(node, budget));
+  });
+  return changed;
 }
 
 bool hasOnlyShortScans(const Graph& graph) {

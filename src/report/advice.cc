@@ -9,9 +9,28 @@ std::string_view byTarget(Target target, std::string_view onnx, std::string_view
   return target == Target::TfliteMicro && !micro.empty() ? micro : tflite;
 }
 
+// Where TFLite's advice does not hold. C's kernels have every cell that is recognised.
+std::string_view adviceInC(Reason reason) {
+  switch (reason) {
+    case Reason::Activation:
+      return adviceFor(reason, Target::Onnx);
+    case Reason::Mask:
+      return "At a masked step keep every state as it was, under one mask that does not depend on "
+             "them, and output zeros or the kept state.";
+    case Reason::LayerNorm:
+      return "Normalise each gate by itself, as TFLite's LSTM does, or normalise between the "
+             "layers "
+             "rather than inside the cell.";
+    default:
+      return {};
+  }
+}
+
 }  // namespace
 
 std::string_view adviceFor(Reason reason, Target target) {
+  if (const std::string_view own = target == Target::C ? adviceInC(reason) : ""; !own.empty())
+    return own;
   switch (reason) {
     case Reason::Usage:
       return "Correct the option or leave it out; `cellfuse convert --help` describes each.";

@@ -92,7 +92,8 @@ Markup picturesIn(const Report& report) {
       "Arrows carry data. Operators have ONNX's names. Nodes that only compute sizes or constants "
       "are in the totals, but in no block.";
   if (report.after && !writesOnnx(report.target))
-    legend += " The result is shown before its operators become TFLite's builtins.";
+    legend += fmt::format(" The result is shown before its operators become {}.",
+                          report.target == Target::C ? "C" : "TFLite's builtins");
   if (undrawn > 0)
     legend += fmt::format(" No block of their own: {} of the {} layers below.", grouped(undrawn),
                           grouped(std::ssize(report.layers)));

@@ -122,9 +122,12 @@ std::string report::streamMetadataOf(const Report& report) {
 
 std::string toJson(const Report& report) {
   const Json result = {{"path", orNull(report.resultPath)},
-                       {"format", writesOnnx(report.target) ? "onnx" : "tflite"},
+                       {"format", writesOnnx(report.target)    ? "onnx"
+                                  : report.target == Target::C ? "c"
+                                                               : "tflite"},
                        {"opset", orNull(report.opset)},
-                       {"external_data", orNull(report.externalDataPath)}};
+                       {"external_data", orNull(report.externalDataPath)},
+                       {"header", orNull(report.headerPath)}};
   const Json json = {
       {"format_version", kFormatVersion},
       {"cellfuse_version", CELLFUSE_VERSION},

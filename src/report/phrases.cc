@@ -89,6 +89,7 @@ std::string tallyOf(const std::vector<Layer>& layers) {
 
 std::string resultFormatOf(const Report& report) {
   if (writesOnnx(report.target)) return fmt::format("opset {}", report.opset);
+  if (report.target == Target::C) return "C";
   return report.target == Target::Tflite ? "TFLite" : "TFLite Micro";
 }
 

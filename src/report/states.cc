@@ -35,6 +35,8 @@ std::vector<LayerStates> statesByLayer(const Report& report) {
 }
 
 std::string_view howStateIsKept(const Report& report) {
+  if (report.target == Target::C)
+    return "kept between calls, in the result's memory; its init function starts again";
   if (!report.states.front().input.empty())
     return "kept between calls: feed zeros to each state_in_N at first, and then the last call's "
            "state_out_N";

@@ -132,8 +132,10 @@ class Printer {
         tallyOf(report_.layers), std::ranges::any_of(report_.layers, isUnfused) ? kYellow : kGreen);
     if (report_.resultPath.empty())
       return fmt::format("would write {}: {}\n", resultFormatOf(report_), tally);
-    const std::string weights =
-        report_.externalDataPath.empty() ? "" : ", weights in " + prose(report_.externalDataPath);
+    const std::string weights = !report_.headerPath.empty() ? ", with " + prose(report_.headerPath)
+                                : report_.externalDataPath.empty()
+                                    ? ""
+                                    : ", weights in " + prose(report_.externalDataPath);
     return fmt::format("wrote   {} ({}{}): {}\n", prose(report_.resultPath),
                        resultFormatOf(report_), weights, tally);
   }

@@ -43,6 +43,7 @@ def compare(
     Args:
         source: A path, bytes, an `onnx.ModelProto`, a GraphDef or a live Keras model.
         converted: ONNX or TFLite, as a path, bytes, an `onnx.ModelProto`, or what `convert` gave.
+            Or the path of a C result, which is compiled with `$CC $CFLAGS` and run in this process.
         data: Inputs to use instead of generated ones: a mapping from names to arrays, an array
             if there is one input, or a .npz or .npy file. A list of those gives several runs.
         batch_sizes, lengths: The sizes of open axes. Every combination is run.

@@ -17,8 +17,10 @@ class Carrier:
         self.may_keep_state = states > 0 or model.may_keep_state
 
     def restart(self) -> None:
-        """The next call gets zeros. What the model keeps inside stays."""
+        """The next call gets zeros. What the model keeps inside stays, but for a stream."""
         self._state = None
+        if self._model.keeps_stream_inside:
+            self._model.reset()
 
     def reset(self) -> None:
         self.restart()

@@ -65,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("source", metavar="SOURCE", help="the model that was converted")
-    add("converted", metavar="CONVERTED", help="the ONNX or TFLite file")
+    add("converted", metavar="CONVERTED", help="the ONNX, TFLite or C file")
     add("--runtime", choices=RUNTIMES, help="for CONVERTED; by default onnxruntime or litert")
     add("--atol", type=float, metavar="X", help="the absolute tolerance; by default 1e-5")
     add("--rtol", type=float, metavar="X", help="the relative tolerance; by default 1e-4")

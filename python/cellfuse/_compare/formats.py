@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from .c_model import CModel, is_c_result
 from .errors import CompareError
 from .keras_model import KerasModel, holds_only_weights, is_keras_model, load_keras_file
 from .keras_pair import description_for, is_description, is_weights, weights_for
@@ -63,13 +64,19 @@ def _is_onnx(head: bytes) -> bool:
 def load_result(model: object, scratch: Path, runtime: str | None, signature: str | None) -> Result:
     path = _as_path(model, scratch)
     head = b"" if path.is_dir() else _head(path)
+    if is_c_result(head):
+        if runtime is not None:
+            raise CompareError(f"{runtime} does not run C files")
+        return CModel(path, scratch)
     if _is_tflite(head) and runtime in (None, "litert", "tflite-micro"):
         return (MicroModel if runtime == "tflite-micro" else TfliteModel)(path, signature)
     if _is_onnx(head) and runtime in (None, "onnxruntime", "openvino"):
         return (OpenVinoModel if runtime == "openvino" else OnnxModel)(path)
     if _is_tflite(head) or _is_onnx(head):
         raise CompareError(f"{runtime} does not run {'ONNX' if _is_onnx(head) else 'TFLite'} files")
-    raise CompareError("it is neither ONNX nor TFLite. The source comes first, the result second")
+    raise CompareError(
+        "it is neither ONNX nor TFLite nor C. The source comes first, the result second"
+    )
 
 
 def load_source(model: object, scratch: Path, settings: Settings) -> Model:

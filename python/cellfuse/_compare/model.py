@@ -90,6 +90,8 @@ class Result(Model):
     """Whether the file says that its inputs may be cut into chunks."""
     stream_layout: str | None
     """The JSON in which it says how."""
+    keeps_stream_inside = False
+    """It is a stream whose state has no ports."""
 
 
 def numbered(names: Iterable[str]) -> list[str]:

@@ -52,7 +52,9 @@ class Pair:
                 )
             self.ports[at] = dataclasses.replace(ours, quantization=theirs.quantization)
         # A stream says so in its file, but a tool may have dropped that.
-        self.is_stream = states > 0 and (result.is_stream or not source.may_keep_state)
+        self.is_stream = result.keeps_stream_inside or (
+            states > 0 and (result.is_stream or not source.may_keep_state)
+        )
         self.stream = _stream_of(result, names, self.outputs)
         # The source comes first, as a result that has lost a mask would not ask for padding.
         both = zip(source.uses()[: len(fed)], result.uses(), strict=False)

@@ -4,6 +4,7 @@
 #include "ir/indexing.h"
 #include "ops/query.h"
 #include "targets/lower/expansions.h"
+#include "targets/lower/signal.h"
 #include "targets/lower/window.h"
 
 // Resize, DepthToSpace, SpaceToDepth and LRN.
@@ -136,7 +137,7 @@ std::optional<Attributes> builtinOptions(const std::vector<Stretch>& stretches,
                     {"align_corners", grid == op::Grid::AlignCorners}};
 }
 
-Value* resize(Builder& b, const Node& node) {
+Value* resize(Builder& b, const Node& node, bool hasBuiltin) {
   const op::Resize given(node);
   Term x(b, given.x());
   const std::optional<std::vector<Stretch>> stretches = stretchesOf(b, given);
@@ -146,7 +147,7 @@ Value* resize(Builder& b, const Node& node) {
   if (stretches->empty()) return x;
 
   const std::optional<Attributes> options = builtinOptions(*stretches, given);
-  if (options && x->dtype() == DType::F32 && x->rank() <= 4) {
+  if (hasBuiltin && options && x->dtype() == DType::F32 && x->rank() <= 4) {
     const bool isLine = x->rank() == 3;
     Value* image = toChannelsLast(b, x);
     if (isLine) image = b.unsqueeze(image, {1});
@@ -197,7 +198,12 @@ Value* localResponse(Builder& b, const Node& node) {
 Values expandImage(Builder& b, const Node& node) {
   if (node.is(Op::DepthToSpace) || node.is(Op::SpaceToDepth)) return only(moveBlocks(b, node));
   if (node.is(Op::LRN)) return only(localResponse(b, node));
-  return only(node.is(Op::Resize) && node.operand(0)->rank() > 0 ? resize(b, node) : nullptr);
+  return only(node.is(Op::Resize) && node.operand(0)->rank() > 0 ? resize(b, node, true) : nullptr);
+}
+
+Values expandResizeByGathers(Builder& b, const Node& node) {
+  return only(node.is(Op::Resize) && node.operand(0)->rank() > 0 ? resize(b, node, false)
+                                                                 : nullptr);
 }
 
 }  // namespace cellfuse::lowering

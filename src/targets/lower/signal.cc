@@ -1,3 +1,5 @@
+#include "targets/lower/signal.h"
+
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -12,20 +14,9 @@ constexpr double kTurn = 2 * std::numbers::pi;
 // The most elements of a constant that is made here.
 constexpr int64_t kLargestTable = int64_t{1} << 25;
 
-struct Transform {
-  int64_t length;
-  bool inverse;
-  bool oneSided;
-
-  int64_t bins() const { return length / 2 + 1; }
-  bool givesReals() const { return inverse && oneSided; }
-  int64_t inputs() const { return givesReals() ? bins() : length; }
-  int64_t outputs() const { return oneSided && !inverse ? bins() : length; }
-  int64_t outputParts() const { return givesReals() ? 1 : 2; }
-};
-
 // [inputs * parts, outputs * outputParts], with real and imaginary parts side by side.
-Tensor matrixOf(const Transform& transform, int64_t parts) {
+Tensor matrixOf(const Transform& transform) {
+  const int64_t parts = transform.parts;
   const auto length = static_cast<double>(transform.length);
   Tensor matrix = Tensor::uninitialized(
       DType::F32, {transform.inputs() * parts, transform.outputs() * transform.outputParts()});
@@ -48,40 +39,23 @@ Tensor matrixOf(const Transform& transform, int64_t parts) {
 }
 
 Value* fourier(Builder& b, const Node& node, bool hasBuiltin) {
-  Value* x = node.operand(0);
-  if (x->dtype() != DType::F32) return nullptr;
-  const int rank = x->rank();
-  const std::optional<int> axis = op::DFT(node).axis();
-  if (!axis || *axis == rank - 1 || (!x->shape()[-1].is(1) && !x->shape()[-1].is(2)))
-    return nullptr;
-  const int64_t parts = x->shape()[-1].value();
-  Transform transform{0, op::DFT(node).isInverse(), op::DFT(node).isOneSided()};
-  const Dim given = x->shape()[*axis];
-  const Dim length = node.operand(1)          ? scalarContents(node.operand(1))
-                     : transform.givesReals() ? 2 * (given - 1)
-                                              : given;
-  if (!length.isConstant() || length.value() < 1 || length.value() > kLargestTable) return nullptr;
-  transform.length = length.value();
-  const bool isFast = hasBuiltin && parts == 1 && transform.oneSided && !transform.inverse &&
-                      transform.length > 1 &&
+  const std::optional<Transform> found = transformOf(node);
+  if (!found) return nullptr;
+  const Transform& transform = *found;
+  const bool isFast = hasBuiltin && transform.parts == 1 && transform.oneSided &&
+                      !transform.inverse && transform.length > 1 &&
                       std::has_single_bit(static_cast<uint64_t>(transform.length));
-  if (isFast && rank == 3 && *axis == 1 && !node.operand(1)) return nullptr;
-  if (!isFast && transform.inputs() * parts * transform.outputs() * 2 > kLargestTable)
+  if (isFast && node.operand(0)->rank() == 3 && op::DFT(node).axis() == 1 && !node.operand(1))
     return nullptr;
-
-  x = b.moveAxis(x, *axis, rank - 2);
-  Value* leading = b.slice(b.shapeOf(x), 0, 0, rank - 2);
-  if (!given.is(transform.inputs())) {
-    const Term missing = static_cast<double>(transform.inputs()) - sizeOf(b, x, rank - 2);
-    x = b.add(Op::Pad, {x, b.shapeFrom({b.ints(Ints(2 * rank - 2, 0)), missing, b.ints({0})})});
-  }
-  Value* y =
-      isFast ? b.add(Op::DFT, {b.reshape(x, {-1, transform.length, 1}), nullptr, b.intScalar(1)},
-                     {{"onesided", 1}})
-             : b.add(Op::MatMul, {b.reshape(x, {-1, transform.inputs() * parts}),
-                                  b.constant(matrixOf(transform, parts))});
-  y = reshapeTo(b, y, {leading, b.ints({transform.outputs(), transform.outputParts()})});
-  return y->rank() == rank ? b.moveAxis(y, rank - 2, *axis) : nullptr;
+  if (!isFast && transform.inputs() * transform.parts * transform.outputs() * 2 > kLargestTable)
+    return nullptr;
+  return transformRows(b, node, transform, [&](Value* x) {
+    return isFast
+               ? b.add(Op::DFT, {b.reshape(x, {-1, transform.length, 1}), nullptr, b.intScalar(1)},
+                       {{"onesided", 1}})
+               : b.add(Op::MatMul, {b.reshape(x, {-1, transform.inputs() * transform.parts}),
+                                    b.constant(matrixOf(transform))});
+  });
 }
 
 Value* shortTimeFourier(Builder& b, const Node& node) {
@@ -100,6 +74,40 @@ Value* shortTimeFourier(Builder& b, const Node& node) {
 }
 
 }  // namespace
+
+std::optional<Transform> transformOf(const Node& dft) {
+  const Value* x = dft.operand(0);
+  const op::DFT given(dft);
+  const std::optional<int> axis = given.axis();
+  const Dim parts = x->shape()[-1];
+  if (x->dtype() != DType::F32 || !axis || *axis == x->rank() - 1 ||
+      (!parts.is(1) && !parts.is(2)) || dft.attrs().has(kPrimitiveMark))
+    return std::nullopt;
+  Transform transform{0, given.isInverse(), given.isOneSided(), parts.value()};
+  const Dim size = x->shape()[*axis];
+  const Dim length = given.length()           ? scalarContents(given.length())
+                     : transform.givesReals() ? 2 * (size - 1)
+                                              : size;
+  if (!length.isConstant() || length.value() < 1 || length.value() > kLargestTable)
+    return std::nullopt;
+  transform.length = length.value();
+  return transform;
+}
+
+Value* transformRows(Builder& b, const Node& dft, const Transform& transform,
+                     const std::function<Value*(Value*)>& compute) {
+  const int rank = dft.operand(0)->rank();
+  const int axis = op::DFT(dft).axis().value_or(0);
+  Value* x = b.moveAxis(dft.operand(0), axis, rank - 2);
+  Value* leading = b.slice(b.shapeOf(x), 0, 0, rank - 2);
+  if (!x->shape()[rank - 2].is(transform.inputs())) {
+    const Term missing = static_cast<double>(transform.inputs()) - sizeOf(b, x, rank - 2);
+    x = b.add(Op::Pad, {x, b.shapeFrom({b.ints(Ints(2 * rank - 2, 0)), missing, b.ints({0})})});
+  }
+  Value* y =
+      reshapeTo(b, compute(x), {leading, b.ints({transform.outputs(), transform.outputParts()})});
+  return y->rank() == rank ? b.moveAxis(y, rank - 2, axis) : nullptr;
+}
 
 Value* fourierByMatrix(Builder& b, const Node& dft) { return fourier(b, dft, false); }
 

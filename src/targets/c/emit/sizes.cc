@@ -1,0 +1,151 @@
+// What the emitter knows of sizes, and how it checks them.
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/query.h"
+#include "ops/views.h"
+#include "support/limits.h"
+#include "targets/c/emit/emitter.h"
+
+namespace cellfuse::c_writer {
+namespace {
+
+// Longer formulas get a name.
+constexpr size_t kLongestSizeText = 48;
+
+// Inference gives up on these where a number may be negative, or a comparison may go either way.
+Dim evaluated(const Node& node, const Dims& x) {
+  const auto differs = [](const Dim& a, const Dim& b) { return isLess(a, b) + isLess(b, a); };
+  const bool dividesByNumber = x.size() == 2 && x[1].isConstant() && x[1].value() > 0;
+  const auto quotient = [&] {
+    return floorDiv(maxOf(x[0], 0), x[1]) - floorDiv(maxOf(0 - x[0], 0), x[1]);
+  };
+  const DType dtype = node.result()->dtype();
+  // clang-format off
+  switch (node.op()) {
+    case Op::Div: return dividesByNumber ? quotient() : Dim();
+    case Op::Mod: return dividesByNumber ? x[0] - floorDiv(x[0], x[1]) * x[1] : Dim();
+    case Op::Less: return isLess(x[0], x[1]);
+    case Op::Greater: return isLess(x[1], x[0]);
+    case Op::LessOrEqual: return 1 - isLess(x[1], x[0]);
+    case Op::GreaterOrEqual: return 1 - isLess(x[0], x[1]);
+    case Op::Equal: return 1 - differs(x[0], x[1]);
+    case Op::Not: return 1 - x[0];
+    case Op::And: return minOf(x[0], x[1]);
+    case Op::Or: return maxOf(x[0], x[1]);
+    case Op::Where: return x[2] + x[0] * (x[1] - x[2]);
+    case Op::Cast: return dtype == DType::Bool ? differs(x[0], 0) : bitsOf(dtype) >= 32 ? x[0] : Dim();
+    default: return {};
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+void Emitter::define(const Dim& theirs, const Dim& ours) {
+  if (theirs.isKnown() && ours.isKnown() && !translate(theirs).isKnown())
+    meanings_[theirs.str()] = ours;
+}
+
+std::optional<Dims> Emitter::numbersOf(const Value* value) const {
+  if (const std::optional<Ints> known = constantInts(value))
+    return Dims(known->begin(), known->end());
+  if (const auto found = numbers_.find(value); found != numbers_.end()) return found->second;
+  // A size that was made a float, as the limit of a Range may be.
+  if (const Node* cast = value->producer(Op::Cast); cast && value->dtype() == DType::F32)
+    return numbersOf(cast->operand(0));
+  if (const std::optional<double> real = constantScalar(value);
+      real && std::abs(*real) < 0x1p24 && *real == std::floor(*real))
+    return Dims{static_cast<int64_t>(*real)};
+  if (!value->contents()) return std::nullopt;
+  Dims numbers;
+  for (const Dim& number : *value->contents()) numbers.push_back(translate(number));
+  return std::ranges::all_of(numbers, &Dim::isKnown) ? std::optional(numbers) : std::nullopt;
+}
+
+void Emitter::followNumbers(const Node& node) {
+  if (!isElementwise(node.op()) && !isReshape(node.op())) return;
+  const Value* result = node.result();
+  if (!result->contents() || result->dtype() == DType::U32 || numbersOf(result)) return;
+  const size_t count = result->contents()->size();
+  std::vector<Dims> columns(count);
+  for (int k = 0; k < (isReshape(node.op()) ? 1 : node.operandCount()); ++k) {
+    const Value* operand = node.operand(k);
+    const std::optional<Dims> own = operand ? numbersOf(operand) : std::nullopt;
+    if (!own || (own->size() != count && own->size() != 1)) return;
+    for (size_t i = 0; i < count; ++i) columns[i].push_back((*own)[i % own->size()]);
+  }
+  Dims numbers;
+  for (const Dims& column : columns)
+    numbers.push_back(isReshape(node.op()) ? column[0] : evaluated(node, column));
+  if (!std::ranges::all_of(numbers, &Dim::isKnown)) return;
+  for (size_t i = 0; i < count; ++i) define((*result->contents())[i], numbers[i]);
+  numbers_[result] = numbers;
+}
+
+void Emitter::refuseForSizes() const {
+  Refusal refusal = refuse(Reason::UnsupportedFeature, loc_,
+                           "the size of its result depends on the data, and a C result plans all "
+                           "its memory from the sizes of the inputs");
+  if (!program_.sizes.parameters().empty())
+    refusal.advise("if it depends only on open sizes, fix those with --shape");
+  refusal.advise("if an input holds a size, give its value with --set");
+  throw Refused(std::move(refusal).advise("or write an .onnx file instead"));
+}
+
+Dims Emitter::requireNumbers(const Value* value) const {
+  const std::optional<Dims> numbers = numbersOf(value);
+  if (!numbers) refuseForSizes();
+  return *numbers;
+}
+
+Dims Emitter::requireSizes(const Value* value) {
+  Dims sizes;
+  for (const Dim& size : value->shape().dims()) sizes.push_back(checkedSize(translate(size)));
+  return sizes;
+}
+
+Dim Emitter::checkedSize(const Dim& size) {
+  if (!size.isKnown()) refuseForSizes();
+  requireAtMost(0, size);
+  // The check has failed, in a branch that then must not be taken.
+  if (size.isConstant()) return maxOf(size, 0);
+  if (size.str().size() <= kLongestSizeText || sizes().dynamicOriginOf(size)) return size;
+  return sizes().addDerived(size);
+}
+
+void Emitter::requireEqual(const Dim& a, const Dim& b) {
+  if (!a.sameAs(b)) require(fmt::format("{} != {}", text(a), text(b)), {a, b});
+}
+
+void Emitter::requireAtMost(const Dim& a, const Dim& b) {
+  if (!provenAtMost(a, b)) require(fmt::format("{} > {}", text(a), text(b)), {a, b});
+}
+
+// `fault` is the condition under which the model cannot run.
+void Emitter::require(const std::string& fault, const Dims& involved) {
+  if (!checked_.insert(fault).second) return;
+  const auto isDynamic = [&](const Dim& size) { return sizes().dynamicOriginOf(size).has_value(); };
+  if (depth_ > 0 || std::ranges::any_of(involved, isDynamic)) {
+    add(Step::Kind::Control,
+        fmt::format("if ({}) {{\n  m->error |= CF_BAD_SIZES;\n  return;\n}}", fault));
+  } else if (std::ranges::all_of(involved, &Dim::isConstant)) {
+    throw Refused(
+        refuse(Reason::MalformedModel, loc_, "its sizes do not fit each other: {}", fault));
+  } else {
+    sizes().preamble.push_back(fmt::format("if ({}) return false;", fault));
+  }
+}
+
+Dim Emitter::readSize(const Array& number, const Dim& limit) {
+  const Array atLeastZero =
+      apply(Op::Max, {cast(reshape(number, {}), DType::I64), Array::number(0)});
+  const Array value = stored(apply(Op::Min, {atLeastZero, Array::number(limit)}));
+  const Dim size = sizes().addVariable(limit, loc_);
+  add(Step::Kind::Control, fmt::format("{} = (cf_size)*({});", text(size), address(value)),
+      {value});
+  return size;
+}
+
+}  // namespace cellfuse::c_writer

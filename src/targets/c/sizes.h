@@ -1,0 +1,84 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "ir/attributes.h"
+#include "ir/dim.h"
+#include "support/result.h"
+
+namespace cellfuse::c_writer {
+
+/// The symbols in a program's sizes, each of which is named as the C code spells it. They are the
+/// model's open sizes, the variables that the code computes, and the counters of its loops.
+class Sizes {
+ public:
+  struct Parameter {
+    std::string name;
+    /// Where the model's inputs have it, for the header.
+    std::string meaning;
+  };
+
+  Dim addParameter(std::string name, std::string meaning);
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+
+  /// A variable that is computed from the parameters alone, before anything else runs.
+  Dim addDerived(const Dim& definition);
+  /// A variable that a step sets to no more than `limit`. `origin` is the node that it comes from.
+  Dim addVariable(const Dim& limit, const Location& origin);
+  /// The fields that hold both kinds.
+  const Strings& variables() const { return variables_; }
+  /// The counter of a loop of `count` steps.
+  Dim addCounter(const Dim& count, const Location& origin);
+
+  /// The node that makes `size` depend on the data or on a step; nothing if none does.
+  std::optional<Location> dynamicOriginOf(const Dim& size) const;
+  /// Whether `size` depends on `counter`, or on a variable or a counter that was added after it.
+  bool isNewerThan(const Dim& size, const Dim& counter) const;
+  /// The parameters that `size` is computed from.
+  std::set<std::string> parametersOf(const Dim& size) const;
+
+  /// No less than `size`, in the parameters alone, and it never falls when one of them grows.
+  Dim boundOf(const Dim& size) const;
+
+  /// As a C expression that cannot overflow while magnitude() is small enough.
+  std::string text(const Dim& size);
+  /// The same, in parentheses if it is a sum.
+  std::string factorText(const Dim& size);
+  /// Notes one of several numbers that the code adds up.
+  void reserve(const Dim& summand);
+  /// An expression in floats, of the parameters, that exceeds those and all that text() wrote.
+  std::string magnitude() const;
+
+  /// Statements that set the derived variables, and return false for sizes that do not fit.
+  Strings preamble;
+
+ private:
+  struct Symbol {
+    Dim bound;
+    Dim magnitude;
+    std::optional<Location> origin;
+    size_t number = 0;
+  };
+
+  Dim addSymbol(const std::string& name, const Dim& limit, std::optional<Location> origin);
+  Dim magnitudeOf(const Dim& number) const;
+  std::map<Strings, double> monomialsOf(const Dim& number) const;
+
+  std::vector<Parameter> parameters_;
+  Strings variables_;
+  std::map<std::string, Symbol> symbols_;
+  std::map<std::string, Dim> derived_;
+  /// The largest coefficient that each product of parameters has had.
+  std::map<Strings, double> largest_;
+};
+
+/// `number` with other expressions for its symbols, or for larger parts of it, by their text.
+/// Unknown if a symbol is left.
+Dim substituted(const Dim& number, const std::map<std::string, Dim>& meanings);
+
+/// 1 if a < b, and else 0.
+Dim isLess(const Dim& a, const Dim& b);
+
+}  // namespace cellfuse::c_writer
