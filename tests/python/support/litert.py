@@ -84,6 +84,23 @@ class Lite:
                 for got, (_, wanted) in zip(in_process(*run_old), cases * 2, strict=True):
                     assert_close(got, list(wanted), f"TensorFlow Lite 2.14, {resolver}", atol, rtol)
 
+    def check_compiled(self, *cases, atol=ATOL, rtol=RTOL):
+        """One CompiledModel runs them all, in a row. Every size must be fixed."""
+        from ai_edge_litert.compiled_model import CompiledModel
+
+        assert cases, "there is nothing to compare on"
+        model = CompiledModel.from_buffer(self.content)
+        given, results = model.create_input_buffers(0), model.create_output_buffers(0)
+        for inputs, wanted in cases:
+            for buffer, value in zip(given, inputs, strict=True):
+                buffer.write(np.ascontiguousarray(value))
+            model.run_by_index(0, given, results)
+            got = [
+                buffer.read(like.size, like.dtype.type).reshape(like.shape)
+                for buffer, like in zip(results, wanted, strict=True)
+            ]
+            assert_close(got, list(wanted), "CompiledModel", atol, rtol)
+
     @property
     def arena(self):
         return self.report["footprint"]["arena_bytes"]
