@@ -3,6 +3,7 @@
 #include <set>
 #include <string>
 
+#include "cellfuse/diagnostic.h"
 #include "cellfuse/options.h"
 #include "ir/graph.h"
 
@@ -24,5 +25,9 @@ class OpenSizes {
  private:
   std::set<std::string> symbols_;
 };
+
+/// CompiledModel makes its buffers before it runs, and writes past one that proves too small. This
+/// warns of the first output with a size that does not follow from the sizes of the inputs.
+void warnOfLateSizes(const Graph& graph, std::vector<Diagnostic>& warnings);
 
 }  // namespace cellfuse::tflite_writer

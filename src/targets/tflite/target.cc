@@ -192,6 +192,8 @@ class Tflite : public Target {
                                               .onRounded = [&](const RoundedWeights& rounded) {
                                                 reportInt8Errors(graphs, rounded, report_);
                                               }}));
+    for (const Graph* graph : graphs)
+      if (options_.noFuse) warnOfLateSizes(*graph, report_.warnings);
     for (StateInfo& state : report_.states)
       state.outlastsReset = options_.noFuse && !isForMicro_ && state.input.empty();
     return ok();

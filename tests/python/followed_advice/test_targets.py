@@ -86,6 +86,16 @@ def test_batch_that_is_left_open():
     assert convert_to_tflite(model, "--shape", "x=T,2,3").fused
 
 
+def test_output_whose_size_depends_on_the_data():
+    model = of_x(lambda g, x: g.Slice(x, [0], g.input("n", [1], np.int64), [0]), [2, 3])
+    text = "run it with the Interpreter, or fix that size with --set"
+    advice(text, model, "--no-fuse", to="tflite")
+    convert_to_tflite(model, "--no-fuse").check(([X, np.int64([2])], [X]))
+    result = convert_to_tflite(model, "--no-fuse", "--set", "n=2")
+    assert not result.warnings
+    result.check_compiled(([X], [X]))
+
+
 def test_unroll():
     model = onnx_layer("GRU")
     advice("give the length with --shape", model, "--unroll", to="tflite")
