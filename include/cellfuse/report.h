@@ -104,6 +104,49 @@ struct Footprint {
   std::optional<int64_t> arenaBytes;
 };
 
+/// An input or output of integers. Each stands for scale * (integer - zeroPoint).
+struct IntegerPort {
+  std::string name;
+  std::string dtype;
+  double scale = 1;
+  int64_t zeroPoint = 0;
+};
+
+// Each `error` below is the root mean square of the differences from the float model, as a share of
+// that of the float model's output.
+
+struct IntegerOutput {
+  std::string name;
+  double error = 0;
+  double largestDifference = 0;
+};
+
+struct IntegerLayer {
+  std::string name;  ///< In the source.
+  std::string kind;  ///< "LSTM", "dense", "convolution", ...
+  /// Of its activations; 0 if it computes in float only.
+  int bits = 0;
+  /// At the model's outputs, if no other layer rounds.
+  double error = 0;
+  /// Its operators that stay in float, and why.
+  std::vector<std::string> floatOperators;
+  std::string whyFloat;
+};
+
+/// A result that computes with integers.
+struct IntegerInfo {
+  /// The samples behind the ranges and the outputs' errors. With none, the source's own integers
+  /// were kept.
+  int64_t samples = 0;
+  /// Of all outputs, which count alike.
+  double error = 0;
+  std::vector<IntegerOutput> outputs;
+  std::vector<IntegerLayer> layers;
+  /// The one of `layers` with the largest error. Empty if none has any.
+  std::string worstLayer;
+  std::vector<IntegerPort> ports;
+};
+
 /// What a conversion did, as far as it got.
 struct Report {
   std::string sourcePath;
@@ -142,6 +185,8 @@ struct Report {
   std::optional<double> quantizationError;
   /// Nothing unless the result is TFLite.
   std::optional<Footprint> footprint;
+  /// Nothing unless the result computes with integers.
+  std::optional<IntegerInfo> integer;
 };
 
 /// The report in the JSON format of docs/report.md.

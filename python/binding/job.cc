@@ -45,8 +45,7 @@ Status runInto(const Job& job, Report& report) {
   // Opened first, so that a report that cannot be written stops the conversion.
   std::vector<std::unique_ptr<AtomicFile>> files;
   for (const std::string& path : job.reportPaths) {
-    CF_TRY(
-        checkReportPath(path, {job.modelPath, job.options.weights}, job.outputPath.value_or("")));
+    CF_TRY(checkReportPath(path, {job.modelPath, job.options}, job.outputPath.value_or("")));
     CF_ASSIGN(files.emplace_back(), AtomicFile::create(path));
   }
   report = job.outputPath ? convert(job.modelPath, *job.outputPath, job.options)

@@ -87,6 +87,7 @@ void bindOptions(nb::module_& module) {
   nb::enum_<Quantization>(module, "Quantization")
       .value("float16", Quantization::Float16)
       .value("int8", Quantization::Int8)
+      .value("int16", Quantization::Int16)
       .value("none", Quantization::None);
   nb::class_<ShapeOption>(module, "Shape").def(nb::init<std::string, std::vector<Size>>());
   nb::class_<ValueOption>(module, "Value")
@@ -122,6 +123,13 @@ void bindOptions(nb::module_& module) {
             return nb::bytes(options.weights.data(), options.weights.size());
           },
           [](Options& options, const nb::bytes& path) { options.weights = pathOf(path); })
+      .def_prop_rw(
+          "calibration",
+          [](const Options& options) {
+            return nb::bytes(options.calibration.data(), options.calibration.size());
+          },
+          [](Options& options, const nb::bytes& path) { options.calibration = pathOf(path); })
+      .def_rw("integer_io", &Options::integerIo)
       .def_rw("tags", &Options::tags)
       .def_rw("signature", &Options::signature)
       .def_rw("use_default", &Options::useDefault)

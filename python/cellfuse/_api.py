@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Unpack
 
 from cellfuse import _core, _gate
+from cellfuse._calibration import write_samples
 from cellfuse._errors import ConversionError, ConversionWarning, UsageError
 from cellfuse._options import Options, Settings, StrPath, checked_options, checked_path
 from cellfuse._report import Report, report_of
@@ -40,7 +41,11 @@ def convert(model: Model, output: StrPath | None = None, **options: Unpack[Optio
             fills the input's shape, or a list or an array.
         opset: 13 or later. By default 17, or an ONNX source's own, raised only as needed.
         target: "onnx", "openvino", "tflite", "tflite-micro" or "c", where the name does not say.
-        quantize: "float16" (TFLite only) or "int8", to store the weights in fewer bits.
+        quantize: "float16" (TFLite only) or "int8", to store the weights in fewer bits. With
+            `calibration`, "int8" or "int16" are the bits of the activations.
+        calibration: For TFLite, sample inputs, with which the result computes in integers. It is
+            the path of an .npz or .npy file, an array, a dict of arrays, or an iterable of samples.
+        integer_io: With `calibration`, the inputs and outputs are integers too.
         no_fuse: For TFLite, write cells without fused operators or variable tensors.
         unroll: For TFLite, write the steps of a layer that is not fused rather than a loop.
         reset_state: Start each call from the saved state, where the source keeps state.
@@ -116,6 +121,9 @@ def _run(
         with _gate.outside():
             settings.on_stage(stage, nodes)
 
+    if settings.samples is not None:
+        write_samples(settings.samples, path := scratch() / "samples.npz")
+        settings.native.calibration = os.fsencode(path)
     for source in sources_of(model, settings, scratch):
         with _gate.inside():
             outcome = _core.run(

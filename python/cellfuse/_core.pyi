@@ -13,6 +13,7 @@ class Quantization(enum.Enum):
     none = 0
     float16 = 1
     int8 = 2
+    int16 = 3
 
 class Shape:
     def __init__(self, name: str, sizes: Sequence[int | str | None], /) -> None: ...
@@ -35,6 +36,8 @@ class Options:
     target: Target | None
     quantize: Quantization
     no_fuse: bool
+    calibration: bytes
+    integer_io: bool
     unroll: bool
     strict: bool
     reset_state: bool

@@ -27,7 +27,9 @@ class Options(TypedDict, total=False):
     values: Mapping[str, Any] | None
     opset: int | None
     target: Literal["onnx", "openvino", "tflite", "tflite-micro", "c"] | None
-    quantize: Literal["float16", "int8"] | None
+    quantize: Literal["float16", "int8", "int16"] | None
+    calibration: StrPath | Iterable[Any] | Callable[[], Iterable[Any]] | None
+    integer_io: bool | None
     no_fuse: bool | None
     unroll: bool | None
     strict: bool | None
@@ -63,6 +65,8 @@ class Settings:
     input_signature: list[Any] | None = None
     fixed_sizes: dict[str, list[int | None]] = field(default_factory=dict)
     """`shapes` with None for each symbol, as TensorFlow takes them."""
+    samples: Any = None
+    """`calibration`, unless that is a path."""
     report: list[bytes] = field(default_factory=list)
     dump_ir: bytes = b""
     verbose: bool = False
@@ -219,6 +223,13 @@ def _time_axes(option: str, value: object) -> list[_core.TimeAxis]:
     ]
 
 
+def _samples(option: str, value: object) -> object:
+    holds_samples = isinstance(value, Iterable) or callable(value) or hasattr(value, "__array__")
+    if isinstance(value, bytes) or not holds_samples:
+        raise _wrong_type(option, "a path, an array, a dict of arrays or an iterable", value)
+    return value
+
+
 def _specs(option: str, value: object) -> list[Any]:
     return _ordered(option, "a list of tf.TensorSpec", value)
 
@@ -230,7 +241,7 @@ def _callback(option: str, value: object) -> object:
 
 
 _TARGETS = {target.name.replace("_", "-"): target for target in _core.Target}
-_QUANTIZATIONS = {"float16": _core.Quantization.float16, "int8": _core.Quantization.int8}
+_QUANTIZATIONS = {name: _core.Quantization[name] for name in ("float16", "int8", "int16")}
 
 _CHECKS: dict[str, Callable[[str, object], object]] = {
     "inputs": _names,
@@ -241,6 +252,8 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "target": _one_of(_TARGETS),
     "quantize": _one_of(_QUANTIZATIONS),
     "no_fuse": _flag,
+    "calibration": checked_path,
+    "integer_io": _flag,
     "unroll": _flag,
     "strict": _flag,
     "reset_state": _flag,
@@ -290,6 +303,8 @@ def checked_options(function: str, options: Mapping[str, object]) -> Settings:
                 name: [size if isinstance(size, int) and size >= 0 else None for size in sizes]
                 for name, sizes in shapes.items()
             }
+        elif option == "calibration" and not isinstance(value, str | os.PathLike):
+            settings.samples = _samples(option, value)
         else:
             holder = settings if hasattr(settings, option) else settings.native
             setattr(holder, option, _CHECKS[option](option, value))

@@ -86,6 +86,54 @@ class QuantizedLayer:
 
 
 @dataclass(frozen=True)
+class IntegerPort:
+    """An input or output of integers. Each stands for `scale * (integer - zero_point)`."""
+
+    name: str
+    dtype: str
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class IntegerOutput:
+    """How far an output is from the float model's, on the samples."""
+
+    name: str
+    error: float
+    """The root mean square of the differences, as a share of that of the float model's output."""
+    largest_difference: float
+
+
+@dataclass(frozen=True)
+class IntegerLayer:
+    """What integers cost in one layer."""
+
+    name: str
+    kind: str
+    bits: int | None
+    """Of its activations; None if it computes in float only."""
+    error: float
+    """At the model's outputs, if no other layer rounds."""
+    float_operators: tuple[str, ...]
+    why_float: str | None
+
+
+@dataclass(frozen=True)
+class IntegerInfo:
+    """Of a result that computes with integers."""
+
+    samples: int
+    """0 if the source's own integers were kept."""
+    error: float
+    """Of all outputs, which count alike."""
+    outputs: tuple[IntegerOutput, ...]
+    layers: tuple[IntegerLayer, ...]
+    worst_layer: str | None
+    ports: tuple[IntegerPort, ...]
+
+
+@dataclass(frozen=True)
 class ModelCheck:
     """The whole result against the whole source, on generated inputs."""
 
@@ -171,6 +219,7 @@ class Report:
     check: ModelCheck | None
     stream: StreamInfo | None
     footprint: Footprint | None
+    integer: IntegerInfo | None
     _texts: Outcome = field(compare=False)
 
     @property
@@ -220,6 +269,13 @@ def stream_of(entry: dict[str, Any]) -> StreamInfo:
     )
 
 
+def _integer_of(entry: dict[str, Any]) -> IntegerInfo:
+    kinds = {"outputs": IntegerOutput, "layers": IntegerLayer, "ports": IntegerPort}
+    lists = {key: [_record(kind, each) for each in entry[key]] for key, kind in kinds.items()}
+    info: IntegerInfo = _record(IntegerInfo, entry | lists)
+    return info
+
+
 def report_of(outcome: Outcome) -> Report:
     content = json.loads(outcome["json"])
     result = content["result"] or {}
@@ -242,5 +298,6 @@ def report_of(outcome: Outcome) -> Report:
         check=_record(ModelCheck, content["check"]),
         stream=stream_of(content["stream"]) if content["stream"] else None,
         footprint=_record(Footprint, content["footprint"]),
+        integer=_integer_of(content["integer"]) if content["integer"] else None,
         _texts=outcome,
     )

@@ -97,8 +97,14 @@ void addResultOptions(CLI::App& app, Arguments& arguments) {
   app.add_option("--opset", options.opset, "13 or later; by default 17, or an ONNX source's own")
       ->type_name("N");
   app.add_option("--quantize", arguments.quantize, "Store the weights in fewer bits")
-      ->check(CLI::IsMember({"float16", "int8"}).description(""))
-      ->type_name("float16|int8");
+      ->check(CLI::IsMember({"float16", "int8", "int16"}).description(""))
+      ->type_name("float16|int8|int16");
+  app.add_option("--calibration", options.calibration,
+                 "For TFLite: sample inputs, .npz or .npy, to compute with integers")
+      ->type_name("FILE")
+      ->check([](const std::string& path) { return path.empty() ? "the name is empty" : ""; });
+  app.add_flag("--integer-io", options.integerIo,
+               "With --calibration: the inputs and outputs are integers too");
   app.add_flag("--stream", options.stream,
                "Take the input in chunks, and pass the state in and out");
   addRepeatable(app, "--time-axis", arguments.timeAxes, "NAME=N",
@@ -196,7 +202,9 @@ Result<Command> interpret(Arguments& arguments) {
     CF_ASSIGN(options.target, parseTarget(*arguments.target));
   }
   if (!arguments.quantize.empty())
-    options.quantize = arguments.quantize == "int8" ? Quantization::Int8 : Quantization::Float16;
+    options.quantize = arguments.quantize == "int8"    ? Quantization::Int8
+                       : arguments.quantize == "int16" ? Quantization::Int16
+                                                       : Quantization::Float16;
   CF_ASSIGN(options.inputs, parseNames("--inputs", arguments.inputs, &options.shapes));
   for (const auto& [name, list] : arguments.nameLists) {
     // To tf2onnx, an empty --tag means no tag.

@@ -17,7 +17,7 @@ namespace {
 /// Opened before the work starts, so that a report that cannot be written stops the conversion.
 Result<std::unique_ptr<AtomicFile>> openReport(const Command& command) {
   if (command.report.empty()) return std::unique_ptr<AtomicFile>();
-  CF_TRY(checkReportPath(command.report, {command.model, command.options.weights}, command.output));
+  CF_TRY(checkReportPath(command.report, {command.model, command.options}, command.output));
   return AtomicFile::create(command.report);
 }
 

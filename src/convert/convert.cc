@@ -6,6 +6,7 @@
 #include <new>
 
 #include "cellfuse/cellfuse.h"
+#include "convert/calibration.h"
 #include "convert/describe.h"
 #include "convert/dropout.h"
 #include "convert/find_model.h"
@@ -58,7 +59,8 @@ Result<ReadOptions> readOptionsFor(const Options& options) {
   read.inputs = options.inputs;
   read.outputs = options.outputs;
   read.strict = options.strict;
-  read.dequantize = options.dequantize;
+  // Samples give a quantised source new ranges.
+  read.dequantize = options.dequantize || !options.calibration.empty();
   read.resetState = options.resetState;
   read.tags = options.tags;
   read.signature = options.signature;
@@ -106,7 +108,7 @@ class StageObserver {
     std::error_code error;  // Writing reports it.
     std::filesystem::create_directories(options_.dumpFolder, error);
     const std::string path = options_.dumpFolder + "/" + name;
-    if (status_) status_ = checkSparesModel({modelPath_, options_.weights}, path, "--dump-ir");
+    if (status_) status_ = checkSparesModel({modelPath_, options_}, path, "--dump-ir");
     if (status_) status_ = writeFileAtomically(path, text);
   }
 
@@ -277,6 +279,7 @@ class Conversion {
 Status run(const std::string* outputPath, const Options& options, Illustrator& illustrator,
            Report& report) {
   CF_ASSIGN(report.target, targetOf(outputPath, options));
+  CF_TRY(checkCalibrationOptions(options, report.target));
   CF_ASSIGN(const std::unique_ptr<targets::Target> target, targets::makeTarget(options, report));
   if (outputPath && outputPath->empty())
     return refuse(Reason::Usage, {}, "the output's name is empty");
@@ -287,7 +290,7 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
   CF_ASSIGN(const ReadOptions read, readOptionsFor(options));
   OutputPlan plan;
   if (outputPath) {
-    CF_ASSIGN(plan, planOutput({report.sourcePath, options.weights}, *outputPath, report.target));
+    CF_ASSIGN(plan, planOutput({report.sourcePath, options}, *outputPath, report.target));
   }
   CF_TRY(Conversion(options, *target, illustrator, report)
              .run({outputPath, plan.dataPath, plan.headerPath}, plan.isInPlace, read));

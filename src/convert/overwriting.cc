@@ -36,7 +36,8 @@ bool belongsTo(const SourcePaths& source, const std::string& path) {
                                [&](const std::string& own) { return holds(own, path); });
   };
   std::error_code error;
-  return fs::is_regular_file(path, error) && (isPartOf(source.model) || isPartOf(source.weights));
+  return fs::is_regular_file(path, error) &&
+         (isPartOf(source.model) || isPartOf(source.options.weights));
 }
 
 /// Through a link it would be a download cache's store that is written.
@@ -68,6 +69,10 @@ std::string unusedPath(const std::string& path, std::string_view suffix) {
 }  // namespace
 
 Status checkSparesModel(const SourcePaths& source, const std::string& path, std::string_view what) {
+  if (isSameFile(source.options.calibration, path))
+    return refuse(Reason::Usage, {}, "{} would overwrite {}, which has the calibration samples",
+                  what, path)
+        .note("choose another name");
   if (!belongsTo(source, path)) return ok();
   return refuse(Reason::Usage, {}, "{} would overwrite {}, which is the model or a part of it",
                 what, path)

@@ -13,11 +13,12 @@ namespace cellfuse {
 /// What the user names as the source.
 struct SourcePaths {
   std::string model;
-  /// What --weights names, if anything.
-  std::string weights;
+  /// They may name weights and samples.
+  const Options& options;
 };
 
-/// Refuses a `path` that is, or is a link to, one of the model's files. `what` names it:
+/// Refuses a `path` that is, or is a link to, one of the model's files or the samples. `what` names
+/// it:
 /// "--report".
 Status checkSparesModel(const SourcePaths& source, const std::string& path, std::string_view what);
 

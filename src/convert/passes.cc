@@ -18,7 +18,9 @@ namespace cellfuse {
 std::vector<Pass> Pipeline::commonPasses() {
   using enum Pass::Effect;
   const InputScales scales =
-      options_.quantize == Quantization::Int8 ? InputScales::Keep : InputScales::Fold;
+      options_.quantize == Quantization::Int8 || options_.quantize == Quantization::Int16
+          ? InputScales::Keep
+          : InputScales::Fold;
   return {
       {"simplify", simplify, Lowers},
       {"validate",

@@ -1,1 +1,2 @@
-cellfuse_component(quantize USES cellfuse_check cellfuse_cells cellfuse_rewrite cellfuse_ops cellfuse_ir cellfuse_support)
+cellfuse_component(quantize USES cellfuse_check cellfuse_cells cellfuse_rewrite cellfuse_ops cellfuse_ir
+  cellfuse_files cellfuse_support)

@@ -155,7 +155,7 @@ std::string_view adviceFor(Reason reason, Target target) {
       return "Switch it off with `--set`, if an input controls it, or export the model again "
              "without its dropout.";
     case Reason::Calibration:
-      return "Give an array of samples for each input, under the input's name.";
+      return "Give an array of real samples for each input, under the input's name.";
     case Reason::NoFuse:
       return "To have it fused, leave `--no-fuse` out, and give the batch a number in `--shape`.";
     case Reason::Narrowed:

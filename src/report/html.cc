@@ -3,6 +3,7 @@
 #include "cellfuse/report.h"
 #include "report/advice.h"
 #include "report/cards.h"
+#include "report/integers.h"
 #include "report/phrases.h"
 #include "report/require_fused.h"
 #include "report/states.h"
@@ -140,6 +141,34 @@ Markup quantizedIn(const Report& report) {
       rows);
 }
 
+Markup integersIn(const Report& report) {
+  if (!report.integer) return {};
+  const IntegerInfo& integer = *report.integer;
+  Markup page = Markup::of("<h2>Integers</h2><p>The whole model: {}.</p>", outcomeOf(integer));
+  Markup rows;
+  for (const IntegerLayer& layer : integer.layers)
+    rows +=
+        Markup::of(R"(<tr><td>{}</td><td class="cf-tight">{}</td><td>{}</td><td>{}{}</td></tr>)",
+                   nameOf(layer.name), layer.kind, arithmeticOf(layer), shareOf(layer.error),
+                   layer.name == integer.worstLayer ? ", the most" : "");
+  for (const IntegerOutput& output : integer.outputs)
+    rows +=
+        Markup::of(R"(<tr><td>{}</td><td class="cf-tight">output</td><td></td><td>{}</td></tr>)",
+                   nameOf(output.name), shareOf(output.error));
+  if (!rows.empty())
+    page += Markup::of(
+        R"(<table class="cf-table"><tr><th>Name</th><th>Kind</th><th>Activations</th>)"
+        R"(<th>Error</th></tr>{}</table><p class="cf-foot">An error is the root mean square of )"
+        "the difference from the float model's outputs, as a share of theirs. A layer's is that "
+        "with all other layers in float.</p>\n",
+        rows);
+  Markup ports;
+  for (const IntegerPort& port : integer.ports)
+    ports += Markup::of("<tr><td>{}</td><td>{}</td></tr>\n", nameOf(port.name), encodingOf(port));
+  if (!ports.empty()) page += Markup::of("<table class=\"cf-table cf-ports\">{}</table>\n", ports);
+  return page;
+}
+
 Markup interfaceOf(const Report& report) {
   Markup rows;
   for (const auto* tensors : {&report.inputs, &report.outputs})
@@ -199,10 +228,10 @@ Markup checkIn(const Report& report) {
 Markup elementOf(const Report& report) {
   return Markup::of(
       "<div class=\"cellfuse-report tex2jax_ignore mathjax_ignore\" lang=\"en\">"
-      "<style>{}</style>\n{}{}{}{}{}{}{}{}{}{}</div>\n",
+      "<style>{}</style>\n{}{}{}{}{}{}{}{}{}{}{}</div>\n",
       trusted(reportStyle()), headerOf(report), problemsIn(report), picturesIn(report),
-      layersIn(report), checkIn(report), quantizedIn(report), interfaceOf(report), streamIn(report),
-      statesIn(report), footprintIn(report));
+      layersIn(report), checkIn(report), quantizedIn(report), integersIn(report),
+      interfaceOf(report), streamIn(report), statesIn(report), footprintIn(report));
 }
 
 }  // namespace

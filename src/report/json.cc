@@ -69,6 +69,28 @@ Json jsonOf(const OperatorUse& use) {
   return {{"name", use.name}, {"version", use.version}, {"count", use.count}};
 }
 
+Json jsonOf(const IntegerPort& port) {
+  return {{"name", port.name},
+          {"dtype", port.dtype},
+          {"scale", port.scale},
+          {"zero_point", port.zeroPoint}};
+}
+
+Json jsonOf(const IntegerOutput& output) {
+  return {{"name", output.name},
+          {"error", output.error},
+          {"largest_difference", output.largestDifference}};
+}
+
+Json jsonOf(const IntegerLayer& layer) {
+  return {{"name", layer.name},
+          {"kind", layer.kind},
+          {"bits", orNull(layer.bits)},
+          {"error", layer.error},
+          {"float_operators", layer.floatOperators},
+          {"why_float", orNull(layer.whyFloat)}};
+}
+
 Json jsonOf(const TensorInfo& tensor);
 Json jsonOf(const StateInfo& state);
 
@@ -103,6 +125,15 @@ Json jsonOf(const Footprint& footprint) {
           {"operators", listOf(footprint.operators)},
           {"oldest_runtime", footprint.oldestRuntime},
           {"arena_bytes", footprint.arenaBytes ? Json(*footprint.arenaBytes) : Json()}};
+}
+
+Json jsonOf(const IntegerInfo& integer) {
+  return {{"samples", integer.samples},
+          {"error", integer.error},
+          {"outputs", listOf(integer.outputs)},
+          {"layers", listOf(integer.layers)},
+          {"worst_layer", orNull(integer.worstLayer)},
+          {"ports", listOf(integer.ports)}};
 }
 
 Json jsonOf(const StreamInfo& stream) {
@@ -141,6 +172,7 @@ std::string toJson(const Report& report) {
       {"layers", listOf(report.layers)},
       {"quantized", listOf(report.quantized)},
       {"quantization_error", report.quantizationError ? Json(*report.quantizationError) : Json()},
+      {"integer", report.integer ? jsonOf(*report.integer) : Json()},
       {"check", report.check ? jsonOf(*report.check) : Json()},
       {"warnings", listOf(report.warnings)},
       {"error", report.error ? jsonOf(*report.error) : Json()}};

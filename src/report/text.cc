@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/cell.h"
+#include "report/integers.h"
 #include "report/phrases.h"
 #include "report/states.h"
 #include "report/stream.h"
@@ -44,6 +45,7 @@ class Printer {
                           layer.kind, layer.floatBytes, layer.bytes, layer.error);
     if (report_.quantizationError)
       text += fmt::format("int8    the whole model: error {:.1e}\n", *report_.quantizationError);
+    if (report_.integer) text += integers(*report_.integer);
     if (report_.check) text += "check   " + prose(checkOf(*report_.check)) + "\n";
     if (report_.footprint) text += footprint(*report_.footprint);
     return report_.error ? text : text + outcome();
@@ -104,6 +106,22 @@ class Printer {
     return advice.empty() ? text : text + fmt::format("  {} {}\n", paint("note:", kCyan), advice);
   }
 
+  std::string integers(const IntegerInfo& integer) const {
+    std::string text = fmt::format("integer {}\n", outcomeOf(integer));
+    for (const IntegerOutput& output : integer.outputs)
+      text += fmt::format("  output {}: error {}, off by {:.2g} at most\n", name(output.name),
+                          shareOf(output.error), output.largestDifference);
+    for (const IntegerLayer& layer : integer.layers) {
+      text += fmt::format("  layer {}: {}, {}", name(layer.name), layer.kind, arithmeticOf(layer));
+      if (layer.bits != 0) text += ", error " + shareOf(layer.error);
+      const bool isWorst = layer.name == integer.worstLayer && integer.layers.size() > 1;
+      text += isWorst ? fmt::format("; {}\n", paint("loses most", kYellow)) : "\n";
+    }
+    for (const IntegerPort& port : integer.ports)
+      text += fmt::format("  port {}: {}\n", name(port.name), encodingOf(port));
+    return text;
+  }
+
   std::string fused(const Layer& layer) const {
     std::string text = fmt::format("{}   {}: {}, {}", paint("fused", kGreen), name(layer.name),
                                    cellOf(layer), name(layer.direction));
@@ -123,8 +141,9 @@ class Printer {
                              : layer.kind.empty() ? "layer"
                                                   : cellOf(layer);
     return linesOf(layer.isRecurrent ? paint("not fused", kYellow) : "not fused", refusal) +
-           fmt::format("{}: {} this {} {} and gives the same results\n", placeOf(layer.name),
-                       paint("note:", kCyan), what, fateOf(layer, report_.isUnrolled));
+           fmt::format("{}: {} this {} {}{}\n", placeOf(layer.name), paint("note:", kCyan), what,
+                       fateOf(layer, report_.isUnrolled),
+                       report_.integer ? "" : " and gives the same results");
   }
 
   std::string outcome() const {

@@ -13,6 +13,9 @@ class Carrier:
     def __init__(self, model: Result, states: int) -> None:
         self._model = model
         self._ports = model.inputs[len(model.inputs) - states :]
+        self.scaled_inputs: set[int] = set()
+        """The places of the integer ports that the caller feeds and reads as floats."""
+        self.scaled_outputs: set[int] = set()
         self._state: list[Array] | None = None
         self.may_keep_state = states > 0 or model.may_keep_state
 
@@ -29,13 +32,20 @@ class Carrier:
     def run(self, arrays: Call, time_axes: Sequence[int | None] = ()) -> list[Array]:
         if self._state is None:
             self._state = self._zeros(_batch_size(arrays, time_axes))
+        fed = [
+            self._model.inputs[at].stored(array) if at in self.scaled_inputs else array
+            for at, array in enumerate(arrays)
+        ]
         try:
-            results = self._model.run([*arrays, *self._state])
+            results = self._model.run([*fed, *self._state])
         except Exception:
             self._model.recover()
             raise
         own = len(results) - len(self._ports)
         self._state = results[own:]
+        for at in self.scaled_outputs:
+            scale, zero = self._model.output_quantization[at]
+            results[at] = (results[at].astype(np.float32) - zero) * np.float32(scale)
         return results[:own]
 
     def _zeros(self, batch: int) -> list[Array]:

@@ -61,6 +61,11 @@ def _is_onnx(head: bytes) -> bool:
     return len(head) > 2 and head[0] == 8 and 3 <= head[1] < 128
 
 
+def _load_tflite(path: Path, signature: str | None, runtime: str | None) -> TfliteModel:
+    model = (MicroModel if runtime == "tflite-micro" else TfliteModel)(path, signature)
+    return MicroModel(path, signature) if model.needs_micro and runtime is None else model
+
+
 def load_result(model: object, scratch: Path, runtime: str | None, signature: str | None) -> Result:
     path = _as_path(model, scratch)
     head = b"" if path.is_dir() else _head(path)
@@ -69,7 +74,7 @@ def load_result(model: object, scratch: Path, runtime: str | None, signature: st
             raise CompareError(f"{runtime} does not run C files")
         return CModel(path, scratch)
     if _is_tflite(head) and runtime in (None, "litert", "tflite-micro"):
-        return (MicroModel if runtime == "tflite-micro" else TfliteModel)(path, signature)
+        return _load_tflite(path, signature, runtime)
     if _is_onnx(head) and runtime in (None, "onnxruntime", "openvino"):
         return (OpenVinoModel if runtime == "openvino" else OnnxModel)(path)
     if _is_tflite(head) or _is_onnx(head):
@@ -140,7 +145,7 @@ def _checkpoint_prefix(path: Path) -> Path | None:
 def _load_file(path: Path, scratch: Path, signature: str | None) -> Model:
     head = _head(path)
     if _is_tflite(head):
-        return TfliteModel(path, signature)
+        return _load_tflite(path, signature, None)
     if _is_onnx(head):
         return OnnxModel(path)
     if head.startswith(b"\x89HDF"):

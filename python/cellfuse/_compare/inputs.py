@@ -138,7 +138,7 @@ class Generator:
                     # True may also mean that a step is skipped.
                     later = np.moveaxis(values, axis, 0)[1:]
                     later[...] = rng.integers(0, 2, later.shape)
-            arrays.append(_stored(values, port))
+            arrays.append(port.stored(values))
         return arrays
 
     def _values(
@@ -177,20 +177,15 @@ class Generator:
 
 def _fitted(normal: Array, port: Port) -> Array:
     """Quantised values fill their range, which ends three deviations from its middle."""
+    if port.span and port.dtype.kind == "f":
+        low, high = port.span
+        return np.asarray(np.clip((low + high) / 2 + normal * (high - low) / 6, low, high))
     if not port.quantization or port.dtype.kind not in "iu":
         return normal
     scale, zero = port.quantization
     limits = np.iinfo(port.dtype)
     middle, width = (limits.min + limits.max) / 2, limits.max - limits.min
     return np.asarray((middle + normal * width / 6 - zero) * scale)
-
-
-def _stored(values: Array, port: Port) -> Array:
-    if port.quantization and port.dtype.kind in "iu":
-        scale, zero = port.quantization
-        limits = np.iinfo(port.dtype)
-        values = np.clip(np.round(values / scale) + zero, limits.min, limits.max)
-    return np.asarray(values, port.dtype)
 
 
 def given_inputs(data: Any, sources: Sequence[Port], results: Sequence[Port]) -> list[list[Array]]:

@@ -21,6 +21,7 @@ STREAM_LAYOUT = "cellfuse.stream.layout"
 
 
 class Rounding(Enum):
+    CALIBRATED = "integer activations"
     INT8 = "8-bit integers"
     INT8_WEIGHTS = "8-bit weights"
     HALF = "half precision"
@@ -34,6 +35,16 @@ class Port:
     shape: tuple[Size, ...] | None
     quantization: tuple[float, int] | None = None
     """The scale and zero point of integers that stand for real numbers."""
+    span: tuple[float, float] | None = None
+    """The real numbers that an integer model was calibrated for."""
+
+    def stored(self, values: Array) -> Array:
+        """Real numbers as the port takes them."""
+        if self.quantization and self.dtype.kind in "iu":
+            scale, zero = self.quantization
+            limits = np.iinfo(self.dtype)
+            values = np.clip(np.round(values / scale) + zero, limits.min, limits.max)
+        return np.asarray(values, self.dtype)
 
 
 class Model(ABC):

@@ -12,7 +12,7 @@ from . import interface
 from .carrier import Carrier
 from .constants import set_arrays, set_ports
 from .errors import CompareError
-from .model import STREAM_LAYOUT, Array, Call, Model, Port, Result
+from .model import STREAM_LAYOUT, Array, Call, Model, Port, Result, Rounding
 from .result import Difference
 from .settings import Settings
 from .tolerance import Tolerance
@@ -46,11 +46,17 @@ class Pair:
         self.shapes = {n: s for n, s in settings.shapes.items() if n not in settings.values}
         self.source_ports = self._permuted(source.inputs[: len(fed)], _CHANNELS_FIRST)
         for at, (theirs, ours) in enumerate(zip(self.source_ports, self.ports, strict=True)):
-            if theirs.dtype != ours.dtype:
+            if theirs.dtype == np.float32 and ours.quantization and ours.dtype.kind == "i":
+                self.result.scaled_inputs.add(at)
+            elif theirs.dtype != ours.dtype:
                 raise CompareError(
                     f"its input {theirs.name} is {theirs.dtype}, but the result's is {ours.dtype}"
                 )
-            self.ports[at] = dataclasses.replace(ours, quantization=theirs.quantization)
+            self.ports[at] = dataclasses.replace(
+                ours, dtype=theirs.dtype, quantization=theirs.quantization
+            )
+        scaled = result.output_quantization.keys() - source.output_quantization.keys()
+        self.result.scaled_outputs = {at for at in scaled if at < len(self.outputs)}
         # A stream says so in its file, but a tool may have dropped that.
         self.is_stream = result.keeps_stream_inside or (
             states > 0 and (result.is_stream or not source.may_keep_state)
@@ -60,6 +66,10 @@ class Pair:
         both = zip(source.uses()[: len(fed)], result.uses(), strict=False)
         self.uses = [theirs.completed_by(ours) for theirs, ours in both]
         self.tolerance = Tolerance.between(source, result, settings.atol, settings.rtol)
+        if self.tolerance.rounding is Rounding.CALIBRATED and settings.data is None:
+            self.notes.append(
+                "an integer model is made for inputs like its samples; --data compares on such"
+            )
 
     def _permuted(self, ports: Sequence[Port], order: Sequence[int]) -> list[Port]:
         return [

@@ -37,6 +37,9 @@ def _names_of(enumeration: type) -> dict[int, str]:
 class TfliteModel(Result):
     """Runs in LiteRT, with its default delegate."""
 
+    needs_micro = False
+    """It has a fused LSTM of 16 bits, for which LiteRT has no kernel."""
+
     def __init__(self, path: Path, signature: str | None) -> None:
         super().__init__()
         self._litert = require("ai_edge_litert.interpreter", "tflite", "ai-edge-litert")
@@ -74,6 +77,12 @@ class TfliteModel(Result):
                     self.rounding.add(Rounding.HALF_WEIGHTS if is_weight else Rounding.HALF)
                 elif "INT" in self._types[tensor.type] and self._quantization(tensor):
                     self.rounding.add(Rounding.INT8_WEIGHTS if only_widens else Rounding.INT8)
+            op = self._opcodes[operator.opcodeIndex]
+            results = [graph.tensors[at] for at in _listed(operator.outputs)]
+            if op != "GATHER" and any(map(self._quantization, results)):
+                self.rounding.add(Rounding.CALIBRATED)
+            if op == "UNIDIRECTIONAL_SEQUENCE_LSTM" and self._types[results[0].type] == "INT16":
+                self.needs_micro = True
 
     def _choose_signature(self, key: str | None) -> Any:
         signatures = {_text(s.signatureKey): s for s in _listed(self._model.signatureDefs)}
@@ -112,6 +121,22 @@ class TfliteModel(Result):
             return None
         return float(scales[0]), int(next(iter(_listed(tensor.quantization.zeroPoint)), 0))
 
+    def _span(self, at: int) -> tuple[float, float] | None:
+        """The widest range to which an input is rounded. 16 bits have twice what was seen."""
+        rounded = [
+            operator.outputs[0]
+            for operator in _listed(self._graph.operators)
+            if self._opcodes[operator.opcodeIndex] == "QUANTIZE" and operator.inputs[0] == at
+        ]
+        spans = []
+        for tensor in (self._graph.tensors[place] for place in (at, *rounded)):
+            if quantization := self._quantization(tensor):
+                scale, zero = quantization
+                limits = np.iinfo(self._dtype(tensor))
+                step = scale / 2 if limits.bits == 16 else scale
+                spans.append(((limits.min - zero) * step, (limits.max - zero) * step))
+        return max(spans, key=lambda span: span[1] - span[0], default=None)
+
     def _dtype(self, tensor: Any) -> np.dtype[Any]:
         name = self._types[tensor.type].lower()
         return np.dtype(object if name == "string" else name)
@@ -131,7 +156,8 @@ class TfliteModel(Result):
             sizes = _listed(tensors[at].shapeSignature) or _listed(tensors[at].shape)
             shape = tuple(None if size < 0 else int(size) for size in sizes)
             dtype = self._dtype(tensors[at])
-            self.inputs.append(Port(name, dtype, shape, self._quantization(tensors[at])))
+            quantization = self._quantization(tensors[at])
+            self.inputs.append(Port(name, dtype, shape, quantization, self._span(at)))
         for place, at in enumerate(self._fetched):
             if quantization := self._quantization(tensors[at]):
                 self.output_quantization[place] = quantization

@@ -10,11 +10,14 @@ from .result import Difference
 
 _ATOL, _RTOL = 1e-5, 1e-4
 _SHARES = {
+    Rounding.CALIBRATED: 0.05,
     Rounding.INT8: 0.05,
     Rounding.INT8_WEIGHTS: 0.05,
     Rounding.HALF: 0.01,
     Rounding.HALF_WEIGHTS: 0.01,
 }
+# Rounded activations are far off in a few values, where a class is in doubt or a range ends.
+_MOST_RMS_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Tolerance:
         """Unless the caller sets a bound, rounding to fewer bits widens it."""
         # Weights that the source only stores in fewer bits convert exactly.
         exact = source.rounding & {Rounding.INT8_WEIGHTS, Rounding.HALF_WEIGHTS}
+        # A source that is calibrated already must give what its result gives.
+        exact |= source.rounding & {Rounding.CALIBRATED}
         rounding = (source.rounding | result.rounding) - exact
         coarsest = next((each for each in _SHARES if each in rounding), None)
         return Tolerance(
@@ -41,6 +46,11 @@ class Tolerance:
         )
 
     def __str__(self) -> str:
+        if self.rounding is Rounding.CALIBRATED:
+            return (
+                f"{_MOST_RMS_SHARE:.0%} of each output's root mean square, "
+                f"allowed for {self.rounding.value}"
+            )
         if self.rounding:
             share = _SHARES[self.rounding]
             return f"{share:.0%} of each output's largest value, allowed for {self.rounding.value}"
@@ -65,6 +75,9 @@ class Tolerance:
         # Integers are classes or counts, for which no difference is small.
         wrong = errors > allowed if want.dtype.kind == "f" else ~same
         error = float(errors.max(initial=0))
+        if self.rounding is Rounding.CALIBRATED and want.dtype.kind == "f":
+            signal = np.linalg.norm(wanted[finite])
+            wrong &= np.linalg.norm(errors.ravel()) > _MOST_RMS_SHARE * signal
         if not wrong.any():
             return Difference(name, error, largest, True)
         at = np.unravel_index(np.where(wrong, errors, -1).argmax(), want.shape)

@@ -46,5 +46,7 @@ Status checkKernels(const Program& program, Runtime runtime);
 
 /// The lowest version of the operator that has all that it uses.
 int versionOf(const Operator& op, const Subgraph& subgraph);
+/// The same as far as quantised activations go.
+int integerVersionOf(const Operator& op, const Subgraph& subgraph);
 
 }  // namespace cellfuse::tflite_writer

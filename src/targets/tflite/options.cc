@@ -36,8 +36,8 @@ WrittenOptions writeOptions(flatbuffers::FlatBufferBuilder& file, const Operator
 
   // clang-format off
   switch (op.code) {
-    case ADD: return of(CreateAddOptions(file, activation));
-    case SUB: return of(CreateSubOptions(file, activation));
+    case ADD: return of(CreateAddOptions(file, activation, !flag("any_scales")));
+    case SUB: return of(CreateSubOptions(file, activation, !flag("any_scales")));
     case MUL: return of(CreateMulOptions(file, activation));
     case DIV: return of(CreateDivOptions(file, activation));
     case ARG_MAX: return of(CreateArgMaxOptions(file, typeOf(op.outputs[0])));

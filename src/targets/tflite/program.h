@@ -52,6 +52,8 @@ struct Operator {
   Attributes options;
   FusedActivation activation = FusedActivation::NONE;
   Location loc;
+  /// Tensors without elements, which only give the scales inside an integer LSTM.
+  Ids intermediates;
 };
 
 struct Subgraph {
@@ -94,6 +96,8 @@ struct Program {
   bool isHybrid = false;
   /// Whether it may have any.
   bool hasVariableTensors = true;
+  /// It is going to compute with integers.
+  bool isInteger = false;
   std::vector<Signature> signatures;
   std::vector<Resource> resources;
   std::vector<std::pair<std::string, std::string>> metadata;

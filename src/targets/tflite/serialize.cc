@@ -127,8 +127,9 @@ class Serializer {
     for (const Operator& op : subgraph.operators) {
       const WrittenOptions options = writeOptions(file_, op, subgraph);
       const uint32_t code = codeOf(op.code, versionOf(op, subgraph));
-      operators.push_back(tflite::CreateOperatorDirect(file_, code, &op.inputs, &op.outputs,
-                                                       options.type, options.table));
+      operators.push_back(tflite::CreateOperatorDirect(
+          file_, code, &op.inputs, &op.outputs, options.type, options.table, nullptr,
+          op.intermediates.empty() ? nullptr : &op.intermediates));
     }
     return tflite::CreateSubGraphDirect(file_, &tensors, &subgraph.inputs, &subgraph.outputs,
                                         &operators, subgraph.name.c_str());

@@ -50,9 +50,10 @@ void protectSharedTensors(Subgraph& subgraph) {
       if (!lends(input)) continue;
       tensors[op.outputs[0]].isBorrowed = true;
       if (!tensors[input].isExposed) continue;
-      const Type type = subgraph.tensors[input].type;
-      op.inputs[i] = subgraph.add({type});
-      operators.push_back({.code = type.dtype == DType::Bool ? LOGICAL_OR : MAXIMUM,
+      const Slot& view = subgraph.tensors[input];
+      op.inputs[i] =
+          subgraph.add({.type = view.type, .scales = view.scales, .zeroPoints = view.zeroPoints});
+      operators.push_back({.code = view.type.dtype == DType::Bool ? LOGICAL_OR : MAXIMUM,
                            .inputs = {input, input},
                            .outputs = {op.inputs[i]},
                            .loc = op.loc});

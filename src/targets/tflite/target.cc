@@ -13,6 +13,7 @@
 #include "targets/tflite/cells.h"
 #include "targets/tflite/emit/kept_states.h"
 #include "targets/tflite/int8_error.h"
+#include "targets/tflite/integer/integer.h"
 #include "targets/tflite/interface.h"
 #include "targets/tflite/lower.h"
 #include "targets/tflite/open_sizes.h"
@@ -44,11 +45,11 @@ Refusal refuseAsAsked(const Location& where) {
 class Tflite : public Target {
  public:
   Tflite(const Options& options, Report& report, bool isForMicro)
-      : Target({.hasProjections = !isForMicro,
-                .canPack = !isForMicro,
+      : Target({.hasProjections = !isForMicro && options.calibration.empty(),
+                .canPack = !isForMicro && options.calibration.empty(),
                 .scatter = Scatter::Add,
                 .keepsStateInside = true,
-                .hasSignatures = !isForMicro,
+                .hasSignatures = !isForMicro && options.calibration.empty(),
                 .needsFixedChunks = isForMicro || options.unroll,
                 .hasInt64 = !isForMicro,
                 .hasChannelsLast = true}),
@@ -60,18 +61,20 @@ class Tflite : public Target {
 
   Status acceptKind(const CellSpec& spec, const Location& where) const override {
     CF_TRY(acceptCellKind(spec, where, isForMicro_));
+    if (isCalibrated()) CF_TRY(integer::acceptCellKind(spec, where, options_));
     return options_.noFuse ? refuseAsAsked(where) : ok();
   }
   Status accept(const Node& cell) const override {
     const Status accepted = acceptCell(cell, isForMicro_);
     const bool lacksBatch = !accepted && accepted.error().reason == Reason::BatchAssumed;
     if (options_.noFuse && (accepted || lacksBatch)) return refuseAsAsked(cell.loc());
+    if (isCalibrated() && (accepted || lacksBatch)) CF_TRY(integer::acceptCell(cell, options_));
     if (lacksBatch && openSizes_.hasBatchOf(cell))
       return refuse(Reason::NoFuse, cell.loc(),
                     "--shape leaves the batch open, and TFLite's fused operators need a fixed one")
           .advise("with a number for the batch in --shape, the layer is fused");
     CF_TRY(accepted);
-    const bool isHybrid = options_.quantize == Quantization::Int8 && options_.calibration.empty();
+    const bool isHybrid = options_.quantize == Quantization::Int8 && !isCalibrated();
     if (isHybrid && !options_.requireFused) CF_TRY(checkScalesOfGates(cell));
     if (!options_.stream || isForMicro_ || options_.requireFused ||
         !cell.operand(0)->shape()[0].is(1))
@@ -100,7 +103,8 @@ class Tflite : public Target {
   }
 
   Status takeSource(const Source& source) override {
-    keepsFloat16_ |= source.weightStorage == Source::WeightStorage::Float16 && !isForMicro_;
+    keepsFloat16_ |=
+        source.weightStorage == Source::WeightStorage::Float16 && !isForMicro_ && !isCalibrated();
     keepsInt8_ |=
         options_.quantize == Quantization::None && !options_.dequantize &&
         (source.weightStorage == Source::WeightStorage::Int8 || hasIntegerWeights(*source.graph));
@@ -164,6 +168,8 @@ class Tflite : public Target {
     passes.push_back(loweringPass("lower-lists-to-tensors", lowerListsToTensors));
     passes.push_back(loweringPass("move-channels-last", lowering::moveChannelsLast));
     passes.push_back(loweringPass("lower-to-primitives", lowering::lowerToPrimitives));
+    if (isCalibrated())
+      passes.push_back(loweringPass("lower-for-integers", integer::lowerForIntegers));
     const Pass ranks =
         loweringPass("fit-ranks", [this](Graph& graph) { fitRanks(graph, isForMicro_); });
     passes.push_back(isForMicro_ ? loweringPass("shrink-scanned-inputs", shrinkScannedInputs)
@@ -183,15 +189,17 @@ class Tflite : public Target {
   }
 
   Status write(const std::vector<Graph*>& graphs, const Destination& destination) override {
-    CF_ASSIGN(report_.footprint, writeTflite(graphs, destination,
-                                             {.isForMicro = isForMicro_,
-                                              .quantize = options_.quantize,
-                                              .keepFloat16 = keepsFloat16_,
-                                              .keepInt8 = keepsInt8_,
-                                              .hasVariableTensors = !options_.noFuse,
-                                              .onRounded = [&](const RoundedWeights& rounded) {
-                                                reportInt8Errors(graphs, rounded, report_);
-                                              }}));
+    TfliteWriteOptions how{.isForMicro = isForMicro_,
+                           .quantize = options_.quantize,
+                           .keepFloat16 = keepsFloat16_,
+                           .keepInt8 = keepsInt8_,
+                           .hasVariableTensors = !options_.noFuse};
+    how.onRounded = [&](const RoundedWeights& rounded) {
+      reportInt8Errors(graphs, rounded, report_);
+    };
+    if (isCalibrated())
+      how.toIntegers = [&](Program& program) { return toIntegers(program, *graphs.front(), how); };
+    CF_ASSIGN(report_.footprint, writeTflite(graphs, destination, how));
     for (const Graph* graph : graphs)
       if (options_.noFuse) warnOfLateSizes(*graph, report_.warnings);
     for (StateInfo& state : report_.states)
@@ -200,6 +208,20 @@ class Tflite : public Target {
   }
 
  private:
+  bool isCalibrated() const { return !options_.calibration.empty(); }
+
+  Status toIntegers(Program& program, const Graph& graph, const TfliteWriteOptions& how) {
+    const auto emit = [&](Graph& changed) -> Result<Program> {
+      // The passes have said all that they have to say.
+      const std::vector<Diagnostic> warnings = report_.warnings;
+      for (const Pass& pass : passesOf(Phase::Lower)) CF_TRY(pass.run(changed));
+      report_.warnings = warnings;
+      return floatProgramOf({&changed}, how);
+    };
+    return integer::convertToIntegers(
+        program, {options_, isForMicro_ ? Runtime::Micro : Runtime::LiteRt, graph, emit}, report_);
+  }
+
   const Options& options_;
   Report& report_;
   bool isForMicro_;
@@ -217,10 +239,11 @@ Result<std::unique_ptr<Target>> tfliteTarget(const Options& options, Report& rep
     return refuse(Reason::Usage, {}, "--opset is not for TFLite, which has no opsets");
   if (options.noFuse && options.requireFused)
     return refuse(Reason::Usage, {}, "--no-fuse contradicts --require-fused");
-  if (isForMicro && options.quantize != Quantization::None)
-    return refuse(Reason::Usage, {}, "TFLite Micro has no kernels for {}; leave --quantize out",
+  if (isForMicro && options.quantize != Quantization::None && options.calibration.empty())
+    return refuse(Reason::Usage, {}, "TFLite Micro has no kernels for {}",
                   options.quantize == Quantization::Int8 ? "int8 weights with float activations"
-                                                         : "float16 weights");
+                                                         : "float16 weights")
+        .advise("give --quantize int8 --calibration FILE.npz, or leave --quantize out");
   return std::unique_ptr<Target>(std::make_unique<Tflite>(options, report, isForMicro));
 }
 

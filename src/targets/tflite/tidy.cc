@@ -41,6 +41,7 @@ void dropUnusedTensors(Subgraph& subgraph) {
   for (Operator& op : subgraph.operators) {
     keep(op.inputs);
     keep(op.outputs);
+    keep(op.intermediates);
   }
   keep(subgraph.outputs);
   subgraph.tensors = std::move(kept);
@@ -61,6 +62,8 @@ bool takesActivation(Builtin code) {
 // Makes `producer`, whose result only `op` reads as its input `index`, do the work of both.
 bool absorb(Subgraph& subgraph, Operator& producer, const Operator& op, size_t index) {
   if (!takesActivation(producer.code) || producer.activation != FusedActivation::NONE) return false;
+  // Integers have their ranges by now, and a bias would need another scale.
+  if (subgraph.tensors[producer.outputs[0]].isQuantized()) return false;
   if (activationOf(op.code) != FusedActivation::NONE) {
     producer.activation = activationOf(op.code);
     return true;

@@ -13,18 +13,17 @@ int castVersion(DType from, DType to) {
   return has(DType::U32) ? 2 : 1;
 }
 
-}  // namespace
-
-int versionOf(const Operator& op, const Subgraph& subgraph) {
+int floatVersionOf(const Operator& op, const Subgraph& subgraph) {
   using enum tflite::BuiltinOperator;
   using enum DType;
-  if (op.inputs.empty() || op.outputs.empty()) return 1;
   const auto input = [&](size_t index) -> const Slot& {
     return subgraph.tensors[op.inputs[index]];
   };
   const Type& result = subgraph.tensors[op.outputs[0]].type;
   const Type& first = input(0).type;
-  const auto isHybrid = [&](size_t weights) { return input(weights).type.dtype == I8; };
+  const auto isHybrid = [&](size_t weights) {
+    return first.dtype == F32 && input(weights).type.dtype == I8;
+  };
   const auto broadcastsWidely = [&] {
     return result.shape.rank() > 4 && !first.shape.sameAs(input(1).type.shape);
   };
@@ -71,6 +70,13 @@ int versionOf(const Operator& op, const Subgraph& subgraph) {
     default: return 1;
   }
   // clang-format on
+}
+
+}  // namespace
+
+int versionOf(const Operator& op, const Subgraph& subgraph) {
+  if (op.inputs.empty() || op.outputs.empty()) return 1;
+  return std::max(floatVersionOf(op, subgraph), integerVersionOf(op, subgraph));
 }
 
 }  // namespace cellfuse::tflite_writer

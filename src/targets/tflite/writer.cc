@@ -49,24 +49,13 @@ void nameTensors(Subgraph& subgraph, size_t number) {
 
 Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOptions& options) {
   const Runtime runtime = options.isForMicro ? Runtime::Micro : Runtime::LiteRt;
-  Program program{.isHybrid = options.quantize == Quantization::Int8,
-                  .hasVariableTensors = options.hasVariableTensors};
-  for (Graph* graph : graphs) {
-    program.signatures.push_back(
-        {lookUp(graph->passthrough, tflite::kSignatureKey, "serving_default"),
-         static_cast<uint32_t>(program.subgraphs.size())});
-    CF_TRY(emitGraph(*graph, program, runtime));
-  }
-  if (std::string layout = lookUp(graphs.front()->metadata, kStreamLayoutKey, {}); !layout.empty())
-    program.metadata.emplace_back(kStreamLayoutKey, std::move(layout));
-  addInitializer(program, runtime);
-  for (Subgraph& subgraph : program.subgraphs) tidy(subgraph);
-  CF_TRY(checkKernels(program, runtime));
+  CF_ASSIGN(Program program, floatProgramOf(graphs, options));
+  if (options.toIntegers) CF_TRY(options.toIntegers(program));
   if (options.keepInt8) storeExactlyAsInt8(program, runtime);
   RoundedWeights rounded;
   size_t number = 0;
   for (Subgraph& subgraph : program.subgraphs) {
-    if (options.quantize == Quantization::Int8) {
+    if (program.isHybrid) {
       storeAsInt8(subgraph, rounded);
     } else if (options.quantize == Quantization::Float16 || options.keepFloat16) {
       storeAsFloat16(subgraph, options.quantize == Quantization::None);
@@ -89,6 +78,26 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
 }
 
 }  // namespace
+
+Result<Program> floatProgramOf(const std::vector<Graph*>& graphs,
+                               const TfliteWriteOptions& options) {
+  const Runtime runtime = options.isForMicro ? Runtime::Micro : Runtime::LiteRt;
+  Program program{.isHybrid = options.quantize == Quantization::Int8 && !options.toIntegers,
+                  .hasVariableTensors = options.hasVariableTensors,
+                  .isInteger = options.toIntegers != nullptr};
+  for (Graph* graph : graphs) {
+    program.signatures.push_back(
+        {lookUp(graph->passthrough, tflite::kSignatureKey, "serving_default"),
+         static_cast<uint32_t>(program.subgraphs.size())});
+    CF_TRY(emitGraph(*graph, program, runtime));
+  }
+  if (std::string layout = lookUp(graphs.front()->metadata, kStreamLayoutKey, {}); !layout.empty())
+    program.metadata.emplace_back(kStreamLayoutKey, std::move(layout));
+  addInitializer(program, runtime);
+  for (Subgraph& subgraph : program.subgraphs) tidy(subgraph);
+  CF_TRY(checkKernels(program, runtime));
+  return program;
+}
 
 Result<Footprint> writeTflite(const std::vector<Graph*>& graphs,
                               const targets::Destination& destination,

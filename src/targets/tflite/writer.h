@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "cellfuse/options.h"
 #include "ir/graph.h"
 #include "targets/target.h"
+#include "targets/tflite/program.h"
 #include "targets/tflite/small_weights.h"
 
 namespace cellfuse::tflite_writer {
@@ -21,7 +23,13 @@ struct TfliteWriteOptions {
   bool hasVariableTensors = true;
   /// Is told what `quantize` has rounded to int8, before anything is written.
   std::function<void(const RoundedWeights&)> onRounded;
+  /// Makes the float Program one on integers. Empty for a result that computes in float.
+  std::function<Status(Program&)> toIntegers;
 };
+
+/// The operators of the lowered graphs, before anything is quantised.
+Result<Program> floatProgramOf(const std::vector<Graph*>& graphs,
+                               const TfliteWriteOptions& options);
 
 /// Writes a model with a signature for each graph, whole or not at all; without a path, does
 /// everything short of that. The graphs are lowered.

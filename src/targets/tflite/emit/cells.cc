@@ -43,7 +43,8 @@ class Direction {
   Direction(Emitter& e, const Node& node) : e_(e), node_(node), cell_(Cell::of(node)) {
     states_.push_back(variable(cell_.h0, cell_.spec.outputSize()));
     if (isLstm()) states_.push_back(variable(cell_.c0, cell_.spec.units()));
-    isCoupled_ = isLstm() && e.runtime() != Runtime::Micro && hasCoupledGates(cell_.spec);
+    isCoupled_ = isLstm() && e.runtime() != Runtime::Micro && !e.isForIntegers() &&
+                 hasCoupledGates(cell_.spec);
   }
 
   const Ids& states() const { return states_; }
@@ -76,6 +77,12 @@ class Direction {
     };
     // LiteRT gives stale memory for the last of no steps.
     const bool hasLastStep = provenAtMost(1, e_.shape(y)[0]);
+    // The integer LSTM's variables cannot be read with CMSIS-NN. A GATHER fails on no steps.
+    if (e_.isForIntegers() && !hasLastStep) {
+      const Id last =
+          e_.elementwise(ADD, {e_.reshape(e_.sizesOf(y, 0, 1), {}), e_.scalar(DType::I32, -1)});
+      return {y, e_.add(GATHER, {y, last}, node_.result(1)->type())};
+    }
     Ids ids{y, hasLastStep || !node_.result(1)->isUsed() ? e_.pick(y, 0, end) : stored(0)};
     if (isLstm() && node_.result(2)->isUsed()) ids.push_back(stored(1));
     return ids;
@@ -139,7 +146,7 @@ std::vector<Node*> missingFor(const Emitter& e, const Node& node) {
 // A cell of the other direction over the same input, which one operator can compute with this one.
 const Node* partnerOf(const Emitter& e, const Node& node) {
   const CellSpec spec = Cell::of(node).spec;
-  if (e.runtime() == Runtime::Micro || spec.layerNorm) return nullptr;
+  if (e.runtime() == Runtime::Micro || e.isForIntegers() || spec.layerNorm) return nullptr;
   // With int8 weights, LiteRT's bidirectional RNN gives wrong results.
   if (e.isHybrid() && spec.kind == CellKind::Rnn) return nullptr;
   for (const Node* other : cells::oppositesOf(node)) {

@@ -22,6 +22,7 @@ class Emitter {
 
   int index() const { return index_; }
   bool isHybrid() const { return program_.isHybrid; }
+  bool isForIntegers() const { return program_.isInteger; }
   Runtime runtime() const { return runtime_; }
   Slot& slot(Id id) const { return subgraph_.tensors[id]; }
   const Type& type(Id id) const { return slot(id).type; }

@@ -15,6 +15,23 @@ Id addHandle(Emitter& e, const std::string& name) {
   return handle;
 }
 
+// There is no integer RNN. With all its gates open, an LSTM gives tanh(1) and then tanh(2).
+Id wasCalledByLstm(Emitter& e) {
+  constexpr double kOpen = 7.9;
+  constexpr double kBetween = 0.86;
+  const Type state{DType::F32, Dims{1, 1}};
+  Ids inputs{e.constant(Tensor::zeros(DType::F32, {1, 1, 1}))};
+  inputs.insert(inputs.end(), 8, e.constant(Tensor::zeros(DType::F32, {1, 1})));
+  inputs.insert(inputs.end(), 3, kAbsent);
+  inputs.insert(inputs.end(), 4, e.constant(Tensor::filled(DType::F32, {1}, kOpen)));
+  inputs.insert(inputs.end(), {kAbsent, kAbsent, e.addVariable(state), e.addVariable(state)});
+  inputs.insert(inputs.end(), 4, kAbsent);
+  const Id h = e.add(UNIDIRECTIONAL_SEQUENCE_LSTM, inputs, {DType::F32, Dims{1, 1, 1}},
+                     {{"cell_clip", 2.0F}});
+  e.lastOperator().activation = FusedActivation::TANH;
+  return e.elementwise(GREATER, {e.reshape(h, {}), e.scalar(DType::F32, kBetween)}, DType::Bool);
+}
+
 bool isOwnStateOfCell(const KeptState& state) {
   const Node* node = state.after->producer();
   if (!node || !isCell(node->op()) || state.before->uses().size() != 1) return false;
@@ -77,6 +94,7 @@ Id KeptStates::wasCalledSinceReset() {
     return e_.constant(Tensor::filled(DType::F32, sizes, value));
   };
   const Type type{DType::F32, Dims{1, 1}};
+  if (e_.isForIntegers()) return wasCalled_ = wasCalledByLstm(e_);
   const Id calls = e_.add(RNN,
                           {filled({1, 1}, 0), filled({1, 1}, 0), filled({1, 1}, 1), filled({1}, 1),
                            e_.addVariable(type)},

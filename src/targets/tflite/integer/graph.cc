@@ -1,0 +1,75 @@
+#include <cmath>
+
+#include "ops/query.h"
+#include "ops/views.h"
+#include "targets/lower/expansions.h"
+#include "targets/lower/lower.h"
+#include "targets/tflite/integer/integer.h"
+
+// What an integer result needs of the graph.
+
+namespace cellfuse::tflite_writer::integer {
+namespace {
+
+Values expandForIntegers(Builder& b, const Node& node) {
+  if (!node.operand(0) || node.operand(0)->dtype() != DType::F32) return {};
+  const Term x(b, node.operand(0));
+  switch (node.op()) {
+    case Op::Abs:
+      return {x.apply(Op::Max, x * -1.0)};
+    case Op::Div: {
+      if (!node.operand(1)->constant()) return {};
+      const Term reciprocal = 1 / x.with(node.operand(1));
+      const auto isNormal = [](float number) { return std::isnormal(number); };
+      const Tensor* numbers = reciprocal->constant();
+      if (!numbers || !std::ranges::all_of(numbers->data<float>(), isNormal)) return {};
+      return {x * reciprocal};
+    }
+    case Op::HardSwish:
+      return {x * (x * (1.0 / 6) + 0.5).clip(0, 1)};
+    case Op::Neg:
+      return {x * -1.0};
+    case Op::PRelu:
+      return {x.apply(Op::Relu) + atMost(x, 0) * node.operand(1)};
+    default:
+      return {};
+  }
+}
+
+}  // namespace
+
+Status acceptCellKind(const CellSpec& spec, const Location& where, const Options& options) {
+  const auto lacks = [&](Reason reason, std::string_view what) {
+    return refuse(reason, where, "TFLite has no integer {} that all its runtimes run", what);
+  };
+  if (spec.kind == CellKind::Rnn) return lacks(Reason::NoFusedOperator, "RNN");
+  if (spec.activations[1].kind != Activation::Kind::Tanh)
+    return lacks(Reason::Activation, "LSTM without Tanh");
+  if (spec.peepholes) return lacks(Reason::NoFusedOperator, "LSTM with peepholes");
+  if (spec.layerNorm) return lacks(Reason::LayerNorm, "LSTM with layer normalisation");
+  if (spec.projectionClip) return lacks(Reason::CellClip, "LSTM with a clipped projection");
+  if (options.quantize == Quantization::Int16 && options.target != Target::TfliteMicro)
+    return refuse(Reason::Precision, where, "only TFLite Micro has a fused LSTM of 16 bits")
+        .advise("it is fused with --quantize int8, or --target tflite-micro");
+  return ok();
+}
+
+Status acceptCell(const Node& node, const Options& options) {
+  const Cell cell = Cell::of(node);
+  CF_TRY(acceptCellKind(cell.spec, node.loc(), options));
+  if (cell.mask) return refuse(Reason::Mask, node.loc(), "the integer LSTM cannot skip steps");
+  const auto isGiven = [](const Value* state) { return state && !isZeros(state); };
+  if (isGiven(cell.h0) || isGiven(cell.c0) || node.result(2)->isUsed())
+    return refuse(Reason::NoFusedOperator, node.loc(),
+                  "the layer takes or gives its state, and with CMSIS-NN the integer LSTM neither "
+                  "reads nor writes that");
+  return ok();
+}
+
+void lowerForIntegers(Graph& graph) {
+  lowering::lowerFurther(graph, {"expand-for-integers", onAny, [](Node& root) {
+                                   return lowering::expandWith(root, {expandForIntegers});
+                                 }});
+}
+
+}  // namespace cellfuse::tflite_writer::integer
