@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .errors import CompareError
 from .model import STREAM_LAYOUT, Array, Call, Model, Port, Result, Rounding
 from .result import Difference
 from .settings import Settings
+from .tflite_model import TfliteModel
 from .tolerance import Tolerance
 
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -26,6 +28,7 @@ class Pair:
     def __init__(self, source: Model, result: Result, settings: Settings) -> None:
         states = interface.count_states(source, result)
         self.source, self.result = source, Carrier(result, states)
+        self._may_narrow = isinstance(result, TfliteModel)
         self.ports = result.inputs[: len(result.inputs) - states]
         self.outputs = result.output_names[: len(result.output_names) - states]
         names = [port.name for port in self.ports]
@@ -48,7 +51,7 @@ class Pair:
         for at, (theirs, ours) in enumerate(zip(self.source_ports, self.ports, strict=True)):
             if theirs.dtype == np.float32 and ours.quantization and ours.dtype.kind == "i":
                 self.result.scaled_inputs.add(at)
-            elif theirs.dtype != ours.dtype:
+            elif theirs.dtype != ours.dtype and not self._is_narrowed(theirs.dtype, ours.dtype):
                 raise CompareError(
                     f"its input {theirs.name} is {theirs.dtype}, but the result's is {ours.dtype}"
                 )
@@ -71,6 +74,10 @@ class Pair:
                 "an integer model is made for inputs like its samples; --data compares on such"
             )
 
+    def _is_narrowed(self, theirs: np.dtype[Any], ours: np.dtype[Any]) -> bool:
+        """A result for Micro has int32 where its source has int64."""
+        return self._may_narrow and theirs == np.int64 and ours == np.int32
+
     def _permuted(self, ports: Sequence[Port], order: Sequence[int]) -> list[Port]:
         return [
             dataclasses.replace(port, shape=tuple(port.shape[axis] for axis in order))
@@ -83,7 +90,11 @@ class Pair:
         if from_start and self.source.may_keep_state:
             self.source.reset()
         try:
-            fed = _transposed(arrays, self._images_in, _CHANNELS_LAST)
+            widened = [
+                array.astype(np.int64) if self._is_narrowed(port.dtype, array.dtype) else array
+                for array, port in zip(arrays, self.source_ports, strict=True)
+            ]
+            fed = _transposed(widened, self._images_in, _CHANNELS_LAST)
             results = self.source.run([*fed, *self._constants])
         except Exception:
             self.source.recover()
@@ -91,6 +102,8 @@ class Pair:
         return _transposed(results, self._images_out, _CHANNELS_FIRST)
 
     def difference(self, at: int, got: Array, want: Array) -> Difference:
+        if self._is_narrowed(want.dtype, got.dtype):
+            got = got.astype(np.int64)
         quantization = self.source.output_quantization.get(at)
         if quantization and want.dtype.kind in "iu" and got.dtype == want.dtype:
             scale, zero = quantization

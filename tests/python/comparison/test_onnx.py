@@ -225,6 +225,14 @@ def test_tflite_micro():
     assert agrees(layer(), result, runtime="tflite-micro").converted_runtime == "TFLite Micro"
 
 
+def test_tokens_that_micro_takes_as_int32():
+    pytest.importorskip("tflite_micro")
+    options = ("--target", "tflite-micro", "--shape=tokens=2,6")
+    agrees(tagger(), convert_to_tflite(tagger(), *options).content, runtime="tflite-micro")
+    wrong = convert_to_tflite(tagger(skipped=1), *options).content
+    assert not compare(tagger(), wrong, rounds=0, runtime="tflite-micro")
+
+
 @pytest.mark.parametrize(
     "source, words",
     [

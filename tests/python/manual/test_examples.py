@@ -15,7 +15,7 @@ EXAMPLES = {
         "127 chunks agree with the whole clip",
         ["clean.wav", "denoiser.onnx", "noisy.wav", "stream.onnx"],
     ),
-    "tflite_micro_lstm": ("in TFLite Micro", ["keywords.tflite", "keywords_model.h"]),
+    "tflite_micro_gru": ("in TFLite Micro", ["keywords.cc", "keywords.h"]),
 }
 
 

@@ -42,7 +42,7 @@ class MicroCaller:
 
     def __init__(self, result):
         self.outputs = len(result.report["outputs"])
-        self.interpreter = micro.Interpreter.from_bytes(result.content, arena_size=1 << 22)
+        self.interpreter = micro.Interpreter.from_bytes(result.content, arena_size=result.arena)
 
     def reset(self):
         self.interpreter.reset()

@@ -4,7 +4,8 @@
 
 // Micro keeps its records, and the state that lasts, at one end of the arena. The other end holds
 // in turn what a kernel looks at while it prepares, the planner's tables, and the tensors. The
-// sizes of its structures are those on x86-64, the larger of March 2025 and August 2026.
+// sizes of its structures are the largest that they have on x86-64, from March 2025 to October
+// 2026.
 
 namespace cellfuse::tflite_writer {
 namespace {
@@ -14,8 +15,8 @@ using enum tflite::BuiltinOperator;
 constexpr int64_t kArenaAlignment = 16;
 constexpr int64_t kPointer = 8;
 // With those that record allocations, as Micro's Python package has them.
-constexpr int64_t kAllocators = 448;
-constexpr int64_t kPerSubgraph = 16;
+constexpr int64_t kAllocators = 528;
+constexpr int64_t kPerSubgraph = 24;
 constexpr int64_t kPerOperator = 64;
 constexpr int64_t kPerTensor = 24;
 constexpr int64_t kPerResource = 40;
@@ -30,9 +31,9 @@ constexpr int64_t kPerPlannedBlock = 40;
 constexpr std::pair<Builtin, int64_t> kKernelBytes[] = {
     {ABS, 32},             {ADD, 80},                {ARG_MAX, 4},          {ARG_MIN, 4},
     {ASSIGN_VARIABLE, 16}, {AVERAGE_POOL_2D, 72},    {BATCH_MATMUL, 68},    {CALL_ONCE, 20},
-    {CAST, 8},             {CONCATENATION, 56},      {CONV_2D, 108},        {CUMSUM, 52},
-    {DEPTHWISE_CONV_2D, 108}, {DEPTH_TO_SPACE, 4},   {DEQUANTIZE, 32},      {DIV, 36},
-    {ELU, 256},            {EQUAL, 32},              {FULLY_CONNECTED, 80}, {GATHER, 8},
+    {CAST, 8},             {CONCATENATION, 56},      {CONV_2D, 124},        {CUMSUM, 52},
+    {DEPTHWISE_CONV_2D, 124}, {DEPTH_TO_SPACE, 4},   {DEQUANTIZE, 32},      {DIV, 36},
+    {ELU, 256},            {EQUAL, 32},              {FULLY_CONNECTED, 96}, {GATHER, 8},
     {GREATER, 32},         {GREATER_EQUAL, 32},      {HARD_SWISH, 32},      {IF, 24},
     {LEAKY_RELU, 36},      {LESS, 32},               {LESS_EQUAL, 32},      {LOGISTIC, 16},
     {LOG_SOFTMAX, 48},     {MAX_POOL_2D, 72},        {MEAN, 52},            {MIRROR_PAD, 36},
@@ -42,7 +43,7 @@ constexpr std::pair<Builtin, int64_t> kKernelBytes[] = {
     {RESIZE_NEAREST_NEIGHBOR, 4}, {SELECT_V2, 16},   {SHAPE, 4},            {SOFTMAX, 84},
     {SPACE_TO_DEPTH, 4},   {SPLIT, 4},               {SPLIT_V, 4},          {SQUEEZE, 36},
     {STRIDED_SLICE, 120},  {SUB, 72},                {SUM, 52},             {TANH, 16},
-    {TRANSPOSE_CONV, 100}, {UNIDIRECTIONAL_SEQUENCE_LSTM, 704}, {VAR_HANDLE, 32}, {WHILE, 24},
+    {TRANSPOSE_CONV, 116}, {UNIDIRECTIONAL_SEQUENCE_LSTM, 704}, {VAR_HANDLE, 32}, {WHILE, 24},
 };
 // clang-format on
 

@@ -16,7 +16,7 @@ constexpr std::string_view kHeader = R"(#ifndef {NAME}_MODEL_H_
 
 {ports}
 // For tflite::GetModel().
-extern const unsigned char {name}_model[];
+extern "C" const unsigned char {name}_model[];
 #define {NAME}_MODEL_SIZE {bytes}
 
 // Enough for Micro's reference kernels. Optimised ones, such as CMSIS-NN's, may need more.
@@ -33,6 +33,16 @@ inline TfLiteStatus {name}_add_operators({name}_op_resolver& resolver) {{
 }}
 
 #endif  // {NAME}_MODEL_H_
+)";
+
+// It needs none of Micro's headers, and is both C and C++.
+constexpr std::string_view kArrayStart = R"(#ifdef __cplusplus
+extern "C" const unsigned char {0}_model[];
+#else
+#include <stdalign.h>
+#endif
+
+alignas(16) const unsigned char {0}_model[{1}] = {{
 )";
 
 // MAX_POOL_2D is added by AddMaxPool2D.
@@ -81,13 +91,9 @@ std::string headerOf(const Program& program, const Footprint& footprint, const s
                      fmt::arg("count", methods.size()), fmt::arg("additions", additions));
 }
 
-// It includes nothing, so it compiles wherever it is put.
 Status writeArray(AtomicFile& source, std::string_view file, const std::string& name) {
   constexpr size_t kPerLine = 16;
-  CF_TRY(
-      source.append(fmt::format("\nextern const unsigned char {0}_model[];\n"
-                                "alignas(16) const unsigned char {0}_model[{1}] = {{\n",
-                                name, file.size())));
+  CF_TRY(source.append(fmt::format(fmt::runtime(kArrayStart), name, file.size())));
   for (size_t first = 0; first < file.size(); first += kPerLine) {
     std::string line = " ";
     for (const unsigned char byte : file.substr(first, kPerLine))

@@ -8,7 +8,7 @@
 
 namespace cellfuse::tflite_writer {
 
-/// Writes the flatbuffer `file` as a C++ array, and a header with all else that firmware needs to
+/// Writes the flatbuffer `file` as an array, and a C++ header with all else that firmware needs to
 /// run it. The names in both start with that of the source file.
 Status writeFirmware(const Program& program, std::string_view file, const Footprint& footprint,
                      const std::string& sourcePath, const std::string& headerPath);
