@@ -1,4 +1,4 @@
-"""A Keras 3 GRU is trained, and becomes source code for firmware with TFLite Micro.
+"""A Keras 3 GRU is trained, and becomes an int8 model for firmware with TFLite Micro.
 
 pip install ".[keras,micro]"
 python examples/tflite_micro_gru.py [FOLDER]
@@ -32,14 +32,21 @@ model = keras.Model(frames, scores)
 model.compile(keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy")
 model.fit(clips, labels, batch_size=64, epochs=5, verbose=0)
 
-# Micro needs every size: here one clip.
-options: cellfuse.Options = {"target": "tflite-micro", "shapes": {"frames": [1, FRAMES, BANDS]}}
+# Micro needs every size: here one clip. Samples of the input give the integers their ranges.
+options: cellfuse.Options = {
+    "target": "tflite-micro",
+    "shapes": {"frames": [1, FRAMES, BANDS]},
+    "quantize": "int8",
+    "calibration": clips[:64],
+}
 
 # keywords.cc holds the model, and keywords.h its operator resolver and the size of its arena.
 print(cellfuse.convert(model, folder / "keywords.cc", **options))
 
 # The same model as bytes, to try it in Micro on this machine first.
 result = cellfuse.convert(model, **options)
-comparison = cellfuse.compare(model, result, data=clips[:1], runtime="tflite-micro")
+comparison = cellfuse.compare(
+    model, result, data=[clip[None] for clip in clips[-4:]], runtime="tflite-micro"
+)
 print(comparison)
 sys.exit(not comparison.ok)

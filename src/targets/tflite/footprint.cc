@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <ranges>
 
 #include "targets/tflite/micro/arena.h"
 
@@ -70,7 +71,9 @@ constexpr History kHistories[] = {
 
 int releaseOf(Builtin code, int version) {
   const History* history = std::ranges::find(kHistories, code, &History::code);
-  return history == std::end(kHistories) ? 0 : history->releases.at(version - 1);
+  if (history == std::end(kHistories)) return 0;
+  // The versions that only Micro has are not listed.
+  return std::ranges::max(history->releases | std::views::take(version));
 }
 
 }  // namespace

@@ -149,6 +149,17 @@ def test_arena_of_a_whole_model(options, tmp_path):
     convert_to_tflite(path, *MICRO, *options).check_arena()
 
 
+@pytest.mark.parametrize("kind", ["int8", "int16"])
+def test_an_integer_model_as_source_code(kind, tmp_path):
+    path = save(randomize(model_of(keras, spotter, (12, 6))), tmp_path, "keras")
+    np.save(
+        tmp_path / "samples.npy", np.random.default_rng(0).standard_normal((8, 12, 6), np.float32)
+    )
+    result = compiled(path, tmp_path, "--quantize", kind, "--calibration", tmp_path / "samples.npy")
+    assert {"QUANTIZE", "UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE"} <= set(result.ops)
+    result.check_arena()
+
+
 @pytest.mark.parametrize("name", ["activations", "conv_1d", "network_2d", "pool_2d"])
 def test_arena_of_many_small_operators(name):
     convert_to_tflite(CASES[name].model(SIZES[0]), *MICRO).check_arena()

@@ -190,6 +190,19 @@ def test_a_limit_on_what_may_be_fed_is_stated_and_holds():
     assert f"a magnitude below {2**21}" in result.stderr
 
 
+def test_integers_stay_exact_in_an_integer_model(tmp_path):
+    def build(g, ids):
+        return [g.Tanh(g.Gather(g.random(3000, 4), g.Transpose(ids))), g.ReduceMax(ids, [1])]
+
+    samples = RNG.integers(3000, size=(8, 3, 5))
+    np.savez(tmp_path / "samples.npz", x0=samples)
+    model = Case(build, [[3, 5]], dtypes=[np.int64]).model()
+    options = ("--quantize", "int8", "--calibration", tmp_path / "samples.npz")
+    wanted = narrowed(evaluate(model, {"x0": samples[0]}))
+    result = convert_to_tflite(model, *MICRO, *options)
+    result.check_on_micro((narrowed(samples[:1]), wanted), atol=0.03, rtol=0)
+
+
 def rolling_hash(g, ids):
     return g.scan(lambda state, each: [state * 31 + each], [np.int64(0)], [ids])
 
