@@ -22,7 +22,9 @@ Value* convolve(Builder& b, Value* x, Value* w, Value* bias, const Slides& slide
                                1));
     return b.concat(parts, last);
   }
-  const bool same = !isUnpadded(slides) && matchesSame(x, slides);
+  // A dilated one along three axes may yet be taken apart, which is simpler without padding.
+  const bool mayPad = slides.size() < 3 || std::ranges::count(slides, 1, &Slide::dilation) == 3;
+  const bool same = mayPad && !isUnpadded(slides) && matchesSame(x, slides);
   Value* filter = slides.size() == 3 ? b.transpose(w, {2, 3, 4, 1, 0}) : toChannelsLast(b, w);
   if (slides.size() == 1) filter = b.unsqueeze(filter, {1});
   return slideOver(b, Op::Conv, {same ? x : padded(b, x, slides, 0), filter, bias}, slides, same,

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ir/graph.h"
+#include "rewrite/builder.h"
 
 // The lowerings that TFLite needs beyond those of targets/lower.
 
@@ -17,6 +17,11 @@ void lowerLoops(Graph& graph, bool isForMicro);
 /// Restores the infinities that the runtimes' arithmetic turns into finite numbers, where the model
 /// deals in them. The graph is of primitives, and its Loops have states only.
 void keepInfinities(Graph& graph);
+
+/// For a cf.ChannelsLast: a convolution along three axes as one along two. Nothing for any other.
+Values convolutionByPlanes(Builder& b, const Node& node);
+/// Does that to the dilated ones, for which TensorFlow Lite 2.14 spoils other tensors.
+void splitDilatedVolumes(Graph& graph);
 
 /// Merges axes where an operator has more than its kernel takes.
 void fitRanks(Graph& graph, bool isForMicro);

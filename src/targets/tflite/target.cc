@@ -168,6 +168,7 @@ class Tflite : public Target {
     passes.push_back(loweringPass("lower-lists-to-tensors", lowerListsToTensors));
     passes.push_back(loweringPass("move-channels-last", lowering::moveChannelsLast));
     passes.push_back(loweringPass("lower-to-primitives", lowering::lowerToPrimitives));
+    passes.push_back(loweringPass("split-dilated-volumes", splitDilatedVolumes));
     if (isCalibrated())
       passes.push_back(loweringPass("lower-for-integers", integer::lowerForIntegers));
     const Pass ranks =

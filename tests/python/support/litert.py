@@ -66,7 +66,7 @@ class Lite:
         kind = litert.OpResolverType[resolver]
         return litert.Interpreter(model_content=self.content, experimental_op_resolver_type=kind)
 
-    def check(self, *cases, atol=ATOL, rtol=RTOL):
+    def check(self, *cases, atol=ATOL, rtol=RTOL, old_resolvers=RESOLVERS):
         """Each case is a list of inputs and one of outputs.
 
         One interpreter runs them all, each twice; then another does without XNNPACK.
@@ -78,7 +78,7 @@ class Lite:
                 for call in range(2):
                     got = invoke(interpreter, inputs)
                     assert_close(got, list(wanted), f"{resolver}, call {call}", atol, rtol)
-            if OLD_PYTHON:
+            if OLD_PYTHON and resolver in old_resolvers:
                 calls = [inputs for inputs, _ in cases] * 2
                 run_old = (OLD_PYTHON, runtime_worker.run_tflite, self.content, resolver, calls)
                 for got, (_, wanted) in zip(in_process(*run_old), cases * 2, strict=True):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support import evaluate
-from support.litert import convert_to_tflite
+from support.litert import RESOLVERS, convert_to_tflite
 from tflite_writer.onnx_cases import Case
 
 LARGEST = np.finfo(np.float32).max
@@ -16,10 +16,11 @@ SCORES = np.float32([[0.5, -1, 2], [1, 2, 3], [0, 1, -2]])
 MASK = np.float32([[1, 0, 1], [0, 0, 0], [1, 1, 1]])
 
 
-def check(build, *inputs):
+# TensorFlow Lite 2.14 loses a NaN in a matrix product, and with XNNPACK in further kernels.
+def check(build, *inputs, old_resolvers=("BUILTIN_WITHOUT_DEFAULT_DELEGATES",)):
     model = Case(build, [x.shape for x in inputs]).model()
     run = inputs, evaluate(model, {f"x{i}": x for i, x in enumerate(inputs)})
-    convert_to_tflite(model).check(run)
+    convert_to_tflite(model).check(run, old_resolvers=old_resolvers)
     convert_to_tflite(model, "--target", "tflite-micro").check_on_micro(run)
 
 
@@ -61,7 +62,8 @@ def test_a_softmax_of_nothing_is_nan_only_under_an_infinite_mask(filler, is_test
         weights = g.Softmax(scores * 0.5 + g.Where(g.Greater(mask, 0.0), 0.0, np.float32(filler)))
         return [(g.Where(g.IsNaN(weights), 0.0, weights) if is_tested else weights) @ scores]
 
-    check(build, SCORES, MASK)
+    multiplies_nan = np.isinf(filler) and not is_tested
+    check(build, SCORES, MASK, old_resolvers=() if multiplies_nan else RESOLVERS)
 
 
 def test_what_a_model_makes_infinite_reaches_its_outputs():

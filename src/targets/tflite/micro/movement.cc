@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "ops/query.h"
-#include "targets/lower/window.h"
 #include "targets/tflite/kernels.h"
+#include "targets/tflite/lower.h"
 #include "targets/tflite/micro/spellings.h"
 
 // The ways of moving elements that Micro lacks. Every size is fixed there.
@@ -85,33 +85,6 @@ Value* rangeOfFixedLength(Builder& b, const Node& node) {
   return positions(count).cast(node.result()->dtype()) * range.step() + range.start();
 }
 
-// A convolution along three axes is one along the last two. The first joins the batch, and what
-// the window sees along it joins the channels.
-Value* convolutionByPlanes(Builder& b, const Node& node) {
-  const op::Sliding sliding(node);
-  if (sliding.x()->rank() != 5 || sliding.groups() != 1) return nullptr;
-  const Ints sizes = node.result()->shape().constant().value_or(Ints());
-  Slides slides;
-  for (int axis = 2; axis < 5; ++axis)
-    slides.push_back({sliding.weights()->shape()[axis - 2].value(), sliding.stride(axis),
-                      sliding.dilation(axis)});
-  const Slide depth = slides.front();
-  const int64_t span = (sizes[1] - 1) * depth.stride + 1;
-  const int64_t lacking = span + depth.reach() - 1 - sliding.x()->shape()[1].value();
-  Value* x = sliding.x();
-  if (lacking > 0)
-    x = b.add(Op::Pad, {x, b.ints({0, lacking / 2, 0, 0, 0, 0, lacking - lacking / 2, 0, 0, 0})});
-  Values taps;
-  for (int64_t start = 0; start < depth.reach(); start += depth.dilation)
-    taps.push_back(b.mergeAxes(b.add(Op::Slice, {x, b.ints({start}), b.ints({start + span}),
-                                                 b.ints({1}), b.ints({depth.stride})}),
-                               0));
-  Value* filter = b.mergeAxes(b.transpose(sliding.weights(), {4, 1, 2, 0, 3}), 3);
-  Value* y = slideOver(b, Op::Conv, {b.concat(taps, 3), filter, sliding.bias()},
-                       {slides[1], slides[2]}, sliding.padsSame(), sizes[4]);
-  return b.reshape(y, sizes);
-}
-
 }  // namespace
 
 Values expandMovementForMicro(Builder& b, const Node& node) {
@@ -121,8 +94,7 @@ Values expandMovementForMicro(Builder& b, const Node& node) {
     return {};
   switch (node.op()) {
     case Op::ChannelsLast:
-      if (op::ChannelsLast(node).operation() != Op::Conv) return {};
-      return only(convolutionByPlanes(b, node));
+      return convolutionByPlanes(b, node);
     case Op::GatherND:
       return only(gatheredFromRows(b, op::GatherND(node)));
     case Op::Range:
