@@ -1,7 +1,7 @@
 # Each target installs what it needs first; see scripts/setup.sh.
 PYTHON := .venv/bin/python
 
-.PHONY: all configure wheel demo test test-rules test-tf2onnx test-stream test-old-runtimes test-install sanitize test-sanitized fuzz bench bench-tflite bench-stream lint format docs clean
+.PHONY: all configure wheel demo test test-rules test-tf2onnx test-stream test-old-runtimes test-install sanitize test-sanitized fuzz bench bench-tflite bench-integer bench-stream lint format docs clean
 
 all: configure
 	cmake --build build --target cellfuse
@@ -42,7 +42,7 @@ test-stream: all
 test-old-runtimes: all
 	scripts/setup.sh test old-runtimes
 	CELLFUSE_OLD_RUNTIMES=$(CURDIR)/.deps/old-runtimes/bin/python \
-	  $(PYTHON) -m pytest -q -n auto tests/python/tflite_writer
+	  $(PYTHON) -m pytest -q -n auto tests/python/tflite_writer tests/python/integer
 
 # Installs with pip from the committed sources, which compiles libonnx again.
 test-install: all
@@ -71,6 +71,11 @@ bench: all
 bench-tflite: all
 	scripts/setup.sh test
 	$(PYTHON) benchmarks/tflite.py
+
+# MODELS names a folder with the three public models that docs/integer.md lists.
+bench-integer: all
+	scripts/setup.sh test
+	$(PYTHON) benchmarks/integer.py $(MODELS)
 
 bench-stream: all
 	scripts/setup.sh test

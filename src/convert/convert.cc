@@ -24,6 +24,7 @@
 #include "rewrite/trace.h"
 #include "support/limits.h"
 #include "support/standard_environment.h"
+#include "targets/tflite/integer/kept/kept.h"
 
 namespace cellfuse {
 namespace {
@@ -153,6 +154,8 @@ class Conversion {
 
   Status run(const targets::Destination& destination, bool isInPlace, ReadOptions read) {
     CF_ASSIGN(const ModelPlace model, findModel(report_.sourcePath, options_.weights));
+    if (const std::optional<SharedBytes> file = integersToKeep(model, read, report_.target))
+      return keepIntegers(*file, model, read, destination, isInPlace);
     // All signatures are kept, unless the options speak of one.
     const bool isWhole = target_.abilities.hasSignatures && options_.signature.empty() &&
                          options_.inputs.empty() && options_.outputs.empty() && !options_.stream;
@@ -180,6 +183,23 @@ class Conversion {
   }
 
  private:
+  // The model's float form tells its layers and states, and checks the options.
+  Status keepIntegers(const SharedBytes& file, const ModelPlace& model, ReadOptions read,
+                      const targets::Destination& destination, bool isInPlace) {
+    namespace integer = tflite_writer::integer;
+    CF_TRY(integer::checkOptionsForKept(options_));
+    read.dequantize = keepsIntegers_ = true;
+    if (const Strings all = tfliteSignaturesOf(model); read.signature.empty() && !all.empty())
+      read.signature = all.front();
+    CF_TRY(legalize(model, read));
+    report_.warnings.clear();
+    integer::describeKeptLayers(report_.layers);
+    CF_TRY(checkFused(report_.layers, options_));
+    CF_TRY(observer_.status());
+    const auto finish = [&] { return integer::writeKept(file, options_, destination, report_); };
+    return isInPlace ? keepingOriginal(*destination.path, finish, report_.warnings) : finish();
+  }
+
   Result<Source> readWith(FixedSizes& sizes, TimeSizes& times, const ModelPlace& model,
                           ReadOptions read) {
     std::map<std::string, Diagnostic> overrides;
@@ -234,7 +254,7 @@ class Conversion {
         target_.abilities.hasInt64 ? pipeline.interface : withoutInt64(pipeline.interface);
     CF_TRY(reportStates(graph, interface, /*asPorts=*/!keepsStates, report_));
     if (!isFirst) return ok();
-    illustrator_.seeResult(graph, report_.layers);
+    if (!keepsIntegers_) illustrator_.seeResult(graph, report_.layers);
     reportInterface(graph, interface, report_);
     reportStream(graph, pipeline.streamLayout, report_);
     return ok();
@@ -273,6 +293,7 @@ class Conversion {
   StageObserver observer_;
   std::vector<std::unique_ptr<Graph>> graphs_;
   std::deque<Pipeline> pipelines_;
+  bool keepsIntegers_ = false;
 };
 
 /// Writes nothing if `outputPath` is null.

@@ -66,6 +66,13 @@ constexpr History kHistories[] = {
     {UNIDIRECTIONAL_SEQUENCE_RNN, {0, 0, 3}},
     {UNSORTED_SEGMENT_MAX, {10}},        {VAR_HANDLE, {6}},
     {WHERE, {0, 8}},
+    // Only a source that is kept has these.
+    {BATCH_TO_SPACE_ND, {0, 0, 3, 12}},  {SPACE_TO_BATCH_ND, {0, 0, 3, 12}},
+    {EMBEDDING_LOOKUP, {0, 0, 0, 18}},   {FLOOR_DIV, {0, 0, 13}},
+    {LSTM, {0, 0, 0, 3}},                {PACK, {0, 0, 3, 13}},
+    {REDUCE_ALL, {6}},                   {RELU_0_TO_1, {10}},
+    {SELECT, {0, 0, 12, 12}},            {SQUARED_DIFFERENCE, {0, 5}},
+    {SVDF, {0, 0, 2, 3}},                {UNPACK, {0, 0, 2, 3}},
 };
 // clang-format on
 

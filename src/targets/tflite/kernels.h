@@ -44,7 +44,7 @@ inline constexpr int kMostIndexedOnMicro = 5;
 /// Refuses the operators that `runtime` cannot run, and the tensors that it cannot hold.
 Status checkKernels(const Program& program, Runtime runtime);
 
-/// The lowest version of the operator that has all that it uses.
+/// The lowest version of the operator that has all that it uses, or else a kept source's own.
 int versionOf(const Operator& op, const Subgraph& subgraph);
 /// The same as far as quantised activations go.
 int integerVersionOf(const Operator& op, const Subgraph& subgraph);

@@ -12,10 +12,21 @@ WrittenOptions of(flatbuffers::Offset<Table> table) {
   return {tflite::BuiltinOptionsTraits<Table>::enum_value, table.Union()};
 }
 
+// Of an operator that is kept from a source. The bytes are a vtable, and then its table.
+WrittenOptions copied(flatbuffers::FlatBufferBuilder& file, const Attributes& options) {
+  const std::string bytes = options.getString("table");
+  if (bytes.empty()) return {};
+  file.Align(sizeof(flatbuffers::soffset_t));
+  file.PushBytes(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+  return {static_cast<tflite::BuiltinOptions>(options.getInt("table_type")),
+          static_cast<flatbuffers::uoffset_t>(file.GetSize() - options.getInt("table_start"))};
+}
+
 }  // namespace
 
 WrittenOptions writeOptions(flatbuffers::FlatBufferBuilder& file, const Operator& op,
                             const Subgraph& subgraph) {
+  if (op.options.has("table")) return copied(file, op.options);
   using namespace tflite;
   using enum BuiltinOperator;
   const auto number = [&](std::string_view name) {

@@ -103,6 +103,9 @@ struct Program {
   std::vector<std::pair<std::string, std::string>> metadata;
 };
 
+/// Drops the operators and tensors that nothing reads.
+void dropUnread(Subgraph& subgraph);
+
 /// Takes biases and activations into the operators before them, and drops what nothing reads.
 void tidy(Subgraph& subgraph);
 

@@ -108,11 +108,7 @@ class Tflite : public Target {
     keepsInt8_ |=
         options_.quantize == Quantization::None && !options_.dequantize &&
         (source.weightStorage == Source::WeightStorage::Int8 || hasIntegerWeights(*source.graph));
-    if (!source.integerKernels) return ok();
-    return refuse(Reason::UnsupportedFeature, {},
-                  "the model runs on integers throughout, and a TFLite result would be slower, in "
-                  "float")
-        .advise("keep the file as it is, or get the plain float model with --dequantize");
+    return ok();
   }
 
   std::vector<Pass> passesOf(Phase phase) const override {

@@ -109,11 +109,15 @@ std::vector<int> Subgraph::countReaders() const {
   return readers;
 }
 
+void dropUnread(Subgraph& subgraph) {
+  dropUnreadOperators(subgraph);
+  dropUnusedTensors(subgraph);
+}
+
 void tidy(Subgraph& subgraph) {
   dropUnreadOperators(subgraph);
   fuseIntoProducers(subgraph);
-  dropUnreadOperators(subgraph);
-  dropUnusedTensors(subgraph);
+  dropUnread(subgraph);
 }
 
 }  // namespace cellfuse::tflite_writer

@@ -75,6 +75,7 @@ int floatVersionOf(const Operator& op, const Subgraph& subgraph) {
 }  // namespace
 
 int versionOf(const Operator& op, const Subgraph& subgraph) {
+  if (op.options.has("version")) return static_cast<int>(op.options.getInt("version"));
   if (op.inputs.empty() || op.outputs.empty()) return 1;
   return std::max(floatVersionOf(op, subgraph), integerVersionOf(op, subgraph));
 }

@@ -103,10 +103,14 @@ Result<Footprint> writeTflite(const std::vector<Graph*>& graphs,
                               const targets::Destination& destination,
                               const TfliteWriteOptions& options) {
   CF_ASSIGN(const Program program, programOf(graphs, options));
+  return writeProgram(program, destination, options.isForMicro ? Runtime::Micro : Runtime::LiteRt);
+}
+
+Result<Footprint> writeProgram(const Program& program, const targets::Destination& destination,
+                               Runtime runtime) {
   CF_ASSIGN(const flatbuffers::DetachedBuffer file, serialize(program));
   const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size());
-  Footprint footprint =
-      footprintOf(program, bytes.size(), options.isForMicro ? Runtime::Micro : Runtime::LiteRt);
+  Footprint footprint = footprintOf(program, bytes.size(), runtime);
   if (!destination.path) return footprint;
   CF_TRY(destination.headerPath.empty()
              ? writeFileAtomically(*destination.path, bytes)

@@ -6,7 +6,7 @@
 #include "cellfuse/options.h"
 #include "ir/graph.h"
 #include "targets/target.h"
-#include "targets/tflite/program.h"
+#include "targets/tflite/kernels.h"
 #include "targets/tflite/small_weights.h"
 
 namespace cellfuse::tflite_writer {
@@ -36,5 +36,9 @@ Result<Program> floatProgramOf(const std::vector<Graph*>& graphs,
 Result<Footprint> writeTflite(const std::vector<Graph*>& graphs,
                               const targets::Destination& destination,
                               const TfliteWriteOptions& options);
+
+/// The same for a Program that is finished.
+Result<Footprint> writeProgram(const Program& program, const targets::Destination& destination,
+                               Runtime runtime);
 
 }  // namespace cellfuse::tflite_writer

@@ -12,7 +12,7 @@ from support import Graph, assert_close, convert, evaluate
 from support.litert import convert_to_tflite
 from support.tflite_model import Model, table
 from tflite_reader.harness import check, floats
-from tflite_reader.test_integers import integer_lstm, two_dense_layers
+from tflite_reader.test_integers import integer_lstm
 
 X = floats(2, 3)
 
@@ -157,9 +157,6 @@ def test_tflite_integers():
     advice("convert it without --strict, or with --dequantize", model, "--strict")
     assert convert(model).fused == {}
     assert convert(model, "--dequantize", "--strict").fused == {"LSTM": 1}
-    dense = two_dense_layers()[0]
-    advice("keep the file as it is, or get the plain float model with", dense, to="tflite")
-    convert_to_tflite(dense, "--dequantize")
 
 
 def test_cntk_name_of_several_variables():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import assert_close, convert, expect_refusal, run
+from support import assert_close, convert, expect_refusal
 from support.litert import convert_to_tflite
 from support.tflite_model import Model, run_litert, table
 from tflite_reader.harness import check, floats, run_converted, warnings_of
@@ -77,13 +77,6 @@ def test_plain_float_model(zero):
     assert_close(run_converted(result, [x]), [want])
     assert warnings_of(result) == set()
     convert_to_tflite(model, "--dequantize").check(([x], [want]))
-
-
-def test_tflite_result_needs_dequantize(tmp_path):
-    (tmp_path / "in.tflite").write_bytes(two_dense_layers()[0])
-    done = run("convert", tmp_path / "in.tflite", "-o", tmp_path / "out.tflite")
-    assert done.returncode == 1
-    assert "--dequantize" in done.stderr
 
 
 def test_moving_integers_is_exact():

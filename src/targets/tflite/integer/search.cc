@@ -203,7 +203,7 @@ class Calibration {
     double worst = 0;
     for (int i = 0; i < std::ssize(layers); ++i) {
       IntegerLayer& layer = layers[i];
-      if (!survey_->layers[i].computes && layer.floatOperators.empty()) continue;
+      if (layer.bits == 0 && layer.floatOperators.empty()) continue;
       plan.onlyLayer = i;
       // One that keeps a loop from ending counts as all error.
       if (layer.bits != 0)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "quantize/grid.h"
-#include "targets/tflite/program.h"
+#include "targets/tflite/kernels.h"
 
 namespace cellfuse::tflite_writer::integer {
 
@@ -19,6 +19,12 @@ inline void setGrid(Slot& slot, const Grid& grid) {
   slot.scales = {grid.scale};
   slot.zeroPoints = {grid.zero};
 }
+
+/// An option of a QUANTIZE in a Program that only serves to measure one layer.
+inline constexpr const char* kSkipsRounding = "skips_rounding";
+
+/// The operator that fills a variable tensor with the number 0. Its operands are added.
+Operator clearingOf(Subgraph& subgraph, Id variable, Runtime runtime);
 
 /// The places among the inputs of UNIDIRECTIONAL_SEQUENCE_LSTM. The gates are in the order input,
 /// forget, candidate, output.

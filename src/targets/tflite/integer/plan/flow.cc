@@ -87,6 +87,10 @@ void Flow::addControl(int index, const Operator& op) {
       run(callee("body"), 0, true);
       return addSubgraph(callee("cond"));
     case Builtin::IF:
+      // Both branches get the same tensors.
+      for (size_t i = 0; i + 1 < op.inputs.size(); ++i)
+        share(callee("else"), program.subgraphs[callee("else")].inputs[i],
+              wireOf(callee("then"), program.subgraphs[callee("then")].inputs[i]));
       run(callee("then"), 1, true);
       return run(callee("else"), 1, true);
     case Builtin::CALL_ONCE:

@@ -124,6 +124,10 @@ struct Bounds {
 };
 std::optional<Bounds> boundsOf(const Operator& op, const Subgraph& subgraph);
 
+/// The axis of a TRANSPOSE's input that alone changes its place, if it is short enough for one
+/// CONCATENATION to join its slices. A batch usually is.
+std::optional<int> shortMovingAxisOf(const Operator& op, const Subgraph& subgraph);
+
 /// The number that an operand holds, if it is a constant of one element.
 std::optional<double> numberIn(const Slot& slot);
 

@@ -36,6 +36,8 @@ Formats::Formats(const Survey& survey, const Observations& seen, const Plan& pla
 }
 
 void Formats::chooseStepBits() {
+  computedBits_.resize(flow_.wireCount());
+  for (const Wire input : flow_.inputs) computedBits_[input] = kFloatBits;
   for (size_t i = 0; i < flow_.steps.size(); ++i) {
     const Step& step = flow_.steps[i];
     const Survey::OfStep& facts = survey_.steps[i];
@@ -47,11 +49,20 @@ void Formats::chooseStepBits() {
     // A table is weights, which have 8 bits. So has the LSTM with which LiteRT counts calls.
     if (step.role == Role::Table || step.role == Role::Flag) bits = 8;
     if (bits > step.mostBits) bits = plan_.bits == 8 || step.role == Role::Lstm ? 8 : kFloatBits;
-    if (facts.isFloat || plan_.onlyLayer.value_or(facts.layer) != facts.layer) bits = kFloatBits;
+    if (facts.isFloat) bits = kFloatBits;
+    for (const Wire wire : step.role == Role::Move ? Wires() : step.writes)
+      computedBits_[wire] = bits;
+    if (plan_.onlyLayer.value_or(facts.layer) != facts.layer) bits = kFloatBits;
     stepBits_.push_back(bits);
     if (step.role == Role::Function && bits != kFloatBits)
       dictated_[step.writes[0]] = resultGridOf(step.op->code, bits);
   }
+  untilStable([&] {
+    bool changed = false;
+    for (const auto& [from, to] : flow_.links)
+      changed |= raiseTo(computedBits_[to], computedBits_[from]);
+    return changed;
+  });
 }
 
 // The most that a reader wants; 0 if only outputs read the wire.

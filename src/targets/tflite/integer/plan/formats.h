@@ -29,6 +29,8 @@ class Formats {
 
   int bitsOfStep(size_t step) const { return stepBits_[step]; }
   int bitsOf(Wire wire) const { return wireBits_[wire]; }
+  /// Whether its numbers are computed in no more than `bits`, Plan::onlyLayer aside.
+  bool isRoundedTo(Wire wire, int bits) const { return computedBits_[wire] <= bits; }
   /// The grid for the numbers of `wire`, if they are to have so many bits.
   Grid gridOf(Wire wire, int bits);
   /// The same for its own bits. Nothing if it stays in float.
@@ -61,6 +63,7 @@ class Formats {
   const Plan& plan_;
   std::vector<int> stepBits_;
   std::vector<int> wireBits_;
+  std::vector<int> computedBits_;
   /// Outside its window, all numbers are the same to a wire's readers.
   std::vector<Interval> windows_;
   std::map<Wire, Grid> dictated_;

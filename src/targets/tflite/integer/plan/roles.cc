@@ -88,7 +88,33 @@ bool isWithinKernel(const Operator& op, const Subgraph& subgraph, Role role) {
   return role != Flag || input(0).type.dtype == DType::Bool;
 }
 
+// Whether other operators can do its work in 16 bits, where Micro's kernel cannot.
+bool hasWideSpelling(const Operator& op, const Subgraph& subgraph) {
+  constexpr int kMostAxes = 5;
+  if (!isAmong(op.code, {GATHER, REDUCE_MAX, TRANSPOSE})) return false;
+  const Shape& shape = subgraph.tensors[op.inputs[0]].type.shape;
+  const Slot& second = subgraph.tensors[op.inputs[1]];
+  if (!shape.constant() || shape.rank() > kMostAxes) return false;
+  if (op.code == TRANSPOSE) return shortMovingAxisOf(op, subgraph).has_value();
+  return second.type.shape.elementCount().is(1) && (op.code == GATHER || second.data);
+}
+
 }  // namespace
+
+std::optional<int> shortMovingAxisOf(const Operator& op, const Subgraph& subgraph) {
+  constexpr int64_t kMostSlices = 10;
+  const Shape& shape = subgraph.tensors[op.inputs[0]].type.shape;
+  const std::optional<Tensor>& perm = subgraph.tensors[op.inputs[1]].data;
+  std::optional<int> best;
+  for (int axis = 0; perm && axis < shape.rank(); ++axis) {
+    Ints others = perm->toInts();
+    std::erase_if(others, [&](int64_t other) { return other == axis || shape[other].is(1); });
+    const int64_t size = shape[axis].value();
+    if (std::ranges::is_sorted(others) && size <= (best ? shape[*best].value() : kMostSlices))
+      best = axis;
+  }
+  return best;
+}
 
 std::optional<double> numberIn(const Slot& slot) {
   if (!slot.data || slot.data->size() != 1 || std::isnan(slot.data->doubleAt(0)))
@@ -126,13 +152,7 @@ void classify(Step& step, const Subgraph& subgraph, Runtime runtime) {
   if (step.role == Float) return;
   step.mostBits = runtime == Runtime::Micro ? kernel->microBits : kernel->liteRtBits;
   if (op.code == GATHER && subgraph.tensors[op.inputs[0]].data) step.role = Table;
-  // These have another spelling in 16 bits, for fixed sizes.
-  const bool isFixed = subgraph.tensors[op.inputs[0]].type.shape.constant().has_value();
-  const Shape& second = subgraph.tensors[op.inputs[op.inputs.size() > 1 ? 1 : 0]].type.shape;
-  if (step.role == Move && isAmong(op.code, {GATHER, REDUCE_MAX}) && isFixed &&
-      second.elementCount().is(1) && subgraph.tensors[op.inputs[0]].type.shape.rank() <= 5 &&
-      (op.code == GATHER || subgraph.tensors[op.inputs[1]].data))
-    step.mostBits = 16;
+  if (step.role == Move && hasWideSpelling(op, subgraph)) step.mostBits = 16;
   if (!isWithinKernel(op, subgraph, step.role)) step.role = Float;
 }
 

@@ -270,9 +270,10 @@ void Survey::findWideSteps() {
   }
 }
 
+// A layer is known by the location of its main operator.
 void Survey::findLayers(const std::vector<Layer>& recurrent) {
-  std::map<std::string, std::string> kinds;
-  std::set<std::string> cells;
+  std::map<Location, std::string> kinds;
+  std::set<Location> cells;
   for (const Layer& layer : recurrent) {
     if (!layer.isRecurrent) continue;
     Strings names{layer.name};
@@ -285,8 +286,24 @@ void Survey::findLayers(const std::vector<Layer>& recurrent) {
     if (steps[i].isRecurrent) cells.insert(step.op->loc);
     if (!kindOfLayer(step).empty()) kinds.try_emplace(step.op->loc, kindOfLayer(step));
   }
+  for (size_t i = 0; i < steps.size(); ++i)
+    if (!steps[i].whyFloat.empty()) kinds.try_emplace(flow.steps[i].op->loc, "arithmetic");
+  assignLayers(kinds, cells);
 
-  std::map<std::string, int> byName;
+  // What is float for the sake of its readers counts as theirs.
+  std::vector<int> readers(wires.size(), -1);
+  for (size_t i = steps.size(); i-- > 0;) {
+    const Step& step = flow.steps[i];
+    if (steps[i].isFloat && steps[i].whyFloat.empty() && readers[step.writes[0]] >= 0)
+      steps[i].layer = readers[step.writes[0]];
+    for (const Wire wire : step.reads)
+      if (steps[i].isFloat) readers[wire] = steps[i].layer;
+  }
+}
+
+void Survey::assignLayers(const std::map<Location, std::string>& kinds,
+                          const std::set<Location>& cells) {
+  std::map<Location, int> byName;
   std::vector<int> layerOfWire(wires.size(), -1);
   const auto layerBefore = [&](Wire wire) {
     for (const Wire source : flow.sourcesOf(wire))
@@ -297,11 +314,11 @@ void Survey::findLayers(const std::vector<Layer>& recurrent) {
     const Step& step = flow.steps[i];
     const Location& loc = step.op->loc;
     int layer = -1;
-    if (!kinds.contains(loc) && steps[i].whyFloat.empty())
+    if (!kinds.contains(loc))
       for (const Wire wire : step.reads) layer = std::max(layer, layerBefore(wire));
     if (layer < 0 || byName.contains(loc)) {
       const auto [entry, isNew] = byName.try_emplace(loc, layers.size());
-      if (isNew) layers.push_back({loc, kinds.contains(loc) ? kinds[loc] : "arithmetic"});
+      if (isNew) layers.push_back({loc, kinds.contains(loc) ? kinds.at(loc) : "arithmetic"});
       layer = entry->second;
     }
     Group& group = layers[layer];

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "cellfuse/layer.h"
 #include "targets/tflite/integer/plan/observations.h"
 
@@ -60,6 +62,7 @@ class Survey {
   void extendFloatSteps();
   void findWideSteps();
   void findLayers(const std::vector<Layer>& recurrent);
+  void assignLayers(const std::map<Location, std::string>& kinds, const std::set<Location>& cells);
 };
 
 }  // namespace cellfuse::tflite_writer::integer

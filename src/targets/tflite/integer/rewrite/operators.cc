@@ -16,7 +16,7 @@ double leastScaleOf(Builtin code, int bits, double a, double b) {
   switch (code) {
     case ADD:
     case SUB:
-      return std::max(a, b) / (bits == 8 ? 128 : 4096);
+      return std::max(a, b) / (bits == 8 ? 128 : kMostGainOfWideSum);
     case MUL:
       return a * b * (bits == 8 ? 1.0 / 128 : kJustAbove);
     case BATCH_MATMUL:
@@ -58,8 +58,10 @@ bool Rewriter::addMove(Operator op, int mostBits) {
     if (hasFloats(id)) id = on(id, *grid);
 
   const bool isWideOnMicro = flow_.runtime == Runtime::Micro && grid->bits == 16;
-  if (isWideOnMicro && isAmong(op.code, {GATHER, REDUCE_MAX})) {
-    const Id found = op.code == GATHER ? sliceInsteadOfGather(op) : poolInsteadOfMaximum(op);
+  if (isWideOnMicro && isAmong(op.code, {GATHER, REDUCE_MAX, TRANSPOSE})) {
+    const Id found = op.code == GATHER      ? sliceInsteadOfGather(op)
+                     : op.code == TRANSPOSE ? slicesInsteadOfTranspose(op)
+                                            : poolInsteadOfMaximum(op);
     holders_[op.outputs[0]] = reshaped(found, source(op.outputs[0]).type.shape);
     return true;
   }
@@ -88,13 +90,29 @@ Id Rewriter::sliceInsteadOfGather(const Operator& op) {
   return append(SLICE, {op.inputs[0], begin, addInts(sizes)}, Shape::of(sizes));
 }
 
+Id Rewriter::slicesInsteadOfTranspose(const Operator& op) {
+  const int axis = shortMovingAxisOf(op, result_).value();
+  const Ints perm = slot(op.inputs[1]).data.value().toInts();
+  const int64_t newAxis = std::ranges::find(perm, axis) - perm.begin();
+  const Shape& result = source(op.outputs[0]).type.shape;
+  Ints before = slot(op.inputs[0]).type.shape.constant().value();
+  Ints after = result.constant().value();
+  const int64_t count = std::exchange(before[axis], 1);
+  after[newAxis] = 1;
+  Ids parts;
+  for (Ints begin(before.size()); begin[axis] < count; ++begin[axis])
+    parts.push_back(
+        reshaped(append(SLICE, {op.inputs[0], addInts(begin), addInts(before)}, Shape::of(before)),
+                 Shape::of(after)));
+  return append(CONCATENATION, parts, result, {}, {{"axis", newAxis}});
+}
+
 Id Rewriter::poolInsteadOfMaximum(const Operator& op) {
   const Ints sizes = slot(op.inputs[0]).type.shape.constant().value();
   const int rank = static_cast<int>(sizes.size());
   const auto axis = sizes.begin() + normalizeAxis(slot(op.inputs[1]).data->intAt(0), rank).value();
   const int64_t outer = std::accumulate(sizes.begin(), axis, int64_t{1}, std::multiplies());
   const int64_t inner = std::accumulate(axis + 1, sizes.end(), int64_t{1}, std::multiplies());
-  // CMSIS-NN's pools of old take one image only.
   return append(MAX_POOL_2D, {reshaped(op.inputs[0], Dims{1, outer, *axis, inner})},
                 Dims{1, outer, 1, inner}, {},
                 {{"kernel_shape", Ints{1, *axis}}, {"strides", Ints{1, 1}}});

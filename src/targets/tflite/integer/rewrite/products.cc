@@ -123,20 +123,11 @@ void Rewriter::addAsConvolution(Operator op, const Grid& grid) {
 
 // It is cleared before each run if the float one is.
 Id Rewriter::addState(Id variable, const Grid& grid) {
-  const Shape& shape = source(variable).type.shape;
   const auto clears = [&](const Operator& op) { return op.outputs == Ids{variable}; };
-  Id state = kAbsent;
-  if (std::ranges::any_of(result_.operators, clears)) {
-    const Id zero = addConstant(Tensor::scalar(DType::F32, 0), grid);
-    const Id sizes = addInts(shape.constant().value());
-    // Micro's FILL has no 16 bits. LiteRT would broadcast a constant only once.
-    state = grid.bits == 16 && flow_.runtime == Runtime::Micro
-                ? append(BROADCAST_TO, {zero, sizes}, shape)
-                : append(FILL, {sizes, zero}, shape, grid);
-  } else {
-    state = addTensor(shape, grid);
-  }
+  const Id state = addTensor(source(variable).type.shape, grid);
   slot(state).isVariable = true;
+  if (std::ranges::any_of(result_.operators, clears))
+    result_.operators.emplace_back(clearingOf(result_, state, flow_.runtime)).loc = loc_;
   return state;
 }
 

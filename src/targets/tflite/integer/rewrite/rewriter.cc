@@ -129,10 +129,34 @@ Id Rewriter::on(Id id, const Grid& grid) {
   if (const auto known = conversions_.find({id, grid}); known != conversions_.end())
     return known->second;
   if (source(id).data) return conversions_[{id, grid}] = addConstant(*source(id).data, grid);
+  return conversions_[{id, grid}] = held ? rescaled(id, grid) : quantized(id, grid);
+}
+
+Id Rewriter::quantized(Id id, const Grid& grid) {
+  // In the whole model, the layer before has done this rounding, and it counts as that one's.
+  const bool isOthers = plan_.onlyLayer && formats_.isRoundedTo(wireOf(id), grid.bits);
+  return append(QUANTIZE, {asFloats(id)}, source(id).type.shape, grid,
+                {{kSkipsRounding, isOthers}});
+}
+
+Id Rewriter::rescaled(Id id, const Grid& grid) {
+  const Shape& shape = source(id).type.shape;
+  Id x = holders_[id];
+  const Grid held = gridOf(slot(x));
+  const float ratio = held.scale / grid.scale;
   // The kernel shifts an integer up in 32 bits.
-  const bool overflows = held && held->scale / grid.scale >= (held->bits == 8 ? 0x1p22F : 0x1p14F);
-  return conversions_[{id, grid}] = append(QUANTIZE, {overflows ? asFloats(id) : holders_[id]},
-                                           source(id).type.shape, grid);
+  if (ratio >= (held.bits == 8 ? 0x1p22F : 0x1p14F)) return quantized(id, grid);
+  if (held.bits == 16 || grid.bits == 8 || flow_.runtime == Runtime::Micro)
+    return append(QUANTIZE, {x}, shape, grid);
+  // TF Lite 2.14's QUANTIZE does not widen. So the integers are cast, and lose their zero point.
+  const Grid wide{16, held.scale};
+  x = append(CAST, {x}, shape, wide);
+  if (held.zero != 0) {
+    const Id zero = addConstant(Tensor::scalar(DType::F32, double{held.scale} * -held.zero), wide);
+    x = append(ADD, {x, zero}, shape, ratio <= kMostGainOfWideSum ? grid : wide,
+               {{"any_scales", 1}});
+  }
+  return gridOf(slot(x)) == grid ? x : append(QUANTIZE, {x}, shape, grid);
 }
 
 Id Rewriter::inBits(Id id, int bits) {

@@ -15,6 +15,9 @@ struct Rewritten {
 /// The Program on integers, as `plan` has it.
 Rewritten rewrite(const Survey& survey, Observations& seen, const Plan& plan);
 
+/// How much finer than its operands the result of an ADD or SUB of 16 bits may be.
+inline constexpr double kMostGainOfWideSum = 4096;
+
 /// The finest scale for a result with this activation, whose bounds must fit 32 bits as levels.
 inline double leastScaleFor(FusedActivation activation) {
   return activation == FusedActivation::NONE || activation == FusedActivation::RELU ? 0 : 0x1p-24;
@@ -45,6 +48,8 @@ class Rewriter {
   Id asFloats(Id id);
   Id on(Id id, const Grid& grid);
   Id on(Id id, const std::optional<Grid>& grid) { return grid ? on(id, *grid) : asFloats(id); }
+  Id quantized(Id id, const Grid& grid);
+  Id rescaled(Id id, const Grid& grid);
   /// On the grid that it has, or else the one that suits it.
   Id inBits(Id id, int bits);
 
@@ -64,6 +69,7 @@ class Rewriter {
   /// False if it stays in float.
   bool addMove(Operator op, int mostBits);
   Id sliceInsteadOfGather(const Operator& op);
+  Id slicesInsteadOfTranspose(const Operator& op);
   Id poolInsteadOfMaximum(const Operator& op);
   void addArithmetic(Operator op, int bits);
   void addClamp(Operator op, int bits);

@@ -1,4 +1,4 @@
-#include <cstring>
+#include <array>
 #include <functional>
 #include <numeric>
 
@@ -11,6 +11,33 @@ namespace {
 using enum tflite::BuiltinOperator;
 
 float logistic(float x) { return 1 / (1 + std::exp(-x)); }
+
+// The kernels of 16 bits interpolate in a table of Q0.16, with 24 entries to a unit. An entry is
+// raised by half of what the line beside it misses.
+float logisticByTable(float x) {
+  constexpr float kPerUnit = 24;
+  constexpr float kOne = 65536;
+  static const auto kTable = [] {
+    const auto exact = [](double place) { return kOne / (1 + std::exp(-place / kPerUnit)); };
+    std::array<float, 256> table{};
+    for (size_t i = 0; i < table.size(); ++i) {
+      const auto place = static_cast<double>(i);
+      const double missed = exact(place) - (exact(place - 0.5) + exact(place + 0.5)) / 2;
+      table[i] = static_cast<float>(std::round(exact(place) + missed / 2));
+    }
+    return table;
+  }();
+  const float place = std::abs(x) * kPerUnit;
+  float level = kOne - 1;
+  if (place < kTable.size() - 1) {
+    const auto i = static_cast<size_t>(place);
+    level = std::lerp(kTable[i], kTable[i + 1], place - static_cast<float>(i));
+  }
+  return (x < 0 ? kOne - level : level) / kOne;
+}
+
+float tanhByTable(float x) { return 2 * logisticByTable(2 * x) - 1; }
+float exactTanh(float x) { return std::tanh(x); }
 
 template <class Function>
 Tensor mapped(const Tensor& x, Function function) {
@@ -83,6 +110,12 @@ Tensor lstm(const Invocation& call) {
   const Grid ofH = isInteger ? gridOf(call.resultSlot()) : Grid();
   const Grid ofC = isInteger ? gridOf(call.inputSlot(In::kC)) : Grid();
   const auto on = [=](const Grid& grid, float x) { return isInteger ? grid.nearest(x) : x; };
+  const auto gate = [=](float x) {
+    return isInteger ? kGates.nearest(logisticByTable(x)) : logistic(x);
+  };
+  const auto squash = [=](float x) {
+    return isInteger ? kGates.nearest(tanhByTable(x)) : std::tanh(x);
+  };
   const float given = call.op.options.getFloat("cell_clip");
   const float clip = given > 0 ? given : INFINITY;
 
@@ -92,26 +125,23 @@ Tensor lstm(const Invocation& call) {
   const int64_t size = h.size();
   Tensor y = Tensor::uninitialized(DType::F32, {x.dim(0), h.dim(0), h.dim(1)});
   Tensors fromInput;
-  for (int gate = 0; gate < In::kGates; ++gate)
-    fromInput.push_back(
-        product(x, call.input(In::kFirstW + gate), &call.input(In::kFirstBias + gate)));
+  for (int k = 0; k < In::kGates; ++k)
+    fromInput.push_back(product(x, call.input(In::kFirstW + k), &call.input(In::kFirstBias + k)));
   for (int64_t t = 0; t < x.dim(0); ++t) {
     Tensors fromState;
-    for (int gate = 0; gate < In::kGates; ++gate)
-      fromState.push_back(product(h, call.input(In::kFirstR + gate), nullptr));
-    const auto sum = [&](int gate, int64_t i) {
-      return on(kSums, on(kSums, fromInput[gate].data<float>()[t * size + i]) +
-                           on(kSums, fromState[gate].data<float>()[i]));
+    for (int k = 0; k < In::kGates; ++k)
+      fromState.push_back(product(h, call.input(In::kFirstR + k), nullptr));
+    const auto sum = [&](int k, int64_t i) {
+      return on(kSums, on(kSums, fromInput[k].data<float>()[t * size + i]) +
+                           on(kSums, fromState[k].data<float>()[i]));
     };
     Tensor next = Tensor::uninitialized(DType::F32, c.dims());
     for (int64_t i = 0; i < size; ++i) {
-      const float kept = on(ofC, on(kGates, logistic(sum(1, i))) * c.data<float>()[i]);
-      const float added =
-          on(ofC, on(kGates, logistic(sum(0, i))) * on(kGates, std::tanh(sum(2, i))));
+      const float kept = on(ofC, gate(sum(1, i)) * c.data<float>()[i]);
+      const float added = on(ofC, gate(sum(0, i)) * squash(sum(2, i)));
       const float cell = on(ofC, std::clamp(kept + added, -clip, clip));
       next.mutableData<float>()[i] = cell;
-      y.mutableData<float>()[t * size + i] =
-          on(ofH, on(kGates, logistic(sum(3, i))) * on(kGates, std::tanh(cell)));
+      y.mutableData<float>()[t * size + i] = on(ofH, gate(sum(3, i)) * squash(cell));
     }
     c = next;
     h = y.rows(t, 1).reshaped(c.dims());
@@ -140,9 +170,12 @@ Tensor softmaxOf16Bits(const Tensor& x) {
 
 // It takes the stored integers, whatever they stand for.
 std::optional<Tensor> storedCast(const Invocation& call) {
-  if (call.resultSlot().isQuantized()) return call.input(0).cast(DType::F32);
-  if (!call.inputSlot(0).isQuantized()) return std::nullopt;
-  return gridOf(call.inputSlot(0)).levelsOf(call.input(0)).cast(call.resultSlot().type.dtype);
+  const Slot& from = call.inputSlot(0);
+  const Slot& to = call.resultSlot();
+  if (!from.isQuantized() && !to.isQuantized()) return std::nullopt;
+  const Tensor stored = from.isQuantized() ? gridOf(from).levelsOf(call.input(0)) : call.input(0);
+  if (!to.isQuantized()) return stored.cast(to.type.dtype);
+  return mapped(stored.cast(DType::F32), std::bind_front(std::multiplies(), gridOf(to).scale));
 }
 
 std::optional<Tensor> reshaped(const Invocation& call) {
@@ -160,6 +193,7 @@ Tensor spectrum(const Tensor& x) {
 }  // namespace
 
 std::optional<Tensor> runDirectly(const Invocation& call) {
+  const bool has16Bits = call.resultSlot().type.dtype == DType::I16;
   switch (call.op.code) {
     case ADD:
       return combined(call, std::plus<float>());
@@ -168,15 +202,15 @@ std::optional<Tensor> runDirectly(const Invocation& call) {
     case MUL:
       return combined(call, std::multiplies<float>());
     case LOGISTIC:
-      return mapped(call.input(0), logistic);
+      return mapped(call.input(0), has16Bits ? logisticByTable : logistic);
     case TANH:
-      return mapped(call.input(0), [](float x) { return std::tanh(x); });
+      return mapped(call.input(0), has16Bits ? tanhByTable : exactTanh);
     case FULLY_CONNECTED:
       return dense(call);
     case UNIDIRECTIONAL_SEQUENCE_LSTM:
       return lstm(call);
     case SOFTMAX:
-      if (call.resultSlot().type.dtype != DType::I16) return std::nullopt;
+      if (!has16Bits) return std::nullopt;
       return softmaxOf16Bits(call.input(0));
     case QUANTIZE:
     case DEQUANTIZE:

@@ -106,7 +106,8 @@ Tensors Runner::runSubgraph(int64_t index, const Tensors& inputs) {
         at(op.loc, [&] { return isControl(op.code) ? runControl(call) : compute(call); });
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       const Slot& slot = subgraph.tensors[op.outputs[i]];
-      const bool rounds = slot.isQuantized() && !onlyCopies(op.code);
+      const bool rounds =
+          slot.isQuantized() && !onlyCopies(op.code) && op.options.getInt(kSkipsRounding) == 0;
       values[op.outputs[i]] = rounds ? gridOf(slot).nearest(results[i]) : std::move(results[i]);
       onWrite(op.outputs[i]);
     }
