@@ -153,7 +153,7 @@ struct Walk {
     if (work.lowest(timing) >= 0) return recurrence.run(b, operands);
     const std::optional<int64_t> chunks = work.clocks[timing.clock].fixedChunks();
     if (recurrence.masksCheaply || work.extent.isAtEnd ||
-        (chunks && delay % (*chunks * timing.rate) != 0)) {
+        (chunks ? delay % (*chunks * timing.rate) != 0 : work.clocks[timing.clock].plansSizes())) {
       operands.isReal = work.hasReached(like, 0);
       return recurrence.run(b, operands);
     }

@@ -23,6 +23,8 @@ struct StreamRequest {
   bool needsFixedCalls = false;
   /// The type of the states that count steps.
   DType counter = DType::I64;
+  /// No size may depend on a state, so the steps of a delay are masked rather than cut off.
+  bool plansSizes = false;
 };
 
 }  // namespace cellfuse

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "stream/request.h"
 #include "stream/signal.h"
 
 namespace cellfuse::stream {
@@ -27,7 +28,8 @@ struct Schedule {
 Result<Schedule> scheduleOf(const Plan& plan, const Ints& fewestChunks);
 
 /// Replaces the graph's nodes with those of the plan, and its states with the stream's. The inputs
-/// must have the types of a call. `counter` is the type of the step numbers.
-void writeStream(Graph& graph, const Plan& plan, const Schedule& schedule, DType counter);
+/// must have the types of a call.
+void writeStream(Graph& graph, const Plan& plan, const Schedule& schedule,
+                 const StreamRequest& request);
 
 }  // namespace cellfuse::stream

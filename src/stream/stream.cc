@@ -334,7 +334,7 @@ Result<StreamLayout> makeStreaming(Graph& graph, const StreamRequest& request,
     warnOfMergedOutputs(graph, streaming->plan, warnings);
     markAsStream(graph);
     giveLengthsOfCalls(graph, *streaming);
-    writeStream(graph, streaming->plan, streaming->schedule, request.counter);
+    writeStream(graph, streaming->plan, streaming->schedule, request);
     return layoutOf(streaming->plan);
   }
 

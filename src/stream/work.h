@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rewrite/term.h"
+#include "stream/request.h"
 #include "stream/signal.h"
 #include "stream/states.h"
 
@@ -9,10 +10,15 @@ namespace cellfuse::stream {
 /// Counts the chunks of one input. Its states are made when they are first needed.
 class Clock {
  public:
-  /// `counter` is the type of the step numbers.
-  Clock(States& states, const TimeAxis& time, int64_t chunk, DType counter)
-      : states_(states), time_(time), chunk_(chunk), counter_(counter) {}
+  Clock(States& states, const TimeAxis& time, int64_t chunk, const StreamRequest& request)
+      : states_(states),
+        time_(time),
+        chunk_(chunk),
+        counter_(request.counter),
+        plansSizes_(request.plansSizes) {}
 
+  /// As in StreamRequest.
+  bool plansSizes() const { return plansSizes_; }
   /// The chunks of each call, if that is fixed.
   std::optional<int64_t> fixedChunks() const;
   /// i64[]: the chunks of this call.
@@ -29,6 +35,7 @@ class Clock {
   TimeAxis time_;
   int64_t chunk_;
   DType counter_;
+  bool plansSizes_;
   std::optional<States::State> seen_;
   std::optional<States::State> total_;
   int64_t most_ = 1;

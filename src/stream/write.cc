@@ -11,10 +11,11 @@ namespace {
 
 class StreamWriter {
  public:
-  StreamWriter(Graph& graph, const Plan& plan, const Schedule& schedule, DType counter)
+  StreamWriter(Graph& graph, const Plan& plan, const Schedule& schedule,
+               const StreamRequest& request)
       : graph_(graph), plan_(plan), schedule_(schedule), b_(graph.body()), states_(graph) {
     for (const TimeAxis& time : plan.timeAxes)
-      clocks_.emplace_back(states_, time, plan.chunk, counter);
+      clocks_.emplace_back(states_, time, plan.chunk, request);
   }
 
   void run() {
@@ -117,8 +118,9 @@ class StreamWriter {
 
 }  // namespace
 
-void writeStream(Graph& graph, const Plan& plan, const Schedule& schedule, DType counter) {
-  StreamWriter(graph, plan, schedule, counter).run();
+void writeStream(Graph& graph, const Plan& plan, const Schedule& schedule,
+                 const StreamRequest& request) {
+  StreamWriter(graph, plan, schedule, request).run();
 }
 
 }  // namespace cellfuse::stream
