@@ -157,7 +157,9 @@ class CModel(Result):
 
     def _call(self, arrays: Call, numbers: list[int]) -> list[Array]:
         header, sizes = self.header, list(map(ctypes.c_size_t, numbers))
-        inputs = [np.require(a, p.dtype, "CA") for a, p in zip(arrays, header.inputs, strict=True)]
+        inputs = [
+            np.require(a, p.dtype, ("C", "A")) for a, p in zip(arrays, header.inputs, strict=True)
+        ]
         shapes = self._output_shapes(sizes)
         outputs = [np.empty(s, p.dtype) for s, p in zip(shapes, header.outputs, strict=True)]
         self._function("run")(_pointer(self.memory), *sizes, *map(_pointer, [*inputs, *outputs]))

@@ -7,6 +7,7 @@
 #include "files/source_code.h"
 #include "ir/kept_state.h"
 #include "ir/stream_mark.h"
+#include "ir/walk.h"
 #include "loops/loops.h"
 #include "ops/infer/validate.h"
 #include "ops/views.h"
@@ -22,20 +23,35 @@ namespace {
 
 using namespace c_writer;
 
-// A compiler needs about fifty times as much memory for them.
+// With more, compiling takes minutes and gigabytes.
 constexpr int64_t kMostConstantBytes = int64_t{64} << 20;
 constexpr int64_t kMostMemoryBytes = int64_t{1} << 40;
 
-Status checkLimits(const Program& program, const MemoryPlan& plan, const BufferIds& constants) {
+Status checkWeightBytes(int64_t bytes) {
+  if (bytes <= kMostConstantBytes) return ok();
+  return refuse(Reason::Limit, {}, "the weights take {} MiB, and a C result holds at most {} MiB",
+                ((bytes - 1) >> 20) + 1, kMostConstantBytes >> 20)
+      .advise("write an .onnx or a .tflite file instead");
+}
+
+// Before the time goes into checking and packing them.
+Status checkWeights(const Graph& graph) {
+  std::set<const Tensor*> seen;
   int64_t bytes = 0;
-  for (const BufferId id : constants) bytes += std::ssize(program.buffers[id].data.bytes());
-  if (bytes > kMostConstantBytes)
-    return refuse(Reason::Limit, {}, "the weights take {} MiB, and a C result holds at most {} MiB",
-                  (bytes >> 20) + 1, kMostConstantBytes >> 20)
-        .advise("write an .onnx or a .tflite file instead");
+  walk(graph.body(), [&](const Node& node) {
+    for (const Value* operand : node.operands())
+      if (const Tensor* tensor = tensorOf(operand); tensor && seen.insert(tensor).second)
+        bytes += std::ssize(tensor->bytes());
+  });
+  return checkWeightBytes(bytes);
+}
+
+Status checkLimits(const Program& program, const MemoryPlan& plan, const BufferIds& constants) {
   if (plan.fixedBytes > kMostMemoryBytes)
     return refuse(Reason::Limit, {}, "a run would need more than 1 TiB of memory");
-  return ok();
+  int64_t bytes = 0;
+  for (const BufferId id : constants) bytes += std::ssize(program.buffers[id].data.bytes());
+  return checkWeightBytes(bytes);
 }
 
 Status checkPrecision(DType dtype, const Location& where) {
@@ -114,7 +130,8 @@ class PlainC : public Target {
             loweringPass("lower-signals", lowerSignals),
             loweringPass("move-channels-last", lowering::moveChannelsLast),
             loweringPass("lower-to-primitives", lowering::lowerToPrimitives),
-            loweringPass("lower-for-c", lowerForC)};
+            loweringPass("lower-for-c", lowerForC),
+            refusingPass("check-weights", checkWeights)};
   }
 
   Status write(const std::vector<Graph*>& graphs, const Destination& destination) override {

@@ -6,10 +6,9 @@
 #include "ops/infer/validate.h"
 #include "passes/simplify.h"
 #include "targets/lower/cells.h"
-#include "targets/lower/defaults.h"
 #include "targets/lower/expansions.h"
+#include "targets/lower/interface.h"
 #include "targets/lower/lower.h"
-#include "targets/lower/quantized_lstms.h"
 #include "targets/tflite/cells.h"
 #include "targets/tflite/emit/kept_states.h"
 #include "targets/tflite/int8_error.h"
@@ -113,24 +112,14 @@ class Tflite : public Target {
 
   std::vector<Pass> passesOf(Phase phase) const override {
     switch (phase) {
-      case Phase::Interface:
-        // TFLite computes float16 in float32. Doing so from the start lets such cells fuse.
-        return {
-            loweringPass("drop-defaults",
-                         [this](Graph& graph) {
-                           lowering::dropDefaults(graph, "TFLite", options_, report_.warnings);
-                         }),
-            loweringPass("note-open-sizes",
-                         [this](const Graph& graph) { openSizes_ = OpenSizes(graph, options_); }),
-            refusingPass("dequantize-lstms",
-                         [this](Graph& graph) {
-                           return lowering::QuantizedLstms().dequantize(graph, options_,
-                                                                        report_.warnings);
-                         }),
-            loweringPass("widen-half-precision", [](Graph& graph) {
-              lowering::widenHalfPrecision(graph);
-              inferGraph(graph);
-            })};
+      case Phase::Interface: {
+        std::vector<Pass> passes =
+            lowering::plainInterfacePasses("TFLite", options_, report_.warnings);
+        passes.push_back(loweringPass("note-open-sizes", [this](const Graph& graph) {
+          openSizes_ = OpenSizes(graph, options_);
+        }));
+        return passes;
+      }
       case Phase::Simplify:
         return {{"spell-out-onnx-cells", spellOutOnnxCells}};
       case Phase::FixSizes:

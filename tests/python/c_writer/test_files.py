@@ -114,7 +114,7 @@ def test_python_converts_and_compares(stream, tmp_path, monkeypatch):
     assert result.report.format == "c"
     comparison = cellfuse.compare(model, result, rounds=1)
     assert comparison, comparison
-    result.path.write_text(result.path.read_text().replace("{CF_TANH,", "{CF_SOFTSIGN,"))
+    result.path.write_text(result.path.read_text().replace("{cf_tanh_row,", "{cf_sigmoid_row,"))
     assert not cellfuse.compare(model, result, rounds=0)
 
 

@@ -114,7 +114,7 @@ Array Emitter::pad(const Array& x, const Dims& before, const Dims& after, const 
   for (int axis = 0; axis < x.rank(); ++axis)
     sizes.push_back(checkedSize(before[axis]) + x.sizes()[axis] + checkedSize(after[axis]));
   if (sizes == x.sizes()) return x;
-  const Array whole = allocate(x.dtype(), sizes);
+  const Array whole = allocate(x.dtype(), withShortProduct(sizes));
   Array inside = whole;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim& size = x.sizes()[axis];

@@ -14,9 +14,10 @@ namespace {
 
 // In the order of Activation::Kind.
 constexpr const char* kActivationNames[] = {
-    "CF_SIGMOID",          "CF_TANH",        "CF_RELU",         "CF_AFFINE", "CF_LEAKY_RELU",
-    "CF_THRESHOLDED_RELU", "CF_SCALED_TANH", "CF_HARD_SIGMOID", "CF_ELU",    "CF_SOFTSIGN",
-    "CF_SOFTPLUS"};
+    "cf_sigmoid_row",     "cf_tanh_row",         "cf_relu_row",
+    "cf_affine_row",      "cf_leaky_relu_row",   "cf_thresholded_relu_row",
+    "cf_scaled_tanh_row", "cf_hard_sigmoid_row", "cf_elu_row",
+    "cf_softsign_row",    "cf_softplus_row"};
 
 // The rows whose input products are computed together. Weights that stay in the cache anyway need
 // few, which saves memory. Large ones should be fetched seldom.

@@ -23,7 +23,7 @@ void requireSteady(Emitter& e, const Carried& state, const Array& now, const Arr
     const Dim& before = now.sizes()[axis];
     const Dim& after = next.sizes()[axis];
     isSteady = inferred[axis].isKnown() || before.sameAs(after) ||
-               (isOfBatches(before) && isOfBatches(after));
+               (isOfBatches(before) && (isOfBatches(after) || after.isConstant()));
   }
   if (isSteady) return;
   Refusal refusal =

@@ -87,8 +87,12 @@ void Emitter::emit(const Node& node) {
     if (!value->isUsed()) continue;
     if (value->index() >= std::ssize(results))
       throw Refused(lowering::refuseNodes(node.graph(), {&node}, "The C kernels"));
-    const Array& result = results[value->index()];
+    Array& result = results[value->index()];
     CF_ASSERT(result.rank() == value->rank());
+    for (int axis = 0; const Dim& size : withShortProduct(result.sizes())) {
+      if (size != result.sizes()[axis]) result = result.sliced(axis, 0, size);
+      ++axis;
+    }
     const bool stays = staysFormula(value) && result.instructions().size() < kLongestFormula;
     bind(value, stays ? result : trivial(result));
   }

@@ -46,6 +46,8 @@ class Emitter {
   [[noreturn]] void refuseForSizes() const;
   /// A size that is not negative, with a name if its formula is long.
   Dim checkedSize(const Dim& size);
+  /// The same sizes, with names if their product would have many terms.
+  Dims withShortProduct(Dims list);
   void requireEqual(const Dim& a, const Dim& b);
   void requireAtMost(const Dim& a, const Dim& b);
   /// Reads an integer scalar, and limits it to the range from 0 to `limit`.

@@ -13,6 +13,11 @@ Array reshaped(Emitter& e, const Node& node) {
   const Array x = e(node.operand(0));
   Dims sizes;
   for (const Dim& size : node.result()->shape().dims()) sizes.push_back(e.translate(size));
+  const Dims stated = node.is(Op::Reshape) && op::Reshape(node).allowsZero()
+                          ? e.numbersOf(node.operand(1)).value_or(Dims())
+                          : Dims();
+  for (size_t axis = 0; axis < std::min(sizes.size(), stated.size()); ++axis)
+    if (!sizes[axis].isKnown() && !stated[axis].is(-1)) sizes[axis] = stated[axis];
   // One size follows from the others.
   if (const auto open = std::ranges::find(sizes, false, &Dim::isKnown); open != sizes.end()) {
     *open = 1;

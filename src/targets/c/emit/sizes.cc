@@ -115,6 +115,16 @@ Dim Emitter::checkedSize(const Dim& size) {
   return sizes().addDerived(size);
 }
 
+Dims Emitter::withShortProduct(Dims list) {
+  const Dim count = Shape(list).elementCount();
+  if (count.isKnown() && count.str().size() <= 2 * kLongestSizeText) return list;
+  for (Dim& size : list)
+    if (size.isKnown() && !size.isConstant() && !size.symbolName() &&
+        !sizes().dynamicOriginOf(size))
+      size = sizes().addDerived(size);
+  return list;
+}
+
 void Emitter::requireEqual(const Dim& a, const Dim& b) {
   if (!a.sameAs(b)) require(fmt::format("{} != {}", text(a), text(b)), {a, b});
 }

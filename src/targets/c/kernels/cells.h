@@ -3,27 +3,8 @@
 // Recurrent layers, with the equations of ir/cell.h. All of it is inlined into a layer's function,
 // where the cell is a constant, so the options that a cell lacks cost nothing.
 
-#include "functions.h"
+#include "activations.h"
 #include "product.h"
-
-typedef enum {
-  CF_SIGMOID,
-  CF_TANH,
-  CF_RELU,
-  CF_AFFINE,
-  CF_LEAKY_RELU,
-  CF_THRESHOLDED_RELU,
-  CF_SCALED_TANH,
-  CF_HARD_SIGMOID,
-  CF_ELU,
-  CF_SOFTSIGN,
-  CF_SOFTPLUS
-} cf_function;
-
-typedef struct {
-  cf_function function;
-  float alpha, beta;
-} cf_activation;
 
 /* The matrices are packed, and a pointer to what the cell lacks is null. */
 typedef struct {
@@ -43,11 +24,11 @@ typedef struct {
 /* h and c hold the first state, and are left with the last. `mask` and y may be null. */
 typedef struct {
   cf_size steps, batch;
-  const float* x;
+  const float *x;
   cf_size x_step, x_row;
-  const bool* mask;
+  const bool *mask;
   cf_size mask_step, mask_row;
-  float* y;
+  float *y;
   cf_size y_step, y_row;
   float *h, *c;
   /* Scratch: `block` rows of sums, and one row of a second product for each row of a step. */
@@ -62,57 +43,25 @@ typedef struct {
   float *sums, *h;
 } cf_step;
 
-CF_INLINE cf_vec cf_activate(const cf_activation* f, cf_vec x) {
-  const cf_vec zero = cf_splat(0.0f);
-  switch (f->function) {
-    case CF_SIGMOID:
-      return cf_sigmoid(x);
-    case CF_TANH:
-      return cf_tanh(x);
-    case CF_RELU:
-      return cf_at_least(x, zero);
-    case CF_AFFINE:
-      return f->alpha * x + f->beta;
-    case CF_LEAKY_RELU:
-      return cf_select(x < zero, f->alpha * x, x);
-    case CF_THRESHOLDED_RELU:
-      return cf_select(x > cf_splat(f->alpha), x, zero);
-    case CF_SCALED_TANH:
-      return f->alpha * cf_tanh(f->beta * x);
-    case CF_HARD_SIGMOID:
-      return cf_clamp(f->alpha * x + f->beta, 0.0f, 1.0f);
-    case CF_ELU:
-      return cf_elu(x, f->alpha);
-    case CF_SOFTSIGN:
-      return x / (cf_abs(x) + 1.0f);
-    default:
-      return cf_softplus(x);
-  }
-}
-
 CF_INLINE cf_vec cf_clip(cf_vec x, float limit) {
   return limit < 0 ? x : cf_clamp(x, -limit, limit);
 }
 
-CF_INLINE cf_vec cf_gate(const cf_cell* cell, cf_vec sum) {
-  return cf_activate(&cell->gate, cf_clip(sum, cell->clip));
+/* y is the activation of the sums in `a`, which are clipped in place. */
+CF_INLINE void cf_activate(const cf_cell *cell, const cf_activation *f, cf_size n, float *a,
+                           float *y) {
+  if (cell->clip >= 0) CF_MAP(n, a, cf_clip(cf_read(a + j), cell->clip));
+  f->function(n, a, y, f->alpha, f->beta);
 }
 
-CF_INLINE cf_vec cf_candidate(const cf_cell* cell, cf_vec sum) {
-  return cf_activate(&cell->candidate, cf_clip(sum, cell->clip));
-}
-
-/* Scratch, states and a cell's vectors have room to be read past their end. */
-CF_INLINE cf_vec cf_read(const float* p) { return cf_load(p, 1, CF_LANES); }
-
-CF_INLINE bool cf_takes(const cf_sequence* s, const cf_step* step, cf_size row) {
+CF_INLINE bool cf_takes(const cf_sequence *s, const cf_step *step, cf_size row) {
   return !s->mask || s->mask[step->t * s->mask_step + (step->first + row) * s->mask_row];
 }
 
 /* y = start + x weights for the rows of a step. */
-CF_INLINE void cf_recur(const cf_step* step, cf_size depth, cf_size columns, const float* x,
-                        cf_size x_row, const float* weights, const float* start, cf_size start_row,
-                        float* y, cf_size y_row) {
+CF_INLINE void cf_recur(const cf_step *step, cf_size depth, cf_size columns, const float *x,
+                        cf_size x_row, const float *weights, const float *start, cf_size start_row,
+                        float *y, cf_size y_row) {
   const cf_product p = {step->rows, columns, 1,         depth, x,     x_row, 0,
                         weights,    start,   start_row, y,     y_row, NULL};
   if (CF_LANES > 1 && step->rows == 1) {
@@ -123,9 +72,9 @@ CF_INLINE void cf_recur(const cf_step* step, cf_size depth, cf_size columns, con
 }
 
 /* The input's share of the gates for as many steps as the block holds, in the fewest products. */
-CF_INLINE void cf_hoist(const cf_cell* cell, const cf_sequence* s, cf_step* step) {
+CF_INLINE void cf_hoist(const cf_cell *cell, const cf_sequence *s, cf_step *step) {
   const cf_size steps = cf_min(cell->block / step->rows, s->steps - step->t);
-  const float* x = s->x + step->t * s->x_step + step->first * s->x_row;
+  const float *x = s->x + step->t * s->x_step + step->first * s->x_row;
   const cf_size y_step = step->rows * cell->width;
   const bool is_flat = s->x_step == step->rows * s->x_row;
   const bool by_steps = is_flat || step->rows > steps;
@@ -140,19 +89,18 @@ CF_INLINE void cf_hoist(const cf_cell* cell, const cf_sequence* s, cf_step* step
 }
 
 /* Writes the step's output, which is zero where it was skipped, and moves on. */
-CF_INLINE void cf_end_step(const cf_cell* cell, const cf_sequence* s, cf_step* step) {
+CF_INLINE void cf_end_step(const cf_cell *cell, const cf_sequence *s, cf_step *step) {
   for (cf_size row = 0; row < step->rows && s->y; ++row) {
-    float* y = s->y + step->t * s->y_step + (step->first + row) * s->y_row;
-    const float* h = step->h + row * cell->outputs;
+    float *y = s->y + step->t * s->y_step + (step->first + row) * s->y_row;
+    const float *h = step->h + row * cell->outputs;
     const bool takes = cf_takes(s, step, row);
-    for (cf_size j = 0; j < cell->outputs; j += CF_LANES)
-      cf_store(y + j, 1, cf_lanes_at(j, cell->outputs), takes ? cf_read(h + j) : cf_splat(0.0f));
+    CF_MAP(cell->outputs, y, takes ? cf_read(h + j) : cf_splat(0.0f));
   }
   if (++step->t < step->ready) step->sums += step->rows * cell->width;
 }
 
 /* Finds the next step that some row takes, if there is one. */
-CF_INLINE bool cf_begin_step(const cf_cell* cell, const cf_sequence* s, cf_step* step) {
+CF_INLINE bool cf_begin_step(const cf_cell *cell, const cf_sequence *s, cf_step *step) {
   for (; step->first < s->batch; step->first += cell->block, step->t = step->ready = 0) {
     step->rows = s->batch <= cell->block ? s->batch : cf_min(cell->block, s->batch - step->first);
     step->h = s->h + step->first * cell->outputs;
@@ -167,68 +115,60 @@ CF_INLINE bool cf_begin_step(const cf_cell* cell, const cf_sequence* s, cf_step*
   return false;
 }
 
-CF_INLINE void cf_rnn(const cf_cell* cell, const cf_sequence* s) {
+CF_INLINE void cf_rnn(const cf_cell *cell, const cf_sequence *s) {
   const cf_size n = cell->units;
   const cf_size width = cell->width;
   for (cf_step step = {0, 0, 0, 0, NULL, NULL}; cf_begin_step(cell, s, &step);
        cf_end_step(cell, s, &step)) {
     cf_recur(&step, n, width, step.h, n, cell->recurrent_weights, step.sums, width, step.sums,
              width);
-    for (cf_size row = 0; row < step.rows; ++row) {
-      if (!cf_takes(s, &step, row)) continue;
-      for (cf_size j = 0; j < n; j += CF_LANES)
-        cf_store(step.h + row * n + j, 1, cf_lanes_at(j, n),
-                 cf_gate(cell, cf_read(step.sums + row * width + j)));
-    }
+    for (cf_size row = 0; row < step.rows; ++row)
+      if (cf_takes(s, &step, row))
+        cf_activate(cell, &cell->gate, n, step.sums + row * width, step.h + row * n);
   }
 }
 
 /* The gates are in the order update, reset, candidate. `a` has the input's share of them, and `b`
    the state's. This leaves the first two, activated, in `a`. */
-CF_INLINE void cf_gru_gates(const cf_cell* cell, float* a, const float* b) {
-  const cf_size count = 2 * cell->units;
-  for (cf_size j = 0; j < count; j += CF_LANES)
-    cf_store(a + j, 1, cf_lanes_at(j, count), cf_gate(cell, cf_read(a + j) + cf_read(b + j)));
-}
-
-CF_INLINE void cf_gru_update(const cf_cell* cell, const float* a, const float* b, float* h) {
+CF_INLINE void cf_gru_gates(const cf_cell *cell, float *a, const float *b, const float *h) {
   const cf_size n = cell->units;
-  for (cf_size j = 0; j < n; j += CF_LANES) {
-    const cf_vec share = cf_read(a + 2 * n + j);
-    const cf_vec sum = cell->second_weights
-                           ? share + cf_read(b + j)
-                           : cf_fma(cf_read(a + n + j), cf_read(b + 2 * n + j), share);
-    const cf_vec z = cf_read(a + j);
-    cf_store(h + j, 1, cf_lanes_at(j, n),
-             cf_fma(1.0f - z, cf_candidate(cell, sum), z * cf_read(h + j)));
-  }
+  CF_MAP(2 * n, a, cf_read(a + j) + cf_read(b + j));
+  cf_activate(cell, &cell->gate, 2 * n, a, a);
+  if (cell->second_weights) CF_MAP(n, a + n, cf_read(a + n + j) * cf_read(h + j));
 }
 
-CF_INLINE void cf_gru(const cf_cell* cell, const cf_sequence* s) {
+CF_INLINE void cf_gru_update(const cf_cell *cell, float *a, const float *b, float *h) {
+  const cf_size n = cell->units;
+  float *candidate = a + 2 * n;
+  CF_MAP(n, candidate,
+         cell->second_weights
+             ? cf_read(candidate + j) + cf_read(b + j)
+             : cf_fma(cf_read(a + n + j), cf_read(b + 2 * n + j), cf_read(candidate + j)));
+  cf_activate(cell, &cell->candidate, n, candidate, candidate);
+  CF_MAP(n, h,
+         cf_fma(1.0f - cf_read(a + j), cf_read(candidate + j), cf_read(a + j) * cf_read(h + j)));
+}
+
+CF_INLINE void cf_gru(const cf_cell *cell, const cf_sequence *s) {
   const cf_size n = cell->units;
   const cf_size width = cell->width;
-  const cf_size columns = cell->second_weights ? 2 * n : 3 * n;
   for (cf_step step = {0, 0, 0, 0, NULL, NULL}; cf_begin_step(cell, s, &step);
        cf_end_step(cell, s, &step)) {
-    cf_recur(&step, n, (columns + CF_PANEL - 1) / CF_PANEL * CF_PANEL, step.h, n,
+    cf_recur(&step, n, cf_whole_panels(cell->second_weights ? 2 * n : 3 * n), step.h, n,
              cell->recurrent_weights, cell->second_bias, 0, s->second, width);
-    for (cf_size row = 0; row < step.rows; ++row) {
-      float* a = step.sums + row * width;
-      cf_gru_gates(cell, a, s->second + row * width);
-      for (cf_size j = 0; j < n && cell->second_weights; j += CF_LANES)
-        cf_store(a + n + j, 1, cf_lanes_at(j, n),
-                 cf_read(a + n + j) * cf_read(step.h + row * n + j));
-    }
+    for (cf_size row = 0; row < step.rows; ++row)
+      cf_gru_gates(cell, step.sums + row * width, s->second + row * width, step.h + row * n);
     if (cell->second_weights)
-      cf_recur(&step, n, (n + CF_PANEL - 1) / CF_PANEL * CF_PANEL, step.sums + n, width,
-               cell->second_weights, NULL, 0, s->second, width);
+      cf_recur(&step, n, cf_whole_panels(n), step.sums + n, width, cell->second_weights, NULL, 0,
+               s->second, width);
     for (cf_size row = 0; row < step.rows; ++row)
       if (cf_takes(s, &step, row))
         cf_gru_update(cell, step.sums + row * width, s->second + row * width, step.h + row * n);
   }
 }
 
-CF_OUTLINE void cf_normalize(cf_size n, float* a, const float* scales, const float* bias) {
+/* To mean 0 and variance 1, and then scaled and shifted. */
+CF_OUTLINE void cf_normalize(cf_size n, float *a, const float *scales, const float *bias) {
   cf_vec sum = cf_splat(0.0f);
   for (cf_size j = 0; j < n; j += CF_LANES)
     sum += cf_filled_up(cf_read(a + j), cf_lanes_at(j, n), 0);
@@ -239,51 +179,60 @@ CF_OUTLINE void cf_normalize(cf_size n, float* a, const float* scales, const flo
     sum = cf_fma(centred, centred, sum);
   }
   const float scale = 1 / sqrtf(cf_sum_of_lanes(sum) / (float)n + 1e-8f);
-  for (cf_size j = 0; j < n; j += CF_LANES)
-    cf_store(a + j, 1, cf_lanes_at(j, n),
-             cf_fma((cf_read(a + j) - mean) * scale, cf_read(scales + j), cf_read(bias + j)));
+  CF_MAP(n, a, cf_fma((cf_read(a + j) - mean) * scale, cf_read(scales + j), cf_read(bias + j)));
 }
 
 /* Gives the sums of one gate their peephole and their normalisation. */
-CF_INLINE void cf_complete_gate(const cf_cell* cell, cf_size gate, float* a, const float* c) {
+CF_INLINE void cf_complete_gate(const cf_cell *cell, cf_size gate, float *a, const float *c) {
   const cf_size n = cell->units;
   const cf_size first = gate * n;
-  for (cf_size j = 0; j < n && cell->peepholes && gate < 3; j += CF_LANES)
-    cf_store(a + first + j, 1, cf_lanes_at(j, n),
-             cf_fma(cf_read(cell->peepholes + first + j), cf_read(c + j), cf_read(a + first + j)));
-  if (cell->norm_scales)
-    cf_normalize(n, a + first, cell->norm_scales + first, cell->norm_bias + first);
+  float *sums = a + first;
+  if (cell->peepholes && gate < 3)
+    CF_MAP(n, sums,
+           cf_fma(cf_read(cell->peepholes + first + j), cf_read(c + j), cf_read(sums + j)));
+  if (cell->norm_scales) cf_normalize(n, sums, cell->norm_scales + first, cell->norm_bias + first);
 }
 
-/* The gates are in the order input, output, forget, candidate. */
-CF_INLINE void cf_lstm_update(const cf_cell* cell, float* a, float* c, float* h) {
+/* The gates are in the order input, output, forget, candidate. With peepholes the output gate waits
+   for the new c. */
+CF_INLINE void cf_lstm_update(const cf_cell *cell, float *a, float *c, float *h) {
   const cf_size n = cell->units;
+  float *output = a + n, *forget = a + 2 * n, *candidate = a + 3 * n;
   cf_complete_gate(cell, 0, a, c);
   cf_complete_gate(cell, 2, a, c);
   cf_complete_gate(cell, 3, a, c);
-  for (cf_size j = 0; j < n; j += CF_LANES) {
-    const cf_vec kept = cf_gate(cell, cf_read(a + 2 * n + j)) * cf_read(c + j);
-    const cf_vec candidate = cf_candidate(cell, cf_read(a + 3 * n + j));
-    const cf_vec next = cf_fma(cf_gate(cell, cf_read(a + j)), candidate, kept);
-    cf_store(c + j, 1, cf_lanes_at(j, n), cf_clip(next, cell->cell_clip));
+  cf_activate(cell, &cell->candidate, n, candidate, candidate);
+  if (cell->peepholes) {
+    cf_activate(cell, &cell->gate, n, a, a);
+    cf_activate(cell, &cell->gate, n, forget, forget);
+  } else {
+    cf_complete_gate(cell, 1, a, c);
+    cf_activate(cell, &cell->gate, 3 * n, a, a);
   }
-  cf_complete_gate(cell, 1, a, c);
-  for (cf_size j = 0; j < n; j += CF_LANES)
-    cf_store(h + j, 1, cf_lanes_at(j, n),
-             cf_gate(cell, cf_read(a + n + j)) * cf_activate(&cell->output, cf_read(c + j)));
+  CF_MAP(
+      n, c,
+      cf_clip(cf_fma(cf_read(a + j), cf_read(candidate + j), cf_read(forget + j) * cf_read(c + j)),
+              cell->cell_clip));
+  if (cell->peepholes) {
+    cf_complete_gate(cell, 1, a, c);
+    cf_activate(cell, &cell->gate, n, output, output);
+  }
+  cell->output.function(n, c, candidate, cell->output.alpha, cell->output.beta);
+  CF_MAP(n, h, cf_read(output + j) * cf_read(candidate + j));
 }
 
-CF_INLINE void cf_lstm(const cf_cell* cell, const cf_sequence* s) {
+/* `second_weights` project the output, which then passes through the input gate's place. */
+CF_INLINE void cf_lstm(const cf_cell *cell, const cf_sequence *s) {
   const cf_size n = cell->units;
   const cf_size outputs = cell->outputs;
   const cf_size width = cell->width;
-  const cf_size projected = (outputs + CF_PANEL - 1) / CF_PANEL * CF_PANEL;
+  const cf_size projected = cf_whole_panels(outputs);
   for (cf_step step = {0, 0, 0, 0, NULL, NULL}; cf_begin_step(cell, s, &step);
        cf_end_step(cell, s, &step)) {
     cf_recur(&step, outputs, width, step.h, outputs, cell->recurrent_weights, step.sums, width,
              step.sums, width);
     for (cf_size row = 0; row < step.rows; ++row) {
-      float* a = step.sums + row * width;
+      float *a = step.sums + row * width;
       if (cf_takes(s, &step, row))
         cf_lstm_update(cell, a, s->c + (step.first + row) * n,
                        cell->second_weights ? a : step.h + row * n);
@@ -292,8 +241,8 @@ CF_INLINE void cf_lstm(const cf_cell* cell, const cf_sequence* s) {
     cf_recur(&step, n, projected, step.sums, width, cell->second_weights, cell->second_bias, 0,
              s->second, projected);
     for (cf_size row = 0; row < step.rows; ++row)
-      for (cf_size j = 0; j < outputs && cf_takes(s, &step, row); j += CF_LANES)
-        cf_store(step.h + row * outputs + j, 1, cf_lanes_at(j, outputs),
-                 cf_clip(cf_read(s->second + row * projected + j), cell->projection_clip));
+      if (cf_takes(s, &step, row))
+        CF_MAP(outputs, step.h + row * outputs,
+               cf_clip(cf_read(s->second + row * projected + j), cell->projection_clip));
   }
 }

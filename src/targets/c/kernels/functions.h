@@ -4,52 +4,81 @@
 
 #include "vector.h"
 
-/* Splits exp(x) into 2^n * (1 + rest), and returns the rest. |x| must be below 1000. */
-CF_INLINE cf_vec cf_exp_parts(cf_vec x, cf_bits* n) {
+/* One of these functions is a long chain of instructions that wait for each other. So some take
+   `count` vectors, up to a group, through each instruction together. */
+enum { CF_GROUP = CF_LANES > 1 ? 4 : 1 };
+#define CF_EACH CF_UNROLL for (int i = 0; i < count; ++i)
+
+/* Splits exp(k x) into 2^n * (1 + k rest), and leaves the rest in x. k is a power of two of either
+   sign, which so costs no instruction, and |k x| must be below 1000. The low bits of `exponent` are
+   n + 127. */
+CF_INLINE void cf_exp_parts(int count, float k, cf_vec *x, cf_bits *exponent) {
+  cf_vec v[CF_GROUP];
   /* Adding 1.5 * 2^23 leaves the nearest integer in the low bits. */
-  *n = cf_bits_of(cf_fma(x, cf_splat(1.442695f), cf_splat(12582912.0f))) - 0x4B400000U;
-  const cf_vec whole = cf_from_integers(*n);
-  cf_vec r = cf_fma(whole, cf_splat(-0.693359375f), x);
-  r = cf_fma(whole, cf_splat(2.12194440e-4f), r);
-  const cf_vec square = r * r;
-  const cf_vec low = cf_fma(r, cf_splat(0.16666543f), cf_splat(0.49999997f));
-  cf_vec high = cf_fma(r, cf_splat(0.008366538f), cf_splat(0.0416672f));
-  high = cf_fma(square, cf_splat(0.0013882518f), high);
-  return cf_fma(square, cf_fma(square, high, low), r);
+  CF_EACH exponent[i] =
+      cf_bits_of(cf_fma(x[i], cf_splat(k * 1.442695f), cf_splat(12582912.0f + 127)));
+  CF_EACH v[i] = cf_from_integers(exponent[i] - 0x4B40007FU);
+  CF_EACH x[i] = cf_fma(v[i], cf_splat(-0.693359375f / k), x[i]);
+  CF_EACH x[i] = cf_fma(v[i], cf_splat(2.12194440e-4f / k), x[i]);
+  const float k2 = k * k;
+  CF_EACH v[i] =
+      cf_fma(x[i], cf_splat(k2 * k2 * k * 0.0013882518f), cf_splat(k2 * k2 * 0.008366538f));
+  CF_EACH v[i] = cf_fma(v[i], x[i], cf_splat(k2 * k * 0.0416672f));
+  CF_EACH v[i] = cf_fma(v[i], x[i], cf_splat(k2 * 0.16666543f));
+  CF_EACH v[i] = cf_fma(v[i], x[i], cf_splat(k * 0.49999997f));
+  CF_EACH x[i] = cf_fma(x[i] * x[i], v[i], x[i]);
 }
 
-/* For n from -126 to 127. At 128 it is infinite. */
-CF_INLINE cf_vec cf_power_of_two(cf_bits n) { return cf_from_bits((n + 127U) << 23); }
+/* 2^n for n from -126 to 127. At 128 it is infinite. */
+CF_INLINE cf_vec cf_power_of_two(cf_bits exponent) { return cf_from_bits(exponent << 23); }
 
 CF_INLINE cf_vec cf_exp(cf_vec x) {
-  cf_bits n;
-  const cf_vec rest = cf_exp_parts(cf_clamp(x, -105.0f, 89.0f), &n);
+  cf_bits exponent;
+  x = cf_clamp(x, -105.0f, 89.0f);
+  cf_exp_parts(1, 1, &x, &exponent);
   /* In two factors, 2^n reaches both ends of the range. */
-  const cf_bits half = ((n + 256U) >> 1) - 128U;
-  return (rest + 1.0f) * cf_power_of_two(half) * cf_power_of_two(n - half);
+  const cf_bits half = (exponent + 127U) >> 1;
+  return (x + 1.0f) * cf_power_of_two(half) * cf_power_of_two(exponent + 127U - half);
 }
 
-/* exp(x) - 1, which stops growing at x = 20. */
-CF_INLINE cf_vec cf_bounded_expm1(cf_vec x) {
-  cf_bits n;
-  const cf_vec rest = cf_exp_parts(cf_clamp(x, -20.0f, 20.0f), &n);
-  const cf_vec scale = cf_power_of_two(n);
-  return cf_fma(scale, rest, scale - 1.0f);
+/* (exp(k x) - 1) / k, which stops growing at k x = 20. */
+CF_INLINE void cf_bounded_expm1(int count, float k, cf_vec *x) {
+  cf_bits exponent[CF_GROUP];
+  CF_EACH x[i] = cf_clamp(x[i], -20 / k, 20 / k);
+  cf_exp_parts(count, k, x, exponent);
+  CF_EACH {
+    const cf_vec scale = cf_power_of_two(exponent[i]);
+    x[i] = cf_fma(scale, x[i], cf_fma(scale, cf_splat(1 / k), cf_splat(-1 / k)));
+  }
+}
+
+CF_INLINE void cf_sigmoid_of_each(int count, cf_vec *x) {
+  cf_bits exponent[CF_GROUP];
+  CF_EACH x[i] = cf_clamp(x[i], -89.0f, 20.0f);
+  cf_exp_parts(count, -1, x, exponent);
+  CF_EACH x[i] = cf_fma(1.0f - x[i], cf_power_of_two(exponent[i]), cf_splat(1.0f));
+  CF_EACH x[i] = 1.0f / x[i];
+}
+
+CF_INLINE void cf_tanh_of_each(int count, cf_vec *x) {
+  cf_bounded_expm1(count, 2, x);
+  CF_EACH x[i] /= x[i] + 1.0f;
 }
 
 CF_INLINE cf_vec cf_sigmoid(cf_vec x) {
-  cf_bits n;
-  const cf_vec rest = cf_exp_parts(cf_clamp(-x, -20.0f, 89.0f), &n);
-  return 1.0f / cf_fma(rest + 1.0f, cf_power_of_two(n), cf_splat(1.0f));
+  cf_sigmoid_of_each(1, &x);
+  return x;
 }
 
 CF_INLINE cf_vec cf_tanh(cf_vec x) {
-  const cf_vec e = cf_bounded_expm1(x + x);
-  return e / (e + 2.0f);
+  cf_tanh_of_each(1, &x);
+  return x;
 }
 
 CF_INLINE cf_vec cf_elu(cf_vec x, float alpha) {
-  return cf_select(x < cf_splat(0.0f), alpha * cf_bounded_expm1(x), x);
+  cf_vec below = x;
+  cf_bounded_expm1(1, 1, &below);
+  return cf_select(x < cf_splat(0.0f), alpha * below, x);
 }
 
 /* log(1 + x) for x from -0.3 to 1, by the series of 2 atanh(s), in which 2 s = x - s x. */

@@ -7,6 +7,10 @@
 /* Weights lie in panels of 16 columns, one row after the other, whatever the width of a vector. */
 enum { CF_PANEL = 16, CF_PANEL_VECTORS = CF_PANEL / CF_LANES };
 
+CF_INLINE cf_size cf_whole_panels(cf_size columns) {
+  return (columns + CF_PANEL - 1) / CF_PANEL * CF_PANEL;
+}
+
 /* The sums of a tile stay in registers. A tall tile has several rows, and a wide tile one. */
 #if CF_LANES == 16
 enum { CF_TALL_ROWS = 6, CF_TALL_PANELS = 4, CF_WIDE_PANELS = 8 };
@@ -21,23 +25,23 @@ enum { CF_TALL_ROWS = 1, CF_TALL_PANELS = 1, CF_WIDE_PANELS = 1 };
 #endif
 
 /* Element-wise work on a part of a product, while that is still in the cache. */
-typedef void cf_finish(float* y, cf_size y_row, cf_size rows, cf_size columns);
+typedef void cf_finish(float *y, cf_size y_row, cf_size rows, cf_size columns);
 
 /* y = finish(start + x weights). A row of x is `runs` runs of neighbouring numbers, as a window of
    a convolution is. `start` is read up to the end of the last panel. It and `finish` may be null.
  */
 typedef struct {
   cf_size rows, columns, runs, run_length;
-  const float* x;
+  const float *x;
   cf_size x_row, x_run;
   const float *weights, *start;
   cf_size start_row;
-  float* y;
+  float *y;
   cf_size y_row;
-  cf_finish* finish;
+  cf_finish *finish;
 } cf_product;
 
-CF_OUTLINE void cf_copy_rows(cf_size rows, cf_size columns, const float* x, cf_size x_row, float* y,
+CF_OUTLINE void cf_copy_rows(cf_size rows, cf_size columns, const float *x, cf_size x_row, float *y,
                              cf_size y_row) {
   for (cf_size row = 0; row < rows; ++row, x += x_row, y += y_row) {
     for (cf_size i = 0; i < columns; i += CF_LANES) {
@@ -48,7 +52,7 @@ CF_OUTLINE void cf_copy_rows(cf_size rows, cf_size columns, const float* x, cf_s
 }
 
 /* The sums are those of each row in turn. */
-CF_INLINE void cf_store_tile(const cf_vec* sums, int rows, int vectors, float* y, cf_size y_row) {
+CF_INLINE void cf_store_tile(const cf_vec *sums, int rows, int vectors, float *y, cf_size y_row) {
   CF_UNROLL
   for (int r = 0; r < rows; ++r) {
     CF_UNROLL
@@ -57,12 +61,12 @@ CF_INLINE void cf_store_tile(const cf_vec* sums, int rows, int vectors, float* y
   }
 }
 
-CF_INLINE void cf_tile(const cf_product* p, int rows, int panels, cf_size row, cf_size panel) {
+CF_INLINE void cf_tile(const cf_product *p, int rows, int panels, cf_size row, cf_size panel) {
   const int vectors = panels * CF_PANEL_VECTORS;
   const cf_size column = panel * CF_PANEL;
   const cf_size panel_size = p->runs * p->run_length * CF_PANEL;
   const cf_size x_row = p->x_row;
-  const float* w = p->weights + panel * panel_size;
+  const float *w = p->weights + panel * panel_size;
   cf_vec sums[24];
   CF_UNROLL
   for (int r = 0; r < rows; ++r) {
@@ -73,20 +77,23 @@ CF_INLINE void cf_tile(const cf_product* p, int rows, int panels, cf_size row, c
     }
   }
   for (cf_size run = 0; run < p->runs; ++run) {
-    const float* x = p->x + row * x_row + run * p->x_run;
-    for (const float* end = x + p->run_length; x != end; ++x, w += CF_PANEL) {
+    const float *x = p->x + row * x_row + run * p->x_run;
+#if CF_LANES > 1 && !defined(__clang__) && !defined(__OPTIMIZE_SIZE__)
+#pragma GCC unroll 4
+#endif
+    for (const float *end = x + p->run_length; x != end; ++x, w += CF_PANEL) {
       CF_UNROLL
       for (int r = 0; r < rows; ++r) {
         const cf_vec factor = cf_splat(x[r * x_row]);
         CF_UNROLL
         for (int v = 0; v < vectors; ++v) {
-          const float* at = w + v / CF_PANEL_VECTORS * panel_size + v % CF_PANEL_VECTORS * CF_LANES;
+          const float *at = w + v / CF_PANEL_VECTORS * panel_size + v % CF_PANEL_VECTORS * CF_LANES;
           sums[r * vectors + v] = cf_fma(factor, cf_load(at, 1, CF_LANES), sums[r * vectors + v]);
         }
       }
     }
   }
-  float* y = p->y + row * p->y_row + column;
+  float *y = p->y + row * p->y_row + column;
   const cf_size width = (cf_size)panels * CF_PANEL;
   const cf_size columns = cf_min(width, p->columns - column);
   if (columns == width) {
@@ -100,7 +107,7 @@ CF_INLINE void cf_tile(const cf_product* p, int rows, int panels, cf_size row, c
 }
 
 /* The rows from `first` up to `end`, in tiles of `panels` and then in narrower ones. */
-CF_INLINE void cf_band(const cf_product* p, int rows, int panels, cf_size first, cf_size end) {
+CF_INLINE void cf_band(const cf_product *p, int rows, int panels, cf_size first, cf_size end) {
   const cf_size count = (p->columns + CF_PANEL - 1) / CF_PANEL;
   cf_size panel = 0;
   for (; panel + panels <= count; panel += panels)
@@ -113,7 +120,7 @@ CF_INLINE void cf_band(const cf_product* p, int rows, int panels, cf_size first,
 
 /* The last row. A caller that repeats it should go backwards every other time, and so start with
    the weights that are still in the cache. */
-CF_OUTLINE void cf_multiply_row(const cf_product* p, bool backwards) {
+CF_OUTLINE void cf_multiply_row(const cf_product *p, bool backwards) {
   const cf_size count = (p->columns + CF_PANEL - 1) / CF_PANEL;
   const cf_size wide = count / CF_WIDE_PANELS;
   for (cf_size i = 0; i < wide; ++i)
@@ -130,7 +137,7 @@ CF_OUTLINE void cf_multiply_row(const cf_product* p, bool backwards) {
   if (CF_WIDE_PANELS > 1 && panel < count) cf_tile(p, 1, 1, p->rows - 1, panel);
 }
 
-CF_OUTLINE void cf_multiply_rows(const cf_product* p) {
+CF_OUTLINE void cf_multiply_rows(const cf_product *p) {
   /* A block of x, of about 128 KB, stays in the cache while all the panels pass. */
   const cf_size block =
       cf_max(32768 / (p->runs * p->run_length + 1) / CF_TALL_ROWS, 8) * CF_TALL_ROWS;
@@ -144,8 +151,8 @@ CF_OUTLINE void cf_multiply_rows(const cf_product* p) {
 }
 
 CF_INLINE void cf_multiply(cf_size rows, cf_size columns, cf_size runs, cf_size run_length,
-                           const float* x, cf_size x_row, cf_size x_run, const float* weights,
-                           const float* bias, float* y, cf_size y_row, cf_finish* finish) {
+                           const float *x, cf_size x_row, cf_size x_run, const float *weights,
+                           const float *bias, float *y, cf_size y_row, cf_finish *finish) {
   const cf_product p = {rows,    columns, runs, run_length, x,     x_row, x_run,
                         weights, bias,    0,    y,          y_row, finish};
   if (CF_LANES > 1 && rows == 1) {
@@ -156,8 +163,8 @@ CF_INLINE void cf_multiply(cf_size rows, cf_size columns, cf_size runs, cf_size 
 }
 
 /* Lays out in panels a matrix that is only known at run time. */
-CF_OUTLINE void cf_pack(cf_size rows, cf_size columns, const float* x, cf_size x_row,
-                        cf_size x_column, float* y) {
+CF_OUTLINE void cf_pack(cf_size rows, cf_size columns, const float *x, cf_size x_row,
+                        cf_size x_column, float *y) {
   for (cf_size first = 0; first < columns; first += CF_PANEL) {
     for (cf_size row = 0; row < rows; ++row) {
       for (cf_size i = first; i < first + CF_PANEL; i += CF_LANES, y += CF_LANES) {

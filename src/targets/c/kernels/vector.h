@@ -59,10 +59,10 @@ CF_INLINE cf_size cf_lanes_at(cf_size first, cf_size size) {
 }
 
 /* The first `lanes` of p[0], p[stride], ..., and zeros. */
-CF_INLINE cf_vec cf_load(const float* p, cf_size stride, cf_size lanes) {
+CF_INLINE cf_vec cf_load(const float *p, cf_size stride, cf_size lanes) {
 #if CF_LANES > 1
   cf_vec x = {0};
-  if (stride == 1 && lanes == CF_LANES) return *(const cf_loose_vec*)p;
+  if (stride == 1 && lanes == CF_LANES) return *(const cf_loose_vec *)p;
   CF_UNROLL
   for (int i = 0; i < CF_LANES; ++i)
     if (i < lanes) x[i] = p[i * stride];
@@ -73,10 +73,10 @@ CF_INLINE cf_vec cf_load(const float* p, cf_size stride, cf_size lanes) {
 #endif
 }
 
-CF_INLINE void cf_store(float* p, cf_size stride, cf_size lanes, cf_vec x) {
+CF_INLINE void cf_store(float *p, cf_size stride, cf_size lanes, cf_vec x) {
 #if CF_LANES > 1
   if (stride == 1 && lanes == CF_LANES) {
-    *(cf_loose_vec*)p = x;
+    *(cf_loose_vec *)p = x;
     return;
   }
   CF_UNROLL
@@ -123,7 +123,12 @@ CF_INLINE cf_vec cf_fma(cf_vec a, cf_vec b, cf_vec c) {
 
 /* These bounds leave a NaN in x as it is. */
 CF_INLINE cf_vec cf_at_least(cf_vec x, cf_vec low) {
-#if CF_LANES == 8 && !defined(__clang__)
+#if CF_LANES == 4 && defined(__aarch64__)
+  __asm__("fmax %0.4s, %0.4s, %1.4s" : "+w"(x) : "w"(low));
+  return x;
+#elif CF_LANES == 16 && !defined(__clang__)
+  return __builtin_ia32_maxps512_mask(low, x, x, 0xFFFF, 4);
+#elif CF_LANES == 8 && !defined(__clang__)
   return __builtin_ia32_maxps256(low, x);
 #elif CF_LANES == 4 && defined(__SSE2__) && !defined(__clang__)
   return __builtin_ia32_maxps(low, x);
@@ -133,7 +138,12 @@ CF_INLINE cf_vec cf_at_least(cf_vec x, cf_vec low) {
 }
 
 CF_INLINE cf_vec cf_at_most(cf_vec x, cf_vec high) {
-#if CF_LANES == 8 && !defined(__clang__)
+#if CF_LANES == 4 && defined(__aarch64__)
+  __asm__("fmin %0.4s, %0.4s, %1.4s" : "+w"(x) : "w"(high));
+  return x;
+#elif CF_LANES == 16 && !defined(__clang__)
+  return __builtin_ia32_minps512_mask(high, x, x, 0xFFFF, 4);
+#elif CF_LANES == 8 && !defined(__clang__)
   return __builtin_ia32_minps256(high, x);
 #elif CF_LANES == 4 && defined(__SSE2__) && !defined(__clang__)
   return __builtin_ia32_minps(high, x);
