@@ -1,7 +1,7 @@
 # Each target installs what it needs first; see scripts/setup.sh.
 PYTHON := .venv/bin/python
 
-.PHONY: all configure wheel demo test test-rules test-tf2onnx test-stream test-old-runtimes test-install sanitize test-sanitized fuzz bench bench-tflite bench-integer bench-stream lint format docs clean
+.PHONY: all configure wheel demo test test-rules test-tf2onnx test-stream test-c test-c-arm test-old-runtimes test-install sanitize test-sanitized fuzz bench bench-tflite bench-integer bench-stream bench-c lint format docs clean
 
 all: configure
 	cmake --build build --target cellfuse
@@ -44,6 +44,19 @@ test-old-runtimes: all
 	CELLFUSE_OLD_RUNTIMES=$(CURDIR)/.deps/old-runtimes/bin/python \
 	  $(PYTHON) -m pytest -q -n auto tests/python/tflite_writer tests/python/integer
 
+# More models for the C target, and more compilers and options.
+test-c: configure
+	scripts/setup.sh test sanitize
+	cmake --build build
+	$(PYTHON) -m pytest -q -n auto -m "not qemu" tests/python/c_writer --seeds 60
+
+# Runs C results on 64-bit Arm and a Cortex-M4, and prints the flash and RAM of a small GRU.
+test-c-arm: configure
+	scripts/setup.sh test arm
+	cmake --build build
+	$(PYTHON) -m pytest -q -n auto -m qemu tests/python/c_writer
+	$(PYTHON) benchmarks/c_footprint.py
+
 # Installs with pip from the committed sources, which compiles libonnx again.
 test-install: all
 	scripts/setup.sh test
@@ -80,6 +93,11 @@ bench-integer: all
 bench-stream: all
 	scripts/setup.sh test
 	$(PYTHON) benchmarks/streaming.py
+
+# KERAS2C may name a checkout of keras2c, whose package lacks its C library.
+bench-c: all
+	scripts/setup.sh test generators
+	PYTHONPATH=.deps/generators $(PYTHON) benchmarks/c.py --emx $(if $(KERAS2C),--keras2c $(KERAS2C))
 
 lint: all
 	scripts/setup.sh test lint

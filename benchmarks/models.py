@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ MODELS = {
 }
 
 
-def export(model: Model, folder: Path) -> None:
+def build(model: Model) -> Any:
     import keras  # Here, so that only the process that exports pays for it.
 
     keras.utils.set_random_seed(0)
@@ -43,9 +44,9 @@ def export(model: Model, folder: Path) -> None:
         cell = getattr(keras.layers, model.cell)
         layer = cell(model.units, return_sequences=index + 1 < model.layers)
         x = (keras.layers.Bidirectional(layer) if model.bidirectional else layer)(x)
-    keras.Model(first, keras.layers.Dense(8)(x)).export(str(folder), verbose=False)
+    return keras.Model(first, keras.layers.Dense(8)(x))
 
 
 if __name__ == "__main__":
     for name in sys.argv[2:]:
-        export(MODELS[name], Path(sys.argv[1], name))
+        build(MODELS[name]).export(str(Path(sys.argv[1], name)), verbose=False)

@@ -4,6 +4,8 @@
 #   demo, test, lint, wheel
 #                     requirements/GROUP.txt in .venv, and for test Debian's Chromium
 #   sanitize          clang with its sanitizers and libFuzzer
+#   arm               cross compilers and QEMU, for `make test-c-arm`
+#   generators        other generators of C, for `make bench-c`, in .deps/generators
 #   old-runtimes      for `make test-old-runtimes`, in .deps/old-runtimes. They are for x86-64
 #                     and Python 3.11, which OLD_PYTHON names if python3 is another
 #   tf2onnx           for the benchmarks and `make test-tf2onnx`, in .deps/tf2onnx
@@ -76,6 +78,14 @@ for group in "$@"; do
       [[ -x .deps/tf2onnx/bin/pip ]] || python3 -m venv .deps/tf2onnx
       .deps/tf2onnx/bin/pip install --quiet --disable-pip-version-check -r requirements/tf2onnx.txt
       ;;
+    arm)
+      install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-none-eabi \
+        libnewlib-arm-none-eabi qemu-user qemu-system-arm
+      ;;
+    generators)
+      [[ -d .deps/generators ]] ||
+        pip_install --no-deps --target .deps/generators -r requirements/generators.txt
+      ;;
     old-runtimes)
       make_venv
       [[ -x .deps/old-runtimes/bin/pip ]] || "${OLD_PYTHON:-python3}" -m venv .deps/old-runtimes
@@ -83,7 +93,7 @@ for group in "$@"; do
         -r requirements/old-runtimes.txt
       ;;
     *)
-      echo "usage: $0 {build|demo|test|lint|sanitize|wheel|tf2onnx|old-runtimes}..." >&2
+      echo "usage: $0 {build|demo|test|lint|sanitize|wheel|tf2onnx|arm|generators|old-runtimes}..." >&2
       exit 2
       ;;
   esac

@@ -9,6 +9,10 @@ from support.program import ROOT
 
 # What each prints, and the files that it writes.
 EXAMPLES = {
+    "amplifier_in_c": (
+        "agree with PyTorch",
+        ["amplifier.c", "amplifier.h", "amplifier.onnx", "amplify"],
+    ),
     "masked_classifier": ("LSTM 32 -> 48, bidirectional", ["classifier.onnx"]),
     "pytorch_cell": ("LSTM 40 -> 64, forward, peepholes", ["cell.fused.onnx", "cell.onnx"]),
     "streaming_audio": (

@@ -187,8 +187,10 @@ CF_INLINE float cf_sum_of_lanes(cf_vec x) {
 CF_INLINE float cf_largest_lane(cf_vec x) {
   float lanes[CF_LANES];
   memcpy(lanes, &x, sizeof x);
-  for (int i = 1; i < CF_LANES; ++i)
-    if (lanes[i] > lanes[0] || lanes[i] != lanes[i]) lanes[0] = lanes[i];
+  for (int i = 1; i < CF_LANES; ++i) {
+    const float lane = lanes[i];
+    if (lane > lanes[0] || lane != lane) lanes[0] = lane;
+  }
   return lanes[0];
 }
 

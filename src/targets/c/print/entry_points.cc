@@ -133,7 +133,7 @@ class EntryPoints {
     // The memory may then be null.
     if (isOpen_) code_.add(fmt::format("if (!{}) return;", canAddress()));
     code_.add("cf_model *m = (cf_model *)memory;");
-    // Kernels read scratch past what they use, where a NaN or a denormal could cost time.
+    // The states start from zeros. With the scratch cleared too, no run reads uninitialised bytes.
     if (isOpen_) {
       code_.add(fmt::format("memset(m, 0, (size_t)cf_lay_out(m{}));", signedArguments()));
       code_.add(fmt::format("cf_lay_out(m{});", signedArguments()));
