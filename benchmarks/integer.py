@@ -98,7 +98,7 @@ def by_tensorflow(path: Path, samples: list[Call], unroll: bool) -> bytes:
 
         model = calibrator.add_intermediate_tensors(path.read_bytes())
         measured = calibrator.Calibrator(model).calibrate(lambda: iter(samples))
-        return bytes(convert.mlir_quantize(measured, fully_quantize=True))
+        return bytes(convert.mlir_quantize(measured))
     custom = {"WeightClip": lambda **_: None}
     saved = tf_keras.models.load_model(path, custom, compile=False)
 

@@ -3,6 +3,7 @@
 Standard input has a pickled function name and arguments, and standard output gets the result.
 """
 
+import functools
 import importlib.util
 import os
 import pickle
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 
+@functools.cache
 def _micro():
     """Micro's extension alone. The package around that of March 2025 imports TensorFlow."""
     [package] = importlib.util.find_spec("tflite_micro").submodule_search_locations
