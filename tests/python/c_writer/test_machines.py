@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from c_writer.harness import long
+from c_writer.harness import calls_of, long
 from c_writer.layers import SIZES, call_at, every_cell
 from c_writer.test_numbers import check_functions
 from c_writer.test_operators import CASES, calls_for
+from support import Graph
 from support.c import SANITIZERS, CResult, Machine
 from tflite_writer import onnx_cases
 
@@ -53,6 +54,14 @@ def test_operators(name, machine):
 @EVERY_MACHINE
 def test_functions(machine):
     check_functions(machine)
+
+
+def test_gcc_keeps_the_products_of_small_convolutions():
+    """Without `noipa`, GCC 12 drops some of these calls."""
+    g = Graph()
+    x = g.Relu(g.Conv(g.input("x", [1, 1, 7, 12]), g.random(6, 1, 3, 3), g.random(6)))
+    g.output("y", g.Relu(g.Conv(x, g.random(4, 6, 5, 3), g.random(4))), [1, 4, 1, 8])
+    CResult(g.model()).check(*calls_of(g.model()), machine=Machine("cc -std=c99 -O2"))
 
 
 @long

@@ -14,7 +14,13 @@ typedef ptrdiff_t cf_size;
 /* An inline kernel is specialised for the constants that each caller passes. */
 #if defined(__GNUC__) && defined(__OPTIMIZE__)
 #define CF_INLINE static inline __attribute__((always_inline, unused))
+#if defined(__clang__) || __GNUC__ < 8
 #define CF_OUTLINE static __attribute__((noinline, unused))
+#else
+/* GCC 12 may take an address that it has rewritten in a loop for null, conclude that the function
+   has no effect, and drop its calls. So callers must not learn from it. */
+#define CF_OUTLINE static __attribute__((noipa, unused))
+#endif
 #elif defined(__GNUC__)
 #define CF_INLINE static inline __attribute__((unused))
 #define CF_OUTLINE static __attribute__((unused))

@@ -109,7 +109,7 @@ CF_INLINE cf_vec cf_fma(cf_vec a, cf_vec b, cf_vec c) {
 #pragma STDC FP_CONTRACT ON
   return a * b + c;
 #elif CF_LANES == 16
-  return __builtin_ia32_vfmaddps512_mask(a, b, c, 0xFFFF, 4);
+  return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4);
 #elif CF_LANES == 8 && defined(__FMA__)
   return __builtin_ia32_vfmaddps256(a, b, c);
 #elif CF_LANES == 4 && defined(__aarch64__)
@@ -127,7 +127,7 @@ CF_INLINE cf_vec cf_at_least(cf_vec x, cf_vec low) {
   __asm__("fmax %0.4s, %0.4s, %1.4s" : "+w"(x) : "w"(low));
   return x;
 #elif CF_LANES == 16 && !defined(__clang__)
-  return __builtin_ia32_maxps512_mask(low, x, x, 0xFFFF, 4);
+  return __builtin_ia32_maxps512_mask(low, x, x, -1, 4);
 #elif CF_LANES == 8 && !defined(__clang__)
   return __builtin_ia32_maxps256(low, x);
 #elif CF_LANES == 4 && defined(__SSE2__) && !defined(__clang__)
@@ -142,7 +142,7 @@ CF_INLINE cf_vec cf_at_most(cf_vec x, cf_vec high) {
   __asm__("fmin %0.4s, %0.4s, %1.4s" : "+w"(x) : "w"(high));
   return x;
 #elif CF_LANES == 16 && !defined(__clang__)
-  return __builtin_ia32_minps512_mask(high, x, x, 0xFFFF, 4);
+  return __builtin_ia32_minps512_mask(high, x, x, -1, 4);
 #elif CF_LANES == 8 && !defined(__clang__)
   return __builtin_ia32_minps256(high, x);
 #elif CF_LANES == 4 && defined(__SSE2__) && !defined(__clang__)
