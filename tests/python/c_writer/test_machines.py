@@ -60,7 +60,10 @@ def test_gcc_keeps_the_products_of_small_convolutions():
     """Without `noipa`, GCC 12 drops some of these calls."""
     g = Graph()
     x = g.Relu(g.Conv(g.input("x", [1, 1, 7, 12]), g.random(6, 1, 3, 3), g.random(6)))
-    g.output("y", g.Relu(g.Conv(x, g.random(4, 6, 5, 3), g.random(4))), [1, 4, 1, 8])
+    x = g.Reshape(g.Relu(g.Conv(x, g.random(4, 6, 5, 3), g.random(4))), [1, 1, 32])
+    weights = g.random(1, 72, 32), g.random(1, 72, 24), g.random(1, 144)
+    h = g.GRU(x, *weights, None, g.input("h", [1, 1, 24]), hidden_size=24, linear_before_reset=1)
+    g.output("y", g.Reshape(h, [1, 24]) @ g.random(24, 12) + g.random(12), [1, 12])
     CResult(g.model()).check(*calls_of(g.model()), machine=Machine("cc -std=c99 -O2"))
 
 
