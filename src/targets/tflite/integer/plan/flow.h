@@ -104,6 +104,19 @@ class Flow {
   std::map<std::string, Wire> handles_;
 };
 
+/// So many integers of 16 bits have a sum of 32, which is what a mean or a pool keeps.
+inline constexpr int64_t kMostAddends = 65535;
+
+inline bool takesMaximum(const Step& step) {
+  return isAmong(step.op->code, {Builtin::MAX_POOL_2D, Builtin::REDUCE_MAX});
+}
+
+/// Whether its results are numbers of its data, or else the largest or least of those.
+inline bool onlySelects(const Step& step) {
+  return step.role == Role::Move &&
+         !isAmong(step.op->code, {Builtin::AVERAGE_POOL_2D, Builtin::RESIZE_BILINEAR});
+}
+
 /// Fills in `role` and `mostBits`.
 void classify(Step& step, const Subgraph& subgraph, Runtime runtime);
 

@@ -126,6 +126,9 @@ void Formats::chooseWireBits() {
 void Formats::findWindows() {
   windows_.resize(flow_.wireCount());
   for (const Wire output : flow_.outputs) windows_[output] = Interval::everything();
+  // A fused LSTM reads its own result in the next step.
+  for (const Step& step : flow_.steps)
+    if (step.role == Role::Lstm) windows_[step.writes[0]] = Interval::everything();
   untilStable([&] {
     bool changed = false;
     for (const auto& [from, to] : flow_.links | std::views::reverse)
@@ -134,7 +137,7 @@ void Formats::findWindows() {
       const Step& step = flow_.steps[i];
       const Builtin code = step.op->code;
       // An average is not clamped where its terms are.
-      if (step.role == Role::Move && !isAmong(code, {AVERAGE_POOL_2D, RESIZE_BILINEAR})) continue;
+      if (onlySelects(step)) continue;
       Interval window = windowOfFunction(code, stepBits_[i]);
       const std::optional<Bounds> bounds =
           step.role == Role::Clamp ? boundsOf(*step.op, flow_.program.subgraphs[step.subgraph])

@@ -44,20 +44,22 @@ int64_t thresholdOf(double number, const Grid& grid, Builtin code, bool isFirst)
 }  // namespace
 
 bool Rewriter::addMove(Operator op, int mostBits) {
-  std::optional<Grid> grid = formats_.gridOf(wireOf(op.outputs[0]));
-  if (grid && grid->bits > mostBits && plan_.bits == 8)
-    grid = formats_.gridOf(wireOf(op.outputs[0]), 8);
-  if (!grid || grid->bits > mostBits) return false;
+  int bits = 0;
+  for (const Id id : op.outputs) bits = std::max(bits, formats_.bitsOf(wireOf(id)));
+  if (bits == 16 && mostBits == 8 && plan_.bits == 8) bits = 8;
+  if (bits > mostBits) return false;
   Ids data = op.inputs;
   std::erase_if(data, [&](Id id) { return !hasFloats(id); });
+  // The parts of a split have one grid, and only that of the whole suits them all.
+  Grid grid = formats_.gridOf(wireOf(op.outputs.size() > 1 ? data[0] : op.outputs[0]), bits);
   const std::optional<Grid> held = heldOn(data[0]);
-  if (held && held->bits == grid->bits &&
+  if (held && held->bits == bits &&
       std::ranges::all_of(data, [&](Id id) { return heldOn(id) == held; }))
-    grid = held;
+    grid = *held;
   for (Id& id : op.inputs)
-    if (hasFloats(id)) id = on(id, *grid);
+    if (hasFloats(id)) id = on(id, grid);
 
-  const bool isWideOnMicro = flow_.runtime == Runtime::Micro && grid->bits == 16;
+  const bool isWideOnMicro = flow_.runtime == Runtime::Micro && bits == 16;
   if (isWideOnMicro && isAmong(op.code, {GATHER, REDUCE_MAX, TRANSPOSE})) {
     const Id found = op.code == GATHER      ? sliceInsteadOfGather(op)
                      : op.code == TRANSPOSE ? slicesInsteadOfTranspose(op)
@@ -69,7 +71,7 @@ bool Rewriter::addMove(Operator op, int mostBits) {
     op.code = BROADCAST_TO;
     std::swap(op.inputs[0], op.inputs[1]);
   }
-  appendOn(std::move(op), *grid);
+  appendOn(std::move(op), grid);
   return true;
 }
 
