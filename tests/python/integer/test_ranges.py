@@ -179,3 +179,47 @@ def test_the_layer_that_loses_most_is_named():
 def test_the_same_samples_give_the_same_bytes():
     model = of_x(EXTREMES["a choice"], [3, 8])
     assert calibrated(model, X).content == calibrated(model, X).content
+
+
+@both_widths
+@both_runtimes
+@pytest.mark.parametrize("factor", [2, 3])
+def test_a_long_linear_resize(factor, bits, target):
+    """The integer kernel's positions drift, unless its step is a multiple of 1/1024."""
+    scales = np.float32([1, 1, 1, factor])
+    model = of_x(lambda g, x: g.Resize(g.Tanh(x), None, scales, mode="linear"), [1, 1, 2, 300])
+    result = checked(model, {"x": normal(4, 1, 1, 2, 300)}, *target, bits=bits, most=0.02)
+    has_kernel = factor == 2 and (bits == 8 or not target)
+    assert ("RESIZE_BILINEAR" not in float_operators(result)) == has_kernel
+
+
+@pytest.mark.parametrize("length", [80_000, "T"])
+def test_a_mean_whose_sum_would_overflow(length):
+    model = of_x(lambda g, x: g.reduce("ReduceMean", g.Sigmoid(x + 4.0), 1), [1, length])
+    result = checked(model, {"x": normal(2, 1, 80_000)}, bits=16, most=0.001)
+    assert "may overflow" in result.stderr
+
+
+@both_widths
+@both_runtimes
+def test_the_padding_of_a_max_pool_needs_no_floats(bits, target):
+    def build(g, x):
+        pooled = g.MaxPool(dense(g, x, 8, 8) - 2.0, kernel_shape=[3], strides=[2], pads=[1, 1])
+        return dense(g, pooled, 4, 4)
+
+    samples = {"x": normal(40, 1, 1, 8)}
+    assert not float_operators(checked(of_x(build, [1, 1, 8]), samples, *target, bits=bits))
+
+
+@both_runtimes
+@pytest.mark.parametrize("has_empty_rows", [False, True])
+def test_a_masked_maximum_is_float_only_if_its_mask_can_win(has_empty_rows, target):
+    g = Graph()
+    y = dense(g, g.input("x", [3, 8]), 8, 6)
+    masked = g.Where(g.input("valid", [3, 6], np.bool_), y, -1e9)
+    g.output("y", g.reduce("ReduceMax", masked, 1), None)
+    valid = normal(40, 3, 6) < 0
+    valid[..., 0] = True
+    valid[5, 1] &= not has_empty_rows
+    result = checked(g.model(), X | {"valid": valid}, *target, most=0.03)
+    assert ("REDUCE_MAX" in float_operators(result)) == has_empty_rows

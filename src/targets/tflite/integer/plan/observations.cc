@@ -8,12 +8,13 @@ using calibration::Histogram;
 using calibration::Moments;
 
 Observations::Observations(const Flow& flow)
-    : flow_(flow), histograms_(flow.wireCount()), wasWritten_(flow.wireCount()) {
+    : flow_(flow), histograms_(flow.wireCount()), sizes_(flow.wireCount(), -1) {
   for (const Wire input : flow.inputs) histograms_[input].emplace();
   for (const Step& step : flow.steps) {
     const Operator& op = *step.op;
     for (const Wire wire : step.writes)
       if (step.role != Role::Move) histograms_[wire].emplace();
+    if (step.role == Role::Move && takesMaximum(step)) maxima_.try_emplace(step.writes[0]);
     // Every row counts, also one that no sample looks up.
     if (step.role == Role::Table)
       histograms_[step.writes[0]]->add(flow.inputOf(step, 0).data->data<float>());
@@ -36,8 +37,10 @@ void Observations::watchInputsOf(const Step& step, size_t matrix, Id vectors) {
 
 void Observations::see(int subgraph, Id id, const Tensor& value) {
   const Wire wire = flow_.wireOf(subgraph, id);
-  wasWritten_[wire] = true;
+  sizes_[wire] = std::max(sizes_[wire], value.size());
   if (value.dtype() != DType::F32) return;
+  if (const auto range = maxima_.find(wire); range != maxima_.end())
+    range->second.add(Interval::of(value));
   if (histograms_[wire]) histograms_[wire]->add(value.data<float>());
   for (auto [entry, end] = watchers_.equal_range({subgraph, id}); entry != end; ++entry)
     entry->second->add(value.data<float>());

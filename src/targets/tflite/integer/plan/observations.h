@@ -17,7 +17,11 @@ class Observations {
 
   /// Null for a wire that only passes on the numbers of others.
   const calibration::Histogram* histogramOf(Wire wire) const;
-  bool wasWritten(Wire wire) const { return wasWritten_[wire]; }
+  bool wasWritten(Wire wire) const { return sizes_[wire] >= 0; }
+  /// The most elements that it had.
+  int64_t sizeOf(Wire wire) const { return sizes_[wire]; }
+  /// The range of the results of each step that takes maxima.
+  const std::map<Wire, Interval>& maxima() const { return maxima_; }
 
   /// The int8 levels of `weights`, for these scales along `axis`, or one for all. `partner` is the
   /// matrix under which its inputs were seen: itself, or an LSTM's for the first gate.
@@ -34,7 +38,8 @@ class Observations {
 
   const Flow& flow_;
   std::vector<std::optional<calibration::Histogram>> histograms_;
-  std::vector<bool> wasWritten_;
+  Ints sizes_;
+  std::map<Wire, Interval> maxima_;
   ByTensor<calibration::Moments> moments_;
   std::multimap<std::pair<int, Id>, calibration::Moments*> watchers_;
   ByTensor<std::map<Floats, Tensor>> levels_;

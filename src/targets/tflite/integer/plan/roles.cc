@@ -72,6 +72,22 @@ bool hasFiniteWeights(const Operator& op, const Subgraph& subgraph, size_t skipp
   return true;
 }
 
+// The integer kernel keeps the step between two positions in 1024ths of a pixel. What that rounds
+// away adds up along the axis.
+bool hasExactSteps(const Operator& resize, const Subgraph& subgraph) {
+  constexpr int64_t kPartsOfPixel = 1024;
+  const int64_t corner = resize.options.getInt("align_corners");
+  return std::ranges::all_of(Ints{1, 2}, [&](int axis) {
+    const Dim from = subgraph.tensors[resize.inputs[0]].type.shape[axis] - corner;
+    const Dim to = subgraph.tensors[resize.outputs[0]].type.shape[axis] - corner;
+    if (from.isConstant() && to.isConstant())
+      return to.is(0) || kPartsOfPixel * from.value() % to.value() == 0;
+    for (int64_t factor = 1; factor <= kPartsOfPixel; factor *= 2)
+      if (to.sameAs(from * factor)) return true;
+    return false;
+  });
+}
+
 // Whether the kernel takes what this operator gives it.
 bool isWithinKernel(const Operator& op, const Subgraph& subgraph, Role role) {
   constexpr int kMostBroadcastAxes = 4;
@@ -81,6 +97,9 @@ bool isWithinKernel(const Operator& op, const Subgraph& subgraph, Role role) {
            subgraph.tensors[op.outputs[0]].type.shape.rank() <= kMostBroadcastAxes;
   if (op.code == LEAKY_RELU)
     return op.options.getFloat("alpha") > 0 && op.options.getFloat("alpha") <= 1;
+  if (op.code == RESIZE_BILINEAR) return hasExactSteps(op, subgraph);
+  if (op.code == AVERAGE_POOL_2D)
+    return checkedElementCount(op.options.getInts("kernel_shape")) <= kMostAddends;
   if (role == Product) return hasFiniteWeights(op, subgraph, ProductInputs(op).x);
   if (role == Lstm) return hasFiniteWeights(op, subgraph, 0);
   if (role == Table) return hasFiniteWeights(op, subgraph, 1);

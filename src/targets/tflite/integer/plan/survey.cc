@@ -12,6 +12,11 @@ constexpr std::string_view kNotFinite = "it deals in infinities or NaN";
 constexpr std::string_view kTooWide = "its values lie too far apart, as masked logits do";
 constexpr std::string_view kUnbounded = "it counts or adds up, and may outgrow any range";
 
+// Constants from this size on stand for an infinity, when they are selected and when they are
+// computed with.
+constexpr double kHugeToSelect = 1e4;
+constexpr double kHugeToCompute = 1e6;
+
 /// Which wires lead to which, in one direction.
 class Paths {
  public:
@@ -48,6 +53,29 @@ bool isCheap(const Step& step) {
 }
 
 bool raise(bool& flag, bool value) { return value && !std::exchange(flag, true); }
+
+// The wires in which a stand-in for minus infinity would show. In the others it only loses against
+// real numbers, as the padding or the mask of a maximum does, and so would a grid's lowest level.
+std::vector<bool> whereLowestShows(const Flow& flow, const Observations& seen) {
+  std::vector<bool> shows(flow.wireCount());
+  const Ids& outputs = flow.program.subgraphs.front().outputs;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (flow.receivers[0][i] == kNoWire) shows[flow.wireOf(0, outputs[i])] = true;
+  for (const Step& step : flow.steps)
+    if (step.op->code == REDUCE_MIN || (!onlySelects(step) && step.op->code != SHAPE))
+      for (const Wire wire : step.reads) shows[wire] = true;
+  const auto dropsLowest = [&](Wire wire) {
+    const auto range = seen.maxima().find(wire);
+    return range != seen.maxima().end() && range->second.low > -kHugeToSelect;
+  };
+  untilStable([&] {
+    bool changed = false;
+    for (const auto& [from, to] : flow.links | std::views::reverse)
+      if (shows[to] && !shows[from] && !dropsLowest(to)) changed = shows[from] = true;
+    return changed;
+  });
+  return shows;
+}
 
 // Empty for an operator that belongs to the layer before it.
 std::string_view kindOfLayer(const Step& step) {
@@ -90,9 +118,12 @@ void Survey::measureWires(const Observations& seen) {
     if (const calibration::Histogram* histogram = seen.histogramOf(wire))
       wires[wire] = {histogram->seen(), histogram->hasNonFinite() ? kNotFinite : "", true};
   for (const Wire input : flow.inputs) wires[input].isComputed = false;
+  const std::vector<bool> showsLowest = whereLowestShows(flow, seen);
   const auto measureConstant = [&](Wire wire) {
-    if (const std::optional<Tensor>& data = flow.slotOf(wire).data)
-      wires[wire].seen = Interval::of(*data);
+    const std::optional<Tensor>& data = flow.slotOf(wire).data;
+    if (!data) return;
+    const Interval range = Interval::of(*data);
+    if (range.high > -kHugeToSelect || showsLowest[wire]) wires[wire].seen = range;
   };
   for (const Step& step : flow.steps) std::ranges::for_each(step.reads, measureConstant);
   for (const Link& link : flow.links) measureConstant(link.from);
@@ -149,10 +180,6 @@ void Survey::findCycles() {
 }
 
 void Survey::findUnfitWires(const Observations& seen) {
-  // Constants from this size on stand for an infinity, when they are selected and when they are
-  // computed with.
-  constexpr double kHugeToSelect = 1e4;
-  constexpr double kHugeToCompute = 1e6;
   const auto checkConstant = [&](Wire constant, double huge, Wire result) {
     const double size = flow.slotOf(constant).data ? wires[constant].seen.magnitude() : 0;
     if (size >= huge) wires[result].whyUnfit = std::isinf(size) ? kNotFinite : kTooWide;
@@ -209,6 +236,9 @@ void Survey::findFloatSteps(const Observations& seen) {
     } else if (op.code == SOFTMAX &&
                provenAtMost(kMostClasses + 1, flow.inputOf(step, 0).type.shape[-1])) {
       why = "the integer SOFTMAX overflows with so many classes";
+    } else if (isAmong(op.code, {MEAN, SUM}) &&
+               seen.sizeOf(step.reads[0]) > kMostAddends * seen.sizeOf(step.writes[0])) {
+      why = "a sum of so many integers may overflow";
     }
     steps[i].isFloat = !why.empty();
   }
