@@ -155,7 +155,9 @@ class Tflite : public Target {
     passes.push_back(loweringPass("lower-to-primitives", lowering::lowerToPrimitives));
     passes.push_back(loweringPass("split-dilated-volumes", splitDilatedVolumes));
     if (isCalibrated())
-      passes.push_back(loweringPass("lower-for-integers", integer::lowerForIntegers));
+      passes.push_back(loweringPass("lower-for-integers", [this](Graph& graph) {
+        integer::lowerForIntegers(graph, isForMicro_);
+      }));
     const Pass ranks =
         loweringPass("fit-ranks", [this](Graph& graph) { fitRanks(graph, isForMicro_); });
     passes.push_back(isForMicro_ ? loweringPass("shrink-scanned-inputs", shrinkScannedInputs)

@@ -219,3 +219,15 @@ def test_a_running_sum_outlasts_the_samples(target):
     for run in runtimes_of(result):
         got = [[in_chunks(run, result, long["x"][0], 0, 1)]]
         assert error_of(got, in_onnx_runtime(model, long)) < 0.01
+
+
+def test_the_check_for_whole_chunks_needs_no_floats():
+    def build(g, x):
+        return recurrent(g, convolution(g, x, 4, 8, pads=[1, 0], strides=[2]), "GRU", 8, 8)
+
+    model, samples = of_x(build, ["T", 1, 4]), {"x": normal(8, 24, 1, 4)}
+    result = calibrated(model, samples, "--stream")
+    assert not float_operators(result)
+    for run in runtimes_of(result):
+        got = [[in_chunks(run, result, x, 0, 4)] for x in samples["x"]]
+        assert_as_reported(result, got, in_onnx_runtime(model, samples), 0.03, run.name)

@@ -2,6 +2,7 @@
 
 #include "ops/query.h"
 #include "ops/views.h"
+#include "rewrite/driver.h"
 #include "targets/lower/expansions.h"
 #include "targets/lower/lower.h"
 #include "targets/tflite/integer/integer.h"
@@ -36,6 +37,22 @@ Values expandForIntegers(Builder& b, const Node& node) {
   }
 }
 
+// The NaN of oneOrFailure() would keep all that it guards in float. LiteRT stops before it, at the
+// index that is out of range.
+Values withoutNaNOfFailure(Builder& /*b*/, const Node& node) {
+  if (!node.is(Op::Where)) return {};
+  const op::Where choice(node);
+  const Node* gather = choice.ifTrue()->producer(Op::Gather);
+  const Tensor* otherwise = choice.ifFalse()->constant();
+  if (!gather || !gather->operand(0)->shape().elementCount().is(1) || !otherwise ||
+      otherwise->size() != 1 || !isFloat(otherwise->dtype()) ||
+      !std::isnan(otherwise->doubleAt(0)) || !haveSameShape(node.result(), choice.ifTrue()))
+    return {};
+  const Node* cast = beforeReshapes(gather->operand(1))->producer(Op::Cast);
+  const Node* fails = cast ? cast->operand(0)->producer(Op::Not) : nullptr;
+  return fails && fails->operand(0) == node.operand(0) ? Values{choice.ifTrue()} : Values{};
+}
+
 }  // namespace
 
 Status acceptCellKind(const CellSpec& spec, const Location& where, const Options& options) {
@@ -66,7 +83,10 @@ Status acceptCell(const Node& node, const Options& options) {
   return ok();
 }
 
-void lowerForIntegers(Graph& graph) {
+void lowerForIntegers(Graph& graph, bool isForMicro) {
+  if (!isForMicro)
+    applyRule(graph, "drop-nan-of-failure", on<Op::Where>,
+              [](Node& root) { return lowering::expandWith(root, {withoutNaNOfFailure}); });
   lowering::lowerFurther(graph, {"expand-for-integers", onAny, [](Node& root) {
                                    return lowering::expandWith(root, {expandForIntegers});
                                  }});

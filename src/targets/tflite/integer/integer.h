@@ -14,7 +14,7 @@ Status acceptCellKind(const CellSpec& spec, const Location& where, const Options
 Status acceptCell(const Node& node, const Options& options);
 
 /// Spells out the primitives that have no integer kernel, where others have.
-void lowerForIntegers(Graph& graph);
+void lowerForIntegers(Graph& graph, bool isForMicro);
 
 struct Request {
   const Options& options;
