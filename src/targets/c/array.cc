@@ -166,6 +166,13 @@ std::optional<Array> Array::reshaped(const Dims& sizes) const {
   return fits ? std::optional(std::move(result)) : std::nullopt;
 }
 
+Array Array::respelled(const std::function<Dim(const Dim&)>& change) const {
+  return with(sizes_, [&](Address& at) {
+    at.offset = change(at.offset);
+    for (Dim& stride : at.strides) stride = change(stride);
+  });
+}
+
 Array Array::coalesced(int first, int end) const {
   Array result = *this;
   for (int axis = end; axis-- > first;) {

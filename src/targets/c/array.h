@@ -91,6 +91,8 @@ class Array {
   std::optional<Array> reshaped(const Dims& sizes) const;
   /// Drops the axes of size 1 from `first` up to `end`, and joins those that can be walked as one.
   Array coalesced(int first, int end) const;
+  /// `change` gives another formula for the same number, for each offset and stride.
+  Array respelled(const std::function<Dim(const Dim&)>& change) const;
 
   bool operator==(const Array&) const = default;
 

@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "ir/dim_expression.h"
 #include "support/limits.h"
@@ -12,7 +14,16 @@ namespace {
 
 using AtomKind = DimAtom::Kind;
 
+// A result refuses the sizes at which a number could get this far from zero.
+constexpr int64_t kOutOfReach = int64_t{1} << 62;
+
 Dim combined(AtomKind kind, const Dim& a, const Dim& b) {
+  const auto isNoLimit = [&](const Dim& limit) {
+    return limit.isConstant() && ((kind == AtomKind::Min && limit.value() >= kOutOfReach) ||
+                                  (kind == AtomKind::Max && limit.value() <= -kOutOfReach));
+  };
+  if (isNoLimit(a) != isNoLimit(b) && !(a.isConstant() && b.isConstant()))
+    return isNoLimit(a) ? b : a;
   return kind == AtomKind::FloorDiv ? floorDiv(a, b)
          : kind == AtomKind::Min    ? minOf(a, b)
          : kind == AtomKind::Max    ? maxOf(a, b)
@@ -21,10 +32,13 @@ Dim combined(AtomKind kind, const Dim& a, const Dim& b) {
 
 Dim asDim(const std::shared_ptr<const DimAtom>& atom) { return DimAlgebra::sum({{1, {atom}}}); }
 
-void requireKnown(const Dim& number) {
-  if (number.isKnown()) return;
+[[noreturn]] void refuseAsIntricate() {
   throw Refused(refuse(Reason::Limit, {}, "the model's sizes are too intricate to write as C")
                     .advise("fix the open sizes of the inputs with --shape"));
+}
+
+void requireKnown(const Dim& number) {
+  if (!number.isKnown()) refuseAsIntricate();
 }
 
 std::string spelled(const Dim& number);
@@ -55,11 +69,70 @@ std::string spelled(const Dim& number) {
   return text.empty() ? "0" : text;
 }
 
+/// Bounds a symbol, which is never negative.
+using SymbolBound = std::function<Magnitude(const std::string&)>;
+
+Extent extentOf(const Dim& number, const SymbolBound& ofSymbol);
+
+// Either is a valid bound, and this one is the tighter at ordinary sizes.
+Magnitude tighterOf(const Magnitude& a, const Magnitude& b) {
+  constexpr double kOrdinarySize = 1024;
+  return a.at(kOrdinarySize) <= b.at(kOrdinarySize) ? a : b;
+}
+
+Extent extentOfQuotient(Extent dividend, const Dim& divisor) {
+  if (divisor.isConstant() && divisor.value() > 0) {
+    const double share = 1 / static_cast<double>(divisor.value());
+    dividend.above = dividend.above * share;
+    if (dividend.below.termCount() > 0) dividend.below = dividend.below * share + 1;
+  } else if (!provenAtMost(0, divisor)) {
+    dividend.above = dividend.below = dividend.above.larger(dividend.below);
+  }
+  return dividend;
+}
+
+Extent extentOfAtom(const DimAtom& atom, const SymbolBound& ofSymbol) {
+  using enum DimAtom::Kind;
+  if (atom.arguments.empty()) return {.above = ofSymbol(atom.name)};
+  Extent all = extentOf(atom.arguments[0], ofSymbol);
+  for (size_t i = 1; i < atom.arguments.size(); ++i) {
+    const Extent one = extentOf(atom.arguments[i], ofSymbol);
+    all.partial = all.partial.larger(one.partial);
+    if (atom.kind == FloorDiv) return extentOfQuotient(all, atom.arguments[i]);
+    all.above = atom.kind == Min ? tighterOf(all.above, one.above) : all.above.larger(one.above);
+    all.below = atom.kind == Max ? tighterOf(all.below, one.below) : all.below.larger(one.below);
+  }
+  return all;
+}
+
+Extent extentOf(const Dim& number, const SymbolBound& ofSymbol) {
+  Extent total;
+  Magnitude ofAllTerms;
+  for (const DimTerm& term : DimAlgebra::termsOf(number)) {
+    const auto coefficient = static_cast<double>(term.coefficient);
+    Extent product{coefficient, -coefficient, std::abs(coefficient)};
+    for (const auto& atom : term.factors) {
+      const Extent factor = extentOfAtom(*atom, ofSymbol);
+      total.partial = total.partial.larger(factor.partial);
+      // A small factor must not hide the product of those before it.
+      const Magnitude size = factor.above.larger(factor.below);
+      product = {(product.above * factor.above).larger(product.below * factor.below),
+                 (product.above * factor.below).larger(product.below * factor.above),
+                 product.partial * (size.at(1) < 1 ? size + 1 : size)};
+    }
+    total.above = total.above + product.above;
+    total.below = total.below + product.below;
+    ofAllTerms = ofAllTerms + product.partial;
+  }
+  total.partial = total.partial.larger(ofAllTerms);
+  return total;
+}
+
 }  // namespace
 
 Dim Sizes::addParameter(std::string name, std::string meaning) {
   const Dim size = Dim::symbol(name);
-  symbols_[name] = {size, size};
+  symbols_[name] = {size, Magnitude::ofParameter(name), {name}};
   parameters_.push_back({std::move(name), std::move(meaning)});
   text(size);
   return size;
@@ -67,7 +140,9 @@ Dim Sizes::addParameter(std::string name, std::string meaning) {
 
 Dim Sizes::addSymbol(const std::string& name, const Dim& limit, std::optional<Location> origin) {
   requireKnown(limit);
-  symbols_[name] = {boundOf(limit), magnitudeOf(limit), std::move(origin), symbols_.size()};
+  const Dim bound = boundOf(limit);
+  symbols_[name] = {bound, extent(bound).above, parametersOf(limit), std::move(origin),
+                    symbols_.size()};
   return Dim::symbol(name);
 }
 
@@ -75,7 +150,10 @@ Dim Sizes::addDerived(const Dim& definition) {
   const auto [entry, isNew] = derived_.try_emplace(definition.str());
   if (!isNew) return entry->second;
   const std::string& name = variables_.emplace_back(fmt::format("size{}", variables_.size()));
-  preamble.push_back(fmt::format("m->{} = {};", name, text(definition)));
+  const std::string value = text(definition);
+  preamble.push_back(provenAtMost(0, definition)
+                         ? fmt::format("m->{} = {};", name, value)
+                         : fmt::format("m->{} = cf_max({}, 0);", name, value));
   return entry->second = addSymbol("m->" + name, definition, std::nullopt);
 }
 
@@ -102,76 +180,85 @@ bool Sizes::isNewerThan(const Dim& size, const Dim& counter) const {
 }
 
 std::set<std::string> Sizes::parametersOf(const Dim& size) const {
-  const Strings names = magnitudeOf(size).symbols();
-  return {names.begin(), names.end()};
+  std::set<std::string> names;
+  for (const std::string& name : size.symbols())
+    names.insert(symbols_.at(name).parameters.begin(), symbols_.at(name).parameters.end());
+  return names;
 }
 
-// A polynomial in the parameters, with no negative coefficient, that bounds every partial result.
-Dim Sizes::magnitudeOf(const Dim& number) const {
+Extent Sizes::extent(const Dim& number) const {
   requireKnown(number);
+  return extentOf(number, [&](const std::string& name) {
+    // The sizes of a product's tile are no symbols of the program, and are small.
+    const auto symbol = symbols_.find(name);
+    return symbol == symbols_.end() ? Magnitude(1) : symbol->second.magnitude;
+  });
+}
+
+Dim Sizes::boundOfAtom(const DimAtom& atom) const {
+  const Dims& arguments = atom.arguments;
+  if (arguments.empty()) return symbols_.at(atom.name).bound;
+  Dim bound = boundOf(arguments[0]);
+  if (atom.kind == AtomKind::FloorDiv) {
+    if (!provenAtMost(0, arguments[1])) return {};
+    return floorDiv(bound, arguments[1].isConstant() ? arguments[1] : 1);
+  }
+  for (size_t i = 1; i < arguments.size(); ++i)
+    bound = (atom.kind == AtomKind::Min ? minOf : maxOf)(bound, boundOf(arguments[i]));
+  return bound;
+}
+
+Dim Sizes::boundOfTerms(const Dim& size, bool multipliesOut) const {
+  const auto mayBeNegative = [](const auto& atom) { return !provenAtMost(0, asDim(atom)); };
   Dim total = 0;
-  for (const DimTerm& term : DimAlgebra::termsOf(number)) {
-    Dim product = term.coefficient < 0 ? Dim(0) - term.coefficient : term.coefficient;
+  for (const DimTerm& term : DimAlgebra::termsOf(size)) {
+    const auto signs = std::ranges::count_if(term.factors, mayBeNegative);
+    if (term.coefficient < 0 && signs == 0) continue;
+    Dim product = term.coefficient > 0 && signs <= 1 ? Dim(term.coefficient) : Dim();
     for (const auto& atom : term.factors) {
-      Dim factor = 0;
-      for (const Dim& argument : atom->arguments) factor = factor + magnitudeOf(argument);
-      // The sizes of a product's tile are no symbols of the program, and are small.
-      const auto symbol = symbols_.find(atom->name);
-      product = product * (!atom->arguments.empty()   ? factor
-                           : symbol == symbols_.end() ? 1
-                                                      : symbol->second.magnitude);
+      const Dim factor = product.isKnown() ? boundOfAtom(*atom) : Dim();
+      const bool isKeptWhole = !multipliesOut && factor.isKnown() && !factor.isConstant();
+      product = product * (isKeptWhole ? DimAlgebra::atom(AtomKind::Max, {}, {0, factor}) : factor);
     }
-    total = total + product;
+    // A coarser bound is the last resort.
+    const bool isCoarse = !product.isKnown() && (!multipliesOut || signs > 0);
+    total = total + (isCoarse ? extent(DimAlgebra::sum({term})).above.asDim() : product);
   }
   return total;
 }
 
 Dim Sizes::boundOf(const Dim& size) const {
   requireKnown(size);
-  const auto ofAtom = [&](const std::shared_ptr<const DimAtom>& atom) {
-    const Dims& arguments = atom->arguments;
-    if (arguments.empty()) return symbols_.at(atom->name).bound;
-    if (atom->kind == AtomKind::FloorDiv)
-      return provenAtMost(0, arguments[1])
-                 ? floorDiv(boundOf(arguments[0]), arguments[1].isConstant() ? arguments[1] : 1)
-                 : magnitudeOf(arguments[0]);
-    Dim bound = boundOf(arguments[0]);
-    for (const Dim& argument : arguments)
-      bound = (atom->kind == AtomKind::Min ? minOf : maxOf)(bound, boundOf(argument));
-    return bound;
-  };
-  const auto isNeverNegative = [](const auto& atom) { return provenAtMost(0, asDim(atom)); };
-  Dim total = 0;
-  for (const DimTerm& term : DimAlgebra::termsOf(size)) {
-    Dim product = std::max<int64_t>(term.coefficient, 0);
-    for (const auto& atom : term.factors) product = product * ofAtom(atom);
-    const bool hasItsSign = std::ranges::all_of(term.factors, isNeverNegative) ||
-                            (term.factors.size() == 1 && term.coefficient > 0);
-    total = total + (hasItsSign ? product : magnitudeOf(DimAlgebra::sum({term})));
-  }
-  return total.isKnown() ? total : magnitudeOf(size);
+  if (size.isConstant()) return maxOf(size, 0);
+  // Where terms cancel, as in the padding up to a multiple, a number may bound them all.
+  constexpr int64_t kSmall = 64;
+  const std::optional<int64_t> least = (0 - size).lowerBound();
+  if (least && *least >= -kSmall && !DimAlgebra::loneAtom(size)) return maxOf(-*least, 0);
+  // A buffer's slack is still to be added.
+  const auto hasRoom = [](const Dim& bound) { return (bound + 1).isKnown(); };
+  Dim bound = boundOfTerms(size, /*multipliesOut=*/true);
+  if (!hasRoom(bound)) bound = boundOfTerms(size, /*multipliesOut=*/false);
+  if (!hasRoom(bound)) bound = extent(size).above.asDim();
+  const Dim limited = least && !DimAlgebra::loneAtom(size) ? minOf(bound, -*least) : Dim();
+  return hasRoom(limited) ? limited : bound;
 }
 
-std::map<Strings, double> Sizes::monomialsOf(const Dim& number) const {
-  const Dim magnitude = magnitudeOf(number);
-  requireKnown(magnitude);
-  std::map<Strings, double> monomials;
-  for (const DimTerm& term : DimAlgebra::termsOf(magnitude)) {
-    Strings factors;
-    for (const auto& atom : term.factors) factors.push_back(atom->name);
-    monomials[factors] = static_cast<double>(term.coefficient);
-  }
-  return monomials;
+bool Sizes::mayWrap(const Dim& number, DType dtype) const {
+  const bool isWide = dtype == DType::I64;
+  if (number.isConstant()) return !isWide && !std::in_range<int32_t>(number.value());
+  const Extent range = extent(number);
+  const Magnitude size = range.above.larger(range.below);
+  const double limit = isWide ? 0x1p63 : INT32_MAX;
+  return size.at(1) > limit || std::ranges::any_of(parameters_, [&](const Parameter& one) {
+           return size.at(one.name, isWide ? INT32_MAX : 1 << 16) > limit;
+         });
 }
 
-void Sizes::reserve(const Dim& summand) {
-  for (const auto& [factors, coefficient] : monomialsOf(summand)) largest_[factors] += coefficient;
-}
+void Sizes::reserve(const Dim& summand) { largest_ = largest_ + extent(summand).partial; }
 
 std::string Sizes::text(const Dim& size) {
   if (size.isConstant()) return std::to_string(size.value());
-  for (const auto& [factors, coefficient] : monomialsOf(size))
-    largest_[factors] = std::max(largest_[factors], coefficient);
+  largest_ = largest_.larger(extent(size).partial);
   return spelled(size);
 }
 
@@ -181,13 +268,9 @@ std::string Sizes::factorText(const Dim& size) {
 }
 
 std::string Sizes::magnitude() const {
-  Strings terms;
-  for (const auto& [factors, coefficient] : largest_) {
-    std::string& term = terms.emplace_back(fmt::format("{:.1f}f", coefficient));
-    // With 1 added, a factor of 0 cannot hide the others.
-    for (const std::string& name : factors) term += fmt::format(" * ((float){} + 1)", name);
-  }
-  return fmt::format("{}", fmt::join(terms, " +\n      "));
+  // The result would take no size at all.
+  if (!(largest_.at(2) < static_cast<double>(kOutOfReach))) refuseAsIntricate();
+  return largest_.text();
 }
 
 Dim substituted(const Dim& number, const std::map<std::string, Dim>& meanings) {

@@ -6,7 +6,13 @@
 
 #include "ir/attributes.h"
 #include "ir/dim.h"
+#include "ir/dtype.h"
 #include "support/result.h"
+#include "targets/c/magnitude.h"
+
+namespace cellfuse {
+struct DimAtom;
+}
 
 namespace cellfuse::c_writer {
 
@@ -23,7 +29,8 @@ class Sizes {
   Dim addParameter(std::string name, std::string meaning);
   const std::vector<Parameter>& parameters() const { return parameters_; }
 
-  /// A variable that is computed from the parameters alone, before anything else runs.
+  /// A variable that is computed from the parameters alone, before anything else runs. It is 0
+  /// where the definition is negative.
   Dim addDerived(const Dim& definition);
   /// A variable that a step sets to no more than `limit`. `origin` is the node that it comes from.
   Dim addVariable(const Dim& limit, const Location& origin);
@@ -42,6 +49,9 @@ class Sizes {
   /// No less than `size`, in the parameters alone, and it never falls when one of them grows.
   Dim boundOf(const Dim& size) const;
 
+  /// Whether `number` may not fit int32 or int64, at the sizes that inference reckons with.
+  bool mayWrap(const Dim& number, DType dtype) const;
+
   /// As a C expression that cannot overflow while magnitude() is small enough.
   std::string text(const Dim& size);
   /// The same, in parentheses if it is a sum.
@@ -57,21 +67,23 @@ class Sizes {
  private:
   struct Symbol {
     Dim bound;
-    Dim magnitude;
+    Magnitude magnitude;
+    std::set<std::string> parameters;
     std::optional<Location> origin;
     size_t number = 0;
   };
 
   Dim addSymbol(const std::string& name, const Dim& limit, std::optional<Location> origin);
-  Dim magnitudeOf(const Dim& number) const;
-  std::map<Strings, double> monomialsOf(const Dim& number) const;
+  Extent extent(const Dim& number) const;
+  Dim boundOfTerms(const Dim& size, bool multipliesOut) const;
+  Dim boundOfAtom(const DimAtom& atom) const;
 
   std::vector<Parameter> parameters_;
   Strings variables_;
   std::map<std::string, Symbol> symbols_;
   std::map<std::string, Dim> derived_;
-  /// The largest coefficient that each product of parameters has had.
-  std::map<Strings, double> largest_;
+  /// Of all the arithmetic that has been written.
+  Magnitude largest_;
 };
 
 /// `number` with other expressions for its symbols, or for larger parts of it, by their text.

@@ -110,18 +110,25 @@ Array Emitter::reshape(const Array& x, const Dims& sizes) {
 }
 
 Array Emitter::pad(const Array& x, const Dims& before, const Dims& after, const Array& filler) {
-  Dims sizes;
-  for (int axis = 0; axis < x.rank(); ++axis)
-    sizes.push_back(checkedSize(before[axis]) + x.sizes()[axis] + checkedSize(after[axis]));
+  Dims sizes, front, back;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dim& size = x.sizes()[axis];
+    front.push_back(namedSize(checkedSize(before[axis])));
+    back.push_back(namedSize(checkedSize(after[axis])));
+    // The formulas may cancel in the sum, which their names would not.
+    const Dim sum = before[axis] + after[axis] + size;
+    const bool hasNames = !front[axis].isConstant() || !back[axis].isConstant();
+    sizes.push_back(hasNames && sum.isKnown() ? sum : front[axis] + size + back[axis]);
+  }
   if (sizes == x.sizes()) return x;
   const Array whole = allocate(x.dtype(), withShortProduct(sizes));
   Array inside = whole;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim& size = x.sizes()[axis];
-    for (const Array& border : {inside.sliced(axis, 0, before[axis]),
-                                inside.sliced(axis, before[axis] + size, after[axis])})
+    for (const Array& border :
+         {inside.sliced(axis, 0, front[axis]), inside.sliced(axis, front[axis] + size, back[axis])})
       store(border, filler);
-    inside = inside.sliced(axis, before[axis], size);
+    inside = inside.sliced(axis, front[axis], size);
   }
   store(inside, x);
   return whole;

@@ -65,8 +65,11 @@ class LoopEmitter {
   /// The node's results after `count` steps.
   Arrays results(const Dim& count) const {
     Arrays results = states_;
-    for (const Array& stack : stacks_)
+    for (const Array& stack : stacks_) {
+      // The body has checked its sizes only if it took a step.
+      for (const Dim& size : stack.sizes()) e_.requireAtMost(0, size);
       results.push_back(stack.rank() > 0 ? stack.sliced(0, 0, count) : stack);
+    }
     return results;
   }
 

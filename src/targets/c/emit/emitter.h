@@ -46,7 +46,16 @@ class Emitter {
   [[noreturn]] void refuseForSizes() const;
   /// A size that is not negative, with a name if its formula is long.
   Dim checkedSize(const Dim& size);
-  /// The same sizes, with names if their product would have many terms.
+  /// A variable in place of the formula for a size that is not negative, unless the data or a step
+  /// decides it.
+  Dim namedSize(const Dim& size);
+  /// The same for a number of either sign.
+  Dim named(const Dim& number);
+  /// Only if its formula is long.
+  Dim shortened(const Dim& number);
+  /// `formula` of the operands, or of their names if the result would be too long for a Dim.
+  Dim computed(Dims operands, const std::function<Dim(const Dims&)>& formula);
+  /// The same sizes, with names for the long ones, and for all if their product would be long.
   Dims withShortProduct(Dims list);
   void requireEqual(const Dim& a, const Dim& b);
   void requireAtMost(const Dim& a, const Dim& b);

@@ -27,6 +27,8 @@ Array reshaped(Emitter& e, const Node& node) {
   return e.reshape(x, sizes);
 }
 
+Dim isNegative(const Dims& number) { return isLess(number[0], 0); }
+
 // A bound of a Slice, as a position from 0 to `size`. A backward one counts the positions up to and
 // including its own, so its `shift` is 1.
 Dim sliceBound(Emitter& e, const Value* bounds, size_t index, const Dim& size, int shift) {
@@ -34,10 +36,12 @@ Dim sliceBound(Emitter& e, const Value* bounds, size_t index, const Dim& size, i
     const Dim& bound = numbers->at(index);
     if (provenAtMost(kFarIndex, bound)) return size;
     if (provenAtMost(bound, -kFarIndex)) return 0;
-    const Dim fromFront = provenAtMost(0, bound)    ? bound
-                          : provenAtMost(bound, -1) ? bound + size
-                                                    : bound + isLess(bound, 0) * size;
-    return minOf(maxOf(fromFront + shift, 0), size);
+    const Dim isFromEnd = provenAtMost(0, bound)    ? Dim(0)
+                          : provenAtMost(bound, -1) ? Dim(1)
+                                                    : e.computed({bound}, isNegative);
+    return e.computed({bound, isFromEnd, size}, [&](const Dims& x) {
+      return minOf(maxOf(x[0] + x[1] * x[2] + shift, 0), x[2]);
+    });
   }
   const Array given = e.cast(e(bounds).picked(0, static_cast<int64_t>(index)), DType::I64);
   const Array bound = e.apply(Op::Min, {given, Array::number(size)});
@@ -66,14 +70,16 @@ Arrays sliced(Emitter& e, const Node& node) {
     Dim end = sliceBound(e, given.ends(), i, size, shift);
     if (step < 0) {
       // ONNX takes the first element for a start before it, and the largest integers for no end.
-      start = maxOf(start, minOf(size, 1));
+      start = maxOf(e.shortened(start), minOf(size, 1));
       const int64_t stated =
           entryOf(constantInts(given.ends()).value_or(Ints()), static_cast<int64_t>(i), 0);
       if (stated == INT32_MAX || stated == INT64_MAX) end = 0;
     }
-    const Dim distance = maxOf(step > 0 ? end - start : start - end, 0);
-    const Dim count = e.checkedSize(floorDiv(distance + std::abs(step) - 1, std::abs(step)));
-    x = x.sliced(axis, count.is(0) ? 0 : start - shift, count, step);
+    const Dim count = e.checkedSize(e.computed({start, end}, [&](const Dims& at) {
+      const Dim distance = maxOf(step > 0 ? at[1] - at[0] : at[0] - at[1], 0);
+      return floorDiv(distance + std::abs(step) - 1, std::abs(step));
+    }));
+    x = x.sliced(axis, count.is(0) ? 0 : e.shortened(start) - shift, count, step);
   }
   return {x};
 }

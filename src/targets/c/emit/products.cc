@@ -98,6 +98,9 @@ void multiply(Emitter& e, Array left, int depthAxis, const Array& panels,
   sizes.push_back(whole.sizes().back());
   Array result = whole.reshaped(sizes).value().withAxisMoved(longest, rowAxes - 1);
   left = left.withAxisMoved(longest, rowAxes - 1);
+  // Each loop adds a stride's formula to the offset.
+  for (Array* array : {&left, &result})
+    *array = array->respelled([&](const Dim& number) { return e.shortened(number); });
   int loops = 0;
   while (left.rank() > 3) {
     const bool isLoop = !left.sizes()[0].is(1);

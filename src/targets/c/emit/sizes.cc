@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/infer/wrapping.h"
 #include "ops/query.h"
 #include "ops/views.h"
 #include "support/limits.h"
@@ -14,7 +15,12 @@ namespace {
 // Longer formulas get a name.
 constexpr size_t kLongestSizeText = 48;
 
-// Inference gives up on these where a number may be negative, or a comparison may go either way.
+bool isShort(const Dim& number) {
+  return number.isKnown() && number.str().size() <= kLongestSizeText;
+}
+
+// Inference gives up on these where a number may be negative, a comparison may go either way, or a
+// formula grows too long.
 Dim evaluated(const Node& node, const Dims& x) {
   const auto differs = [](const Dim& a, const Dim& b) { return isLess(a, b) + isLess(b, a); };
   const bool dividesByNumber = x.size() == 2 && x[1].isConstant() && x[1].value() > 0;
@@ -24,6 +30,12 @@ Dim evaluated(const Node& node, const Dims& x) {
   const DType dtype = node.result()->dtype();
   // clang-format off
   switch (node.op()) {
+    case Op::Add: return x[0] + x[1];
+    case Op::Sub: return x[0] - x[1];
+    case Op::Mul: return x[0] * x[1];
+    case Op::Neg: return 0 - x[0];
+    case Op::Max: return maxOf(x[0], x[1]);
+    case Op::Min: return minOf(x[0], x[1]);
     case Op::Div: return dividesByNumber ? quotient() : Dim();
     case Op::Mod: return dividesByNumber ? x[0] - floorDiv(x[0], x[1]) * x[1] : Dim();
     case Op::Less: return isLess(x[0], x[1]);
@@ -35,7 +47,7 @@ Dim evaluated(const Node& node, const Dims& x) {
     case Op::And: return minOf(x[0], x[1]);
     case Op::Or: return maxOf(x[0], x[1]);
     case Op::Where: return x[2] + x[0] * (x[1] - x[2]);
-    case Op::Cast: return dtype == DType::Bool ? differs(x[0], 0) : bitsOf(dtype) >= 32 ? x[0] : Dim();
+    case Op::Cast: return dtype == DType::Bool ? differs(x[0], 0) : x[0];
     default: return {};
   }
   // clang-format on
@@ -44,8 +56,10 @@ Dim evaluated(const Node& node, const Dims& x) {
 }  // namespace
 
 void Emitter::define(const Dim& theirs, const Dim& ours) {
-  if (theirs.isKnown() && ours.isKnown() && !translate(theirs).isKnown())
-    meanings_[theirs.str()] = ours;
+  if (!theirs.isKnown() || !ours.isKnown()) return;
+  const Dim before = translate(theirs);
+  const bool isBetter = !isShort(before) && isShort(ours) && !sizes().dynamicOriginOf(ours);
+  if (!before.isKnown() || isBetter) meanings_[theirs.str()] = ours;
 }
 
 std::optional<Dims> Emitter::numbersOf(const Value* value) const {
@@ -60,14 +74,22 @@ std::optional<Dims> Emitter::numbersOf(const Value* value) const {
     return Dims{static_cast<int64_t>(*real)};
   if (!value->contents()) return std::nullopt;
   Dims numbers;
-  for (const Dim& number : *value->contents()) numbers.push_back(translate(number));
-  return std::ranges::all_of(numbers, &Dim::isKnown) ? std::optional(numbers) : std::nullopt;
+  for (const Dim& number : *value->contents()) {
+    const Dim& ours = numbers.emplace_back(translate(number));
+    if (!ours.isKnown()) return std::nullopt;
+    // Inference follows sums as if they did not wrap around.
+    if (shapes::mayWrap(number, value->dtype()) && program_.sizes.mayWrap(ours, value->dtype()))
+      return std::nullopt;
+  }
+  return numbers;
 }
 
 void Emitter::followNumbers(const Node& node) {
   if (!isElementwise(node.op()) && !isReshape(node.op())) return;
   const Value* result = node.result();
-  if (!result->contents() || result->dtype() == DType::U32 || numbersOf(result)) return;
+  const DType dtype = result->dtype();
+  const bool isFollowed = dtype == DType::I64 || dtype == DType::I32 || dtype == DType::Bool;
+  if (!result->contents() || !isFollowed || numbersOf(result)) return;
   const size_t count = result->contents()->size();
   std::vector<Dims> columns(count);
   for (int k = 0; k < (isReshape(node.op()) ? 1 : node.operandCount()); ++k) {
@@ -77,9 +99,13 @@ void Emitter::followNumbers(const Node& node) {
     for (size_t i = 0; i < count; ++i) columns[i].push_back((*own)[i % own->size()]);
   }
   Dims numbers;
-  for (const Dims& column : columns)
-    numbers.push_back(isReshape(node.op()) ? column[0] : evaluated(node, column));
-  if (!std::ranges::all_of(numbers, &Dim::isKnown)) return;
+  for (const Dims& column : columns) {
+    const Dim number = isReshape(node.op())
+                           ? column[0]
+                           : computed(column, [&](const Dims& x) { return evaluated(node, x); });
+    if (!number.isKnown() || sizes().mayWrap(number, dtype)) return;
+    numbers.push_back(number);
+  }
   for (size_t i = 0; i < count; ++i) define((*result->contents())[i], numbers[i]);
   numbers_[result] = numbers;
 }
@@ -111,17 +137,40 @@ Dim Emitter::checkedSize(const Dim& size) {
   requireAtMost(0, size);
   // The check has failed, in a branch that then must not be taken.
   if (size.isConstant()) return maxOf(size, 0);
-  if (size.str().size() <= kLongestSizeText || sizes().dynamicOriginOf(size)) return size;
-  return sizes().addDerived(size);
+  return isShort(size) ? size : namedSize(size);
+}
+
+Dim Emitter::namedSize(const Dim& size) {
+  const bool stays =
+      !size.isKnown() || size.isConstant() || size.symbolName() || sizes().dynamicOriginOf(size);
+  return stays ? size : sizes().addDerived(size);
+}
+
+Dim Emitter::named(const Dim& number) {
+  if (!number.isKnown() || sizes().dynamicOriginOf(number)) return number;
+  if (provenAtMost(0, number)) return namedSize(number);
+  if (provenAtMost(number, 0)) return number.isConstant() ? number : 0 - namedSize(0 - number);
+  return namedSize(number) - namedSize(0 - number);
+}
+
+Dim Emitter::shortened(const Dim& number) { return isShort(number) ? number : named(number); }
+
+Dim Emitter::computed(Dims operands, const std::function<Dim(const Dims&)>& formula) {
+  if (Dim direct = formula(operands); direct.isKnown()) return direct;
+  for (Dim& operand : operands) operand = shortened(operand);
+  if (Dim shorter = formula(operands); shorter.isKnown()) return shorter;
+  // Nothing is gained if there is no formula even for numbers.
+  if (!formula(Dims(operands.size(), 1)).isKnown()) return {};
+  for (Dim& operand : operands) operand = named(operand);
+  return formula(operands);
 }
 
 Dims Emitter::withShortProduct(Dims list) {
+  for (Dim& size : list)
+    if (!isShort(size)) size = namedSize(size);
   const Dim count = Shape(list).elementCount();
   if (count.isKnown() && count.str().size() <= 2 * kLongestSizeText) return list;
-  for (Dim& size : list)
-    if (size.isKnown() && !size.isConstant() && !size.symbolName() &&
-        !sizes().dynamicOriginOf(size))
-      size = sizes().addDerived(size);
+  for (Dim& size : list) size = namedSize(size);
   return list;
 }
 

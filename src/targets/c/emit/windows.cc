@@ -13,17 +13,18 @@ Array windowsOf(Emitter& e, Array x, const Node& node, double filler) {
   const op::Sliding given(node);
   const Ints kernel = given.kernelShape();
   const int rank = x.rank();
-  Dims before(rank, 0), after(rank, 0), counts(rank);
+  Dims before(rank, 0), after(rank, 0), counts = x.sizes();
   for (int axis = 1; axis < rank - 1; ++axis) {
     const int64_t stride = given.stride(axis + 1);
     const int64_t reach = (kernel.at(axis - 1) - 1) * given.dilation(axis + 1) + 1;
     const Dim& size = x.sizes()[axis];
     counts[axis] = e.checkedSize(floorDiv(size - (given.padsSame() ? 1 : reach), stride) + 1);
     if (!given.padsSame()) continue;
-    const Dim total = maxOf(floorDiv(size - 1, stride) * stride + reach - size, 0);
+    const Dim total = e.checkedSize(maxOf(floorDiv(size - 1, stride) * stride + reach - size, 0));
     before[axis] = floorDiv(total, 2);
     after[axis] = total - before[axis];
   }
+  counts = e.withShortProduct(counts);
   const bool overlaps = checkedElementCount(kernel) != 1;
   x = e.pad(x, before, after, scalarOf(x.dtype(), filler));
   if (overlaps) x = e.trivial(x);
