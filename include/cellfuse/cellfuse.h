@@ -7,7 +7,7 @@
 #include "cellfuse/options.h"
 #include "cellfuse/report.h"
 
-// Converts recurrent networks to ONNX or TFLite, with each LSTM, GRU and RNN as one fused operator.
+// Converts recurrent networks to ONNX, TFLite or C, with each LSTM, GRU and RNN fused.
 // A failure is reported in Report::error, not thrown.
 
 namespace cellfuse {

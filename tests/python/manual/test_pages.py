@@ -8,6 +8,7 @@ import sys
 import tomllib
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -128,6 +129,7 @@ def models(tmp_path_factory):
     model = keras.Model(x, keras.layers.LSTM(4)(x))
     save(model, folder, "keras")
     save(model, folder, "savedmodel").rename(folder / "saved_model")
+    np.savez(folder / "samples.npz", x=np.random.default_rng(0).normal(size=(8, 5, 40)))
     with new_graph() as graph:
         tf.reduce_mean(v1.placeholder(tf.float32, [None, None, 40], "x"), 1, name="logits")
     (folder / "frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
