@@ -11,6 +11,7 @@
 #include "ops/traits.h"
 #include "ops/views.h"
 #include "quantize/error.h"
+#include "quantize/weights.h"
 #include "rewrite/patch.h"
 #include "rewrite/term.h"
 

@@ -77,8 +77,8 @@ std::optional<Ints> sampleDimsOf(const Ints& dims, const Inlet& inlet) {
       insert(entry, axis, 1);
   insert(entry, 0, batch);
   insert(entry, 1, 1);
-  // Batches of another size than the model's.
-  if (!entry.empty()) insert({entry.begin() + 1, entry.end()}, 0, batch);
+  // Batches are taken apart for a batch of 1. Any other first size may be a length.
+  if (!entry.empty() && batch == 1) insert({entry.begin() + 1, entry.end()}, 0, batch);
   const auto fits = [](int64_t size, const Dim& dim) { return !dim.isConstant() || dim.is(size); };
   for (const Ints& reading : readings)
     if (std::ranges::equal(reading, wanted, fits)) return reading;

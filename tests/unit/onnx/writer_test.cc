@@ -75,8 +75,11 @@ TEST(OnnxWriter, IsGivenASecondFileThatIsNotTheSources) {
   Graph graph;
   addTwoWeights(graph);
   ASSERT_TRUE(writeOnnx(graph, &source, {.largestFile = 3000, .dataPath = folder + "/a.data"}));
-  EXPECT_EQ(planOutput({source}, folder + "/a", Target::Onnx)->dataPath, folder + "/a.1.data");
-  EXPECT_EQ(planOutput({source}, folder + "/b", Target::Onnx)->dataPath, folder + "/b.data");
+  const Options options;
+  EXPECT_EQ(planOutput({source, options}, folder + "/a", Target::Onnx)->dataPath,
+            folder + "/a.1.data");
+  EXPECT_EQ(planOutput({source, options}, folder + "/b", Target::Onnx)->dataPath,
+            folder + "/b.data");
   fs::remove_all(folder);
 }
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ops/query.h"
+#include "ops/views.h"
 #include "rewrite/driver.h"
 #include "rewrite/loop_rebuilder.h"
 #include "targets/tflite/lower.h"
