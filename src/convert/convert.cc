@@ -308,7 +308,8 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
     return refuse(Reason::Usage, {}, "--stop-after takes a number from 1 on, and needs --dump-ir");
   if (!options.timeAxes.empty() && !options.stream)
     return refuse(Reason::Usage, {}, "--time-axis needs --stream");
-  CF_ASSIGN(const ReadOptions read, readOptionsFor(options));
+  CF_ASSIGN(ReadOptions read, readOptionsFor(options));
+  read.ordersInputsAsDeclared = report.target == Target::C;
   OutputPlan plan;
   if (outputPath) {
     CF_ASSIGN(plan, planOutput({report.sourcePath, options}, *outputPath, report.target));

@@ -58,6 +58,10 @@ struct ReadOptions {
   bool keepsOtherSignatures = false;
   /// Inputs that become constants. The last entry for an input wins.
   std::vector<InputValue> values;
+  /// A signature names its inputs, and has no order. With this they are in the order in which the
+  /// graph declares them, for callers that pass them by position. Otherwise they are sorted by
+  /// name.
+  bool ordersInputsAsDeclared = false;
 };
 
 struct Source {

@@ -188,8 +188,12 @@ std::vector<NamedTensor> chooseInputs(FlowGraph& graph, const Ports& ports,
   };
   for (const std::string& name : options.inputs) add(name, false);
   const bool isCut = !options.inputs.empty() || !options.outputs.empty();
+  const auto listed = std::ssize(inputs);
   for (const auto& [key, port] : ports)
     if (!isCut || !port.tensor.empty()) add(key, isCut);
+  if (options.ordersInputsAsDeclared)
+    std::ranges::stable_sort(inputs.begin() + listed, inputs.end(), {},
+                             [](const NamedTensor& input) { return input.tensor.from->id; });
   for (const std::string& name : options.ignoreDefault) add(name, false);
   for (const InputValue& value : options.values)
     if (const std::optional<Edge> tensor = graph.findTensor(value.name);

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import numpy as np
 import pytest
 
 import cellfuse
@@ -9,6 +10,7 @@ from c_writer.harness import calls_of
 from support import Graph, run
 from support.c import CResult, Machine
 from support.program import as_path
+from tensorflow_reader.harness import new_graph, new_session, v1
 from tflite_writer.layers import onnx_layer
 
 NAMES = [
@@ -121,3 +123,14 @@ def test_python_converts_and_compares(stream, tmp_path, monkeypatch):
 def test_python_needs_a_path_for_c():
     with pytest.raises(cellfuse.UsageError, match="two files"):
         cellfuse.convert(onnx_layer("RNN"), target="c")
+
+
+def test_a_signature_has_its_inputs_in_the_order_of_the_graph(tmp_path):
+    with new_graph(), new_session() as session:
+        x, gain = (v1.placeholder("float32", [2]) for _ in range(2))
+        v1.saved_model.simple_save(
+            session, str(tmp_path / "m"), {"x": x, "gain": gain}, {"y": x - gain}
+        )
+    result = CResult(tmp_path / "m")
+    assert [port["name"] for port in result.report["inputs"]] == ["x", "gain"]
+    result.check(([np.float32([5, 7]), np.float32([1, 2])], [np.float32([4, 5])]))

@@ -82,6 +82,11 @@ def test_a_fixed_batch_takes_rows_together_and_time_may_come_first():
     assert calibrated(model, bare).content == calibrated(model, samples).content
 
 
+def test_sequences_of_another_length_are_not_cut_up_again(options_for):
+    model = of_x(lambda g, x: g.Tanh(dense(g, x, 4, 3)), [10, 1, 4])
+    expect_tflite_refusal(model, "calibration", *options_for(npz(x=X.reshape(4, 15, 1, 4))))
+
+
 def with_one(value):
     changed = X.astype(np.float64)
     changed[7, 2, 1] = value
