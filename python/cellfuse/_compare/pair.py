@@ -55,8 +55,9 @@ class Pair:
                 raise CompareError(
                     f"its input {theirs.name} is {theirs.dtype}, but the result's is {ours.dtype}"
                 )
+            dtype = theirs.dtype if at in self.result.scaled_inputs else ours.dtype
             self.ports[at] = dataclasses.replace(
-                ours, dtype=theirs.dtype, quantization=theirs.quantization
+                ours, dtype=dtype, quantization=theirs.quantization
             )
         scaled = result.output_quantization.keys() - source.output_quantization.keys()
         self.result.scaled_outputs = {at for at in scaled if at < len(self.outputs)}

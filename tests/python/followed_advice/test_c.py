@@ -27,10 +27,10 @@ def test_size_that_a_float_makes_of_an_open_one():
 
 
 def test_sizes_that_are_too_intricate():
-    names = [f"n{i}" for i in range(8)]
-    model = of_x(lambda g, x: g.Pad(x, [1] * 16), names)
+    names = [f"n{i}" for i in range(12)]
+    model = of_x(lambda g, x: g.Pad(x, [1] * 12 + [0] * 12), names)
     advice("fix the open sizes of the inputs with --shape", model, to="c")
-    CResult(model, "--shape", "x=1,1,1,1,1,1,1,1")
+    CResult(model, "--shape", "x=" + ",".join("1" * 12))
 
 
 def test_state_that_grows():

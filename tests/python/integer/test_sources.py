@@ -40,7 +40,8 @@ def from_tensorflow():
 def test_tensorflows_model(from_tensorflow, target):
     result = convert_to_tflite(from_tensorflow, "--strict", "--rename-inputs", "sound", *target)
     source, x = Lite(from_tensorflow, {}, "", ""), levels(1, 6, 4)
-    assert not float_operators(result) and not result.warnings
+    # TensorFlow's converter sometimes leaves a SPLIT in float.
+    assert float_operators(result) == float_operators(source) <= {"SPLIT"} and not result.warnings
     assert_equal(invoke(plain(result), [x]), run_litert(from_tensorflow, [x]))
     port, own = result.report["integer"]["ports"][0], plain(source).get_input_details()[0]
     assert (port["name"], port["scale"], port["zero_point"]) == ("sound", *own["quantization"])

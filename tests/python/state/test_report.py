@@ -54,6 +54,7 @@ def test_states_in_the_json_report(target, options):
             "output": f"state_out_{at}" if has_ports else None,
             "dtype": "f32",
             "shape": [B, H],
+            "outlasts_reset": False,
         }
         for at in range(2)
     ]

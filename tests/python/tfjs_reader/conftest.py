@@ -1,1 +1,1 @@
-from keras_reader.conftest import keras, keras2, keras3  # noqa: F401
+from keras_reader.conftest import keras2, keras3  # noqa: F401

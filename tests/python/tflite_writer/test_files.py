@@ -29,6 +29,7 @@ def test_names_and_signature():
         "format": "tflite",
         "opset": None,
         "external_data": None,
+        "header": None,
     }
 
 
