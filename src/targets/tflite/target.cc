@@ -72,7 +72,7 @@ class Tflite : public Target {
       return refuse(Reason::NoFuse, cell.loc(),
                     "--shape leaves the batch open, and TFLite's fused operators need a fixed one")
           .advise("with a number for the batch in --shape, the layer is fused");
-    CF_TRY(accepted);
+    if (!accepted) return accepted.error();
     const bool isHybrid = options_.quantize == Quantization::Int8 && !isCalibrated();
     if (isHybrid && !options_.requireFused) CF_TRY(checkScalesOfGates(cell));
     if (!options_.stream || isForMicro_ || options_.requireFused ||

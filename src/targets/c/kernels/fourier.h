@@ -12,7 +12,7 @@ typedef struct {
   cf_size count, stride;
   const float *table, *x;
   cf_size x_plane;
-  float* y;
+  float *y;
   cf_size y_plane;
 } cf_pass;
 
@@ -32,7 +32,7 @@ CF_INLINE cf_complex cf_add_turned(cf_complex sum, cf_complex a, cf_vec re, cf_v
 }
 
 /* Bin j of the transform of `radix` points. The compiler shares the sums among the bins. */
-CF_INLINE cf_complex cf_bin(int radix, int j, const cf_complex* a, const float* roots) {
+CF_INLINE cf_complex cf_bin(int radix, int j, const cf_complex *a, const float *roots) {
   cf_complex sum = a[0];
   if (radix == 4) {
     const bool is_odd = j % 2 != 0;
@@ -46,7 +46,7 @@ CF_INLINE cf_complex cf_bin(int radix, int j, const cf_complex* a, const float* 
   if (radix == 2 && j == 1) return cf_pair(sum.re - a[1].re, sum.im - a[1].im);
   CF_UNROLL
   for (int k = 1; k < radix; ++k) {
-    const float* root = roots + (cf_size)2 * (j * k % radix);
+    const float *root = roots + (cf_size)2 * (j * k % radix);
     sum = j == 0 ? cf_pair(sum.re + a[k].re, sum.im + a[k].im)
                  : cf_add_turned(sum, a[k], cf_splat(root[0]), cf_splat(root[1]));
   }
@@ -54,32 +54,32 @@ CF_INLINE cf_complex cf_bin(int radix, int j, const cf_complex* a, const float* 
 }
 
 /* The lanes run along the count in the first pass, and along the stride in the others. */
-CF_INLINE void cf_butterflies(const cf_pass* p, int radix, bool is_first, cf_size i, cf_size q,
+CF_INLINE void cf_butterflies(const cf_pass *p, int radix, bool is_first, cf_size i, cf_size q,
                               cf_size lanes) {
   const cf_complex zero = cf_pair(cf_splat(0.0f), cf_splat(0.0f));
   cf_complex a[7];
   CF_UNROLL
   for (int k = 0; k < radix; ++k) {
-    const float* x = p->x + (k * p->count + i) * p->stride + q;
+    const float *x = p->x + (k * p->count + i) * p->stride + q;
     a[k] = cf_pair(cf_load(x, 1, lanes), cf_load(x + p->x_plane, 1, lanes));
   }
   CF_UNROLL
   for (int j = 0; j < radix; ++j) {
     cf_complex bin = cf_bin(radix, j, a, p->table);
     if (j > 0) {
-      const float* w = p->table + 2 * (radix + (j - 1) * p->count) + i;
+      const float *w = p->table + 2 * (radix + (j - 1) * p->count) + i;
       bin = is_first
                 ? cf_add_turned(zero, bin, cf_load(w, 1, lanes), cf_load(w + p->count, 1, lanes))
                 : cf_add_turned(zero, bin, cf_splat(*w), cf_splat(w[p->count]));
     }
-    float* y = p->y + (i * radix + j) * p->stride + q;
+    float *y = p->y + (i * radix + j) * p->stride + q;
     cf_store(y, is_first ? radix : 1, lanes, bin.re);
     cf_store(y + p->y_plane, is_first ? radix : 1, lanes, bin.im);
   }
 }
 
-CF_INLINE void cf_fourier_pass(int radix, cf_size count, cf_size stride, const float* table,
-                               const float* x, cf_size x_plane, float* y, cf_size y_plane) {
+CF_INLINE void cf_fourier_pass(int radix, cf_size count, cf_size stride, const float *table,
+                               const float *x, cf_size x_plane, float *y, cf_size y_plane) {
   const cf_pass p = {count, stride, table, x, x_plane, y, y_plane};
   for (cf_size i = 0; i < count && stride == 1; i += CF_LANES)
     cf_butterflies(&p, radix, true, i, 0, cf_lanes_at(i, count));

@@ -5,19 +5,19 @@
 #include "base.h"
 
 /* A negative index counts from the end. One that is out of range becomes 0. */
-CF_INLINE cf_size cf_index(int64_t index, cf_size size, int* error) {
+CF_INLINE cf_size cf_index(int64_t index, cf_size size, int *error) {
   if (index < 0) index += size;
   if (index >= 0 && index < size) return (cf_size)index;
   *error |= CF_BAD_VALUE;
   return 0;
 }
 
-CF_INLINE int64_t cf_quotient(int64_t a, int64_t b, int* error) {
+CF_INLINE int64_t cf_quotient(int64_t a, int64_t b, int *error) {
   if (b == 0) *error |= CF_BAD_VALUE;
   return b == 0 ? 0 : b == -1 ? (int64_t)(0 - (uint64_t)a) : a / b;
 }
 
-CF_INLINE uint64_t cf_unsigned_quotient(uint64_t a, uint64_t b, int* error) {
+CF_INLINE uint64_t cf_unsigned_quotient(uint64_t a, uint64_t b, int *error) {
   if (b == 0) *error |= CF_BAD_VALUE;
   return b == 0 ? 0 : a / b;
 }
@@ -53,18 +53,18 @@ CF_INLINE uint16_t cf_to_half(float x) {
 }
 
 /* From 0 up to but not including 1. It mixes a counter as SplitMix64 does. */
-CF_INLINE float cf_random(uint64_t* counter) {
+CF_INLINE float cf_random(uint64_t *counter) {
   uint64_t z = *counter += 0x9E3779B97F4A7C15U;
   z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9U;
   z = (z ^ z >> 27) * 0x94D049BB133111EBU;
   return (float)(uint32_t)(z >> 40) / 16777216.0f;
 }
 
-CF_OUTLINE void cf_draw_uniform(cf_size count, float* y, uint64_t* counter) {
+CF_OUTLINE void cf_draw_uniform(cf_size count, float *y, uint64_t *counter) {
   for (cf_size i = 0; i < count; ++i) y[i] = cf_random(counter);
 }
 
-CF_OUTLINE void cf_draw_normal(cf_size count, float* y, uint64_t* counter) {
+CF_OUTLINE void cf_draw_normal(cf_size count, float *y, uint64_t *counter) {
   for (cf_size i = 0; i < count; ++i) {
     const float radius = sqrtf(-2 * logf(1 - cf_random(counter)));
     y[i] = radius * cosf(6.2831855f * cf_random(counter));
@@ -74,7 +74,7 @@ CF_OUTLINE void cf_draw_normal(cf_size count, float* y, uint64_t* counter) {
 /* Defines a function that finds the places of the `count` largest numbers in each row. The largest
    comes first, and the earlier of two equal ones. */
 #define CF_DEFINE_TOP(name, type)                                                              \
-  CF_OUTLINE void name(cf_size rows, cf_size size, cf_size count, const type* x, int64_t* y) { \
+  CF_OUTLINE void name(cf_size rows, cf_size size, cf_size count, const type *x, int64_t *y) { \
     for (cf_size row = 0; row < rows && count > 0; ++row, x += size, y += count) {             \
       for (cf_size i = 0; i < size; ++i) {                                                     \
         cf_size rank = cf_min(i, count);                                                       \

@@ -97,7 +97,7 @@ Status writeArray(AtomicFile& source, std::string_view file, const std::string& 
   for (size_t first = 0; first < file.size(); first += kPerLine) {
     std::string line = " ";
     for (const unsigned char byte : file.substr(first, kPerLine))
-      fmt::format_to(std::back_inserter(line), " 0x{:02x},", byte);
+      line += fmt::format(" 0x{:02x},", byte);
     CF_TRY(source.append(line + "\n"));
   }
   return source.append("};\n");
