@@ -96,6 +96,9 @@ Footprint footprintOf(const Program& program, size_t bytes, Runtime runtime) {
       ++use.count;
       use.version = std::max<int64_t>(use.version, version);
       release = std::max(release, releaseOf(op.code, version));
+      // A SUM of 16 bits has no version of its own. It fails in 2.14, and runs in 2.21.
+      if (op.code == SUM && subgraph.tensors[op.inputs[0]].type.dtype == DType::I16)
+        release = std::max(release, 21);
     }
   }
   Footprint footprint{.bytes = static_cast<int64_t>(bytes)};
