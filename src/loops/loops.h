@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "ir/graph.h"
 
 namespace cellfuse {
@@ -28,6 +30,10 @@ bool inlineSingleSteps(Graph& graph);
 
 /// Replaces every Scan by its steps. Refuses one whose length is not fixed.
 Status unrollScans(Graph& graph);
+
+/// Replaces the Scans that `isChosen` by their steps, where their length is fixed and they make a
+/// few thousand nodes at most. Returns whether anything changed.
+bool unrollScansIf(Graph& graph, const std::function<bool(const Node&)>& isChosen);
 
 /// Whether the graph has Scans, and all of them together unroll into a few thousand nodes.
 bool hasOnlyShortScans(const Graph& graph);

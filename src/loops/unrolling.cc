@@ -1,5 +1,3 @@
-#include "loops/unrolling.h"
-
 #include <algorithm>
 
 #include "ir/control_flow.h"
@@ -75,6 +73,24 @@ Status unroll(Node& node, int64_t& budget) {
   return unrolled(node, static_cast<int>(length.value())).apply();
 }
 
+struct Unrolling {
+  bool changed = false;
+  /// Why the first Scan that was chosen and stays is still there.
+  Status status = ok();
+};
+
+Unrolling unrollChosen(Graph& graph, int64_t budget,
+                       const std::function<bool(const Node&)>& isChosen) {
+  Unrolling outcome;
+  walk(graph.body(), [&](Node& node) {
+    if (!node.is(Op::Scan) || !isChosen(node)) return;
+    const Status status = unroll(node, budget);
+    outcome.changed |= static_cast<bool>(status);
+    if (outcome.status) outcome.status = status;
+  });
+  return outcome;
+}
+
 Result<Patch> inlineSingleStep(Node& root) {
   const ScanView scan(root);
   const auto hasOneStep = [](const Stacked& input) { return input.sequence->shape()[0].is(1); };
@@ -91,21 +107,11 @@ bool inlineSingleSteps(Graph& graph) {
 }
 
 Status unrollScans(Graph& graph) {
-  Status status = ok();
-  int64_t budget = kMostUnrolledNodes;
-  walk(graph.body(), [&](Node& node) {
-    if (status && node.is(Op::Scan)) status = unroll(node, budget);
-  });
-  return status;
+  return unrollChosen(graph, kMostUnrolledNodes, [](const Node&) { return true; }).status;
 }
 
 bool unrollScansIf(Graph& graph, const std::function<bool(const Node&)>& isChosen) {
-  bool changed = false;
-  int64_t budget = 4 * kMostShortNodes;
-  walk(graph.body(), [&](Node& node) {
-    if (node.is(Op::Scan) && isChosen(node)) changed |= static_cast<bool>(unroll(node, budget));
-  });
-  return changed;
+  return unrollChosen(graph, 4 * kMostShortNodes, isChosen).changed;
 }
 
 bool hasOnlyShortScans(const Graph& graph) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/control_flow.h"
-#include "loops/unrolling.h"
+#include "loops/loops.h"
 #include "ops/infer/infer.h"
 #include "targets/lower/expansions.h"
 #include "targets/lower/lower.h"
