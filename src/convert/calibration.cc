@@ -1,8 +1,5 @@
 #include "convert/calibration.h"
 
-#include "read/tflite/reader.h"
-#include "targets/tflite/integer/kept/kept.h"
-
 namespace cellfuse {
 
 Status checkCalibrationOptions(const Options& options, Target target) {
@@ -26,20 +23,6 @@ Status checkCalibrationOptions(const Options& options, Target target) {
     return refuse(Reason::Usage, {}, "--calibration is for a result that computes with integers")
         .advise("give --quantize int8, or --quantize int16");
   return ok();
-}
-
-std::optional<SharedBytes> integersToKeep(const ModelPlace& model, ReadOptions read,
-                                          Target target) {
-  if (read.dequantize || (target != Target::Tflite && target != Target::TfliteMicro) ||
-      !model.tree->isFile(model.path))
-    return std::nullopt;
-  const Result<SharedBytes> file = model.tree->read(model.path);
-  if (!file || !looksLikeTflite(file->view) || !tflite_writer::integer::hasIntegerKernels(*file))
-    return std::nullopt;
-  // The part that the options cut out may have none.
-  read.strict = false;
-  const Result<Source> source = readModel(model, read);
-  return source && !source->integerKernels ? std::nullopt : std::optional(*file);
 }
 
 }  // namespace cellfuse

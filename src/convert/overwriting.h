@@ -17,9 +17,8 @@ struct SourcePaths {
   const Options& options;
 };
 
-/// Refuses a `path` that is, or is a link to, one of the model's files or the samples. `what` names
-/// it:
-/// "--report".
+/// Refuses a `path` that is, or is a link to, one of the model's files or the samples.
+/// `what` names it in the message, as in "--report".
 Status checkSparesModel(const SourcePaths& source, const std::string& path, std::string_view what);
 
 /// The same for a report, which must spare the result and its data too. `outputPath` may be empty.

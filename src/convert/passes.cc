@@ -33,7 +33,7 @@ std::vector<Pass> Pipeline::commonPasses() {
       {"fold-computed-weights", [this](Graph& graph) { return computedWeights_.fold(graph); }},
       {"restore-computed-weights",
        [this](Graph& graph) {
-         return computedWeights_.restore(graph, report_.target == Target::Onnx);
+         return computedWeights_.restore(graph, target_.abilities.mergesDequantizedProducts);
        },
        Lowers},
       {"drop-idle-states", dropIdleStates},

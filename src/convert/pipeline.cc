@@ -51,7 +51,7 @@ void Pipeline::completeStreamRequest(const Graph& graph, const std::vector<int>&
   };
   StreamRequest request{.needsFixedCalls = target_.abilities.needsFixedChunks,
                         .counter = target_.abilities.hasInt64 ? DType::I64 : DType::I32,
-                        .plansSizes = report_.target == Target::C};
+                        .plansSizes = target_.abilities.plansSizes};
   for (const auto& where : streamRequest.named) request.named.insert(moved(where));
   for (const auto& where : streamRequest.open) request.open.insert(moved(where));
   for (const auto& [where, size] : streamRequest.sizes) request.sizes[moved(where)] = size;

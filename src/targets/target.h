@@ -4,6 +4,7 @@
 
 #include "cellfuse/options.h"
 #include "cellfuse/report.h"
+#include "files/mapped_file.h"
 #include "ir/cell.h"
 #include "read/source.h"
 #include "rewrite/builder.h"
@@ -34,6 +35,13 @@ struct Abilities {
   bool hasInt64 = true;
   /// Its convolutions have the channels last.
   bool hasChannelsLast = false;
+  /// Its memory is planned from the sizes of the inputs, so no size may depend on a state.
+  bool plansSizes = false;
+  /// Callers pass the inputs by position, so those have the order in which the source declares
+  /// them.
+  bool ordersInputsAsDeclared = false;
+  /// Its runtime merges a DequantizeLinear and its product into a kernel that rounds differently.
+  bool mergesDequantizedProducts = false;
 };
 
 /// Where the pipeline runs a target's own passes.
@@ -53,6 +61,23 @@ struct Destination {
   std::string dataPath;
   /// For the header of a result that is source code. Empty for any other.
   std::string headerPath;
+};
+
+/// Writes a result that has the source's own operators. The source's graph then only tells the
+/// layers, the states and the interface, and is not lowered.
+class Copier {
+ public:
+  Copier() = default;
+  Copier(const Copier&) = delete;
+  Copier& operator=(const Copier&) = delete;
+  virtual ~Copier() = default;
+
+  /// How to read that graph.
+  virtual ReadOptions readOptions() const = 0;
+  /// Corrects what the report says of the legalized graph, so that it holds for the copy.
+  virtual void correctFindings() = 0;
+  /// Whole or not at all.
+  virtual Status write(const Destination& destination) = 0;
 };
 
 /// All that the pipeline knows about what the result is for.
@@ -83,6 +108,12 @@ class Target {
   /// Emits an accepted cell, or a forward and a backward one. Returns the results of each.
   virtual std::vector<Values> emit(Builder& b, const std::vector<Node*>& directions) const = 0;
 
+  /// Null unless the part of the source's `file` that `read` selects must keep its operators.
+  /// Refuses the options that need others.
+  virtual Result<std::unique_ptr<Copier>> copierFor(const SharedBytes& /*file*/,
+                                                    const ReadOptions& /*read*/) const {
+    return std::unique_ptr<Copier>();
+  }
   /// Refuses a model that it would only make worse.
   virtual Status takeSource(const Source& /*source*/) { return ok(); }
   virtual std::vector<Pass> passesOf(Phase phase) const = 0;

@@ -9,12 +9,10 @@
 #include "ir/stream_mark.h"
 #include "ir/walk.h"
 #include "loops/loops.h"
-#include "ops/infer/validate.h"
 #include "ops/views.h"
 #include "targets/c/emit/emitter.h"
 #include "targets/c/lower/lower.h"
 #include "targets/c/print/print.h"
-#include "targets/lower/cells.h"
 #include "targets/lower/interface.h"
 #include "targets/lower/lower.h"
 
@@ -74,7 +72,9 @@ class PlainC : public Target {
                 .canPack = false,
                 .keepsStateInside = true,
                 .keepsStreamsInside = true,
-                .hasChannelsLast = true}),
+                .hasChannelsLast = true,
+                .plansSizes = true,
+                .ordersInputsAsDeclared = true}),
         options_(options),
         report_(report) {}
 
@@ -118,10 +118,7 @@ class PlainC : public Target {
       case Phase::BeforeLegalizing:
         return {};
       case Phase::AfterLegalizing:
-        return {{"inline-function-bodies", lowering::inlineFunctionBodies},
-                loweringPass("scan-instead-of-holds", lowering::scanInsteadOfHolds),
-                refusingPass("validate-branches",
-                             [](Graph& graph) { return validate(graph, /*withBranches=*/true); })};
+        return lowering::plainLegalizedPasses();
       case Phase::Lower:
         break;
     }

@@ -4,7 +4,10 @@
 
 #include "ir/kept_state.h"
 #include "ops/infer/infer.h"
+#include "ops/infer/validate.h"
+#include "targets/lower/cells.h"
 #include "targets/lower/expansions.h"
+#include "targets/lower/lower.h"
 #include "targets/lower/quantized_lstms.h"
 
 namespace cellfuse::lowering {
@@ -51,6 +54,14 @@ std::vector<Pass> plainInterfacePasses(std::string_view format, const Options& o
         widenHalfPrecision(graph);
         inferGraph(graph);
       })};
+}
+
+std::vector<Pass> plainLegalizedPasses() {
+  using namespace targets;
+  return {{"inline-function-bodies", inlineFunctionBodies},
+          loweringPass("scan-instead-of-holds", scanInsteadOfHolds),
+          refusingPass("validate-branches",
+                       [](Graph& graph) { return validate(graph, /*withBranches=*/true); })};
 }
 
 }  // namespace cellfuse::lowering

@@ -9,4 +9,7 @@ namespace cellfuse::lowering {
 std::vector<Pass> plainInterfacePasses(std::string_view format, const Options& options,
                                        std::vector<Diagnostic>& warnings);
 
+/// What a target that goes on to lowerToPrimitives() runs once its cells are legal.
+std::vector<Pass> plainLegalizedPasses();
+
 }  // namespace cellfuse::lowering

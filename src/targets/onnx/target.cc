@@ -26,7 +26,8 @@ std::unique_ptr<Graph> runnableCopyOf(const Graph& graph) {
 class Onnx : public Target {
  public:
   Onnx(const Options& options, Report& report)
-      : Target({.hasEditableBatch = true}),
+      : Target({.hasEditableBatch = true,
+                .mergesDequantizedProducts = report.target == cellfuse::Target::Onnx}),
         options_(options),
         report_(report),
         cells_{.isForOpenVino = report.target == cellfuse::Target::OpenVino,

@@ -3,9 +3,7 @@
 #include "cells/cells.h"
 #include "loops/loops.h"
 #include "ops/infer/infer.h"
-#include "ops/infer/validate.h"
 #include "passes/simplify.h"
-#include "targets/lower/cells.h"
 #include "targets/lower/expansions.h"
 #include "targets/lower/interface.h"
 #include "targets/lower/lower.h"
@@ -13,6 +11,7 @@
 #include "targets/tflite/emit/kept_states.h"
 #include "targets/tflite/int8_error.h"
 #include "targets/tflite/integer/integer.h"
+#include "targets/tflite/integer/kept/kept.h"
 #include "targets/tflite/interface.h"
 #include "targets/tflite/lower.h"
 #include "targets/tflite/open_sizes.h"
@@ -101,6 +100,11 @@ class Tflite : public Target {
     return results;
   }
 
+  Result<std::unique_ptr<Copier>> copierFor(const SharedBytes& file,
+                                            const ReadOptions& read) const override {
+    return integer::integerCopierFor(file, read, options_, report_);
+  }
+
   Status takeSource(const Source& source) override {
     keepsFloat16_ |=
         source.weightStorage == Source::WeightStorage::Float16 && !isForMicro_ && !isCalibrated();
@@ -132,10 +136,7 @@ class Tflite : public Target {
       case Phase::BeforeLegalizing:
         return {};
       case Phase::AfterLegalizing:
-        return {{"inline-function-bodies", lowering::inlineFunctionBodies},
-                loweringPass("scan-instead-of-holds", lowering::scanInsteadOfHolds),
-                refusingPass("validate-branches",
-                             [](Graph& graph) { return validate(graph, /*withBranches=*/true); })};
+        return lowering::plainLegalizedPasses();
       case Phase::Lower:
         break;
     }

@@ -40,8 +40,11 @@ def from_tensorflow():
 def test_tensorflows_model(from_tensorflow, target):
     result = convert_to_tflite(from_tensorflow, "--strict", "--rename-inputs", "sound", *target)
     source, x = Lite(from_tensorflow, {}, "", ""), levels(1, 6, 4)
-    # TensorFlow's converter sometimes leaves a SPLIT in float.
-    assert float_operators(result) == float_operators(source) <= {"SPLIT"} and not result.warnings
+    assert result.ops == source.ops and not result.warnings
+    # From a zero state, the first step does not read its reset gate. TensorFlow's converter may
+    # leave the one SPLIT with that unread result in float, behind a DEQUANTIZE.
+    assert float_operators(result) == float_operators(source) <= {"SPLIT"}
+    assert source.ops["DEQUANTIZE"] <= 1
     assert_equal(invoke(plain(result), [x]), run_litert(from_tensorflow, [x]))
     port, own = result.report["integer"]["ports"][0], plain(source).get_input_details()[0]
     assert (port["name"], port["scale"], port["zero_point"]) == ("sound", *own["quantization"])
@@ -107,3 +110,8 @@ def test_what_micro_lacks_is_refused():
     model = of_x(lambda g, x: x @ g.random(4, 3), [6, 4])
     for_litert = calibrated(model, {"x": SAMPLES[:, 0]}, bits=16).content
     assert "with a bias of 32" in expect_tflite_refusal(for_litert, "unsupported-feature", *MICRO)
+
+
+def test_stopping_after_a_patch(from_tensorflow, tmp_path):
+    expect_tflite_refusal(from_tensorflow, "stopped", "--dump-ir", tmp_path, "--stop-after", "1")
+    assert list(tmp_path.glob("*-stopped.cfir"))

@@ -1,7 +1,10 @@
 #include "targets/tflite/integer/kept/kept.h"
 
 #include "ir/cell.h"
+#include "read/tflite/ops/lowering.h"
 #include "read/tflite/quantization.h"
+#include "read/tflite/reader.h"
+#include "read/tflite/schedule.h"
 #include "targets/tflite/integer/integer.h"
 #include "targets/tflite/integer/kept/operators.h"
 #include "targets/tflite/integer/slots.h"
@@ -170,28 +173,6 @@ void correctReport(const Program& program, Report& report) {
   describe(report.outputs, main.outputs);
 }
 
-}  // namespace
-
-Refusal cannotKeepIntegers(const Location& where, const std::string& why) {
-  return refuse(Reason::UnsupportedFeature, where,
-                "the source's integer operators would be kept as they are, but {}", why)
-      .advise(kCalibrateAnew);
-}
-
-bool hasIntegerKernels(const SharedBytes& file) {
-  try {
-    const lite::Model model = lite::loadModel(file);
-    for (const lite::Subgraph& graph : model.subgraphs)
-      for (const lite::OperatorEntry& op : graph.operators)
-        if (!op.outputs.empty() && graph.tensors[op.outputs[0]].isQuantized &&
-            !lite::onlyMovesIntegers(graph, op))
-          return true;
-  } catch (const Rejected&) {
-    return false;  // The reader says what is wrong.
-  }
-  return false;
-}
-
 Status checkOptionsForKept(const Options& options) {
   const std::pair<bool, const char*> changes[] = {
       {options.stream, "--stream"},
@@ -222,17 +203,109 @@ void describeKeptLayers(std::vector<Layer>& layers) {
   }
 }
 
-Status writeKept(const SharedBytes& file, const Options& options,
-                 const targets::Destination& destination, Report& report) {
-  const Runtime runtime = report.target == Target::TfliteMicro ? Runtime::Micro : Runtime::LiteRt;
+bool isIntegerKernel(const lite::Subgraph& graph, const lite::OperatorEntry& op) {
+  return !op.outputs.empty() && graph.tensors[op.outputs[0]].isQuantized &&
+         !lite::onlyMovesIntegers(graph, op);
+}
+
+bool hasIntegerKernels(const lite::Subgraph& graph) {
+  return std::ranges::any_of(
+      graph.operators, [&](const lite::OperatorEntry& op) { return isIntegerKernel(graph, op); });
+}
+
+bool outputsNeedIntegerKernels(const lite::Subgraph& graph) {
+  const lite::Schedule schedule = lite::scheduleOf(
+      graph, graph.inputs, graph.outputs, [](const lite::OperatorEntry&) { return false; });
+  return std::ranges::any_of(schedule, [&](const lite::OperatorEntry* op) {
+    return lite::hasLowering(*op) && isIntegerKernel(graph, *op);
+  });
+}
+
+// Only a reading tells which operators a cut, or a subgraph that the model calls, will run.
+bool readingMeetsIntegerKernels(const SharedBytes& file, ReadOptions read) {
+  read.strict = false;
   try {
-    const Program program = keptProgramOf(lite::loadModel(file), options, runtime);
-    if (runtime == Runtime::Micro) CF_TRY(checkKeptForMicro(program));
-    correctReport(program, report);
-    CF_ASSIGN(report.footprint, writeProgram(program, destination, runtime));
-    return ok();
-  } catch (const Rejected& rejected) {
-    return rejected.refusal;
+    return readTflite(file, read).integerKernels;
+  } catch (const Refused&) {
+    return true;  // The float form may still be readable.
+  }
+}
+
+class IntegerCopier : public targets::Copier {
+ public:
+  IntegerCopier(const SharedBytes& file, ReadOptions read, const Options& options, Report& report)
+      : file_(file),
+        model_(lite::loadModel(file)),
+        read_(std::move(read)),
+        options_(options),
+        report_(report),
+        runtime_(report.target == Target::TfliteMicro ? Runtime::Micro : Runtime::LiteRt) {}
+
+  bool isNeeded() const {
+    if (std::ranges::none_of(model_.subgraphs, hasIntegerKernels)) return false;
+    const bool isCut = !read_.inputs.empty() || !read_.outputs.empty();
+    return (!isCut && outputsNeedIntegerKernels(model_.subgraphs[firstSignature().subgraph])) ||
+           readingMeetsIntegerKernels(file_, read_);
+  }
+
+  // Cells are found only in the float form.
+  ReadOptions readOptions() const override {
+    ReadOptions read = read_;
+    read.dequantize = true;
+    if (read.signature.empty() && !model_.signatures.empty()) read.signature = firstSignature().key;
+    return read;
+  }
+
+  void correctFindings() override {
+    report_.warnings.clear();
+    describeKeptLayers(report_.layers);
+  }
+
+  Status write(const targets::Destination& destination) override {
+    try {
+      const Program program = keptProgramOf(model_, options_, runtime_);
+      if (runtime_ == Runtime::Micro) CF_TRY(checkKeptForMicro(program));
+      correctReport(program, report_);
+      CF_ASSIGN(report_.footprint, writeProgram(program, destination, runtime_));
+      return ok();
+    } catch (const Rejected& rejected) {
+      return rejected.refusal;
+    }
+  }
+
+ private:
+  lite::Signature firstSignature() const {
+    return signaturesToKeep(model_, options_, runtime_).front();
+  }
+
+  SharedBytes file_;
+  lite::Model model_;
+  ReadOptions read_;
+  const Options& options_;
+  Report& report_;
+  Runtime runtime_;
+};
+
+}  // namespace
+
+Refusal cannotKeepIntegers(const Location& where, const std::string& why) {
+  return refuse(Reason::UnsupportedFeature, where,
+                "the source's integer operators would be kept as they are, but {}", why)
+      .advise(kCalibrateAnew);
+}
+
+Result<std::unique_ptr<targets::Copier>> integerCopierFor(const SharedBytes& file,
+                                                          const ReadOptions& read,
+                                                          const Options& options, Report& report) {
+  using Pointer = std::unique_ptr<targets::Copier>;
+  if (read.dequantize || !looksLikeTflite(file.view)) return Pointer();
+  try {
+    auto copier = std::make_unique<IntegerCopier>(file, read, options, report);
+    if (!copier->isNeeded()) return Pointer();
+    CF_TRY(checkOptionsForKept(options));
+    return Pointer(std::move(copier));
+  } catch (const Rejected&) {
+    return Pointer();  // The reader says what is wrong.
   }
 }
 
