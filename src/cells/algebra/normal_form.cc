@@ -15,7 +15,6 @@ namespace cellfuse::cells {
 namespace {
 
 // Far more than any cell needs. They keep the work on other networks small.
-constexpr int kDeepest = 160;
 constexpr size_t kMostRanges = 32;
 constexpr size_t kMostTerms = 96;
 constexpr size_t kMostFactors = 6;

@@ -20,6 +20,9 @@ class NormalForm {
  public:
   using Predicate = std::function<bool(const Value*)>;
 
+  /// The most operators in a row that one evaluation goes through. Far more than any cell needs.
+  static constexpr int kDeepest = 160;
+
   NormalForm(Atoms& atoms, Predicate dependsOnState)
       : atoms_(atoms), dependsOnState_(std::move(dependsOnState)) {}
 

@@ -171,8 +171,10 @@ class ChainBuilder {
 
   std::vector<Rows> resultsLike(const Cone& cone, const Rows& like) const {
     std::vector<Rows> results = cone.results(like.width());
+    // Each is evaluated afresh, and one that lies too deep would fail only at the end of that.
     std::erase_if(results, [&](const Rows& rows) {
       return rows.value->producer()->op() != like.value->producer()->op() ||
+             cone.distanceTo(rows.value) > NormalForm::kDeepest ||
              (rows.axes[0] < 0) != (like.axes[0] < 0);
     });
     return results;

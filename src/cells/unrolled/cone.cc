@@ -51,6 +51,7 @@ bool isPassedOn(const Value* value) {
 
 void Cone::Depth::passThrough(const Node& node) {
   const auto isConstant = [](const Value* operand) { return operand && operand->constant(); };
+  ++operators;
   products += appliesMatrix(node) ? 1 : 0;
   hasReduction |= isReduction(node.op());
   if (isActivation(node)) {
@@ -63,8 +64,9 @@ void Cone::Depth::passThrough(const Node& node) {
 }
 
 void Cone::Depth::reach(const Depth& other) {
-  *this = {std::max(products, other.products), std::max(activations, other.activations),
-           std::max(gatings, other.gatings), hasReduction || other.hasReduction};
+  *this = {std::max(operators, other.operators), std::max(products, other.products),
+           std::max(activations, other.activations), std::max(gatings, other.gatings),
+           hasReduction || other.hasReduction};
 }
 
 bool Cone::Depth::fitsOneStep() const {

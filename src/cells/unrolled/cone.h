@@ -18,6 +18,8 @@ class Cone {
   Cone(const Region& region, const Values& sources);
 
   bool has(const Value* value) const { return members_.contains(value); }
+  /// The operators on the longest path from a source to this member.
+  int distanceTo(const Value* member) const { return members_.at(member).operators; }
   NormalForm::Predicate predicate() const {
     return [this](const Value* value) { return has(value); };
   }
@@ -30,6 +32,7 @@ class Cone {
  private:
   // How much lies between a state and a value, on the longest path.
   struct Depth {
+    int operators = 0;
     int products = 0;
     int activations = 0;
     int gatings = 0;
