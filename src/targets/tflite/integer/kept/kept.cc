@@ -1,5 +1,8 @@
 #include "targets/tflite/integer/kept/kept.h"
 
+#include <algorithm>
+#include <map>
+
 #include "ir/cell.h"
 #include "read/tflite/ops/lowering.h"
 #include "read/tflite/quantization.h"
