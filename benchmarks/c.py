@@ -117,8 +117,15 @@ class Bench:
                 )
         return runners, multiplications_of(model, case)
 
+    def reading(self, weights: int) -> Runner:
+        source, x = Path(__file__).with_name("c_reading.c"), np.ones(16, np.float32)
+        library = contenders.compiled(self.folder / f"{weights}.so", source, f"-DWEIGHTS={weights}")
+        return contenders.from_library(library, x, x)
+
     def print_row(self, name: str) -> None:
         runners, multiplications = self.runners_of(name, CASES[name])
+        if CASES[name].shape[:2] == (1, 1):  # A frame multiplies by each weight once.
+            runners["reading"] = self.reading(multiplications)
         times = seconds_of(runners | self.yardsticks, self.arguments.rounds)
         theirs = [
             times["ONNX Runtime"] - times["ONNX Runtime's call"],
@@ -133,6 +140,7 @@ class Bench:
             ),
             f"{min(theirs) / times['C']:.2f}",
             f"{multiplications / times['C'] / peak:.0%} of {2 * peak / 1e9:.0f}",
+            f"{times['reading'] * 1e6:.2f}" if "reading" in times else "",
             *(f"{times[key] / times['C']:.0f}" if key in times else "" for key in GENERATORS),
             f"{self.compile_seconds:.1f}",
         )
@@ -154,7 +162,8 @@ def main() -> None:
         folder.mkdir(exist_ok=True)
         bench = Bench(arguments, folder)
         times = (f"{name}, µs" for name in ("C", "ONNX Runtime", "LiteRT"))
-        table("Model", *times, "Times as fast", "Of the peak, GFLOP/s", *GENERATORS, "Compiling, s")
+        limits = ("Of the peak, GFLOP/s", "Reading, µs")
+        table("Model", *times, "Times as fast", *limits, *GENERATORS, "Compiling, s")
         for name in arguments.models:
             bench.print_row(name)
 

@@ -4,7 +4,7 @@ cellfuse_component(targets_c USES
 
 # The kernels become string literals, each file after those that it includes.
 set(literals "")
-foreach(name base numbers vector functions activations product cells fourier)
+foreach(name base numbers vector functions activations product cells lone fourier)
   set(path "${CMAKE_CURRENT_SOURCE_DIR}/kernels/${name}.h")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
   file(READ "${path}" text)

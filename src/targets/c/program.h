@@ -17,7 +17,7 @@ struct Buffer {
   /// In the C code.
   std::string name;
   Dim count = 0;
-  /// Elements behind those, which a kernel may read and ignore.
+  /// Elements behind those, which a kernel may read and overwrite.
   int64_t slack = 0;
   /// A constant's elements.
   Tensor data;

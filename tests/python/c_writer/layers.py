@@ -18,6 +18,9 @@ LAYERS = [
         9,
         {"activations": ["ScaledTanh"], "activation_alpha": [0.7], "activation_beta": [1.3]},
     ),
+    # In a batch of one, these share their weights between steps.
+    ("LSTM", 83, {"clip": 0.9}),
+    ("GRU", 96, {"direction": "reverse", "linear_before_reset": 1}),
     ("RNN", 1, {"activations": ["LeakyRelu"], "activation_alpha": [0.1]}),
 ]
 

@@ -31,21 +31,85 @@ int64_t blockOf(const CellSpec& spec, const Dim& steps, const Dim& batch) {
   return rows.isConstant() ? std::max<int64_t>(rows.value(), 1) : block;
 }
 
+// How a batch of one goes through the weights, as cf_order has it.
+enum class Order : uint8_t { Forwards, ToAndFro, Sharing };
+constexpr const char* kOrderNames[] = {"CF_FORWARDS", "CF_TO_AND_FRO", "CF_SHARING"};
+
+struct Layout {
+  int64_t pitch;
+  int64_t width;
+  int64_t block;
+  /// Set if kernels/lone.h takes a batch of one.
+  std::optional<Order> lone;
+};
+
+// Those kernels need whole panels for each gate. The zeros must not cost much flash.
+bool suitsLoneKernels(const CellSpec& spec) {
+  constexpr int64_t kFewZeros = 2 << 10;
+  const int64_t zeros = (wholePanels(spec.units()) - spec.units()) * gateCountOf(spec.kind) *
+                        (spec.inputSize() + spec.units());
+  const bool hasOneProduct = spec.kind == CellKind::Lstm ? !spec.projection : spec.resetAfter;
+  return hasOneProduct && spec.units() > 0 && !spec.peepholes && !spec.layerNorm &&
+         zeros <= std::max(kFewZeros, (spec.w.size() + spec.r.size()) / 8);
+}
+
+// In floats: what a first-level cache holds, and what is so much more that sharing pays.
+Order orderOf(const CellSpec& spec, const Dim& steps) {
+  constexpr int64_t kCached = 8 << 10;
+  constexpr int64_t kFarMore = 24 << 10;
+  const int64_t ofStep = spec.r.size() + (provenAtMost(2, steps) ? 0 : spec.w.size());
+  if (spec.r.size() >= kFarMore) return Order::Sharing;
+  return ofStep > kCached ? Order::ToAndFro : Order::Forwards;
+}
+
+Layout layoutOf(const CellSpec& spec, const Dim& steps, const Dim& batch) {
+  const bool mayBeLone = (batch.is(1) || !batch.isConstant()) && suitsLoneKernels(spec);
+  const int64_t pitch = mayBeLone ? wholePanels(spec.units()) : spec.units();
+  return {pitch, wholePanels(pitch * gateCountOf(spec.kind)), blockOf(spec, steps, batch),
+          mayBeLone ? std::optional(orderOf(spec, steps)) : std::nullopt};
+}
+
+// The floats that cf_lone() keeps from run to run.
+int64_t keptSizeOf(const Layout& layout) {
+  if (layout.lone == Order::Sharing) return kPanel + layout.pitch + layout.width;
+  return layout.lone == Order::ToAndFro ? 1 : 0;
+}
+
+// `gates` has the units of one gate after those of the other, along its first axis.
+Tensor withPitch(const Tensor& gates, int64_t units, int64_t pitch) {
+  if (pitch == units) return gates;
+  Ints sizes = gates.dims();
+  const int64_t count = sizes[0] / units;
+  const int64_t ofGate = gates.size() / count;
+  sizes[0] = count * pitch;
+  Tensor spaced = Tensor::zeros(DType::F32, sizes);
+  for (int64_t gate = 0; gate < count; ++gate)
+    std::ranges::copy(gates.data<float>().subspan(gate * ofGate, ofGate),
+                      spaced.mutableData<float>().begin() + gate * (ofGate / units) * pitch);
+  return spaced;
+}
+
 // Writes the fields of a cf_cell, and notes the tables that they point to.
 class CellConstant {
  public:
-  CellConstant(Emitter& e, const CellSpec& spec, int64_t block) : e_(e) {
+  CellConstant(Emitter& e, const CellSpec& spec, const Layout& layout) : e_(e) {
     const int64_t units = spec.units();
+    const auto spaced = [&](const std::optional<Tensor>& gates) {
+      return gates ? std::optional(withPitch(*gates, units, layout.pitch)) : std::nullopt;
+    };
     const bool resetsFirst = spec.kind == CellKind::Gru && !spec.resetAfter;
     const bool isNormalized = spec.layerNorm.has_value();
     field("inputs, units, outputs",
           {number(spec.inputSize()), number(units), number(spec.outputSize())});
-    field("width, block", {number(wholePanels(spec.w.dim(0))), number(block)});
-    field("input weights, bias", {matrix(spec.w), vector(isNormalized ? std::nullopt : spec.bias)});
-    field("recurrent weights", {matrix(resetsFirst ? spec.r.rows(0, 2 * units) : spec.r)});
+    field("pitch, width, block, order",
+          {number(layout.pitch), number(layout.width), number(layout.block),
+           kOrderNames[static_cast<size_t>(layout.lone.value_or(Order::Forwards))]});
+    field("input weights, bias",
+          {matrix(spaced(spec.w)), vector(isNormalized ? std::nullopt : spaced(spec.bias))});
+    field("recurrent weights", {matrix(spaced(resetsFirst ? spec.r.rows(0, 2 * units) : spec.r))});
     field("second weights, bias",
           {matrix(resetsFirst ? spec.r.rows(2 * units, units) : spec.projection),
-           vector(secondBiasOf(spec))});
+           vector(spec.recurrentBias ? spaced(resetBiasOf(spec)) : spec.projectionBias)});
     const Tensor normBias = spec.bias.value_or(Tensor::zeros(DType::F32, {spec.w.dim(0)}));
     field("peepholes, layer norm", {vector(spec.peepholes), vector(spec.layerNorm),
                                     vector(isNormalized ? std::optional(normBias) : std::nullopt)});
@@ -64,8 +128,7 @@ class CellConstant {
  private:
   static std::string number(int64_t value) { return std::to_string(value); }
 
-  static std::optional<Tensor> secondBiasOf(const CellSpec& spec) {
-    if (!spec.recurrentBias) return spec.projectionBias;
+  static Tensor resetBiasOf(const CellSpec& spec) {
     return compute(Op::Concat,
                    {Tensor::zeros(DType::F32, {2 * spec.units()}), *spec.recurrentBias});
   }
@@ -105,6 +168,15 @@ std::string walkOf(Emitter& e, const std::optional<Array>& sequence, bool isReve
   return fmt::format("{}, {}, {}", e.address(x), e.text(x.stride(0)), e.text(x.stride(1)));
 }
 
+std::string callOf(CellKind kind, const Layout& layout) {
+  const std::string call =
+      fmt::format("cf_{}(&cell, &sequence);\n", kind == CellKind::Lstm  ? "lstm"
+                                                : kind == CellKind::Gru ? "gru"
+                                                                        : "rnn");
+  if (!layout.lone) return "  " + call;
+  return "  if (CF_LANES > 1 && sequence.batch == 1) cf_lone(&cell, &sequence);\n  else " + call;
+}
+
 Array zeroWhereEmpty(Emitter& e, const Array& state, const Dim& steps,
                      const std::optional<Array>& mask) {
   const Array hasSteps = mask ? e.reduce(Op::Max, mask->permuted({1, 0}), 1).repeated(1, 1)
@@ -135,33 +207,34 @@ Arrays emitCell(Emitter& e, const Node& node) {
   };
   Arrays states{firstState(cell.h0, spec.outputSize())};
   if (spec.kind == CellKind::Lstm) states.push_back(firstState(cell.c0, spec.units()));
-  const int64_t block = blockOf(spec, steps, batch);
-  const int64_t width = wholePanels(spec.w.dim(0));
-  const int64_t secondWidth = spec.kind == CellKind::Gru ? width
-                              : spec.projection          ? wholePanels(spec.outputSize())
-                                                         : 0;
-  const Array sums = e.allocate(DType::F32, {minOf(steps * batch, block), width}, kPanel);
-  const Array second = e.allocate(DType::F32, {minOf(batch, block), secondWidth}, kPanel);
+  const Layout layout = layoutOf(spec, steps, batch);
+  const int64_t secondWidth = spec.kind == CellKind::Gru       ? layout.width
+                              : spec.projection || layout.lone ? wholePanels(spec.outputSize())
+                                                               : 0;
+  const Array sums =
+      e.allocate(DType::F32, {minOf(steps * batch, layout.block), layout.width}, kPanel);
+  const Array second = e.allocate(DType::F32, {minOf(batch, layout.block), secondWidth}, kPanel);
+  Arrays updated = states;
+  std::string kept = "NULL";
+  if (const int64_t size = keptSizeOf(layout); size > 0)
+    kept = e.address(updated.emplace_back(e.addBuffer({Buffer::Role::State, DType::F32}, {size})));
 
-  const CellConstant constant(e, spec, block);
+  const CellConstant constant(e, spec, layout);
   const std::string text = fmt::format(
       "{{\n  static const cf_cell cell = {{\n{}  }};\n  const cf_sequence sequence = {{\n"
       "      {}, {}, /* steps, batch */\n      {}, /* x */\n      {}, /* mask */\n      {}, /* y "
       "*/\n"
-      "      {}, {}, /* h, c */\n      {}, {}, /* scratch */\n  }};\n  cf_{}(&cell, "
-      "&sequence);\n}}",
+      "      {}, {}, /* h, c */\n      {}, {}, {}, /* scratch, kept */\n  }};\n{}}}",
       constant.text, e.text(steps), e.text(batch), walkOf(e, x, spec.reverse),
       walkOf(e, mask, spec.reverse), walkOf(e, y, spec.reverse), e.address(states[0]),
-      states.size() > 1 ? e.address(states[1]) : "NULL", e.address(sums), e.address(second),
-      spec.kind == CellKind::Lstm  ? "lstm"
-      : spec.kind == CellKind::Gru ? "gru"
-                                   : "rnn");
+      states.size() > 1 ? e.address(states[1]) : "NULL", e.address(sums), e.address(second), kept,
+      callOf(spec.kind, layout));
   Arrays reads = constant.tables;
   Arrays writes{sums, second};
   reads.push_back(x);
   if (mask) reads.push_back(*mask);
   if (y) writes.push_back(*y);
-  for (Arrays* used : {&reads, &writes}) used->insert(used->end(), states.begin(), states.end());
+  for (Arrays* used : {&reads, &writes}) used->insert(used->end(), updated.begin(), updated.end());
   e.add(Step::Kind::Call, text, reads, writes);
 
   Arrays results{y.value_or(Array())};

@@ -64,7 +64,7 @@ class Emitter {
 
   // Arrays, in emit/arrays.cc.
 
-  /// A kernel may read `slack` elements past the end.
+  /// A kernel may use `slack` elements past the end.
   Array allocate(DType dtype, const Dims& sizes, int64_t slack = 0);
   Array addBuffer(Buffer buffer, const Dims& sizes);
   /// In a buffer, even if all its elements are equal.

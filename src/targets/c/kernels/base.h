@@ -43,6 +43,13 @@ typedef ptrdiff_t cf_size;
 #define CF_UNROLL
 #endif
 
+/* For the long inner loop of a product. Clang decides well by itself. */
+#if defined(__GNUC__) && __GNUC__ >= 9 && !defined(__clang__) && !defined(__OPTIMIZE_SIZE__)
+#define CF_UNROLL_SOME _Pragma("GCC unroll 4")
+#else
+#define CF_UNROLL_SOME
+#endif
+
 enum { CF_BAD_SIZES = 1, CF_BAD_VALUE = 2 };
 
 CF_INLINE cf_size cf_min(cf_size a, cf_size b) { return a < b ? a : b; }

@@ -6,11 +6,23 @@
 #include "activations.h"
 #include "product.h"
 
+/* How the steps of a lone sequence go through the weights. */
+typedef enum {
+  CF_FORWARDS,
+  /* Every other step goes backwards, and so starts with those that are still in the cache. */
+  CF_TO_AND_FRO,
+  /* The same, and a step reads only half of the recurrent ones. */
+  CF_SHARING
+} cf_order;
+
 /* The matrices are packed, and a pointer to what the cell lacks is null. */
 typedef struct {
   cf_size inputs, units, outputs;
-  /* The floats in a row of sums, and the rows whose input products are computed together. */
-  cf_size width, block;
+  /* The floats from one gate to the next, and in a whole row of sums. */
+  cf_size pitch, width;
+  /* The rows whose input products are computed together. */
+  cf_size block;
+  cf_order order;
   const float *input_weights, *bias, *recurrent_weights;
   /* An LSTM's projection. A GRU has the weights of its candidate, if it resets before them, or
      else the bias that it resets with them. */
@@ -33,6 +45,8 @@ typedef struct {
   float *h, *c;
   /* Scratch: `block` rows of sums, and one row of a second product for each row of a step. */
   float *sums, *second;
+  /* It lasts from run to run. */
+  float *kept;
 } cf_sequence;
 
 /* One step of the rows from `first` on. A large batch is taken in several groups. */
@@ -132,18 +146,20 @@ CF_INLINE void cf_rnn(const cf_cell *cell, const cf_sequence *s) {
    the state's. This leaves the first two, activated, in `a`. */
 CF_INLINE void cf_gru_gates(const cf_cell *cell, float *a, const float *b, const float *h) {
   const cf_size n = cell->units;
-  CF_MAP(2 * n, a, cf_read(a + j) + cf_read(b + j));
-  cf_activate(cell, &cell->gate, 2 * n, a, a);
-  if (cell->second_weights) CF_MAP(n, a + n, cf_read(a + n + j) * cf_read(h + j));
+  float *reset = a + cell->pitch;
+  CF_MAP(2 * cell->pitch, a, cf_read(a + j) + cf_read(b + j));
+  cf_activate(cell, &cell->gate, 2 * cell->pitch, a, a);
+  if (cell->second_weights) CF_MAP(n, reset, cf_read(reset + j) * cf_read(h + j));
 }
 
 CF_INLINE void cf_gru_update(const cf_cell *cell, float *a, const float *b, float *h) {
   const cf_size n = cell->units;
-  float *candidate = a + 2 * n;
+  const cf_size pitch = cell->pitch;
+  float *candidate = a + 2 * pitch;
   CF_MAP(n, candidate,
          cell->second_weights
              ? cf_read(candidate + j) + cf_read(b + j)
-             : cf_fma(cf_read(a + n + j), cf_read(b + 2 * n + j), cf_read(candidate + j)));
+             : cf_fma(cf_read(a + pitch + j), cf_read(b + 2 * pitch + j), cf_read(candidate + j)));
   cf_activate(cell, &cell->candidate, n, candidate, candidate);
   CF_MAP(n, h,
          cf_fma(1.0f - cf_read(a + j), cf_read(candidate + j), cf_read(a + j) * cf_read(h + j)));
@@ -154,13 +170,13 @@ CF_INLINE void cf_gru(const cf_cell *cell, const cf_sequence *s) {
   const cf_size width = cell->width;
   for (cf_step step = {0, 0, 0, 0, NULL, NULL}; cf_begin_step(cell, s, &step);
        cf_end_step(cell, s, &step)) {
-    cf_recur(&step, n, cf_whole_panels(cell->second_weights ? 2 * n : 3 * n), step.h, n,
+    cf_recur(&step, n, cf_whole_panels((cell->second_weights ? 2 : 3) * cell->pitch), step.h, n,
              cell->recurrent_weights, cell->second_bias, 0, s->second, width);
     for (cf_size row = 0; row < step.rows; ++row)
       cf_gru_gates(cell, step.sums + row * width, s->second + row * width, step.h + row * n);
     if (cell->second_weights)
-      cf_recur(&step, n, cf_whole_panels(n), step.sums + n, width, cell->second_weights, NULL, 0,
-               s->second, width);
+      cf_recur(&step, n, cf_whole_panels(n), step.sums + cell->pitch, width, cell->second_weights,
+               NULL, 0, s->second, width);
     for (cf_size row = 0; row < step.rows; ++row)
       if (cf_takes(s, &step, row))
         cf_gru_update(cell, step.sums + row * width, s->second + row * width, step.h + row * n);
@@ -186,7 +202,7 @@ CF_OUTLINE void cf_normalize(cf_size n, float *a, const float *scales, const flo
 CF_INLINE void cf_complete_gate(const cf_cell *cell, cf_size gate, float *a, const float *c) {
   const cf_size n = cell->units;
   const cf_size first = gate * n;
-  float *sums = a + first;
+  float *sums = a + gate * cell->pitch;
   if (cell->peepholes && gate < 3)
     CF_MAP(n, sums,
            cf_fma(cf_read(cell->peepholes + first + j), cf_read(c + j), cf_read(sums + j)));
@@ -197,7 +213,8 @@ CF_INLINE void cf_complete_gate(const cf_cell *cell, cf_size gate, float *a, con
    for the new c. */
 CF_INLINE void cf_lstm_update(const cf_cell *cell, float *a, float *c, float *h) {
   const cf_size n = cell->units;
-  float *output = a + n, *forget = a + 2 * n, *candidate = a + 3 * n;
+  const cf_size pitch = cell->pitch;
+  float *output = a + pitch, *forget = a + 2 * pitch, *candidate = a + 3 * pitch;
   cf_complete_gate(cell, 0, a, c);
   cf_complete_gate(cell, 2, a, c);
   cf_complete_gate(cell, 3, a, c);
@@ -207,7 +224,7 @@ CF_INLINE void cf_lstm_update(const cf_cell *cell, float *a, float *c, float *h)
     cf_activate(cell, &cell->gate, n, forget, forget);
   } else {
     cf_complete_gate(cell, 1, a, c);
-    cf_activate(cell, &cell->gate, 3 * n, a, a);
+    cf_activate(cell, &cell->gate, 3 * pitch, a, a);
   }
   CF_MAP(
       n, c,
