@@ -91,7 +91,7 @@ def test_avx512(compiler):
 
 @long
 @pytest.mark.parametrize("compiler", ["g++ -std=c++11", "clang++-19 -std=c++20"])
-@pytest.mark.parametrize("name", ["arithmetic", "control_flow", "indexing", "fourier"])
+@pytest.mark.parametrize("name", ["arithmetic", "control_flow", "indexing", "fourier", "cells"])
 def test_cpp(name, compiler):
-    result = CResult(CASES[name].model())
+    result = CResult(every_cell() if name == "cells" else CASES[name].model())
     result.compile(Machine(compiler), "-fsyntax-only", "-x", "c++", result.path)

@@ -152,7 +152,7 @@ CF_INLINE void cf_band(const cf_product *p, int rows, int panels, cf_size first,
    ahead best in a few long streams. A caller that repeats the product should go backwards every
    other time, and so start with the weights that are still in the cache. */
 CF_OUTLINE void cf_multiply_row(const cf_product *p, bool backwards) {
-  const int vectors = CF_WIDE_PANELS * CF_PANEL_VECTORS;
+  const int vectors = (int)CF_WIDE_PANELS * CF_PANEL_VECTORS;
   const cf_size row = p->rows - 1;
   const cf_size apart = p->columns / CF_PANEL / CF_WIDE_PANELS * CF_PANEL;
   float *y = p->y + row * p->y_row;
