@@ -87,7 +87,7 @@ CF_INLINE void cf_add_product(const cf_walk *walk, cf_size unit, const float *x,
 CF_INLINE void cf_share_weights(const cf_walk *walk, cf_size unit, cf_vec *sums) {
   const cf_size n = walk->cell->units;
   const float *weights = walk->cell->recurrent_weights;
-  const cf_size own_units = n % CF_PANEL == 0 ? CF_PANEL : cf_min(CF_PANEL, n - unit);
+  const cf_size own_units = n % CF_PANEL == 0 ? (cf_size)CF_PANEL : cf_min(CF_PANEL, n - unit);
   const cf_terms own = {weights, n, unit, own_units, 1};
   const cf_terms before = {weights, n, 0, unit, 1};
   const cf_terms behind = {weights, n, n - 1, n - unit - own_units, -1};
