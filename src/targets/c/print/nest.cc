@@ -12,6 +12,9 @@ using InstructionKind = Instruction::Kind;
 constexpr int kNoAxis = -1;
 // A shorter axis leaves most lanes idle.
 constexpr int64_t kFewestLanes = 4;
+// Rounding errors grow with the terms of one sum, so longer ones are summed in blocks of so many,
+// and so are the blocks.
+constexpr int64_t kTermsInBlock = 512;
 
 class NestPrinter {
  public:
@@ -205,19 +208,40 @@ class NestPrinter {
     code_.add(fmt::format("{} = {};", elementOf(nest_.target()), value));
   }
 
+  bool isLongSum() const {
+    const Dims& sizes = nest_.assignment.sizes();
+    const Dim terms = Shape(Dims(sizes.begin() + kept_, sizes.end())).elementCount();
+    return nest_.reduction == Op::Add && isFloat(dtype()) && !provenAtMost(terms, kTermsInBlock);
+  }
+
+  void printCarry(const std::string& zero) {
+    code_.open(fmt::format("if (++terms % {} == 0)", kTermsInBlock));
+    code_.add(fmt::format("blocks += total;\ntotal = {};", zero));
+    code_.open(fmt::format("if (terms % {} == 0)", kTermsInBlock * kTermsInBlock));
+    code_.add(fmt::format("earlier += blocks;\nblocks = {};", zero));
+    code_.close();
+    code_.close();
+  }
+
   void printReduction() {
     const Op op = nest_.reduction;
     const bool isVector = vectorAxis_ != kNoAxis;
+    const bool isLong = isLongSum();
     const std::string identity = identityOf(op, dtype());
-    code_.add(isVector ? fmt::format("cf_vec total = cf_splat({});", identity)
-                       : fmt::format("{} total = {};", typeNameOf(dtype()), identity));
+    const std::string start = isVector ? fmt::format("cf_splat({})", identity) : identity;
+    code_.add(fmt::format("{} total = {}{};", isVector ? "cf_vec" : typeNameOf(dtype()), start,
+                          isLong ? ", blocks = total, earlier = total" : ""));
+    if (isLong) code_.add("size_t terms = 0;");
     for (int axis = kept_; axis < rank(); ++axis) openLoop(axis);
     printInstructions();
     std::string term = operand(nest_.valueIndex(), isVector);
     if (vectorAxis_ >= kept_) term = fmt::format("cf_filled_up({}, lanes, {})", term, identity);
     code_.add(fmt::format("total = {};", (isVector ? vectorExpression : scalarExpression)(
                                              op, dtype(), dtype(), {"total", term})));
+    if (isLong) printCarry(start);
     for (int axis = kept_; axis < rank(); ++axis) code_.close();
+    if (isLong)
+      code_.add(fmt::format("if (terms >= {}) total += blocks + earlier;", kTermsInBlock));
     printStore(vectorAxis_ < kept_ ? "total"
                : op == Op::Add     ? "cf_sum_of_lanes(total)"
                : op == Op::Max     ? "cf_largest_lane(total)"
