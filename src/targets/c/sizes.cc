@@ -41,17 +41,29 @@ void requireKnown(const Dim& number) {
   if (!number.isKnown()) refuseAsIntricate();
 }
 
+// A constant that a minimum or a maximum passes over on a 32-bit machine, where it may not even
+// fit. It is cut to the machine's range, which changes no result, and adds nothing to a magnitude.
+bool isFarLimit(const DimAtom& atom, const Dim& argument) {
+  constexpr int64_t kFar = int64_t{1} << 24;
+  return argument.isConstant() && ((atom.kind == AtomKind::Min && argument.value() > kFar) ||
+                                   (atom.kind == AtomKind::Max && argument.value() < -kFar));
+}
+
 std::string spelled(const Dim& number);
 
 std::string spelled(const DimAtom& atom) {
   if (atom.arguments.empty()) return atom.name;
-  std::string text = spelled(atom.arguments[0]);
+  const auto argument = [&](size_t index) {
+    const Dim& number = atom.arguments[index];
+    return isFarLimit(atom, number) ? fmt::format("cf_limit({})", number.value()) : spelled(number);
+  };
+  std::string text = argument(0);
   const char* function = atom.kind == AtomKind::FloorDiv ? "cf_floor_div"
                          : atom.kind == AtomKind::Min    ? "cf_min"
                          : atom.kind == AtomKind::Max    ? "cf_max"
                                                          : "cf_broadcast";
   for (size_t i = 1; i < atom.arguments.size(); ++i)
-    text = fmt::format("{}({}, {})", function, text, spelled(atom.arguments[i]));
+    text = fmt::format("{}({}, {})", function, text, argument(i));
   return text;
 }
 
@@ -94,9 +106,14 @@ Extent extentOfQuotient(Extent dividend, const Dim& divisor) {
 Extent extentOfAtom(const DimAtom& atom, const SymbolBound& ofSymbol) {
   using enum DimAtom::Kind;
   if (atom.arguments.empty()) return {.above = ofSymbol(atom.name)};
-  Extent all = extentOf(atom.arguments[0], ofSymbol);
+  const auto argument = [&](size_t index) {
+    Extent extent = extentOf(atom.arguments[index], ofSymbol);
+    if (isFarLimit(atom, atom.arguments[index])) extent.partial = {};
+    return extent;
+  };
+  Extent all = argument(0);
   for (size_t i = 1; i < atom.arguments.size(); ++i) {
-    const Extent one = extentOf(atom.arguments[i], ofSymbol);
+    const Extent one = argument(i);
     all.partial = all.partial.larger(one.partial);
     if (atom.kind == FloorDiv) return extentOfQuotient(all, atom.arguments[i]);
     all.above = atom.kind == Min ? tighterOf(all.above, one.above) : all.above.larger(one.above);
@@ -154,7 +171,9 @@ Dim Sizes::addDerived(const Dim& definition) {
   preamble.push_back(provenAtMost(0, definition)
                          ? fmt::format("m->{} = {};", name, value)
                          : fmt::format("m->{} = cf_max({}, 0);", name, value));
-  return entry->second = addSymbol("m->" + name, definition, std::nullopt);
+  entry->second = addSymbol("m->" + name, definition, std::nullopt);
+  symbols_.at("m->" + name).definition = definition;
+  return entry->second;
 }
 
 Dim Sizes::addVariable(const Dim& limit, const Location& origin) {
@@ -163,7 +182,47 @@ Dim Sizes::addVariable(const Dim& limit, const Location& origin) {
 }
 
 Dim Sizes::addCounter(const Dim& count, const Location& origin) {
-  return addSymbol(fmt::format("step{}", symbols_.size()), count, origin);
+  const std::string name = fmt::format("step{}", symbols_.size());
+  const Dim counter = addSymbol(name, count, origin);
+  symbols_.at(name).isCounter = true;
+  return counter;
+}
+
+void Sizes::expect(const Dim& size, const Dim& likely) {
+  const Dim plain = substituted(likely, expectations_, OtherSymbols::Stay);
+  if (plain.isKnown() && dynamicOriginOf(size)) expectations_.try_emplace(size.str(), plain);
+}
+
+Dim Sizes::expected(const Dim& size) const {
+  const Dim likely = maxOf(substituted(size, expectations_, OtherSymbols::Stay), 0);
+  const auto isOurs = [&](const std::string& name) { return symbols_.contains(name); };
+  if (!dynamicOriginOf(size) || !likely.isKnown() || !std::ranges::all_of(likely.symbols(), isOurs))
+    return size;
+  return provenAtMost(boundOf(size) + 1, likely) ? size : likely;
+}
+
+std::optional<int64_t> Sizes::sample(const Dim& number, int64_t size, int64_t step) const {
+  std::map<std::string, int64_t> values;
+  const std::function<int64_t(const std::string&)> valueOf = [&](const std::string& name) {
+    if (const auto known = values.find(name); known != values.end()) return known->second;
+    const Symbol& symbol = symbols_.at(name);
+    if (symbol.isCounter) return step;
+    // Nothing says that the data gives two variables one value.
+    if (symbol.origin) return size + 1 + static_cast<int64_t>(symbol.number);
+    if (!symbol.definition.isKnown()) return size;
+    return values[name] = std::max<int64_t>(symbol.definition.evaluate(valueOf).value_or(0), 0);
+  };
+  return number.evaluate(valueOf);
+}
+
+bool Sizes::agreeAsARule(const Dim& a, const Dim& b) const {
+  for (const int64_t size : {2, 48, 480}) {
+    for (const int64_t step : {int64_t{0}, int64_t{1}, size / 2}) {
+      const std::optional<int64_t> first = sample(a, size, step);
+      if (!first || first != sample(b, size, step)) return false;
+    }
+  }
+  return true;
 }
 
 std::optional<Location> Sizes::dynamicOriginOf(const Dim& size) const {
@@ -273,14 +332,20 @@ std::string Sizes::magnitude() const {
   return largest_.text();
 }
 
-Dim substituted(const Dim& number, const std::map<std::string, Dim>& meanings) {
+int64_t Sizes::fixedMagnitude() const {
+  if (!(largest_.at(0) < 0x1p63)) refuseAsIntricate();
+  return static_cast<int64_t>(std::ceil(largest_.at(0)));
+}
+
+Dim substituted(const Dim& number, const std::map<std::string, Dim>& meanings,
+                OtherSymbols others) {
   if (!number.isKnown() || number.isConstant()) return number;
   if (const auto whole = meanings.find(number.str()); whole != meanings.end()) return whole->second;
   if (const DimAtom* atom = DimAlgebra::loneAtom(number)) {
-    if (atom->arguments.empty()) return {};
-    Dim result = substituted(atom->arguments[0], meanings);
+    if (atom->arguments.empty()) return others == OtherSymbols::Stay ? number : Dim();
+    Dim result = substituted(atom->arguments[0], meanings, others);
     for (size_t i = 1; i < atom->arguments.size(); ++i) {
-      const Dim argument = substituted(atom->arguments[i], meanings);
+      const Dim argument = substituted(atom->arguments[i], meanings, others);
       result =
           result.isKnown() && argument.isKnown() ? combined(atom->kind, result, argument) : Dim();
     }
@@ -289,7 +354,8 @@ Dim substituted(const Dim& number, const std::map<std::string, Dim>& meanings) {
   Dim total = 0;
   for (const DimTerm& term : DimAlgebra::termsOf(number)) {
     Dim product = term.coefficient;
-    for (const auto& atom : term.factors) product = product * substituted(asDim(atom), meanings);
+    for (const auto& atom : term.factors)
+      product = product * substituted(asDim(atom), meanings, others);
     total = total + product;
   }
   return total;

@@ -46,6 +46,14 @@ class Sizes {
   /// The parameters that `size` is computed from.
   std::set<std::string> parametersOf(const Dim& size) const;
 
+  /// Notes what `size`, which the data or a step decides, comes to as a rule. `likely` may hold the
+  /// graph's symbols for data, in the hope that they cancel.
+  void expect(const Dim& size, const Dim& likely);
+  /// What `size` comes to by those notes, or else itself. The code must check that it does.
+  Dim expected(const Dim& size) const;
+  /// Whether two formulas agree at some ordinary sizes and steps. That is no proof either.
+  bool agreeAsARule(const Dim& a, const Dim& b) const;
+
   /// No less than `size`, in the parameters alone, and it never falls when one of them grows.
   Dim boundOf(const Dim& size) const;
 
@@ -60,6 +68,8 @@ class Sizes {
   void reserve(const Dim& summand);
   /// An expression in floats, of the parameters, that exceeds those and all that text() wrote.
   std::string magnitude() const;
+  /// The same as a number, if there are no parameters.
+  int64_t fixedMagnitude() const;
 
   /// Statements that set the derived variables, and return false for sizes that do not fit.
   Strings preamble;
@@ -71,9 +81,13 @@ class Sizes {
     std::set<std::string> parameters;
     std::optional<Location> origin;
     size_t number = 0;
+    /// Of a derived variable.
+    Dim definition;
+    bool isCounter = false;
   };
 
   Dim addSymbol(const std::string& name, const Dim& limit, std::optional<Location> origin);
+  std::optional<int64_t> sample(const Dim& number, int64_t size, int64_t step) const;
   Extent extent(const Dim& number) const;
   Dim boundOfTerms(const Dim& size, bool multipliesOut) const;
   Dim boundOfAtom(const DimAtom& atom) const;
@@ -82,13 +96,16 @@ class Sizes {
   Strings variables_;
   std::map<std::string, Symbol> symbols_;
   std::map<std::string, Dim> derived_;
+  std::map<std::string, Dim> expectations_;
   /// Of all the arithmetic that has been written.
   Magnitude largest_;
 };
 
+enum class OtherSymbols : uint8_t { AreUnknown, Stay };
+
 /// `number` with other expressions for its symbols, or for larger parts of it, by their text.
-/// Unknown if a symbol is left.
-Dim substituted(const Dim& number, const std::map<std::string, Dim>& meanings);
+Dim substituted(const Dim& number, const std::map<std::string, Dim>& meanings,
+                OtherSymbols others = OtherSymbols::AreUnknown);
 
 /// 1 if a < b, and else 0.
 Dim isLess(const Dim& a, const Dim& b);

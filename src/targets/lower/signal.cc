@@ -15,12 +15,12 @@ constexpr double kTurn = 2 * std::numbers::pi;
 constexpr int64_t kLargestTable = int64_t{1} << 25;
 
 // [inputs * parts, outputs * outputParts], with real and imaginary parts side by side.
-Tensor matrixOf(const Transform& transform) {
+Tensor matrixOf(const Transform& transform, DType dtype) {
   const int64_t parts = transform.parts;
   const auto length = static_cast<double>(transform.length);
   Tensor matrix = Tensor::uninitialized(
-      DType::F32, {transform.inputs() * parts, transform.outputs() * transform.outputParts()});
-  auto element = matrix.mutableData<float>().begin();
+      dtype, {transform.inputs() * parts, transform.outputs() * transform.outputParts()});
+  int64_t element = 0;
   for (int64_t j = 0; j < transform.inputs(); ++j) {
     // A bin of a one-sided spectrum stands for its mirror image too.
     const bool isMirrored = transform.givesReals() && j != 0 && 2 * j != transform.length;
@@ -30,8 +30,8 @@ Tensor matrixOf(const Transform& transform) {
         const double turns = static_cast<double>(j * k % transform.length) / length;
         const double real = weight * std::cos(kTurn * turns);
         const double imaginary = weight * std::sin(kTurn * turns) * (transform.inverse ? 1 : -1);
-        *element++ = static_cast<float>(part == 0 ? real : -imaginary);
-        if (!transform.givesReals()) *element++ = static_cast<float>(part == 0 ? imaginary : real);
+        matrix.setDouble(element++, part == 0 ? real : -imaginary);
+        if (!transform.givesReals()) matrix.setDouble(element++, part == 0 ? imaginary : real);
       }
     }
   }
@@ -40,7 +40,7 @@ Tensor matrixOf(const Transform& transform) {
 
 Value* fourier(Builder& b, const Node& node, bool hasBuiltin) {
   const std::optional<Transform> found = transformOf(node);
-  if (!found) return nullptr;
+  if (!found || (hasBuiltin && node.operand(0)->dtype() != DType::F32)) return nullptr;
   const Transform& transform = *found;
   const bool isFast = hasBuiltin && transform.parts == 1 && transform.oneSided &&
                       !transform.inverse && transform.length > 1 &&
@@ -54,7 +54,7 @@ Value* fourier(Builder& b, const Node& node, bool hasBuiltin) {
                ? b.add(Op::DFT, {b.reshape(x, {-1, transform.length, 1}), nullptr, b.intScalar(1)},
                        {{"onesided", 1}})
                : b.add(Op::MatMul, {b.reshape(x, {-1, transform.inputs() * transform.parts}),
-                                    b.constant(matrixOf(transform))});
+                                    b.constant(matrixOf(transform, x->dtype()))});
   });
 }
 
@@ -80,7 +80,7 @@ std::optional<Transform> transformOf(const Node& dft) {
   const op::DFT given(dft);
   const std::optional<int> axis = given.axis();
   const Dim parts = x->shape()[-1];
-  if (x->dtype() != DType::F32 || !axis || *axis == x->rank() - 1 ||
+  if ((x->dtype() != DType::F32 && x->dtype() != DType::F64) || !axis || *axis == x->rank() - 1 ||
       (!parts.is(1) && !parts.is(2)) || dft.attrs().has(kPrimitiveMark))
     return std::nullopt;
   Transform transform{0, given.isInverse(), given.isOneSided(), parts.value()};

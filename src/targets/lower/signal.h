@@ -26,7 +26,7 @@ struct Transform {
   int64_t outputParts() const { return givesReals() ? 1 : 2; }
 };
 
-/// What a DFT computes, if it is in float32, has a fixed length, and is not marked.
+/// What a DFT computes, if it is in float32 or float64, has a fixed length, and is not marked.
 std::optional<Transform> transformOf(const Node& dft);
 
 /// The DFT's result. `compute` gets its input as [..., inputs, parts], padded or cropped, and

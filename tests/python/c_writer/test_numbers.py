@@ -1,5 +1,7 @@
 """The functions are right at any argument, and no number has undefined behaviour."""
 
+import math
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -48,6 +50,21 @@ def test_functions_are_right_to_rounding(machine):
     check_functions(machine)
 
 
+@pytest.mark.parametrize("flags", ["-march=native", "-DCF_PLAIN"])
+def test_long_sums_keep_their_digits(flags):
+    def build(g, x):
+        return [g.ReduceSum(x), g.reduce("ReduceMean", x, 0), g.ReduceSum(g.slice(x, 0, 3, 1))]
+
+    result = CResult(Case(build, (["T", 4],)).model())
+    for rows in (1, 511, 512, 513, 1_000_003):
+        x = np.random.default_rng(0).random((rows, 4), np.float32) + np.float32(1)
+        exact = x.astype(np.float64)
+        sums = exact.sum(keepdims=True), exact.mean(0), exact[:, :3].sum(keepdims=True)
+        wanted = [one.astype(np.float32) for one in sums]
+        [(_, got)] = result.run([([x], wanted)], Machine(f"cc {flags}"))
+        assert_close(got, wanted, atol=0, rtol=2e-6)
+
+
 def test_a_nan_stays_one():
     def build(g, x, y):
         return [g.Relu(x), g.Max(x, y), g.Min(y, x), g.clip(x, -1, 1), g.Softmax(x), g.Sqrt(x)]
@@ -68,6 +85,23 @@ def test_integers_wrap_around():
         quotients = np.array([low, 1, -(-int(low) // 3), -3], dtype)
         wanted = [a + b, a - b, a * b, -a, np.abs(a), quotients, a % b, a == a]
         CResult(Case(build, ([4], [4]), dtypes=(dtype, dtype)).model()).check(([a, b], wanted))
+
+
+def test_bits_are_shifted_by_any_distance():
+    dtypes = np.uint8, np.uint64, np.int32
+
+    def build(g, *inputs):
+        pairs = zip(inputs[::2], inputs[1::2], strict=True)
+        return [g.BitShift(*pair, direction=way) for pair in pairs for way in ("LEFT", "RIGHT")]
+
+    inputs, wanted = [], []
+    for dtype in dtypes:
+        x = np.array([-3, -3, 77, -3, -3, 5]).astype(dtype)
+        distances = np.array([0, 1, 3, np.iinfo(dtype).bits - 1, 64, 100], dtype)
+        inputs += [x, distances]
+        wanted += [x << distances, x >> distances]
+    model = Case(build, ([6],) * 6, opset=28, dtypes=[x.dtype for x in inputs]).model()
+    CResult(model).check((inputs, wanted))
 
 
 def test_a_float_that_no_integer_holds_becomes_the_nearest():
@@ -102,3 +136,35 @@ def test_double_precision_is_kept():
     inputs, wanted = call_of(model, {"x0": np.linspace(-1, 1, 12).reshape(3, 4)})
     [(_, got)] = CResult(model).run([(inputs, wanted)])
     assert_close(got, wanted, atol=1e-14, rtol=0)
+
+
+def test_functions_and_transforms_in_double_precision():
+    functions = {
+        "Acos": np.arccos,
+        "Asin": np.arcsin,
+        "Asinh": np.arcsinh,
+        "Atanh": np.arctanh,
+        "Cosh": np.cosh,
+        "Erf": np.vectorize(math.erf),
+        "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+        "Reciprocal": np.reciprocal,
+        "Sinh": np.sinh,
+        "Softplus": lambda x: np.logaddexp(x, 0),
+        "Softsign": lambda x: x / (1 + np.abs(x)),
+        "Tan": np.tan,
+    }
+
+    def build(g, x):
+        return [
+            *(g.op(name, x) for name in functions),
+            g.Acosh(x + np.array(2.0)),
+            g.DFT(x, None, 1),
+        ]
+
+    x = np.random.default_rng(0).uniform(-1, 1, (2, 64, 1))
+    spectrum = np.fft.fft(x, axis=1)
+    wanted = [function(x) for function in functions.values()]
+    wanted += [np.arccosh(x + 2), np.concatenate([spectrum.real, spectrum.imag], 2)]
+    result = CResult(Case(build, (["N", 64, 1],), dtypes=(np.float64,)).model())
+    [(_, got)] = result.run([([x], wanted)])
+    assert_close(got, wanted, atol=1e-13, rtol=1e-14)

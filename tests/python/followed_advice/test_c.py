@@ -33,19 +33,12 @@ def test_sizes_that_are_too_intricate():
     CResult(model, "--shape", "x=" + ",".join("1" * 12))
 
 
-def test_state_that_grows():
+def test_state_that_doubles():
     g = Graph()
     x = g.input("x", ["T", 2])
 
     def step(t, going, seen):
-        return [
-            going,
-            g.Concat(
-                seen,
-                g.Tanh(g.Gather(x, g.unsqueeze(t, 0)) + g.reduce("ReduceSum", seen, 0)),
-                axis=0,
-            ),
-        ]
+        return [going, g.Concat(seen, g.Tanh(g.Gather(x, t) + seen), axis=0)]
 
     [seen] = g.loop(step, g.size(x, 0), None, [g.random(1, 2)])
     g.output("y", seen, ["all", 2])

@@ -43,6 +43,9 @@ Arrays elementwise(Emitter& e, const Node& node) {
     case Op::Add:
       if (const Value* sum = biasedProductOf(node)) return {e(sum)};
       break;
+    case Op::BitShift:
+      return {e.apply(Op::BitShift, {scalarOf(DType::Bool, op::BitShift(node).goesLeft() ? 1 : 0),
+                                     x, e(node.operand(1))})};
     case Op::Relu:
       return {e.apply(Op::Max, {x, scalarOf(dtype, 0)})};
     case Op::Clip:

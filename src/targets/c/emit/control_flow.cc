@@ -1,8 +1,10 @@
 // Scan, Loop and If, as C's loops and branches.
 
 #include <algorithm>
+#include <ranges>
 
 #include "ir/control_flow.h"
+#include "ir/indexing.h"
 #include "ir/size_names.h"
 #include "ops/infer/infer.h"
 #include "ops/query.h"
@@ -12,20 +14,68 @@
 namespace cellfuse::c_writer {
 namespace {
 
-// Where the sizes differ in form, a run checks them. But that must not be a state that grows.
-void requireSteady(Emitter& e, const Carried& state, const Array& now, const Array& next) {
-  const Shape inferred = typeWithoutOwnSymbols(state.argument).shape;
+// The size of one axis of a state from step to step, as far as its loop's types suggest it.
+struct Course {
+  Dim start;
+  /// What only the first step adds, as a broadcast does.
+  Dim jump = 0;
+  /// What each step adds.
+  Dim growth = 0;
+  /// What each step then cuts it to, as a sliding cache does. Unknown if nothing.
+  Dim cap;
+
+  bool isSteady() const { return jump.is(0) && growth.is(0); }
+  Dim after(const Dim& steps) const {
+    if (isSteady()) return start;
+    const Dim hasMoved = minOf(steps, 1);
+    if (!cap.isKnown()) return start + jump * hasMoved + growth * steps;
+    return minOf(start + growth * steps, maxOf(cap, start * (1 - hasMoved)));
+  }
+  Dim largestIn(const Dim& steps) const {
+    return isSteady() ? start : maxOf(start, cap.isKnown() ? cap : after(maxOf(steps, 1)));
+  }
+};
+
+// Sizes that differ in form, but are taken to be equal until a run finds otherwise.
+bool areLikelyEqual(Emitter& e, const Dim& before, const Dim& after) {
   const auto isOfBatches = [&](const Dim& size) {
     return !broadcastSymbolsOf(size).empty() && !e.sizes().dynamicOriginOf(size);
   };
-  bool isSteady = now.rank() == next.rank();
-  for (int axis = 0; axis < now.rank() && isSteady; ++axis) {
-    const Dim& before = now.sizes()[axis];
-    const Dim& after = next.sizes()[axis];
-    isSteady = inferred[axis].isKnown() || before.sameAs(after) ||
-               (isOfBatches(before) && (isOfBatches(after) || after.isConstant()));
-  }
-  if (isSteady) return;
+  return before.sameAs(after) ||
+         (isOfBatches(before) && (isOfBatches(after) || after.isConstant())) ||
+         e.sizes().agreeAsARule(e.sizes().expected(before), e.sizes().expected(after));
+}
+
+// The body's arguments are bound to the initial states.
+Course courseOf(Emitter& e, const Region& body, const Carried& state, int axis, const Dim& start) {
+  if (state.next->rank() != state.argument->rank() ||
+      typeWithoutOwnSymbols(state.argument).shape[axis].isKnown())
+    return {start};
+  const Dim own = state.argument->shape()[axis];
+  const Dim next = state.next->shape()[axis];
+  const Dim change = e.translate(next) - start;
+  if (!change.isKnown() || areLikelyEqual(e, start, e.translate(next))) return {start};
+  if (!mentionsValuesOf(next - own, body) && provenAtMost(0, change))
+    return {.start = start, .growth = change};
+  const auto nextOf = [&](int64_t size) {
+    return substituted(next, {{own.str(), size}}, OtherSymbols::Stay);
+  };
+  const Dim growth = nextOf(0);
+  const Dim cap = nextOf(kFarIndex);
+  if (growth.isConstant() && growth.value() > 0 && cap.isConstant() && cap != growth &&
+      cap == nextOf(kFarIndex - 1))
+    return {.start = start, .growth = growth, .cap = cap};
+  return {.start = start, .jump = change};
+}
+
+// A run checks each step against the course. But there must be hope that it keeps to it.
+void requireOnCourse(Emitter& e, const Carried& state, const Array& planned, const Array& next) {
+  const Shape inferred = typeWithoutOwnSymbols(state.argument).shape;
+  bool isOnCourse = planned.rank() == next.rank();
+  for (int axis = 0; axis < next.rank() && isOnCourse; ++axis)
+    isOnCourse =
+        inferred[axis].isKnown() || areLikelyEqual(e, planned.sizes()[axis], next.sizes()[axis]);
+  if (isOnCourse) return;
   Refusal refusal =
       refuse(Reason::UnsupportedFeature, e.loc(),
              "a state of this loop changes its shape from step to step, and a C result plans all "
@@ -38,33 +88,56 @@ void requireSteady(Emitter& e, const Carried& state, const Array& now, const Arr
 // What a Scan and a Loop have in common.
 class LoopEmitter {
  public:
+  /// `limit` is the most steps that it takes, and may be unknown.
   LoopEmitter(Emitter& e, const Region& body, const std::vector<Carried>& states,
-              const std::vector<Stacked>& outputs)
-      : e_(e), body_(body), carried_(states), outputs_(outputs), loc_(e.loc()) {
+              const std::vector<Stacked>& outputs, const Dim& limit)
+      : e_(e), body_(body), carried_(states), outputs_(outputs), limit_(limit), loc_(e.loc()) {
     e.markRecurrent();
-    for (const Carried& state : states) states_.push_back(e.copy(e(state.initial)));
+    e.block([&] {
+      for (const Carried& state : states) e.bind(state.argument, e(state.initial));
+      for (const Carried& state : states) {
+        const Dims start = e(state.initial).sizes();
+        std::vector<Course>& axes = courses_.emplace_back();
+        // Without a bound on the steps there is no room for changes.
+        for (int axis = 0; axis < std::ssize(start); ++axis)
+          axes.push_back(limit.isKnown() ? courseOf(e, body, state, axis, start[axis])
+                                         : Course{start[axis]});
+      }
+    });
+    for (size_t i = 0; i < states.size(); ++i) {
+      Dims largest;
+      for (const Course& axis : courses_[i]) largest.push_back(axis.largestIn(limit));
+      rooms_.push_back(e.allocate(states[i].initial->dtype(), largest));
+      e.store(stateAfter(i, 0), e(states[i].initial));
+    }
   }
 
-  /// Emits the body, and stores what step `index` of at most `limit` yields.
-  void emitStep(const Dim& index, const Dim& limit) {
-    for (size_t i = 0; i < states_.size(); ++i) e_.bind(carried_[i].argument, states_[i]);
+  /// Emits the body, and stores what step `index` yields.
+  void emitStep(const Dim& index) {
+    for (size_t i = 0; i < rooms_.size(); ++i) e_.bind(carried_[i].argument, stateAfter(i, index));
     e_.emit(body_);
     e_.setLoc(loc_);
     for (const Stacked& output : outputs_)
-      stacks_.push_back(output.sequence->isUsed() ? stack(e_(output.element), index, limit)
-                                                  : Array());
+      stacks_.push_back(output.sequence->isUsed() ? stack(e_(output.element), index) : Array());
   }
 
-  void advance() {
+  void advance(const Dim& index) {
+    const Arrays states = statesAfter(index + 1);
     Arrays next;
-    for (size_t i = 0; i < states_.size(); ++i)
-      requireSteady(e_, carried_[i], states_[i], next.emplace_back(e_(carried_[i].next)));
-    assignStates(e_, states_, next);
+    for (size_t i = 0; i < states.size(); ++i)
+      requireOnCourse(e_, carried_[i], states[i], next.emplace_back(e_(carried_[i].next)));
+    assignStates(e_, states, next);
+  }
+
+  /// Whether the size of a result depends on the number of steps.
+  bool needsCount() const {
+    return std::ranges::any_of(outputs_, &Value::isUsed, &Stacked::sequence) ||
+           !std::ranges::all_of(courses_ | std::views::join, &Course::isSteady);
   }
 
   /// The node's results after `count` steps.
   Arrays results(const Dim& count) const {
-    Arrays results = states_;
+    Arrays results = statesAfter(count);
     for (const Array& stack : stacks_) {
       // The body has checked its sizes only if it took a step.
       for (const Dim& size : stack.sizes()) e_.requireAtMost(0, size);
@@ -74,11 +147,32 @@ class LoopEmitter {
   }
 
  private:
-  Array stack(const Array& element, const Dim& index, const Dim& limit) {
-    Dims sizes = element.sizes();
+  Array stateAfter(size_t state, const Dim& steps) const {
+    const Array& room = rooms_[state];
+    Dims sizes;
+    for (const Course& axis : courses_[state]) sizes.push_back(axis.after(steps));
+    return Array::inBuffer(room.result().buffer, room.dtype(), sizes);
+  }
+
+  Arrays statesAfter(const Dim& steps) const {
+    Arrays states;
+    for (size_t i = 0; i < rooms_.size(); ++i) states.push_back(stateAfter(i, steps));
+    return states;
+  }
+
+  // All elements must have the sizes of the first.
+  Array stack(Array element, const Dim& index) {
+    if (!limit_.isKnown()) e_.refuseForSizes();
     const auto isOfStep = [&](const Dim& size) { return e_.sizes().isNewerThan(size, index); };
-    if (!limit.isKnown() || std::ranges::any_of(sizes, isOfStep)) e_.refuseForSizes();
-    sizes.insert(sizes.begin(), limit);
+    for (int axis = 0; axis < element.rank(); ++axis) {
+      if (!isOfStep(element.sizes()[axis])) continue;
+      const Dim first = substituted(e_.sizes().expected(element.sizes()[axis]), {{index.str(), 0}},
+                                    OtherSymbols::Stay);
+      if (!first.isKnown() || isOfStep(first)) e_.refuseForSizes();
+      element = e_.withSize(element, axis, maxOf(first, 0));
+    }
+    Dims sizes = element.sizes();
+    sizes.insert(sizes.begin(), limit_);
     Array all = e_.allocate(element.dtype(), sizes);
     e_.store(all.picked(0, index), element);
     return all;
@@ -88,8 +182,12 @@ class LoopEmitter {
   const Region& body_;
   const std::vector<Carried>& carried_;
   const std::vector<Stacked>& outputs_;
+  Dim limit_;
   Location loc_;
-  Arrays states_;
+  /// For each axis of each state.
+  std::vector<std::vector<Course>> courses_;
+  /// For each state at its largest.
+  Arrays rooms_;
   Arrays stacks_;
 };
 
@@ -102,7 +200,7 @@ Arrays scanned(Emitter& e, const Node& node) {
     e.requireEqual(sequence.sizes().at(0), count);
     if (sequence.sizes()[0].isConstant()) count = sequence.sizes()[0];
   }
-  LoopEmitter loop(e, scan.body, scan.states, scan.outputs);
+  LoopEmitter loop(e, scan.body, scan.states, scan.outputs, count);
   const Dim step = e.beginLoop(count);
   e.append(e.block([&] {
     for (size_t i = 0; i < sequences.size(); ++i) {
@@ -110,36 +208,25 @@ Arrays scanned(Emitter& e, const Node& node) {
       e.bind(element, sequences[i].picked(0, step));
       if (isMadeOfSizes(scalarContents(element))) e.define(scalarContents(element), step);
     }
-    loop.emitStep(step, count);
-    loop.advance();
+    loop.emitStep(step);
+    loop.advance(step);
   }));
   e.end();
   return loop.results(count);
 }
 
-// The most steps that a Loop takes. Unknown if sizes do not bound them.
-Dim limitOf(Emitter& e, const Value* tripCount) {
-  if (!tripCount) return {};
-  if (const std::optional<Dims> numbers = e.numbersOf(tripCount))
-    return provenAtMost(kFarIndex, numbers->at(0)) ? Dim() : maxOf(numbers->at(0), 0);
-  const Node* producer = tripCount->producer();
-  if (!producer ||
-      (!producer->is(Op::Min) && !producer->is(Op::Cast) && !isReshape(producer->op())))
-    return {};
-  const Dim first = limitOf(e, producer->operand(0));
-  return first.isKnown() || !producer->is(Op::Min) ? first : limitOf(e, producer->operand(1));
-}
-
 Arrays looped(Emitter& e, const Node& node) {
   const LoopView view(node);
   const auto scalar = [&](const Value* value) { return e.reshape(e(value), {}); };
-  const Dim limit = limitOf(e, view.tripCount);
+  const bool stopsAtOnce = constantInt(view.nextCondition) == 0;
+  Dim limit = e.limitOf(view.tripCount);
+  if (stopsAtOnce) limit = limit.isKnown() ? minOf(limit, 1) : 1;
   const Array trips = view.tripCount ? e.trivial(scalar(view.tripCount)) : Array::number(INT64_MAX);
   const bool isCounted =
-      limit.isKnown() && e.numbersOf(view.tripCount) &&
+      limit.isKnown() && (!view.tripCount || e.numbersOf(view.tripCount)) &&
       (!view.initialCondition || constantInt(view.initialCondition) == 1) &&
-      (view.nextCondition == view.conditionArgument || constantInt(view.nextCondition) == 1);
-  LoopEmitter loop(e, view.body, view.states, view.outputs);
+      (view.nextCondition == view.conditionArgument || constantInt(view.nextCondition));
+  LoopEmitter loop(e, view.body, view.states, view.outputs, limit);
   const Array taken = e.copy(Array::number(0));
   const Array condition =
       e.copy(view.initialCondition ? scalar(view.initialCondition) : scalarOf(DType::Bool, 1));
@@ -154,14 +241,13 @@ Arrays looped(Emitter& e, const Node& node) {
     e.bind(view.iteration, step.isKnown() ? Array::number(step) : taken);
     e.define(scalarContents(view.iteration), step);
     e.bind(view.conditionArgument, scalarOf(DType::Bool, 1));
-    loop.emitStep(step, limit);
+    loop.emitStep(step);
     e.store(condition, scalar(view.nextCondition));
-    loop.advance();
+    loop.advance(step);
     e.store(taken, e.apply(Op::Add, {taken, Array::number(1)}));
   }));
   e.end();
-  const bool stacks = std::ranges::any_of(view.outputs, &Value::isUsed, &Stacked::sequence);
-  return loop.results(isCounted || !stacks ? limit : e.readSize(taken, limit));
+  return loop.results(isCounted || !loop.needsCount() ? limit : e.readSize(taken, limit));
 }
 
 // The size of a result that the two branches may disagree about. A variable is set in each.
@@ -170,13 +256,17 @@ Dim sizeOfEither(Emitter& e, const Node& node, const Dim (&own)[2], const Dim& m
   const auto isLocal = [&](const Dim& size) { return e.sizes().isNewerThan(size, marker); };
   if (!isLocal(own[0]) && !isLocal(own[1])) {
     if (own[0].sameAs(own[1])) return own[0];
-    if (const std::optional<Dims> isFirst = e.numbersOf(node.operand(0)))
-      return e.checkedSize(maxOf(own[1] + isFirst->at(0) * (own[0] - own[1]), 0));
+    const Dim chosen = e.chosen(e.numberOf({node.operand(0), 0}), own[0], own[1]);
+    if (chosen.isKnown()) return e.checkedSize(maxOf(e.shortened(chosen), 0));
   }
   const Dim size = e.sizes().addVariable(maxOf(own[0], own[1]), node.loc());
   for (const int branch : {0, 1})
     steps[branch].push_back({Step::Kind::Control, node.loc(),
                              fmt::format("{} = {};", e.text(size), e.text(own[branch]))});
+  const Dim likely[2] = {e.sizes().expected(own[0]), e.sizes().expected(own[1])};
+  if (!isLocal(likely[0]) && !isLocal(likely[1]) && e.sizes().agreeAsARule(likely[0], likely[1]) &&
+      e.sizes().parametersOf(likely[0]) == e.sizes().parametersOf(likely[1]))
+    e.sizes().expect(size, likely[likely[1].str().size() < likely[0].str().size() ? 1 : 0]);
   return size;
 }
 

@@ -113,10 +113,7 @@ void Emitter::bind(const Value* value, const Array& array) {
     const Dim theirs = value->shape()[axis];
     const Dim& ours = array.sizes()[axis];
     // Inference may know a number where the emitter has only a formula.
-    if (theirs.isConstant() && !ours.isConstant()) {
-      requireEqual(ours, theirs);
-      bound = bound.sliced(axis, 0, theirs);
-    }
+    if (theirs.isConstant() && !ours.isConstant()) bound = withSize(bound, axis, theirs);
     define(theirs, ours);
   }
 }

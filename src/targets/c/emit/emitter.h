@@ -4,6 +4,7 @@
 
 #include "ir/graph.h"
 #include "ops/stream_layout.h"
+#include "targets/c/elements.h"
 #include "targets/c/program.h"
 
 // From a lowered graph to a Program. The emitter works out every size for itself, and checks what
@@ -38,10 +39,16 @@ class Emitter {
   /// One of the graph's sizes in the program's symbols; unknown if it depends on the data.
   Dim translate(const Dim& size) const { return substituted(size, meanings_); }
   void define(const Dim& theirs, const Dim& ours);
-  /// The elements of a small tensor of whole numbers, if sizes alone decide them.
-  std::optional<Dims> numbersOf(const Value* value) const;
+  /// An element of a small tensor of whole numbers; unknown unless sizes alone decide it.
+  Dim numberOf(const Element& element);
+  /// All of them, or nothing.
+  std::optional<Dims> numbersOf(const Value* value);
+  /// What an element comes to as a rule, for Sizes::expect().
+  Dim likelyNumberOf(const Element& element) const;
+  /// The most that a count can be, or 0 if that is more. Unknown if sizes do not bound it.
+  Dim limitOf(const Value* count);
   /// These refuse the node at hand if there are none.
-  Dims requireNumbers(const Value* value) const;
+  Dims requireNumbers(const Value* value);
   Dims requireSizes(const Value* value);
   [[noreturn]] void refuseForSizes() const;
   /// A size that is not negative, with a name if its formula is long.
@@ -55,10 +62,14 @@ class Emitter {
   Dim shortened(const Dim& number);
   /// `formula` of the operands, or of their names if the result would be too long for a Dim.
   Dim computed(Dims operands, const std::function<Dim(const Dims&)>& formula);
+  /// `yes` if the flag is 1, and `no` if it is 0.
+  Dim chosen(const Dim& flag, const Dim& yes, const Dim& no);
   /// The same sizes, with names for the long ones, and for all if their product would be long.
   Dims withShortProduct(Dims list);
   void requireEqual(const Dim& a, const Dim& b);
   void requireAtMost(const Dim& a, const Dim& b);
+  /// x with another formula for the size of an axis, which a run checks.
+  Array withSize(const Array& x, int axis, const Dim& size);
   /// Reads an integer scalar, and limits it to the range from 0 to `limit`.
   Dim readSize(const Array& number, const Dim& limit);
 

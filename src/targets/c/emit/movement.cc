@@ -9,15 +9,36 @@
 namespace cellfuse::c_writer {
 namespace {
 
+// `Where(size == 0, other, size)` spells what a 0 means to Reshape. Beside a -1, that choice would
+// keep the sizes from cancelling, and the memory would grow with their powers. So an empty tensor
+// fails instead, as it mostly does in the source.
+Dim statedSize(Emitter& e, const Value* shape, size_t axis) {
+  const Element stated{shape, axis};
+  const Element choice = stated.origin();
+  const Node* where = choice.value->producer(Op::Where);
+  if (where && where->operand(0)->producer(Op::Equal) && choice.operand(0).value &&
+      shape->contents() && std::ranges::count(*shape->contents(), Dim(-1)) == 1) {
+    const Element test = choice.operand(0);
+    const Dim size = e.numberOf(choice.operand(2));
+    if (size.sameAs(e.numberOf(test.operand(0))) && e.numberOf(test.operand(1)).is(0) &&
+        provenAtMost(0, size) && !size.isConstant() && !e.sizes().dynamicOriginOf(size)) {
+      e.requireAtMost(1, size);
+      return size;
+    }
+  }
+  return e.numberOf(stated);
+}
+
 Array reshaped(Emitter& e, const Node& node) {
   const Array x = e(node.operand(0));
   Dims sizes;
   for (const Dim& size : node.result()->shape().dims()) sizes.push_back(e.translate(size));
-  const Dims stated = node.is(Op::Reshape) && op::Reshape(node).allowsZero()
-                          ? e.numbersOf(node.operand(1)).value_or(Dims())
-                          : Dims();
-  for (size_t axis = 0; axis < std::min(sizes.size(), stated.size()); ++axis)
-    if (!sizes[axis].isKnown() && !stated[axis].is(-1)) sizes[axis] = stated[axis];
+  const bool isStated = node.is(Op::Reshape) && op::Reshape(node).allowsZero();
+  for (size_t axis = 0; axis < sizes.size() && isStated; ++axis) {
+    if (sizes[axis].isKnown()) continue;
+    if (const Dim stated = statedSize(e, node.operand(1), axis); !stated.is(-1))
+      sizes[axis] = stated;
+  }
   // One size follows from the others.
   if (const auto open = std::ranges::find(sizes, false, &Dim::isKnown); open != sizes.end()) {
     *open = 1;
@@ -29,26 +50,79 @@ Array reshaped(Emitter& e, const Node& node) {
 
 Dim isNegative(const Dims& number) { return isLess(number[0], 0); }
 
-// A bound of a Slice, as a position from 0 to `size`. A backward one counts the positions up to and
-// including its own, so its `shift` is 1.
-Dim sliceBound(Emitter& e, const Value* bounds, size_t index, const Dim& size, int shift) {
-  if (const std::optional<Dims> numbers = e.numbersOf(bounds)) {
-    const Dim& bound = numbers->at(index);
-    if (provenAtMost(kFarIndex, bound)) return size;
-    if (provenAtMost(bound, -kFarIndex)) return 0;
-    const Dim isFromEnd = provenAtMost(0, bound)    ? Dim(0)
-                          : provenAtMost(bound, -1) ? Dim(1)
-                                                    : e.computed({bound}, isNegative);
-    return e.computed({bound, isFromEnd, size}, [&](const Dims& x) {
-      return minOf(maxOf(x[0] + x[1] * x[2] + shift, 0), x[2]);
+// The bounds of a Slice along one axis, as positions from 0 to its size. A backward one counts the
+// positions up to and including its own.
+class SlicedAxis {
+ public:
+  enum class Side : uint8_t { Start, End };
+
+  SlicedAxis(Emitter& e, Dim size, bool isBackward)
+      : e_(e), size_(std::move(size)), shift_(isBackward ? 1 : 0) {}
+
+  Dim positionOf(const Element& bound, Side side) {
+    const Dim known = fromSizes(bound, side);
+    return known.isKnown() ? known : fromData(bound, side);
+  }
+
+  /// The position, unless the bound is out of range.
+  Dim likelyPositionOf(const Element& bound, const Dim& position) {
+    if (!e_.sizes().dynamicOriginOf(position)) return position;
+    const Dim number = e_.likelyNumberOf(bound);
+    return isFarBound(number) ? position : (provenAtMost(number, -1) ? size_ : 0) + number + shift_;
+  }
+
+ private:
+  // Backwards, ONNX takes the largest integers for no end.
+  bool mayMeanNoEnd(Side side) const { return side == Side::End && shift_ == 1; }
+
+  Dim fromSizes(const Element& bound, Side side) {
+    // No formula can hold a far bound, so it becomes a position before the choice is made.
+    if (const Element choice = bound.origin();
+        choice.value && choice.value->producer(Op::Where) &&
+        (isFarBound(choice.operand(1).contents()) || isFarBound(choice.operand(2).contents()))) {
+      const Dim flag = e_.numberOf(choice.operand(0));
+      const Dim first = fromSizes(choice.operand(1), side);
+      return e_.chosen(flag, first, fromSizes(choice.operand(2), side));
+    }
+    const Dim number = e_.numberOf(bound);
+    if (!number.isKnown()) return {};
+    if (mayMeanNoEnd(side) && (number.is(INT32_MAX) || number.is(INT64_MAX))) return 0;
+    if (isFarBound(number)) return provenAtMost(0, number) ? size_ : 0;
+    const Dim isFromEnd = provenAtMost(0, number)    ? Dim(0)
+                          : provenAtMost(number, -1) ? Dim(1)
+                                                     : e_.computed({number}, isNegative);
+    return e_.computed({number, isFromEnd, size_}, [&](const Dims& x) {
+      return minOf(maxOf(x[0] + x[1] * x[2] + shift_, 0), x[2]);
     });
   }
-  const Array given = e.cast(e(bounds).picked(0, static_cast<int64_t>(index)), DType::I64);
-  const Array bound = e.apply(Op::Min, {given, Array::number(size)});
-  const Array fromFront =
-      e.apply(Op::Where, {e.apply(Op::Less, {bound, Array::number(0)}, DType::Bool),
-                          e.apply(Op::Add, {bound, Array::number(size)}), bound});
-  return e.readSize(e.apply(Op::Add, {fromFront, Array::number(shift)}), size);
+
+  Dim fromData(const Element& element, Side side) {
+    const Array given =
+        e_.cast(e_(element.value).picked(0, static_cast<int64_t>(element.index)), DType::I64);
+    const auto holds = [&](Op op, int64_t number) {
+      return e_.apply(op, {given, Array::number(number)}, DType::Bool);
+    };
+    const Array size = Array::number(size_);
+    const Array fromFront = e_.apply(
+        Op::Where,
+        {holds(Op::Less, 0), e_.apply(Op::Add, {given, size}), e_.apply(Op::Min, {given, size})});
+    Array position = e_.apply(Op::Add, {fromFront, Array::number(shift_)});
+    if (mayMeanNoEnd(side)) {
+      const Array isLargest =
+          e_.apply(Op::Or, {holds(Op::Equal, INT32_MAX), holds(Op::Equal, INT64_MAX)});
+      position = e_.apply(Op::Where, {isLargest, Array::number(0), position});
+    }
+    return e_.readSize(position, size_);
+  }
+
+  Emitter& e_;
+  Dim size_;
+  int shift_;
+};
+
+bool isMadeOfInputSizes(Emitter& e, const Element& element) {
+  const Dim number = e.numberOf(element);
+  return number.isKnown() && !e.sizes().dynamicOriginOf(number);
 }
 
 Arrays sliced(Emitter& e, const Node& node) {
@@ -65,21 +139,23 @@ Arrays sliced(Emitter& e, const Node& node) {
     const int axis = static_cast<int>((*axes)[i]);
     const Dim size = x.sizes()[axis];
     const int64_t step = std::clamp((*steps)[i], -kFarIndex, kFarIndex);
-    const int shift = step < 0 ? 1 : 0;
-    Dim start = sliceBound(e, given.starts(), i, size, shift);
-    Dim end = sliceBound(e, given.ends(), i, size, shift);
-    if (step < 0) {
-      // ONNX takes the first element for a start before it, and the largest integers for no end.
-      start = maxOf(e.shortened(start), minOf(size, 1));
-      const int64_t stated =
-          entryOf(constantInts(given.ends()).value_or(Ints()), static_cast<int64_t>(i), 0);
-      if (stated == INT32_MAX || stated == INT64_MAX) end = 0;
-    }
-    const Dim count = e.checkedSize(e.computed({start, end}, [&](const Dims& at) {
-      const Dim distance = maxOf(step > 0 ? at[1] - at[0] : at[0] - at[1], 0);
+    const Element first{given.starts(), i};
+    const Element last{given.ends(), i};
+    SlicedAxis bounds(e, size, step < 0);
+    Dim start = bounds.positionOf(first, SlicedAxis::Side::Start);
+    const Dim end = bounds.positionOf(last, SlicedAxis::Side::End);
+    const Dim likely = bounds.likelyPositionOf(last, end) - bounds.likelyPositionOf(first, start);
+    // ONNX takes the first element for a start before it.
+    if (step < 0) start = maxOf(e.shortened(start), minOf(size, 1));
+    const auto stepsIn = [&](const Dim& distance) {
       return floorDiv(distance + std::abs(step) - 1, std::abs(step));
+    };
+    const Dim count = e.checkedSize(e.computed({start, end}, [&](const Dims& at) {
+      return stepsIn(maxOf(step > 0 ? at[1] - at[0] : at[0] - at[1], 0));
     }));
-    x = x.sliced(axis, count.is(0) ? 0 : e.shortened(start) - shift, count, step);
+    if (!isMadeOfInputSizes(e, first) || !isMadeOfInputSizes(e, last))
+      e.sizes().expect(count, stepsIn(step > 0 ? likely : 0 - likely));
+    x = x.sliced(axis, count.is(0) ? 0 : e.shortened(start) - (step < 0 ? 1 : 0), count, step);
   }
   return {x};
 }
@@ -166,6 +242,11 @@ Dim lengthOfRange(Emitter& e, const Node& node) {
   if (const double count = start && limit ? std::ceil((*limit - *start) / *step) : NAN;
       count < 0x1p40)
     return static_cast<int64_t>(std::max(count, 0.0));
+  if (start == 0.0 && step == 1.0 && isInteger(given.limit()->dtype()) &&
+      !e.numbersOf(given.limit())) {
+    const Dim most = e.limitOf(given.limit());
+    return most.isKnown() ? e.readSize(e(given.limit()), most) : Dim();
+  }
   const Dim distance =
       e.requireNumbers(given.limit()).at(0) - e.requireNumbers(given.start()).at(0);
   return maxOf(0 - floorDiv(0 - distance, e.requireNumbers(given.step()).at(0)), 0);

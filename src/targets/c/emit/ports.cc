@@ -85,14 +85,16 @@ class Ports {
     const Value* value = graph_.body().results()[index];
     const std::string& name = graph_.outputs[index].name;
     requirePlainPort(value, name);
-    const Array result = e_(value);
-    for (const Dim& size : result.sizes()) {
-      const std::optional<Location> origin = e_.sizes().dynamicOriginOf(size);
-      if (!origin) continue;
-      e_.setLoc(*origin);
-      e_.refuseForSizes();
-    }
+    Array result = e_(value);
     e_.setLoc(value->producer() ? value->producer()->loc() : name);
+    for (int axis = 0; axis < result.rank(); ++axis) {
+      const Dim size = e_.sizes().expected(result.sizes()[axis]);
+      if (const std::optional<Location> origin = e_.sizes().dynamicOriginOf(size)) {
+        e_.setLoc(*origin);
+        e_.refuseForSizes();
+      }
+      result = e_.withSize(result, axis, size);
+    }
     const Array port = e_.addBuffer(
         {Buffer::Role::Output, value->dtype(), names_.add("out_", name)}, result.sizes());
     program_.outputs.push_back({name, port.result().buffer, result.sizes()});

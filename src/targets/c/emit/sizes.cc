@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "ir/indexing.h"
 #include "ops/infer/wrapping.h"
 #include "ops/query.h"
 #include "ops/views.h"
@@ -14,9 +16,18 @@ namespace {
 
 // Longer formulas get a name.
 constexpr size_t kLongestSizeText = 48;
+// Above this, float32 skips whole numbers.
+constexpr int64_t kLargestExactFloat = int64_t{1} << 24;
 
 bool isShort(const Dim& number) {
   return number.isKnown() && number.str().size() <= kLongestSizeText;
+}
+
+Dim choice(const Dims& x) { return x[2] + x[0] * (x[1] - x[2]); }
+
+// The others give nothing larger than their operands.
+bool canLeaveRange(Op op) {
+  return op == Op::Add || op == Op::Sub || op == Op::Mul || op == Op::Neg || op == Op::Cast;
 }
 
 // Inference gives up on these where a number may be negative, a comparison may go either way, or a
@@ -46,7 +57,7 @@ Dim evaluated(const Node& node, const Dims& x) {
     case Op::Not: return 1 - x[0];
     case Op::And: return minOf(x[0], x[1]);
     case Op::Or: return maxOf(x[0], x[1]);
-    case Op::Where: return x[2] + x[0] * (x[1] - x[2]);
+    case Op::Where: return choice(x);
     case Op::Cast: return dtype == DType::Bool ? differs(x[0], 0) : x[0];
     default: return {};
   }
@@ -62,26 +73,57 @@ void Emitter::define(const Dim& theirs, const Dim& ours) {
   if (!before.isKnown() || isBetter) meanings_[theirs.str()] = ours;
 }
 
-std::optional<Dims> Emitter::numbersOf(const Value* value) const {
-  if (const std::optional<Ints> known = constantInts(value))
-    return Dims(known->begin(), known->end());
-  if (const auto found = numbers_.find(value); found != numbers_.end()) return found->second;
+Dim Emitter::numberOf(const Element& element) {
+  const auto& [value, index] = element;
+  if (!value) return {};
+  if (const Tensor* tensor = value->constant(); tensor && !isFloat(tensor->dtype()))
+    return std::cmp_less(index, tensor->size()) ? tensor->intAt(static_cast<int64_t>(index))
+                                                : Dim();
+  if (const auto found = numbers_.find(value); found != numbers_.end())
+    return index < found->second.size() ? found->second[index] : Dim();
   // A size that was made a float, as the limit of a Range may be.
-  if (const Node* cast = value->producer(Op::Cast); cast && value->dtype() == DType::F32)
-    return numbersOf(cast->operand(0));
-  if (const std::optional<double> real = constantScalar(value);
-      real && std::abs(*real) < 0x1p24 && *real == std::floor(*real))
-    return Dims{static_cast<int64_t>(*real)};
-  if (!value->contents()) return std::nullopt;
-  Dims numbers;
-  for (const Dim& number : *value->contents()) {
-    const Dim& ours = numbers.emplace_back(translate(number));
-    if (!ours.isKnown()) return std::nullopt;
-    // Inference follows sums as if they did not wrap around.
-    if (shapes::mayWrap(number, value->dtype()) && program_.sizes.mayWrap(ours, value->dtype()))
-      return std::nullopt;
+  if (const Node* cast = value->producer(Op::Cast); cast && value->dtype() == DType::F32) {
+    const Dim whole = numberOf({cast->operand(0), index});
+    if (!whole.isKnown() || provenAtMost(kLargestExactFloat + 1, maxOf(whole, 0 - whole)))
+      return {};
+    requireAtMost(whole, kLargestExactFloat);
+    requireAtMost(-kLargestExactFloat, whole);
+    return whole;
   }
+  if (const std::optional<double> real = constantScalar(value);
+      real && std::abs(*real) < kLargestExactFloat && *real == std::floor(*real))
+    return static_cast<int64_t>(*real);
+  const Dim theirs = element.contents();
+  const Dim ours = translate(theirs);
+  // Inference follows sums as if they did not wrap around.
+  const bool mayWrap = ours.isKnown() && shapes::mayWrap(theirs, value->dtype()) &&
+                       sizes().mayWrap(ours, value->dtype());
+  return mayWrap ? Dim() : ours;
+}
+
+std::optional<Dims> Emitter::numbersOf(const Value* value) {
+  const Dim count = value->shape().elementCount();
+  if (!count.isConstant()) return std::nullopt;
+  Dims numbers;
+  while (std::ssize(numbers) < count.value())
+    if (!numbers.emplace_back(numberOf({value, numbers.size()})).isKnown()) return std::nullopt;
   return numbers;
+}
+
+Dim Emitter::likelyNumberOf(const Element& element) const {
+  return substituted(likelyFormulaOf(element), meanings_, OtherSymbols::Stay);
+}
+
+Dim Emitter::limitOf(const Value* count) {
+  if (!count) return {};
+  if (const Dim number = numberOf({count, 0}); number.isKnown())
+    return provenAtMost(kFarIndex, number) ? Dim() : maxOf(number, 0);
+  const Node* producer = count->producer();
+  if (!producer ||
+      (!producer->is(Op::Min) && !producer->is(Op::Cast) && !isReshape(producer->op())))
+    return {};
+  const Dim first = limitOf(producer->operand(0));
+  return first.isKnown() || !producer->is(Op::Min) ? first : limitOf(producer->operand(1));
 }
 
 void Emitter::followNumbers(const Node& node) {
@@ -89,25 +131,26 @@ void Emitter::followNumbers(const Node& node) {
   const Value* result = node.result();
   const DType dtype = result->dtype();
   const bool isFollowed = dtype == DType::I64 || dtype == DType::I32 || dtype == DType::Bool;
-  if (!result->contents() || !isFollowed || numbersOf(result)) return;
-  const size_t count = result->contents()->size();
-  std::vector<Dims> columns(count);
-  for (int k = 0; k < (isReshape(node.op()) ? 1 : node.operandCount()); ++k) {
-    const Value* operand = node.operand(k);
-    const std::optional<Dims> own = operand ? numbersOf(operand) : std::nullopt;
-    if (!own || (own->size() != count && own->size() != 1)) return;
-    for (size_t i = 0; i < count; ++i) columns[i].push_back((*own)[i % own->size()]);
-  }
+  if (!result->contents() || !isFollowed) return;
+  const auto follow = [&](const Element& element) -> Dim {
+    if (isReshape(node.op())) return numberOf({node.operand(0), element.index});
+    Dims operands;
+    for (int k = 0; k < node.operandCount(); ++k)
+      if (!operands.emplace_back(numberOf(element.operand(k))).isKnown()) return {};
+    const Dim number = computed(operands, [&](const Dims& x) { return evaluated(node, x); });
+    const bool mayWrap =
+        canLeaveRange(node.op()) && number.isKnown() && sizes().mayWrap(number, dtype);
+    return mayWrap ? Dim() : number;
+  };
   Dims numbers;
-  for (const Dims& column : columns) {
-    const Dim number = isReshape(node.op())
-                           ? column[0]
-                           : computed(column, [&](const Dims& x) { return evaluated(node, x); });
-    if (!number.isKnown() || sizes().mayWrap(number, dtype)) return;
-    numbers.push_back(number);
+  bool isNew = false;
+  for (size_t i = 0; i < result->contents()->size(); ++i) {
+    if (numbers.emplace_back(numberOf({result, i})).isKnown()) continue;
+    numbers[i] = follow({result, i});
+    define((*result->contents())[i], numbers[i]);
+    isNew |= numbers[i].isKnown();
   }
-  for (size_t i = 0; i < count; ++i) define((*result->contents())[i], numbers[i]);
-  numbers_[result] = numbers;
+  if (isNew) numbers_[result] = numbers;
 }
 
 void Emitter::refuseForSizes() const {
@@ -120,7 +163,7 @@ void Emitter::refuseForSizes() const {
   throw Refused(std::move(refusal).advise("or write an .onnx file instead"));
 }
 
-Dims Emitter::requireNumbers(const Value* value) const {
+Dims Emitter::requireNumbers(const Value* value) {
   const std::optional<Dims> numbers = numbersOf(value);
   if (!numbers) refuseForSizes();
   return *numbers;
@@ -165,6 +208,11 @@ Dim Emitter::computed(Dims operands, const std::function<Dim(const Dims&)>& form
   return formula(operands);
 }
 
+Dim Emitter::chosen(const Dim& flag, const Dim& yes, const Dim& no) {
+  if (!flag.isKnown() || !yes.isKnown() || !no.isKnown()) return {};
+  return computed({flag, yes, no}, choice);
+}
+
 Dims Emitter::withShortProduct(Dims list) {
   for (Dim& size : list)
     if (!isShort(size)) size = namedSize(size);
@@ -195,6 +243,11 @@ void Emitter::require(const std::string& fault, const Dims& involved) {
   } else {
     sizes().preamble.push_back(fmt::format("if ({}) return false;", fault));
   }
+}
+
+Array Emitter::withSize(const Array& x, int axis, const Dim& size) {
+  requireEqual(x.sizes()[axis], size);
+  return x.sliced(axis, 0, size);
 }
 
 Dim Emitter::readSize(const Array& number, const Dim& limit) {

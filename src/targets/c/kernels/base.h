@@ -56,6 +56,12 @@ CF_INLINE cf_size cf_min(cf_size a, cf_size b) { return a < b ? a : b; }
 
 CF_INLINE cf_size cf_max(cf_size a, cf_size b) { return a > b ? a : b; }
 
+/* The nearest number that a size can be. */
+CF_INLINE cf_size cf_limit(int64_t limit) {
+  const int64_t most = PTRDIFF_MAX;
+  return (cf_size)(limit > most ? most : limit < -most ? -most : limit);
+}
+
 CF_INLINE cf_size cf_broadcast(cf_size a, cf_size b) { return a == 1 ? b : a; }
 
 CF_INLINE cf_size cf_floor_div(cf_size a, cf_size b) {

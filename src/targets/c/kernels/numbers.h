@@ -32,6 +32,14 @@ CF_INLINE int64_t cf_power(int64_t base, int64_t exponent) {
   return (int64_t)power;
 }
 
+/* A shift by all the bits or more leaves only the sign. */
+CF_INLINE uint64_t cf_shift_left(uint64_t x, uint64_t bits) { return bits < 64 ? x << bits : 0; }
+
+CF_INLINE uint64_t cf_shift_right(uint64_t x, uint64_t bits, bool is_signed) {
+  const uint64_t sign = is_signed ? 0 - (x >> 63) : 0;
+  return bits < 64 ? ((x ^ sign) >> bits) ^ sign : sign;
+}
+
 CF_INLINE float cf_from_half(uint16_t half) {
   const uint32_t size = half & 0x7FFFU;
   const uint32_t bits = (size << 13) + (size >= 0x7C00 ? 0x70000000U : 0x38000000U);

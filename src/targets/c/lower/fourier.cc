@@ -185,7 +185,9 @@ Values expandByFft(Builder& b, const Node& node) {
   if (node.is(Op::STFT)) return expandSignal(b, node);
   const std::optional<Transform> transform = node.is(Op::DFT) ? transformOf(node) : std::nullopt;
   if (!transform) return {};
-  if (!suitsFft(transform->length, transform->givesReals())) return only(fourierByMatrix(b, node));
+  if (node.operand(0)->dtype() != DType::F32 ||
+      !suitsFft(transform->length, transform->givesReals()))
+    return only(fourierByMatrix(b, node));
   return only(transformRows(b, node, *transform, [&](Value* rows) {
     return transformed(b, b.reshape(rows, {-1, transform->inputs(), transform->parts}), *transform);
   }));

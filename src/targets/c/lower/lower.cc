@@ -22,26 +22,11 @@ Value* softmax(const Term& x, const Node& node) {
   return node.is(Op::Softmax) ? powers / sum : shifted - sum.apply(Op::Log);
 }
 
-Value* reflected(Term x, const Node& node) {
-  Builder& b = x.builder();
-  if (op::Pad(node).mode() != op::PadMode::Reflect || op::Pad(node).axisList()) return nullptr;
-  const int rank = x->rank();
-  for (int axis = 0; axis < rank; ++axis) {
-    const Term before(b, b.pick(node.operand(1), 0, axis));
-    const Term added = before + b.pick(node.operand(1), 0, axis + rank);
-    if (constantInt(added) == 0) continue;
-    const Term size = sizeOf(b, x, axis);
-    const Term period = atLeast(size * 2 - 2, 1);
-    const Term places = (Term(b, b.iota(size + added)) - before).apply(Op::Mod, period);
-    x = b.add(Op::Gather, {x, places.apply(Op::Min, period - places)}, {{"axis", axis}});
-  }
-  return x;
-}
-
 Values expandForC(Builder& b, const Node& node) {
   const Term x(b, node.operand(0));
   if (x->rank() < 0) return {};
-  if (node.is(Op::Pad)) return only(reflected(x, node));
+  if (node.is(Op::Pad)) return only(reflected(b, node));
+  if (node.is(Op::Reciprocal)) return {1 / x};
   if (node.is(Op::Softmax) || node.is(Op::LogSoftmax)) return only(softmax(x, node));
   return only(formulaFor(b, node));
 }
@@ -55,15 +40,18 @@ bool changesShape(const Carried& state) {
 }  // namespace
 
 void lowerSignals(Graph& graph) {
-  applyRule(graph, "lower-signals", on<Op::DFT, Op::STFT, Op::MatMul, Op::Resize>,
-            [](Node& root) { return expandWith(root, {expandByFft, expandResizeByGathers}); });
+  using enum Op;
+  applyRule(graph, "lower-signals", on<DFT, STFT, MatMul, Pad, Resize>, [](Node& root) {
+    return expandWith(root, {expandByFft, expandResizeByGathers, expandShiftingPad});
+  });
 }
 
 void lowerForC(Graph& graph) {
   using enum Op;
-  lowerFurther(graph,
-               {"lower-for-c", on<Gelu, HardSwish, LeakyRelu, LogSoftmax, Pad, PRelu, Softmax>,
-                spellOutForC});
+  // The shared lowering has most of these only for float32.
+  constexpr auto isSpelledOut = on<Celu, Gelu, HardSigmoid, HardSwish, LeakyRelu, LogSoftmax, Mish,
+                                   Pad, PRelu, Reciprocal, Selu, Softmax, Softplus, Softsign>;
+  lowerFurther(graph, {"lower-for-c", isSpelledOut, spellOutForC});
 }
 
 bool unrollGrowingScans(Graph& graph) {

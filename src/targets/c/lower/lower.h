@@ -7,8 +7,8 @@
 
 namespace cellfuse::c_writer {
 
-/// Takes the Fourier transforms that the FFT can do, and every Resize, before the shared lowering
-/// writes them in TFLite's way.
+/// Takes the Fourier transforms, every Resize and the Pads that shift by data, before the shared
+/// lowering writes them in TFLite's way.
 void lowerSignals(Graph& graph);
 
 /// Spells out the primitives that the emitter has no instruction for.
@@ -22,5 +22,11 @@ Ints radicesOf(int64_t length);
 
 /// A DFT, an STFT or a product with a DFT's matrix by FFTs; nothing if that is not faster.
 Values expandByFft(Builder& b, const Node& node);
+
+/// A Pad in the mode Reflect that crops nothing, as gathers; null for any other.
+Value* reflected(Builder& b, const Node& pad);
+
+/// A Pad whose amounts depend on the data though its result's size does not, as gathers.
+Values expandShiftingPad(Builder& b, const Node& node);
 
 }  // namespace cellfuse::c_writer

@@ -47,12 +47,22 @@ class EntryPoints {
                                         interface_.error, interface_.outputShapes})
       if (!function.empty()) code.add(function + ";");
     code.add("#ifdef __cplusplus\n}\n#endif\n\n");
-    if (!isOpen_) return code.text();
+    if (!isOpen_) return code.text() + widthCheck();
     code.add("/* Whether all arithmetic on sizes up to these is safe from overflow. */");
     code.open(fmt::format("static bool cf_can_address({})", interface_.sizeParameters.substr(2)));
     code.add(fmt::format("return {} <\n    (float)PTRDIFF_MAX / 2;", sizes_.magnitude()));
     code.close("}\n\n");
     return code.text();
+  }
+
+  // With fixed sizes, the compiler can tell what cf_can_address() does.
+  std::string widthCheck() const {
+    const int64_t largest = std::max(sizes_.fixedMagnitude(), plan_.fixedBytes);
+    if (largest <= INT16_MAX) return {};
+    return fmt::format(
+        "#if PTRDIFF_MAX < {}\n#error \"The model's sizes are too large for this machine.\"\n"
+        "#endif\n\n",
+        largest);
   }
 
   // The parameters are signed inside, where sizes are subtracted.

@@ -12,6 +12,7 @@ namespace {
 
 // {a}, {b} and {c} are the operands, {f} is libm's suffix for their type, and {t} is the type. {u}
 // is an unsigned type in which integers wrap around. An empty spelling means that there is none.
+// A BitShift's first operand says whether it goes left.
 struct Spelling {
   Op op;
   std::string_view real;
@@ -22,25 +23,35 @@ struct Spelling {
 // clang-format off
 constexpr Spelling kSpellings[] = {
     {Op::Abs, "fabs{f}({a})", "{a} > 0 ? {a} : ({t})(0 - ({u}){a})", "cf_abs({a})"},
+    {Op::Acos, "acos{f}({a})"},
+    {Op::Acosh, "acosh{f}({a})"},
     {Op::Add, "{a} + {b}", "({t})(({u}){a} + ({u}){b})", "{a} + {b}"},
     {Op::And, "", "{a} && {b}", "{a} & {b}"},
+    {Op::Asin, "asin{f}({a})"},
+    {Op::Asinh, "asinh{f}({a})"},
     {Op::Atan, "atan{f}({a})"},
+    {Op::Atanh, "atanh{f}({a})"},
+    {Op::BitShift, "", "({t})({a} ? cf_shift_left((uint64_t){b}, (uint64_t){c}) : cf_shift_right((uint64_t){b}, (uint64_t){c}, {signed}))"},
     {Op::BitwiseAnd, "", "({t})({a} & {b})"},
     {Op::BitwiseNot, "", "({t})~{a}"},
     {Op::BitwiseOr, "", "({t})({a} | {b})"},
     {Op::BitwiseXor, "", "({t})({a} ^ {b})"},
     {Op::Ceil, "ceil{f}({a})"},
     {Op::Cos, "cos{f}({a})"},
+    {Op::Cosh, "cosh{f}({a})"},
     {Op::Div, "{a} / {b}", "({t}){quotient}({a}, {b}, &m->error)", "{a} / {b}"},
     {Op::Elu, "{a} < 0 ? expm1{f}({a}) : {a}", "", "cf_elu({a}, 1.0f)"},
     {Op::Equal, "{a} == {b}", "{a} == {b}", "{a} == {b}"},
+    {Op::Erf, "erf{f}({a})"},
     {Op::Exp, "exp{f}({a})", "", "cf_exp({a})"},
+    {Op::Expm1, "expm1{f}({a})"},
     {Op::Floor, "floor{f}({a})"},
     {Op::Greater, "{a} > {b}", "{a} > {b}", "{a} > {b}"},
     {Op::GreaterOrEqual, "{a} >= {b}", "{a} >= {b}", "{a} >= {b}"},
     {Op::Less, "{a} < {b}", "{a} < {b}", "{a} < {b}"},
     {Op::LessOrEqual, "{a} <= {b}", "{a} <= {b}", "{a} <= {b}"},
     {Op::Log, "log{f}({a})", "", "cf_log({a})"},
+    {Op::Log1p, "log1p{f}({a})"},
     {Op::Max, "{a} < {b} || {b} != {b} ? {b} : {a}", "{a} < {b} ? {b} : {a}", "cf_larger({a}, {b})"},
     {Op::Min, "{a} > {b} || {b} != {b} ? {b} : {a}", "{a} > {b} ? {b} : {a}", "cf_smaller({a}, {b})"},
     {Op::Mod, "fmod{f}({a}, {b})"},
@@ -53,8 +64,10 @@ constexpr Spelling kSpellings[] = {
     {Op::Sigmoid, "1 / (1 + exp{f}(-{a}))", "", "cf_sigmoid({a})"},
     {Op::Sign, "{a} > 0 ? 1 : {a} < 0 ? -1 : {a}", "({t})({a} > 0 ? 1 : {a} != 0 ? -1 : 0)"},
     {Op::Sin, "sin{f}({a})"},
+    {Op::Sinh, "sinh{f}({a})"},
     {Op::Sqrt, "sqrt{f}({a})", "", "cf_sqrt({a})"},
     {Op::Sub, "{a} - {b}", "({t})(({u}){a} - ({u}){b})", "{a} - {b}"},
+    {Op::Tan, "tan{f}({a})"},
     {Op::Tanh, "tanh{f}({a})", "", "cf_tanh({a})"},
     {Op::Where, "{a} ? {b} : {c}", "{a} ? {b} : {c}", "cf_select({a}, {b}, {c})"},
 };
@@ -66,6 +79,8 @@ const Spelling& spellingOf(Op op) {
   return found == std::end(kSpellings) ? kNone : *found;
 }
 
+bool isUnsigned(DType dtype) { return nameOf(dtype).starts_with('u'); }
+
 std::string filledIn(std::string_view pattern, DType dtype, Strings operands) {
   operands.resize(3);
   const bool isWide = bitsOf(dtype) == 64;
@@ -73,10 +88,9 @@ std::string filledIn(std::string_view pattern, DType dtype, Strings operands) {
       fmt::runtime(pattern), fmt::arg("a", operands[0]), fmt::arg("b", operands[1]),
       fmt::arg("c", operands[2]), fmt::arg("f", isWide ? "" : "f"),
       fmt::arg("t", typeNameOf(dtype)), fmt::arg("u", isWide ? "uint64_t" : "uint32_t"),
+      fmt::arg("signed", !isUnsigned(dtype)),
       fmt::arg("quotient", dtype == DType::U64 ? "cf_unsigned_quotient" : "cf_quotient"));
 }
-
-bool isUnsigned(DType dtype) { return nameOf(dtype).starts_with('u'); }
 
 std::string limitOf(DType dtype, bool isHighest) {
   if (!isHighest && isUnsigned(dtype)) return "0";
