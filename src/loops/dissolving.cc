@@ -8,6 +8,7 @@
 #include "ops/query.h"
 #include "ops/view.h"
 #include "rewrite/loop_rebuilder.h"
+#include "rewrite/padding.h"
 
 namespace cellfuse::loops {
 namespace {
@@ -68,9 +69,8 @@ Result<Patch> shiftInsteadOfStates(Node& root) {
 Value* withFirstEntry(Builder& b, Value* x, int axis, const Node& scan) {
   const Dim size = x->shape()[axis];
   if (provenAtMost(1, size) || provenAtMost(scan.operands().back()->shape()[0], size)) return x;
-  Values pads(2 * static_cast<size_t>(x->rank()), b.intScalar(0));
-  pads[x->rank() + axis] = b.cast(b.add(Op::Equal, {b.sizeOf(x, axis), pads[0]}), DType::I64);
-  return b.add(Op::Pad, {x, b.shapeFrom(pads)});
+  Value* isEmpty = b.add(Op::Equal, {b.sizeOf(x, axis), b.intScalar(0)});
+  return paddedAt(b, PaddedEnd::Back, x, axis, b.cast(isEmpty, DType::I64));
 }
 
 // In a Scan without states:  If(c) { x[i] } else { y }  =>  Where(c, x[Where(c, i, 0)], y)

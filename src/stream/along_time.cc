@@ -20,9 +20,10 @@ Dim boundIn(const Dim& bound, const Dim& length, int64_t lowest, int64_t pastLas
 }
 
 // An open length shows which end a position counts from. At a fixed one only their share tells a
-// few steps at an end from the sequence itself. `added` steps came from padding, and do not count.
-bool areMostOf(int64_t steps, const Dim& length, int64_t added) {
-  return length.isConstant() && steps > 1 && 2 * steps >= length.value() - added;
+// few steps at an end from the sequence itself. It is 0 where it tells nothing.
+double shareOf(int64_t steps, const Dim& length) {
+  if (!length.isConstant() || steps <= 1) return 0;
+  return static_cast<double>(steps) / static_cast<double>(std::max<int64_t>(length.value(), 1));
 }
 
 }  // namespace
@@ -48,7 +49,7 @@ Result<const Signal*> Planner::around(const Node& node, const Signal* x, const D
     return mixesSteps(node);
   const int64_t span = (last - first).value() + 1;
   // Exactly half of them may be an end.
-  if (areMostOf(span, length + 1, 0)) return mixesSteps(node);
+  if (shareOf(span, length) > 0.5) return mixesSteps(node);
   // Fewer count from the nearer end.
   if (behind.isConstant() && provenAtMost(behind, first))
     return network_.ending(x, span, behind.value());
@@ -62,8 +63,9 @@ Result<const Signal*> Planner::between(const Node& node, const Signal* x, const 
   const Dim& length = x->place.length;
   const Dim kept = end - start;
   const Dim back = length - end;
-  const bool keepsMost = !kept.isConstant() || kept.sameAs(length) ||
-                         areMostOf(kept.value(), length, std::max<int64_t>(x->timing.extra, 0));
+  const Dim unpadded = length - std::max<int64_t>(x->timing.extra, 0);
+  const bool keepsMost =
+      !kept.isConstant() || kept.sameAs(length) || shareOf(kept.value(), unpadded) >= 0.5;
   if (start.isConstant() && back.isConstant() && keepsMost)
     return network_.cut(x, start.value(), back.value());
   if (!kept.isConstant() || kept.value() < 1) return mixesSteps(node);

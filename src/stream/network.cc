@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/indexing.h"
+#include "rewrite/padding.h"
 #include "rewrite/run_time_check.h"
 
 namespace cellfuse::stream {
@@ -24,12 +25,6 @@ Extent operandExtentOf(const Spread& how, const Extent& extent) {
   const Extent full = extent.shifted(how.shift);
   return {roundedDown(full.from - std::max<int64_t>(how.reach - how.factor, 0), how.factor),
           -roundedDown(-full.to, how.factor), extent.isAtEnd};
-}
-
-Value* paddedInFront(Builder& b, Value* x, int axis, Value* count) {
-  Values pads(static_cast<size_t>(2) * x->rank(), b.intScalar(0));
-  pads[axis] = count;
-  return b.add(Op::Pad, {x, b.shapeFrom(pads)});
 }
 
 /// The stage of Network::joined().
@@ -78,7 +73,7 @@ struct Joint {
     if (!work.extent.isAtEnd && work.extent.to == front.count && type && !x->isGenerated &&
         x->readyAt == 1 && (!front.steps || front.steps->readyAt == 1)) {
       if (!front.broadcasts)
-        edge = from < 0 ? paddedInFront(b, edge, axis, b.intScalar(-from))
+        edge = from < 0 ? paddedAt(b, PaddedEnd::Front, edge, axis, b.intScalar(-from))
                         : work.crop(edge, x->place, from, 0);
       return work.withPast(work.crop(steps, x->place, front.count - from, 0), axis, *type, edge);
     }
@@ -179,7 +174,7 @@ struct Walk {
       if (sequence) sequence = b.sliceBetween(sequence, 0, skipped, count);
     Values results = recurrence.run(b, operands);
     for (size_t i = 0; i < recurrence.outputs.size(); ++i)
-      results[i] = paddedInFront(b, results[i], 0, skipped);
+      results[i] = paddedAt(b, PaddedEnd::Front, results[i], 0, skipped);
     return results;
   }
 };

@@ -14,6 +14,7 @@
 #include "read/keras/layers/tensorflow_ops.h"
 #include "read/keras/layers/window.h"
 #include "read/keras/settings.h"
+#include "rewrite/padding.h"
 #include "support/words.h"
 
 namespace cellfuse::keras {
@@ -68,9 +69,7 @@ Term paddedToLastFrame(const Term& x, int axis, int64_t width, int64_t stride, d
   const auto step = static_cast<double>(stride);
   const Term size = sizeOf(b, x, axis);
   const Term end = (size + (step - 1)) / step * step + static_cast<double>(width - stride);
-  Values pads(2 * static_cast<size_t>(x->rank()), b.intScalar(0));
-  pads[x->rank() + axis] = atLeast(end - size, 0);
-  return x.with(b.add(Op::Pad, {x, b.shapeFrom(pads), x.number(filler)}));
+  return x.with(paddedAt(b, PaddedEnd::Back, x, axis, atLeast(end - size, 0), x.number(filler)));
 }
 
 KerasTensors frame(Call& call) {

@@ -6,6 +6,7 @@
 
 #include "ir/indexing.h"
 #include "ops/query.h"
+#include "rewrite/padding.h"
 
 namespace cellfuse::tf {
 
@@ -54,9 +55,7 @@ Value* fitAxis(Builder& b, Value* x, int axis, Value* size) {
   if (x->shape()[axis].sameAs(wanted)) return x;
   if (!provenAtMost(x->shape()[axis], wanted)) x = b.sliceBetween(x, axis, b.intScalar(0), size);
   if (x->shape()[axis].sameAs(wanted)) return x;
-  Values pads(2 * static_cast<size_t>(x->rank()), b.intScalar(0));
-  pads[x->rank() + axis] = b.add(Op::Sub, {size, b.sizeOf(x, axis)});
-  return b.add(Op::Pad, {x, b.shapeFrom(pads)});
+  return paddedAt(b, PaddedEnd::Back, x, axis, b.add(Op::Sub, {size, b.sizeOf(x, axis)}));
 }
 
 Value* reverseSequences(Builder& b, Value* x, Value* lengths, int timeAxis) {
