@@ -50,7 +50,8 @@ std::vector<Pass> Pipeline::commonPasses() {
       {"unite-lengths", [this](Graph& graph) { return uniteLengths(graph, streamRequest); }},
       {"spread-over-batches", spreadOverBatches},
       {"assume-steps", assumeSteps},
-      {"respell-for-chunks", respellForChunks},
+      {"respell-for-chunks",
+       [this](Graph& graph) { return respellForChunks(graph, streamRequest); }},
       // A size that only we opened must not keep the model from streaming.
       {"bind-for-stream",
        [this](Graph& graph) {

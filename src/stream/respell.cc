@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <set>
 
 #include "ir/indexing.h"
@@ -97,8 +98,9 @@ Result<Patch> foldSumOfZeros(Node& root) {
 
 // Reshape(x: [B,T,F], [-1,K,F])  =>  Reshape(x, [B * (T / K), K, F])
 // A dual-path model cuts each row into segments so. The two differ only if a segment would reach
-// into the next row, and then the second fails.
-Result<Patch> countSegmentsPerRow(Node& root) {
+// into the next row, and then the second fails. That is a fair price only for a tensor with steps,
+// whose calls could not be joined otherwise.
+Result<Patch> countSegmentsPerRow(Node& root, const std::function<bool(const Dim&)>& hasSteps) {
   Value* x = root.operand(0);
   const Dims& from = x->shape().dims();
   const Dims& to = root.result()->shape().dims();
@@ -111,7 +113,7 @@ Result<Patch> countSegmentsPerRow(Node& root) {
     const Dim step = Shape(Dims(from.begin() + axis + 1, from.end())).elementCount();
     const Dim steps = floorDiv(segment, step);
     if (!steps.isConstant() || steps.value() < 2 || !(steps * step).sameAs(segment) ||
-        !from[axis].isKnown() || from[axis].isConstant() ||
+        !from[axis].isKnown() || from[axis].isConstant() || !hasSteps(rows * from[axis]) ||
         to[0].sameAs(rows * floorDiv(from[axis], steps)))
       continue;
     Patch patch(root);
@@ -174,13 +176,29 @@ bool dropGuardsOfLoops(Graph& graph) {
   return changed;
 }
 
+bool keepSegmentsInRows(Graph& graph, const StreamRequest& request) {
+  const auto apply = [](Graph& to, const std::function<bool(const Dim&)>& hasSteps) {
+    return applyRule(to, "count-segments-per-row", on<Op::Reshape>,
+                     [&](Node& root) { return countSegmentsPerRow(root, hasSteps); });
+  };
+  // Time can be followed through such a Reshape only once it is rewritten.
+  const std::unique_ptr<Graph> trial = graph.clone();
+  if (!apply(*trial, [](const Dim&) { return true; })) return false;
+  std::set<std::string> lengths;
+  for (const Reading& reading : readingsOf(*trial, request))
+    for (const auto& [input, axis] : reading.axes)
+      for (const std::string& symbol : input->shape()[axis].symbols()) lengths.insert(symbol);
+  return apply(graph, [&](const Dim& size) {
+    return std::ranges::any_of(size.symbols(),
+                               [&](const std::string& symbol) { return lengths.contains(symbol); });
+  });
+}
+
 std::span<const Rule> respellingRules() {
-  static constexpr Rule kRules[] = {
-      {"count-from-zero", on<Op::Range>, countFromZero},
-      {"scale-as-floats", on<Op::Cast>, scaleAsFloats},
-      {"fold-sum-of-zeros", on<Op::ReduceSum>, foldSumOfZeros},
-      {"count-segments-per-row", on<Op::Reshape>, countSegmentsPerRow},
-      {"fold-overlaps", on<Op::ConvTranspose>, foldOverlaps}};
+  static constexpr Rule kRules[] = {{"count-from-zero", on<Op::Range>, countFromZero},
+                                    {"scale-as-floats", on<Op::Cast>, scaleAsFloats},
+                                    {"fold-sum-of-zeros", on<Op::ReduceSum>, foldSumOfZeros},
+                                    {"fold-overlaps", on<Op::ConvTranspose>, foldOverlaps}};
   return kRules;
 }
 

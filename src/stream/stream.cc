@@ -314,11 +314,12 @@ bool canStream(Graph& graph, const StreamRequest& request, const Dim& length) {
          paceAlong(graph, request, *timeAxes);
 }
 
-bool respellForChunks(Graph& graph) {
+bool respellForChunks(Graph& graph, const StreamRequest& request) {
   // A model with variables of its own may have to keep its shapes, and so must stay as it is.
   if (!std::ranges::all_of(keptStatesOf(graph), layerContinuedBy)) return false;
   const bool droppedGuards = dropGuardsOfLoops(graph);
-  return applyRules(graph, respellingRules()) || droppedGuards;
+  const bool respelled = applyRules(graph, respellingRules());
+  return keepSegmentsInRows(graph, request) || respelled || droppedGuards;
 }
 
 Result<StreamLayout> makeStreaming(Graph& graph, const StreamRequest& request,

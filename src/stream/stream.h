@@ -15,7 +15,7 @@ Result<StreamLayout> makeStreaming(Graph& graph, const StreamRequest& request,
                                    std::vector<Diagnostic>& warnings);
 
 /// Rewrites step numbers, tables and guarded loops in the forms that makeStreaming() follows.
-bool respellForChunks(Graph& graph);
+bool respellForChunks(Graph& graph, const StreamRequest& request);
 
 /// Inputs that line up in time are cut into the same chunks. This gives their lengths one symbol,
 /// where they are namesakes that meet in an operator. Returns whether anything changed.

@@ -291,3 +291,14 @@ def test_a_frame_of_a_convolutional_network_is_lean():
     for lite in lites:
         assert not {"WHILE", "TRANSPOSE", "STRIDED_SLICE"} & lite.ops.keys()
         assert "is one step in plain operators" in lite.stdout + lite.stderr
+
+
+def test_the_segments_of_an_input_without_time_may_span_its_rows():
+    g = Graph()
+    y = gru(g, g.input("x", ["T", 1, 3]))
+    segments = g.Reshape(g.input("voice", ["N", "S", 3]), [-1, 4, 3])
+    g.output("y", y + g.reduce("ReduceMax", g.reduce("ReduceSum", segments, 1), 0), ["T", 1, 3])
+    feeds = random_feeds(g.model(), T=6, N=2, S=6)
+    result = convert(g.model(), "--stream", "--time-axis", "x=0")
+    wanted = evaluate(g.model(), feeds)
+    check_chunks(result, list(feeds.values()), wanted, batch=1, axes_in=[0, None], axes_out=[0])
