@@ -2,7 +2,8 @@
 
 Ours come from PyTorch's export for whole clips. The hand-written ones are exported from PyTorch for
 ONNX Runtime, and converted from TensorFlow for LiteRT. Each must first give PyTorch's answer for a
-whole clip. A time is that of the runtime's call alone, on one thread. Prints a Markdown table.
+whole clip. A time is that of the runtime's call alone, on one thread. A second table times
+LiteRT's calls of several frames, which can be resized, beside those of --unroll, which cannot.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import os
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from ai_edge_litert.interpreter import Interpreter
 from denoisers_by_hand import tflite_of
 from numpy.typing import NDArray
 
-FRAMES, ROUNDS, CALLS_PER_ROUND = 24, 60, 50
+FRAMES, SEVERAL, ROUNDS, CALLS_PER_ROUND = 24, 4, 60, 50
 
 Array = NDArray[np.float32]
 
@@ -43,7 +44,8 @@ class Runner:
 
     def check(self, clip: Array, wanted: Array, axis: int) -> None:
         states = [np.zeros(shape, np.float32) for shape in self.shapes[1:]]
-        for frame, want in zip(*(np.split(a, FRAMES, axis) for a in (clip, wanted)), strict=True):
+        calls = FRAMES // self.shapes[0][axis]
+        for frame, want in zip(*(np.split(a, calls, axis) for a in (clip, wanted)), strict=True):
             got, *states = self.step([np.ascontiguousarray(frame), *states])
             np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4)
 
@@ -97,9 +99,25 @@ def export(module: torch.nn.Module, inputs: list[torch.Tensor], path: Path, **op
     return path
 
 
+def sizes_of(model: denoisers.Denoiser, frames: int) -> list[int]:
+    return [frames if at == model.time_axis else size for at, size in enumerate(model.frame)]
+
+
+def stream_of(program: Path, source: Path, result: Path, sizes: Iterable[int], *flags: str) -> Path:
+    shape = "x=" + ",".join(map(str, sizes))
+    command = [program, "convert", source, "-o", result, "--stream", "--shape", shape, *flags]
+    subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+    return result
+
+
+def microseconds_of(first: Runner, second: Runner) -> list[float]:
+    times = measure.run_times({"first": first.repeat, "second": second.repeat}, ROUNDS)
+    return [seconds * 1e6 / CALLS_PER_ROUND for seconds in times.values()]
+
+
 def rows_of(model: denoisers.Denoiser, program: Path, folder: Path) -> list[str]:
     name, axis = type(model).__name__, model.time_axis
-    clip = torch.randn([FRAMES if at == axis else size for at, size in enumerate(model.frame)])
+    clip = torch.randn(sizes_of(model, FRAMES))
     stepper = denoisers.Stepper(model).eval()
     frame = torch.zeros(model.frame)
     by_hand = export(stepper, [frame, *stepper(frame)[1:]], folder / f"{name}.by_hand.onnx")
@@ -108,11 +126,7 @@ def rows_of(model: denoisers.Denoiser, program: Path, folder: Path) -> list[str]
     )
 
     def streamed(suffix: str) -> Path:
-        result = folder / f"{name}.streamed.{suffix}"
-        shape = "x=" + ",".join(map(str, model.frame))
-        command = [program, "convert", source, "-o", result, "--stream", "--shape", shape]
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
-        return result
+        return stream_of(program, source, folder / f"{name}.streamed.{suffix}", model.frame)
 
     lite = folder / f"{name}.by_hand.tflite"
     lite.write_bytes(tflite_of(model))
@@ -127,13 +141,26 @@ def rows_of(model: denoisers.Denoiser, program: Path, folder: Path) -> list[str]
     for runtime, (theirs, ours) in pairs.items():
         for runner in (theirs, ours):
             runner.check(clip.numpy(), model(clip).numpy(), axis)
-        times = measure.run_times({"theirs": theirs.repeat, "ours": ours.repeat}, ROUNDS)
-        their_time, our_time = (seconds * 1e6 / CALLS_PER_ROUND for seconds in times.values())
+        their_time, our_time = microseconds_of(theirs, ours)
         rows.append(
             f"| {name} | {runtime} | {theirs.nodes} | {ours.nodes} | {their_time:.1f} "
             f"| {our_time:.1f} | {our_time / their_time:.2f} |"
         )
     return rows
+
+
+def resizable_row_of(model: denoisers.Denoiser, program: Path, folder: Path) -> str:
+    """Reads the export that rows_of() has left."""
+    name, clip = type(model).__name__, torch.randn(sizes_of(model, FRAMES))
+    paths = folder / f"{name}.onnx", folder / f"{name}.several.tflite"
+    fixed, resizable = (
+        InLiteRt(stream_of(program, *paths, sizes_of(model, SEVERAL), *flags).read_bytes())
+        for flags in (["--unroll"], [])
+    )
+    for runner in (fixed, resizable):
+        runner.check(clip.numpy(), model(clip).numpy(), model.time_axis)
+    fixed_time, time = microseconds_of(fixed, resizable)
+    return f"| {name} | {fixed_time:.1f} | {time:.1f} | {time / fixed_time:.2f} |"
 
 
 def main() -> None:
@@ -145,9 +172,14 @@ def main() -> None:
     print("| Model | Runtime | Nodes by hand | Our nodes | By hand, µs | Ours, µs | Ratio |")
     print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        for kind in (denoisers.NSNet2, denoisers.CRN, denoisers.GTCRN):
-            rows = rows_of(kind().eval(), options.program, options.keep or Path(scratch))
-            print(*rows, sep="\n", flush=True)
+        folder = options.keep or Path(scratch)
+        models = [kind().eval() for kind in (denoisers.NSNet2, denoisers.CRN, denoisers.GTCRN)]
+        for model in models:
+            print(*rows_of(model, options.program, folder), sep="\n", flush=True)
+        print(f"\n| {SEVERAL} frames in LiteRT | `--unroll`, µs | Resizable, µs | Ratio |")
+        print("|---|---|---|---|")
+        for model in models:
+            print(resizable_row_of(model, options.program, folder), flush=True)
 
 
 if __name__ == "__main__":

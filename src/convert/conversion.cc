@@ -22,12 +22,13 @@ Options withoutInterface(Options options) {
 }  // namespace
 
 Conversion::Conversion(const Options& options, targets::Target& target, Illustrator& illustrator,
-                       Report& report)
+                       Report& report, bool opensCalls)
     : options_(options),
       laterOptions_(withoutInterface(options)),
       target_(target),
       illustrator_(illustrator),
       report_(report),
+      opensCalls_(opensCalls),
       observer_(options, report) {}
 
 Status Conversion::run(const targets::Destination& destination, bool isInPlace,
@@ -47,6 +48,10 @@ Status Conversion::run(const targets::Destination& destination, bool isInPlace,
   CF_TRY(observer_.status());
   const auto finish = [&] { return copier_ ? copier_->write(destination) : write(destination); };
   return isInPlace ? keepingOriginal(*destination.path, finish, report_.warnings) : finish();
+}
+
+bool Conversion::hasOpenedCalls() const {
+  return !pipelines_.empty() && pipelines_.front().streamLayout.declaredSteps;
 }
 
 Status Conversion::convertSignatures(const ModelPlace& model, ReadOptions read) {
@@ -116,6 +121,7 @@ Status Conversion::legalize(const ModelPlace& model, const ReadOptions& read) {
   }
   if (options_.stream) {
     CF_ASSIGN(pipeline.streamRequest, times.requestFor(graph));
+    pipeline.streamRequest.opensCalls = opensCalls_;
   }
   CF_TRY(pipeline.legalize(graph));
   if (const auto dropout = findLiveDropout(graph)) report_.warnings.push_back(*dropout);

@@ -15,11 +15,13 @@ namespace cellfuse {
 /// writes.
 class Conversion {
  public:
-  /// It keeps the references.
+  /// It keeps the references. `opensCalls` is as in StreamRequest.
   Conversion(const Options& options, targets::Target& target, Illustrator& illustrator,
-             Report& report);
+             Report& report, bool opensCalls);
 
   Status run(const targets::Destination& destination, bool isInPlace, const ReadOptions& read);
+  /// Whether run() got as far as to leave the fixed length of a stream's call open.
+  bool hasOpenedCalls() const;
 
  private:
   Status convertSignatures(const ModelPlace& model, ReadOptions read);
@@ -35,6 +37,7 @@ class Conversion {
   targets::Target& target_;
   Illustrator& illustrator_;
   Report& report_;
+  bool opensCalls_;
   StageObserver observer_;
   /// Null unless the target keeps the source's own operators.
   std::unique_ptr<targets::Copier> copier_;

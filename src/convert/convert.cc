@@ -20,7 +20,7 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
            Report& report) {
   CF_ASSIGN(report.target, targetOf(outputPath, options));
   CF_TRY(checkCalibrationOptions(options, report.target));
-  CF_ASSIGN(const std::unique_ptr<targets::Target> target, targets::makeTarget(options, report));
+  CF_ASSIGN(std::unique_ptr<targets::Target> target, targets::makeTarget(options, report));
   if (outputPath && outputPath->empty())
     return refuse(Reason::Usage, {}, "the output's name is empty");
   if (options.stopAfter && (options.dumpFolder.empty() || *options.stopAfter < 1))
@@ -32,8 +32,18 @@ Status run(const std::string* outputPath, const Options& options, Illustrator& i
   if (outputPath) {
     CF_ASSIGN(plan, planOutput({report.sourcePath, options}, *outputPath, report.target));
   }
-  CF_TRY(Conversion(options, *target, illustrator, report)
-             .run({outputPath, plan.dataPath, plan.headerPath}, plan.isInPlace, read));
+  const Report blank = report;
+  for (bool opensCalls = target->abilities.hasResizableCalls;; opensCalls = false) {
+    Conversion conversion(options, *target, illustrator, report, opensCalls);
+    const Status status =
+        conversion.run({outputPath, plan.dataPath, plan.headerPath}, plan.isInPlace, read);
+    if (status) break;
+    if (!conversion.hasOpenedCalls() || status.error().reason == Reason::Stopped) return status;
+    // The user asked for a fixed length, which may still work (convert/open_calls.h).
+    report = blank;
+    illustrator = Illustrator(options.pictures);
+    CF_ASSIGN(target, targets::makeTarget(options, report));
+  }
   if (outputPath) report.resultPath = *outputPath;
   report.headerPath = plan.headerPath;
   return ok();

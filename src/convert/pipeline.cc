@@ -4,6 +4,7 @@
 
 #include "check/check.h"
 #include "convert/interface.h"
+#include "convert/open_calls.h"
 #include "ir/kept_state.h"
 #include "ir/verify.h"
 #include "rewrite/trace.h"
@@ -37,8 +38,10 @@ Status Pipeline::legalize(Graph& graph) {
   sourceSizes_ = sizes;
   CF_TRY(reach("read", graph));
   CF_TRY(naming(findCells(graph)));
+  CF_TRY(checkOpenCalls(graph, streamLayout, target_));
   CF_TRY(naming(legalizeCells(graph)));
-  interface = sizes.fixedInterfaceOf(graph);
+  interface = streamLayout.declaredSteps ? declaredInterfaceOf(graph, streamLayout)
+                                         : sizes.fixedInterfaceOf(graph);
   return ok();
 }
 
@@ -50,6 +53,7 @@ void Pipeline::completeStreamRequest(const Graph& graph, const std::vector<int>&
     return where;
   };
   StreamRequest request{.needsFixedCalls = target_.abilities.needsFixedChunks,
+                        .opensCalls = streamRequest.opensCalls,
                         .counter = target_.abilities.hasInt64 ? DType::I64 : DType::I32,
                         .plansSizes = target_.abilities.plansSizes};
   for (const auto& where : streamRequest.named) request.named.insert(moved(where));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "ir/graph.h"
 
@@ -35,8 +36,9 @@ Status unrollScans(Graph& graph);
 /// few thousand nodes at most. Returns whether anything changed.
 bool unrollScansIf(Graph& graph, const std::function<bool(const Node&)>& isChosen);
 
-/// Whether the graph has Scans, and all of them together unroll into a few thousand nodes.
-bool hasOnlyShortScans(const Graph& graph);
+/// The Scans of a fixed length that neither lie in a region nor hold another Scan, if all of them
+/// together unroll into a few thousand nodes. Otherwise none.
+std::set<const Node*> shortScansOf(const Graph& graph);
 
 /// Why a Loop that raiseLoops() left is not a Scan.
 Diagnostic explainLoop(const Node& loop);

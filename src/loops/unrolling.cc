@@ -114,18 +114,21 @@ bool unrollScansIf(Graph& graph, const std::function<bool(const Node&)>& isChose
   return unrollChosen(graph, 4 * kMostShortNodes, isChosen).changed;
 }
 
-bool hasOnlyShortScans(const Graph& graph) {
+std::set<const Node*> shortScansOf(const Graph& graph) {
+  std::set<const Node*> scans;
   int64_t nodes = 0;
-  walk(graph.body(), [&](const Node& node) {
-    if (!node.is(Op::Scan)) return;
-    const ScanView scan(node);
+  for (const Node* node : graph.body().nodes()) {
+    if (!node->is(Op::Scan)) continue;
+    const ScanView scan(*node);
     const Dim length = scan.inputs.front().sequence->shape()[0];
-    const bool isPlain = length.isConstant() && !length.is(0) && node.parent() == &graph.body();
-    nodes += isPlain
-                 ? std::min(length.value(), kMostShortNodes) * (std::ssize(scan.body.nodes()) + 1)
-                 : kMostShortNodes;
-  });
-  return nodes > 0 && nodes < kMostShortNodes;
+    bool holdsScan = false;
+    walk(scan.body, [&](const Node& inner) { holdsScan |= inner.is(Op::Scan); });
+    if (!length.isConstant() || length.is(0) || holdsScan) continue;
+    scans.insert(node);
+    nodes += std::min(length.value(), kMostShortNodes) * (std::ssize(scan.body.nodes()) + 1);
+  }
+  if (nodes >= kMostShortNodes) scans.clear();
+  return scans;
 }
 
 }  // namespace cellfuse

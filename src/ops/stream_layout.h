@@ -26,6 +26,8 @@ struct StreamLayout {
   /// Where a source's fixed length is no whole number of chunks, its answer may come only with the
   /// chunk that holds its last step. These are the steps of that chunk that follow it.
   int64_t unusedSteps = 0;
+  /// The length of a call that the ports are to declare, although the graph takes any.
+  std::optional<int64_t> declaredSteps;
 };
 
 }  // namespace cellfuse

@@ -74,6 +74,7 @@ std::string_view fateOf(const Layer& layer, bool isUnrolled) {
       !layer.error)
     return "stays as it is";
   if (std::ranges::count(layer.features, "one-step") > 0) return "is one step in plain operators";
+  if (std::ranges::count(layer.features, "unrolled") > 0) return "is unrolled";
   const bool hasSteps = layer.refusal && layer.refusal->reason != Reason::DataDependentExit &&
                         layer.refusal->reason != Reason::IrregularLoop;
   return isUnrolled && hasSteps ? "is unrolled" : "stays a loop";

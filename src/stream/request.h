@@ -21,6 +21,8 @@ struct StreamRequest {
   std::map<InputAxis, int64_t> sizes;
   /// Without such a size, a call is as long as the source's sequence.
   bool needsFixedCalls = false;
+  /// Callers can resize a fixed axis, so a call of several chunks keeps an open length.
+  bool opensCalls = false;
   /// The type of the states that count steps.
   DType counter = DType::I64;
   /// No size may depend on a state, so the steps of a delay are masked rather than cut off.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "ir/control_flow.h"
 #include "ir/indexing.h"
@@ -29,6 +30,8 @@ struct Streaming {
   Plan plan;
   std::vector<std::optional<int64_t>> callLengths;
   Schedule schedule;
+  /// As in StreamLayout.
+  std::optional<int64_t> declaredSteps;
 };
 
 // The cell or Scan whose own state this is, handed from the end of one call to the start of the
@@ -128,13 +131,27 @@ Result<Streaming> streamingAlong(Graph& graph, const StreamRequest& request,
     if (std::ranges::count(plan.recurrences, layerContinuedBy(state)) == 0)
       return refuse(Reason::LooksAhead, state.keeper.name,
                     "it changes with each call, not each step");
-  CF_ASSIGN(const auto lengths, callLengthsOf(graph, plan, request));
+  CF_ASSIGN(auto lengths, callLengthsOf(graph, plan, request));
+  std::optional<int64_t> declaredSteps;
+  if (request.opensCalls && !lengths.empty() && lengths.front() > plan.chunk &&
+      std::ranges::count(lengths, lengths.front()) == std::ssize(lengths)) {
+    declaredSteps = lengths.front();
+    std::ranges::fill(lengths, std::nullopt);
+  }
   Ints fewestChunks;
   for (const std::optional<int64_t>& length : lengths)
     fewestChunks.push_back(length.value_or(plan.chunk) / plan.chunk);
   CF_ASSIGN(Schedule schedule, scheduleOf(plan, fewestChunks));
   if (schedule.needsRemainder) return streamingAlong(graph, request, timeAxes, true);
-  return Streaming{std::move(plan), lengths, std::move(schedule)};
+  return Streaming{std::move(plan), lengths, std::move(schedule), declaredSteps};
+}
+
+// A short call may need a state that a longer one does not, and that cannot be kept.
+Result<Streaming> openOrFixedAlong(Graph& graph, StreamRequest request,
+                                   const std::vector<TimeAxis>& timeAxes) {
+  Result<Streaming> streaming = streamingAlong(graph, request, timeAxes);
+  if (streaming || !std::exchange(request.opensCalls, false)) return streaming;
+  return streamingAlong(graph, request, timeAxes);
 }
 
 struct Pace {
@@ -246,8 +263,11 @@ void giveLengthsOfCalls(Graph& graph, const Streaming& streaming) {
   }
 }
 
-StreamLayout layoutOf(const Plan& plan) {
-  StreamLayout layout{.chunk = plan.chunk, .unusedSteps = plan.unusedSteps};
+StreamLayout layoutOf(const Streaming& streaming) {
+  const Plan& plan = streaming.plan;
+  StreamLayout layout{.chunk = plan.chunk,
+                      .unusedSteps = plan.unusedSteps,
+                      .declaredSteps = streaming.declaredSteps};
   for (const auto& [input, axis] : plan.timeAxes) layout.inputs[input->index()] = axis;
   for (const auto& [signal, extent] : plan.outputs)
     layout.outputs.push_back(
@@ -330,13 +350,13 @@ Result<StreamLayout> makeStreaming(Graph& graph, const StreamRequest& request,
     CF_TRY(checkOtherSizes(graph, request, *timeAxes));
   }
   const Result<Streaming> streaming =
-      timeAxes ? streamingAlong(graph, request, *timeAxes) : timeAxes.error();
+      timeAxes ? openOrFixedAlong(graph, request, *timeAxes) : timeAxes.error();
   if (streaming) {
     warnOfMergedOutputs(graph, streaming->plan, warnings);
     markAsStream(graph);
     giveLengthsOfCalls(graph, *streaming);
     writeStream(graph, streaming->plan, streaming->schedule, request);
-    return layoutOf(streaming->plan);
+    return layoutOf(*streaming);
   }
 
   // Only a model that keeps more than its layers' states has its own way of streaming.

@@ -31,6 +31,8 @@ struct Abilities {
   bool hasEditableBatch = false;
   /// A stream's chunk has the source's length, because no size may be open.
   bool needsFixedChunks = false;
+  /// Callers can resize the fixed length of a stream's call, and nothing needs static shapes.
+  bool hasResizableCalls = false;
   /// It computes with 64-bit integers.
   bool hasInt64 = true;
   /// Its convolutions have the channels last.

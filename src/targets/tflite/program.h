@@ -40,6 +40,8 @@ struct Slot {
   /// One for each scale, or none if all are 0.
   Ints zeroPoints;
   int scaledAxis = 0;
+  /// Of an open shape, until a caller resizes it. If empty, each open size is 1.
+  Ints firstSizes;
 
   bool isQuantized() const { return !scales.empty(); }
 };

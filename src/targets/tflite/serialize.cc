@@ -111,6 +111,7 @@ class Serializer {
       signature.push_back(size.isConstant() ? static_cast<int32_t>(size.value()) : -1);
       sizes.push_back(size.isConstant() ? signature.back() : 1);
     }
+    if (!slot.firstSizes.empty()) sizes.assign(slot.firstSizes.begin(), slot.firstSizes.end());
     const auto quantization = quantizationOf(slot);
     const uint32_t buffer = slot.data ? bufferOf(*slot.data) : 0;
     const tflite::TensorType type =

@@ -1,6 +1,10 @@
 #include "targets/target.h"
 
+#include <algorithm>
+#include <set>
+
 #include "cells/cells.h"
+#include "ir/walk.h"
 #include "loops/loops.h"
 #include "ops/infer/infer.h"
 #include "passes/simplify.h"
@@ -15,6 +19,7 @@
 #include "targets/tflite/interface.h"
 #include "targets/tflite/lower.h"
 #include "targets/tflite/open_sizes.h"
+#include "targets/tflite/stream_ports.h"
 #include "targets/tflite/writer.h"
 
 namespace cellfuse::targets {
@@ -40,6 +45,25 @@ Refusal refuseAsAsked(const Location& where) {
   return refuse(Reason::NoFuse, where, "--no-fuse asks for plain operators");
 }
 
+// A step in a WHILE costs LiteRT more than a small cell does, and a stream pays in each call.
+void unrollShortScans(Graph& graph, Report& report) {
+  const std::set<const Node*> chosen = shortScansOf(graph);
+  if (chosen.empty()) return;
+  std::set<std::string> unrolled;
+  std::set<std::string> staying;
+  walk(graph.body(), [&](const Node& node) {
+    if (node.is(Op::Scan)) (chosen.contains(&node) ? unrolled : staying).insert(node.loc());
+  });
+  unrollScansIf(graph, [&](const Node& scan) { return chosen.contains(&scan); });
+  simplify(graph);
+  report.isUnrolled = staying.empty();
+  if (report.isUnrolled) return;
+  for (Layer& layer : report.layers)
+    if (unrolled.contains(layer.name) && !staying.contains(layer.name) &&
+        std::ranges::count(layer.features, "unrolled") == 0)
+      layer.features.emplace_back("unrolled");
+}
+
 class Tflite : public Target {
  public:
   Tflite(const Options& options, Report& report, bool isForMicro)
@@ -49,6 +73,8 @@ class Tflite : public Target {
                 .keepsStateInside = true,
                 .hasSignatures = !isForMicro && options.calibration.empty(),
                 .needsFixedChunks = isForMicro || options.unroll,
+                .hasResizableCalls = !isForMicro && !options.unroll && !options.noFuse &&
+                                     options.calibration.empty(),
                 .hasInt64 = !isForMicro,
                 .hasChannelsLast = true}),
         options_(options),
@@ -143,12 +169,12 @@ class Tflite : public Target {
     std::vector<Pass> passes{refusingPass(
         "check-inputs", [this](Graph& graph) { return checkInputs(graph, isForMicro_); })};
     passes.push_back(refusingPass("unroll-scans", [this](Graph& graph) -> Status {
-      // A step in a WHILE costs LiteRT more than a small cell does, and a stream pays in each call.
-      report_.isUnrolled =
-          options_.unroll || (options_.stream && !isForMicro_ && hasOnlyShortScans(graph));
-      if (!report_.isUnrolled) return ok();
-      CF_TRY(unrollScans(graph));
-      simplify(graph);
+      if (options_.unroll) {
+        CF_TRY(unrollScans(graph));
+        simplify(graph);
+      } else if (options_.stream && !isForMicro_) {
+        unrollShortScans(graph, report_);
+      }
       return ok();
     }));
     passes.push_back(loweringPass("lower-lists-to-tensors", lowerListsToTensors));
@@ -188,6 +214,8 @@ class Tflite : public Target {
     };
     if (isCalibrated())
       how.toIntegers = [&](Program& program) { return toIntegers(program, *graphs.front(), how); };
+    if (options_.stream && !isForMicro_)
+      how.finishPorts = [&](Subgraph& stream) { finishStreamPorts(stream, report_); };
     CF_ASSIGN(report_.footprint, writeTflite(graphs, destination, how));
     for (const Graph* graph : graphs)
       if (options_.noFuse) warnOfLateSizes(*graph, report_.warnings);

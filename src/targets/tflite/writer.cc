@@ -61,6 +61,7 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
       storeAsFloat16(subgraph, options.quantize == Quantization::None);
     }
     tidy(subgraph);
+    if (number == 0 && options.finishPorts) options.finishPorts(subgraph);
     if (runtime == Runtime::LiteRt) protectSharedTensors(subgraph);
     nameTensors(subgraph, number++);
   }

@@ -25,6 +25,8 @@ struct TfliteWriteOptions {
   std::function<void(const RoundedWeights&)> onRounded;
   /// Makes the float Program one on integers. Empty for a result that computes in float.
   std::function<Status(Program&)> toIntegers;
+  /// Has the last word on the ports of the first subgraph. May be empty.
+  std::function<void(Subgraph&)> finishPorts;
 };
 
 /// The operators of the lowered graphs, before anything is quantised.

@@ -13,8 +13,8 @@ _DTYPES = {"f32": np.float32, "f64": np.float64, "i32": np.int32, "i64": np.int6
 class Stream:
     """A result of --stream and its state, which starts as zeros."""
 
-    def __init__(self, result, batch):
-        self.result = result
+    def __init__(self, result, batch, *, strict=True):
+        self.result, self.strict = result, strict
         ports = result.report["inputs"]
         states = [port for port in ports if port["name"].startswith("state_in_")]
         self.names = [port["name"] for port in ports[: len(ports) - len(states)]]
@@ -31,7 +31,7 @@ class Stream:
 
     def __call__(self, *arrays):
         if self.interpreter:
-            outputs = invoke(self.interpreter, [*arrays, *self.state.values()])
+            outputs = invoke(self.interpreter, [*arrays, *self.state.values()], strict=self.strict)
         else:
             outputs = self.result.run(dict(zip(self.names, arrays, strict=True)) | self.state)
         for name, after in zip(self.state, outputs[self.own :], strict=True):

@@ -156,6 +156,10 @@ def test_a_variable_that_changes_once_a_call(tmp_path):
     stream = Stream(result, 1)
     for chunk in np.random.default_rng(0).standard_normal((3, 4, 2), np.float32):
         assert_close(stream(chunk), [module(chunk).numpy()])
+    lite = Stream(convert_to_tflite(tmp_path, "--stream"), 1, strict=False)
+    lite(chunk)
+    with pytest.raises(RuntimeError):
+        lite(chunk[:2])
 
 
 def test_the_state_of_a_fused_tflite_layer(tmp_path):

@@ -14,7 +14,7 @@ from support.litert import convert_to_tflite
 STEPS = 432
 
 
-def check_stack(seed, result, batch, chunks_of_calls, rng):
+def check_stack(seed, result, batch, chunks_of_calls, rng, *, strict=True):
     layout = result.report["stream"]
     chunk, (sequence, *_) = layout["chunk"], layout["outputs"]
     rate, delay = sequence["steps_per_chunk"], sequence["delay"]
@@ -25,7 +25,7 @@ def check_stack(seed, result, batch, chunks_of_calls, rng):
     wanted = source.run(None, {"x": x})
 
     ends = itertools.accumulate(chunk * count for count in chunks_of_calls)
-    stream = Stream(result, batch)
+    stream = Stream(result, batch, strict=strict)
     calls = [
         stream(part)
         for part in np.split(x, list(itertools.takewhile(lambda end: end < STEPS, ends)), 2)
@@ -79,3 +79,15 @@ def test_random_stacks_with_calls_of_one_length(random_seed):
     converter = convert_to_tflite if random_seed % 3 else convert
     result = converter(model, "--stream", "--shape", f"x=1,{WIDTH},{count * chunk}")
     check_stack(10_000 + random_seed, result, 1, itertools.repeat(count), rng)
+
+
+@pytest.mark.default_seeds(20)
+def test_random_stacks_that_litert_resizes(random_seed):
+    rng = np.random.default_rng(random_seed)
+    batch = int(rng.choice([1, 2]))
+    model = random_stack(20_000 + random_seed, batch, ["T", STEPS][random_seed % 2])
+    steps = 3 * convert(model, "--stream").report["stream"]["chunk"]
+    result = convert_to_tflite(model, "--stream", "--shape", f"x={batch},{WIDTH},{steps}")
+    assert result.report["inputs"][0]["shape"] == [batch, WIDTH, steps]
+    assert all(isinstance(size, int) for size in result.report["outputs"][0]["shape"])
+    check_stack(20_000 + random_seed, result, batch, uneven(rng), rng, strict=False)

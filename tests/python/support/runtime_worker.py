@@ -73,12 +73,12 @@ def run_tflite(content, resolver, calls):
     return [invoke(interpreter, inputs) for inputs in calls]
 
 
-def invoke(interpreter, inputs):
-    """The outputs in order. Inputs are resized only where the model says that they may be."""
+def invoke(interpreter, inputs, *, strict=True):
+    """The outputs in order. If `strict`, only the sizes that the model leaves open may change."""
     ports = list(zip(interpreter.get_input_details(), map(np.asarray, inputs), strict=True))
     for port, value in ports:
         if tuple(port["shape"]) != value.shape:
-            interpreter.resize_tensor_input(port["index"], value.shape, strict=True)
+            interpreter.resize_tensor_input(port["index"], value.shape, strict=strict)
     # With no size changed, this leaves the variables as the last call left them.
     interpreter.allocate_tensors()
     for port, value in ports:
