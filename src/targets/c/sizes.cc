@@ -231,6 +231,12 @@ std::optional<Location> Sizes::dynamicOriginOf(const Dim& size) const {
   return std::nullopt;
 }
 
+bool Sizes::dependsOnData(const Dim& size) const {
+  return std::ranges::any_of(size.symbols(), [&](const std::string& name) {
+    return symbols_.at(name).origin && !symbols_.at(name).isCounter;
+  });
+}
+
 bool Sizes::isNewerThan(const Dim& size, const Dim& counter) const {
   const size_t first = symbols_.at(counter.symbolName().value()).number;
   return std::ranges::any_of(size.symbols(), [&](const std::string& name) {

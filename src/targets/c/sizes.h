@@ -41,6 +41,8 @@ class Sizes {
 
   /// The node that makes `size` depend on the data or on a step; nothing if none does.
   std::optional<Location> dynamicOriginOf(const Dim& size) const;
+  /// The same question, but steps do not count.
+  bool dependsOnData(const Dim& size) const;
   /// Whether `size` depends on `counter`, or on a variable or a counter that was added after it.
   bool isNewerThan(const Dim& size, const Dim& counter) const;
   /// The parameters that `size` is computed from.

@@ -48,7 +48,10 @@ def test_any_offset_is_right_where_the_outputs_keep_their_sizes():
         head, tail = g.Slice(x, [0], i, [1]), g.Slice(x, i, [END], [1])
         missing = g.Shape(x, start=1) - g.Shape(head, start=1)
         steps = g.Range(0, g.Min(g.squeeze(i, 0), g.size(x, 1)), 1)
+        length = g.Shape(x, start=1)
+        start = g.Where(g.Less(length, 7), [END], length - 9)
         return [
+            g.reduce("ReduceSum", g.CumSum(g.Slice(x, start, i, [1]), 1), 1),
             g.Concat(tail, head, axis=1),
             g.Pad(head, g.Concat([0, 0, 0], missing, axis=0)),
             g.reduce("ReduceSum", g.Slice(x, i, i + 4, [1]), 1),

@@ -164,10 +164,13 @@ class LoopEmitter {
   Array stack(Array element, const Dim& index) {
     if (!limit_.isKnown()) e_.refuseForSizes();
     const auto isOfStep = [&](const Dim& size) { return e_.sizes().isNewerThan(size, index); };
+    const auto atFirstStep = [&](const Dim& size) {
+      return substituted(size, {{index.str(), 0}}, OtherSymbols::Stay);
+    };
     for (int axis = 0; axis < element.rank(); ++axis) {
       if (!isOfStep(element.sizes()[axis])) continue;
-      const Dim first = substituted(e_.sizes().expected(element.sizes()[axis]), {{index.str(), 0}},
-                                    OtherSymbols::Stay);
+      Dim first = atFirstStep(element.sizes()[axis]);
+      if (isOfStep(first)) first = atFirstStep(e_.sizes().expected(element.sizes()[axis]));
       if (!first.isKnown() || isOfStep(first)) e_.refuseForSizes();
       element = e_.withSize(element, axis, maxOf(first, 0));
     }

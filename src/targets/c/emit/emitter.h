@@ -60,6 +60,8 @@ class Emitter {
   Dim named(const Dim& number);
   /// Only if its formula is long.
   Dim shortened(const Dim& number);
+  /// A variable in place of a long formula that the data decides, from 0 to `limit`.
+  Dim keptShort(const Dim& size, const Dim& limit);
   /// `formula` of the operands, or of their names if the result would be too long for a Dim.
   Dim computed(Dims operands, const std::function<Dim(const Dims&)>& formula);
   /// `yes` if the flag is 1, and `no` if it is 0.

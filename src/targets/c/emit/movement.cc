@@ -61,7 +61,7 @@ class SlicedAxis {
 
   Dim positionOf(const Element& bound, Side side) {
     const Dim known = fromSizes(bound, side);
-    return known.isKnown() ? known : fromData(bound, side);
+    return known.isKnown() ? e_.keptShort(known, size_) : fromData(bound, side);
   }
 
   /// The position, unless the bound is out of range.
@@ -82,7 +82,9 @@ class SlicedAxis {
         (isFarBound(choice.operand(1).contents()) || isFarBound(choice.operand(2).contents()))) {
       const Dim flag = e_.numberOf(choice.operand(0));
       const Dim first = fromSizes(choice.operand(1), side);
-      return e_.chosen(flag, first, fromSizes(choice.operand(2), side));
+      const Dim position = e_.chosen(flag, first, fromSizes(choice.operand(2), side));
+      if (!position.isKnown() || e_.sizes().dynamicOriginOf(position)) return {};
+      return minOf(e_.namedSize(position), size_);
     }
     const Dim number = e_.numberOf(bound);
     if (!number.isKnown()) return {};
@@ -150,9 +152,10 @@ Arrays sliced(Emitter& e, const Node& node) {
     const auto stepsIn = [&](const Dim& distance) {
       return floorDiv(distance + std::abs(step) - 1, std::abs(step));
     };
-    const Dim count = e.checkedSize(e.computed({start, end}, [&](const Dims& at) {
+    const Dim formula = e.checkedSize(e.computed({start, end}, [&](const Dims& at) {
       return stepsIn(maxOf(step > 0 ? at[1] - at[0] : at[0] - at[1], 0));
     }));
+    const Dim count = e.keptShort(formula, size);
     if (!isMadeOfInputSizes(e, first) || !isMadeOfInputSizes(e, last))
       e.sizes().expect(count, stepsIn(step > 0 ? likely : 0 - likely));
     x = x.sliced(axis, count.is(0) ? 0 : e.shortened(start) - (step < 0 ? 1 : 0), count, step);

@@ -198,6 +198,13 @@ Dim Emitter::named(const Dim& number) {
 
 Dim Emitter::shortened(const Dim& number) { return isShort(number) ? number : named(number); }
 
+Dim Emitter::keptShort(const Dim& size, const Dim& limit) {
+  if (size.str().size() <= 2 * kLongestSizeText || !sizes().dependsOnData(size)) return size;
+  const Dim variable = sizes().addVariable(limit, loc_);
+  add(Step::Kind::Control, fmt::format("{} = {};", text(variable), text(size)));
+  return variable;
+}
+
 Dim Emitter::computed(Dims operands, const std::function<Dim(const Dims&)>& formula) {
   if (Dim direct = formula(operands); direct.isKnown()) return direct;
   for (Dim& operand : operands) operand = shortened(operand);

@@ -33,15 +33,17 @@ class NestPrinter {
   }
 
   void print() {
-    if (kept_ == 0) code_.open("");
-    for (int axis = 0; axis < kept_; ++axis) openLoop(axis);
-    if (isReduction_) {
-      printReduction();
-    } else {
-      printInstructions();
-      printStore(operand(nest_.valueIndex(), vectorAxis_ != kNoAxis));
-    }
-    for (int axis = 0; axis < std::max(kept_, 1); ++axis) code_.close();
+    const Dims& sizes = nest_.assignment.sizes();
+    const Dim terms = Shape(Dims(sizes.begin() + kept_, sizes.end())).elementCount();
+    const bool mayBeLong =
+        nest_.reduction == Op::Add && isFloat(dtype()) && !provenAtMost(terms, kTermsInBlock);
+    if (!mayBeLong || terms.isConstant() || !terms.isKnown()) return printLoops(mayBeLong);
+    // Blocks would slow a short sum down.
+    code_.open(fmt::format("if ({} <= {})", text(terms), kTermsInBlock));
+    printLoops(/*inBlocks=*/false);
+    code_.openElse();
+    printLoops(/*inBlocks=*/true);
+    code_.close();
   }
 
  private:
@@ -110,11 +112,13 @@ class NestPrinter {
     varies_ = varyingAlong(vectorAxis_);
   }
 
-  void openLoop(int axis) {
+  // A part goes from `first` to `end`, which the code has declared.
+  void openLoop(int axis, bool isPart = false) {
     const std::string size = text(nest_.assignment.sizes()[axis]);
-    if (axis != vectorAxis_)
-      return code_.open(fmt::format("for (cf_size i{0} = 0; i{0} < {1}; ++i{0})", axis, size));
-    code_.open(fmt::format("for (cf_size i{0} = 0; i{0} < {1}; i{0} += CF_LANES)", axis, size));
+    const std::string head = fmt::format("for (cf_size i{0} = {1}; i{0} < {2}", axis,
+                                         isPart ? "first" : "0", isPart ? "end" : size);
+    if (axis != vectorAxis_) return code_.open(fmt::format("{}; ++i{})", head, axis));
+    code_.open(fmt::format("{}; i{} += CF_LANES)", head, axis));
     code_.add(fmt::format("const cf_size lanes = cf_lanes_at(i{}, {});", axis, size));
   }
 
@@ -208,44 +212,64 @@ class NestPrinter {
     code_.add(fmt::format("{} = {};", elementOf(nest_.target()), value));
   }
 
-  bool isLongSum() const {
-    const Dims& sizes = nest_.assignment.sizes();
-    const Dim terms = Shape(Dims(sizes.begin() + kept_, sizes.end())).elementCount();
-    return nest_.reduction == Op::Add && isFloat(dtype()) && !provenAtMost(terms, kTermsInBlock);
+  std::string blockLength() const {
+    return fmt::format("{}{}", kTermsInBlock, vectorAxis_ >= kept_ ? " * CF_LANES" : "");
   }
 
-  void printCarry(const std::string& zero) {
-    code_.open(fmt::format("if (++terms % {} == 0)", kTermsInBlock));
-    code_.add(fmt::format("blocks += total;\ntotal = {};", zero));
-    code_.open(fmt::format("if (terms % {} == 0)", kTermsInBlock * kTermsInBlock));
+  // The innermost loop runs in parts, so that it has nothing to count itself.
+  void openParts() {
+    const std::string size = text(nest_.assignment.sizes().back());
+    code_.open(fmt::format("for (cf_size first = 0, end; first < {}; first = end)", size));
+    code_.add(fmt::format("end = first + cf_min({} - first, {});", size, blockLength()));
+  }
+
+  void closeParts(const std::string& zero) {
+    code_.add(fmt::format("if ((terms += end - first) < {}) continue;", blockLength()));
+    code_.add(fmt::format("blocks += total;\ntotal = {};\nterms = 0;", zero));
+    code_.add(fmt::format("if (++block_count % {} != 0) continue;", kTermsInBlock));
     code_.add(fmt::format("earlier += blocks;\nblocks = {};", zero));
     code_.close();
-    code_.close();
   }
 
-  void printReduction() {
+  void printReduction(bool inBlocks) {
     const Op op = nest_.reduction;
     const bool isVector = vectorAxis_ != kNoAxis;
-    const bool isLong = isLongSum();
     const std::string identity = identityOf(op, dtype());
     const std::string start = isVector ? fmt::format("cf_splat({})", identity) : identity;
     code_.add(fmt::format("{} total = {}{};", isVector ? "cf_vec" : typeNameOf(dtype()), start,
-                          isLong ? ", blocks = total, earlier = total" : ""));
-    if (isLong) code_.add("size_t terms = 0;");
-    for (int axis = kept_; axis < rank(); ++axis) openLoop(axis);
+                          inBlocks ? ", blocks = total, earlier = total" : ""));
+    if (inBlocks) code_.add("cf_size terms = 0, block_count = 0;");
+    for (int axis = kept_; axis < rank(); ++axis) {
+      const bool isPart = inBlocks && axis + 1 == rank();
+      if (isPart) openParts();
+      openLoop(axis, isPart);
+    }
     printInstructions();
     std::string term = operand(nest_.valueIndex(), isVector);
     if (vectorAxis_ >= kept_) term = fmt::format("cf_filled_up({}, lanes, {})", term, identity);
     code_.add(fmt::format("total = {};", (isVector ? vectorExpression : scalarExpression)(
                                              op, dtype(), dtype(), {"total", term})));
-    if (isLong) printCarry(start);
-    for (int axis = kept_; axis < rank(); ++axis) code_.close();
-    if (isLong)
-      code_.add(fmt::format("if (terms >= {}) total += blocks + earlier;", kTermsInBlock));
+    for (int axis = rank(); axis-- > kept_;) {
+      code_.close();
+      if (inBlocks && axis + 1 == rank()) closeParts(start);
+    }
+    if (inBlocks) code_.add("if (block_count > 0) total += blocks + earlier;");
     printStore(vectorAxis_ < kept_ ? "total"
                : op == Op::Add     ? "cf_sum_of_lanes(total)"
                : op == Op::Max     ? "cf_largest_lane(total)"
                                    : "cf_smallest_lane(total)");
+  }
+
+  void printLoops(bool inBlocks) {
+    if (kept_ == 0) code_.open("");
+    for (int axis = 0; axis < kept_; ++axis) openLoop(axis);
+    if (isReduction_) {
+      printReduction(inBlocks);
+    } else {
+      printInstructions();
+      printStore(operand(nest_.valueIndex(), vectorAxis_ != kNoAxis));
+    }
+    for (int axis = 0; axis < std::max(kept_, 1); ++axis) code_.close();
   }
 
   Nest nest_;
