@@ -73,6 +73,14 @@ def test_fast_math_keeps_the_cells_right():
     CResult(model).check(call_at(model, 9, 5), machine=Machine("gcc -Ofast -march=native"))
 
 
+def test_fast_math_keeps_saturated_gates_right():
+    g = Graph()
+    x = g.input("x", [40])
+    g.output("sigmoid", g.Sigmoid(x * 1000.0), [40])
+    g.output("tanh", g.Tanh(x * 1000.0), [40])
+    CResult(g.model()).check(*calls_of(g.model()), machine=Machine("cc -Ofast -march=native"))
+
+
 @long
 @pytest.mark.skipif("sse2" not in PROCESSOR, reason="it is for x86")
 @pytest.mark.parametrize("compiler", ["gcc", "clang-19"])

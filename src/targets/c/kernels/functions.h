@@ -54,7 +54,12 @@ CF_INLINE void cf_bounded_expm1(int count, float k, cf_vec *x) {
 
 CF_INLINE void cf_sigmoid_of_each(int count, cf_vec *x) {
   cf_bits exponent[CF_GROUP];
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+  /* Such a compiler makes NaN of 1 / infinity. */
+  CF_EACH x[i] = cf_clamp(x[i], -88.0f, 20.0f);
+#else
   CF_EACH x[i] = cf_clamp(x[i], -89.0f, 20.0f);
+#endif
   cf_exp_parts(count, -1, x, exponent);
   CF_EACH x[i] = cf_fma(1.0f - x[i], cf_power_of_two(exponent[i]), cf_splat(1.0f));
   CF_EACH x[i] = 1.0f / x[i];
