@@ -67,6 +67,7 @@ WrittenOptions writeOptions(flatbuffers::FlatBufferBuilder& file, const Operator
     case LEAKY_RELU: return of(CreateLeakyReluOptions(file, real("alpha")));
     case MIRROR_PAD: return of(CreateMirrorPadOptions(file, MirrorPadMode::REFLECT));
     case SHAPE: return of(CreateShapeOptions(file, typeOf(op.outputs[0])));
+    case UNIQUE: return of(CreateUniqueOptions(file));
     case SOFTMAX: return of(CreateSoftmaxOptions(file, 1));
     case SPLIT: return of(CreateSplitOptions(file, outputCount));
     case SPLIT_V: return of(CreateSplitVOptions(file, outputCount));

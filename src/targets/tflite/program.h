@@ -114,6 +114,9 @@ void tidy(Subgraph& subgraph);
 /// Copies the tensors that LiteRT would overwrite while they are still needed.
 void protectSharedTensors(Subgraph& subgraph);
 
+/// Keeps TensorFlow Lite 2.14's XNNPACK from a model that it would get wrong once it is resized.
+void protectFromResizing(Program& program);
+
 /// Keeps LiteRT from copying a loop's buffers at every step. Afterwards a tensor may be written
 /// twice.
 void updateBuffersInPlace(Program& program);

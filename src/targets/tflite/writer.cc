@@ -66,7 +66,10 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
     nameTensors(subgraph, number++);
   }
   if (!rounded.empty()) options.onRounded(rounded);
-  if (runtime == Runtime::LiteRt) updateBuffersInPlace(program);
+  if (runtime == Runtime::LiteRt) {
+    protectFromResizing(program);
+    updateBuffersInPlace(program);
+  }
   for (size_t i = 0; i < graphs.size(); ++i) {
     Signature& signature = program.signatures[i];
     Subgraph& entry = program.subgraphs[signature.subgraph];
