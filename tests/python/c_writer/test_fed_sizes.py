@@ -90,12 +90,14 @@ def test_an_output_of_a_fed_size_is_refused(width):
 
 def test_states_that_grow_settle_or_only_seem_to_change():
     def build(g, x, rows):
-        def step(t, going, grown, cache, queue, spread):
-            row = g.unsqueeze(g.Gather(x, t) + g.reduce("ReduceSum", cache, 0), 0)
+        def step(t, going, grown, cache, newest, queue, spread):
+            kept = g.reduce("ReduceSum", cache, 0) + g.reduce("ReduceSum", newest, 0)
+            row = g.unsqueeze(g.Gather(x, t) + kept, 0)
             return [
                 going,
                 g.Concat(grown, g.Transpose(row), axis=1),
                 g.slice(g.Concat(cache, g.Sin(row), axis=0), -4, END, 0),
+                g.slice(g.Concat(newest, g.Cos(row), axis=0), -1, END, 0),
                 g.Concat(g.slice(queue, 1, END, 0), row, axis=0),
                 g.Sin(spread + g.reduce("ReduceSum", g.Gather(x, t), 0) * rows),
                 g.Slice(g.Concat(x, x, axis=0), g.unsqueeze(t, 0), g.unsqueeze(t + 2, 0)),
@@ -104,7 +106,7 @@ def test_states_that_grow_settle_or_only_seem_to_change():
         def only_step(_, __, grown):
             return [False, g.Concat(grown, x, axis=0), g.Sin(grown)]
 
-        states = [g.Transpose(rows), rows, rows, g.slice(x, 0, 1, 0)]
+        states = [g.Transpose(rows), rows, rows, rows, g.slice(x, 0, 1, 0)]
         return [*g.loop(step, g.size(x, 0), None, states), *g.loop(only_step, None, True, [rows])]
 
     model = Case(build, (["T", 3], ["N", 3])).model()

@@ -54,7 +54,9 @@ Course courseOf(Emitter& e, const Region& body, const Carried& state, int axis, 
   const Dim own = state.argument->shape()[axis];
   const Dim next = state.next->shape()[axis];
   const Dim change = e.translate(next) - start;
-  if (!change.isKnown() || areLikelyEqual(e, start, e.translate(next))) return {start};
+  // A cache that keeps no more than a step adds has a fixed size from then on, whatever it had.
+  const bool isCut = next.isConstant() && !start.isConstant();
+  if (!change.isKnown() || (!isCut && areLikelyEqual(e, start, e.translate(next)))) return {start};
   if (!mentionsValuesOf(next - own, body) && provenAtMost(0, change))
     return {.start = start, .growth = change};
   const auto nextOf = [&](int64_t size) {
