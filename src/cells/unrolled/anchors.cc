@@ -32,13 +32,17 @@ bool mayMultiplyState(const Node& node) {
   return isProduct(node.op()) || (isCell(node.op()) && node.operand(0)->shape()[0].is(1));
 }
 
+// A product of two variables. A first state of zeros is one of them, though it is a constant.
+bool isGated(const Value* term) {
+  const Node* product = term->producer(Op::Mul);
+  return product && (!weightsOf(*product) || isZeros(weightsOf(*product)));
+}
+
 // A sum with a gated term, as the step before leaves it.
 bool isBlend(const Value* value) {
   const Node* sum = value->producer();
   return sum && (sum->is(Op::Add) || sum->is(Op::Sub) || sum->is(Op::Sum)) &&
-         std::ranges::any_of(sum->operands(), [](const Value* term) {
-           return term->producer(Op::Mul) && !weightsOf(*term->producer());
-         });
+         std::ranges::any_of(sum->operands(), isGated);
 }
 
 // u * h with weights that several steps share, z * h, or z * (n - h).

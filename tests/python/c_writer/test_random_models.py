@@ -5,12 +5,12 @@ import importlib
 import numpy as np
 import pytest
 
-from c_writer.harness import call_of, long
+from c_writer.harness import call_of, calls_of, long
 from cells.respelled import Respelled
 from keras_reader.harness import predict, random_inputs, save
 from keras_reader.test_random_models import RandomModel
 from streaming.stacks import WIDTH, random_stack
-from support import assert_close, evaluate
+from support import Graph, assert_close, evaluate
 from support.c import CResult
 
 
@@ -21,6 +21,19 @@ def test_every_spelling_fuses_and_agrees(random_seed, varied):
     result = CResult(case.model)
     assert result.fused == [case.cell.plainest_kind], case
     result.check(*(call_of(case.model, feeds) for feeds in case.feeds()))
+
+
+def test_two_diagonal_steps_from_constant_zeros_fuse():
+    """With a fixed batch, the first step's products are folded away."""
+    g = Graph()
+    xs, h = g.split(g.input("x", [2, 4]) @ g.random(4, 9), [1, 1], 0), np.zeros((1, 3), np.float32)
+    u = [g.random(3) for _ in range(3)]
+    for x in xs:
+        z, r, n = g.split(x, [3] * 3, 1)
+        z, r = g.Sigmoid(z + g.Mul(h, u[0])), g.Sigmoid(r + g.Mul(h, u[1]))
+        h = g.Mul(h, z) - g.Neg((1.0 - z) * g.Tanh(n + g.Mul(h, r) * u[2]))
+    g.output("h", h, [1, 3])
+    assert CResult(g.model()).check(*calls_of(g.model())).fused == ["GRU"]
 
 
 @pytest.mark.default_seeds(3)
