@@ -68,8 +68,7 @@ void protectFromResizing(Program& program) {
   const auto add = [&](Builtin code, const Ids& inputs, size_t outputs = 1) {
     Operator op{.code = code, .inputs = inputs, .loc = "keep_old_xnnpack_away"};
     while (op.outputs.size() < outputs)
-      op.outputs.push_back(main.add({.type = {DType::I32, Dims{Dim()}},
-                                     .name = fmt::format("{};0.{}", op.loc, main.tensors.size())}));
+      op.outputs.push_back(main.add({.type = {DType::I32, Dims{Dim()}}}));
     return main.operators.emplace_back(std::move(op)).outputs[0];
   };
   // It waits for every output. What ran after it would have no memory before the first call.

@@ -53,7 +53,6 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
   if (options.toIntegers) CF_TRY(options.toIntegers(program));
   if (options.keepInt8) storeExactlyAsInt8(program, runtime);
   RoundedWeights rounded;
-  size_t number = 0;
   for (Subgraph& subgraph : program.subgraphs) {
     if (program.isHybrid) {
       storeAsInt8(subgraph, rounded);
@@ -61,15 +60,15 @@ Result<Program> programOf(const std::vector<Graph*>& graphs, const TfliteWriteOp
       storeAsFloat16(subgraph, options.quantize == Quantization::None);
     }
     tidy(subgraph);
-    if (number == 0 && options.finishPorts) options.finishPorts(subgraph);
-    if (runtime == Runtime::LiteRt) protectSharedTensors(subgraph);
-    nameTensors(subgraph, number++);
   }
   if (!rounded.empty()) options.onRounded(rounded);
+  if (options.finishPorts) options.finishPorts(program.subgraphs.front());
   if (runtime == Runtime::LiteRt) {
+    std::ranges::for_each(program.subgraphs, protectSharedTensors);
     protectFromResizing(program);
-    updateBuffersInPlace(program);
   }
+  for (size_t number = 0; Subgraph& subgraph : program.subgraphs) nameTensors(subgraph, number++);
+  if (runtime == Runtime::LiteRt) updateBuffersInPlace(program);
   for (size_t i = 0; i < graphs.size(); ++i) {
     Signature& signature = program.signatures[i];
     Subgraph& entry = program.subgraphs[signature.subgraph];
