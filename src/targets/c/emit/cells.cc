@@ -80,13 +80,10 @@ Tensor withPitch(const Tensor& gates, int64_t units, int64_t pitch) {
   if (pitch == units) return gates;
   Ints sizes = gates.dims();
   const int64_t count = sizes[0] / units;
-  const int64_t ofGate = gates.size() / count;
+  const Tensor byGate = gates.reshaped({count, units, gates.size() / sizes[0]});
+  const Tensor pads = Tensor::fromInts(DType::I64, {6}, Ints{0, 0, 0, 0, pitch - units, 0});
   sizes[0] = count * pitch;
-  Tensor spaced = Tensor::zeros(DType::F32, sizes);
-  for (int64_t gate = 0; gate < count; ++gate)
-    std::ranges::copy(gates.data<float>().subspan(gate * ofGate, ofGate),
-                      spaced.mutableData<float>().begin() + gate * (ofGate / units) * pitch);
-  return spaced;
+  return compute(Op::Pad, {byGate, pads}).reshaped(sizes);
 }
 
 // Writes the fields of a cf_cell, and notes the tables that they point to.

@@ -159,7 +159,7 @@ CF_INLINE void cf_finish_slice(const cf_walk *walk, cf_size unit, const cf_vec *
   }
 }
 
-/* `start` has the input's share of the gates, or only the bias if x is given. */
+/* `start` has the input's share of the gates, or only the bias if the step takes x itself. */
 CF_INLINE void cf_lone_step(cf_walk *walk, const float *start, bool takes_x, const float *x,
                             float *c) {
   const cf_cell *cell = walk->cell;
