@@ -7,6 +7,7 @@
 
 #include "ir/indexing.h"
 #include "ir/size_names.h"
+#include "ir/walk.h"
 #include "ops/infer/infer.h"
 #include "ops/interpreter.h"
 #include "ops/query.h"
@@ -96,17 +97,21 @@ Result<Patch> foldSumOfZeros(Node& root) {
   return patch;
 }
 
-// Reshape(x: [B,T,F], [-1,K,F])  =>  Reshape(x, [B * (T / K), K, F])
-// A dual-path model cuts each row into segments so. The two differ only if a segment would reach
-// into the next row, and then the second fails. That is a fair price only for a tensor with steps,
-// whose calls could not be joined otherwise.
-Result<Patch> countSegmentsPerRow(Node& root, const std::function<bool(const Dim&)>& hasSteps) {
-  Value* x = root.operand(0);
+using SizeTest = std::function<bool(const Dim&)>;
+
+struct Segments {
+  int axis;
+  int64_t steps;
+};
+
+// How a Reshape with a leading -1 cuts an open axis of its operand.
+std::optional<Segments> segmentsOf(const Node& reshape, const SizeTest& hasSteps) {
+  const Value* x = reshape.operand(0);
   const Dims& from = x->shape().dims();
-  const Dims& to = root.result()->shape().dims();
-  const Dims target = root.operand(1)->contents().value_or(Dims());
+  const Dims& to = reshape.result()->shape().dims();
+  const Dims target = reshape.operand(1)->contents().value_or(Dims());
   if (to.empty() || target.empty() || !target[0].is(-1) || std::ranges::count(target, Dim(0)) > 0)
-    return noMatch();
+    return std::nullopt;
   const Dim segment = Shape(Dims(to.begin() + 1, to.end())).elementCount();
   for (int axis = 1; axis < x->rank(); ++axis) {
     const Dim rows = Shape(Dims(from.begin(), from.begin() + axis)).elementCount();
@@ -116,15 +121,27 @@ Result<Patch> countSegmentsPerRow(Node& root, const std::function<bool(const Dim
         !from[axis].isKnown() || from[axis].isConstant() || !hasSteps(rows * from[axis]) ||
         to[0].sameAs(rows * floorDiv(from[axis], steps)))
       continue;
-    Patch patch(root);
-    Value* count = patch.add(Op::Div, {patch.sizeOf(x, axis), patch.intScalar(steps.value())});
-    for (int outer = 0; outer < axis; ++outer)
-      count = patch.add(Op::Mul, {patch.sizeOf(x, outer), count});
-    Value* shape = patch.shapeFrom({count, patch.slice(root.operand(1), 0, 1, kFarIndex)});
-    patch.replace(root.result(), patch.add(Op::Reshape, {x, shape}, {{"allowzero", 1}}));
-    return patch;
+    return Segments{axis, steps.value()};
   }
-  return noMatch();
+  return std::nullopt;
+}
+
+// Reshape(x: [B,T,F], [-1,K,F])  =>  Reshape(x, [B * (T / K), K, F])
+// A dual-path model cuts each row into segments so. The two differ only if a segment would reach
+// into the next row, and then the second fails. That is a fair price only for a tensor with steps,
+// whose calls could not be joined otherwise.
+Result<Patch> countSegmentsPerRow(Node& root, const SizeTest& hasSteps) {
+  const std::optional<Segments> segments = segmentsOf(root, hasSteps);
+  if (!segments) return noMatch();
+  const auto [axis, steps] = *segments;
+  Value* x = root.operand(0);
+  Patch patch(root);
+  Value* count = patch.add(Op::Div, {patch.sizeOf(x, axis), patch.intScalar(steps)});
+  for (int outer = 0; outer < axis; ++outer)
+    count = patch.add(Op::Mul, {patch.sizeOf(x, outer), count});
+  Value* shape = patch.shapeFrom({count, patch.slice(root.operand(1), 0, 1, kFarIndex)});
+  patch.replace(root.result(), patch.add(Op::Reshape, {x, shape}, {{"allowzero", 1}}));
+  return patch;
 }
 
 bool guardsLoop(const Node* node) {
@@ -177,13 +194,19 @@ bool dropGuardsOfLoops(Graph& graph) {
 }
 
 bool keepSegmentsInRows(Graph& graph, const StreamRequest& request) {
-  const auto apply = [](Graph& to, const std::function<bool(const Dim&)>& hasSteps) {
+  const auto apply = [](Graph& to, const SizeTest& hasSteps) {
     return applyRule(to, "count-segments-per-row", on<Op::Reshape>,
                      [&](Node& root) { return countSegmentsPerRow(root, hasSteps); });
   };
+  const SizeTest anySize = [](const Dim&) { return true; };
+  bool hasSegments = false;
+  walk(graph.body(), [&](const Node& node) {
+    hasSegments = hasSegments || (node.is(Op::Reshape) && segmentsOf(node, anySize));
+  });
+  if (!hasSegments) return false;
   // Time can be followed through such a Reshape only once it is rewritten.
   const std::unique_ptr<Graph> trial = graph.clone();
-  if (!apply(*trial, [](const Dim&) { return true; })) return false;
+  if (!apply(*trial, anySize)) return false;
   std::set<std::string> lengths;
   for (const Reading& reading : readingsOf(*trial, request))
     for (const auto& [input, axis] : reading.axes)
